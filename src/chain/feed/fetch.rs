@@ -1,0 +1,131 @@
+//! A convoy's task: pages in parallel while behind, and a long poll at the tip.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Shared;
+use super::convoy::Demand;
+use crate::backoff::Backoff;
+use crate::chain::{Block, NodeError};
+use crate::values::Height;
+
+/// How long the foremost streams wait for a slower one before they leave it behind. Staying together
+/// saves fetching and decoding twice.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// How often a node that does not hold a long poll is asked.
+const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
+
+struct Request {
+    from: u64,
+    /// The blocks that it stands for; `None` for a long poll, which takes what there is.
+    count: Option<u64>,
+    task: AbortOnDropHandle<Vec<Block>>,
+}
+
+/// Runs until the convoy is dropped, which aborts it.
+pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
+    let request = |from: u64, count: Option<u64>| {
+        let page = page(shared.clone(), convoy, from as Height, count.map(|count| count as u32));
+        Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
+    };
+    let mut requests = VecDeque::new();
+    let mut parallel = 1;
+    loop {
+        let wanted = requests.front().map_or(next, |oldest: &Request| oldest.from);
+        let Some(demand) = wait_for_room(&shared, convoy, wanted).await else { return };
+        let last = demand.last.min(shared.tip.load(Relaxed).into());
+        while requests.len() < parallel && next <= last {
+            let count = (last - next + 1).min(shared.node.page_blocks().into());
+            requests.push_back(request(next, Some(count)));
+            next += count;
+        }
+
+        let Request { from, count, task } = requests.pop_front().unwrap_or_else(|| request(next, None));
+        let blocks = task.await.unwrap_or_else(|error| {
+            tracing::error!("fetching block {from} failed: {error}");
+            Vec::new()
+        });
+        let received = blocks.len() as u64;
+        match count {
+            Some(count) if received < count => {
+                requests.push_front(request(from + received, Some(count - received)));
+            }
+            Some(_) => {}
+            None => next += received,
+        }
+        if received == 0 {
+            sleep(MAX_RETRY_PAUSE).await;
+            continue;
+        }
+
+        // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
+        let block_bytes = blocks.iter().map(|block| block.weight_bytes).sum::<usize>() / blocks.len();
+        let page_bytes = block_bytes.max(1) * shared.node.page_blocks() as usize;
+        parallel = (parallel * 2).min(demand.share_bytes / page_bytes).clamp(1, shared.parallel_pages);
+        shared.convoys.lock().append(convoy, blocks);
+        shared.arrived.notify_waiters();
+    }
+}
+
+/// Waits until a rider wants the block `wanted` and the buffer can take it. `None`: the convoy is gone.
+async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Demand> {
+    let mut patient_until = None;
+    loop {
+        let advanced = shared.advanced.notified();
+        let demand = shared.convoys.lock().demand(convoy)?;
+        if wanted <= demand.last && !demand.is_full {
+            return Some(demand);
+        }
+        if !demand.someone_waits {
+            advanced.await;
+            continue;
+        }
+        // A new block waits for nobody.
+        let at_tip = wanted >= shared.tip.load(Relaxed).into();
+        let deadline = *patient_until.get_or_insert_with(|| Instant::now() + PATIENCE);
+        if at_tip || Instant::now() >= deadline || timeout_at(deadline, advanced).await.is_err() {
+            shared.convoys.lock().leave_laggards(convoy, demand.share_bytes / 2);
+        }
+    }
+}
+
+/// Asks until the node sends at least the block `from`.
+async fn page(shared: Arc<Shared>, convoy: u64, from: Height, count: Option<u32>) -> Vec<Block> {
+    let wait = count.is_none();
+    let mut count = count.unwrap_or_else(|| shared.node.page_blocks());
+    let mut retries = Backoff::up_to(MAX_RETRY_PAUSE);
+    let mut polls = Backoff::up_to(if wait { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
+    loop {
+        let pause = match shared.node.page(from, count, wait).await {
+            Ok(page) if page.blocks.is_empty() => {
+                shared.convoys.lock().set_trouble(convoy, None);
+                polls.pause()
+            }
+            Ok(mut page) => {
+                shared.tip.store(page.tip, Relaxed);
+                page.blocks.truncate(count as usize);
+                return page.blocks;
+            }
+            Err(error) => {
+                shared.log_trouble(&error);
+                // A smaller page may get through where this one timed out.
+                count = count.div_ceil(2);
+                let pause = match error {
+                    NodeError::Failed { retry_after: Some(pause), .. } => pause.max(retries.pause()),
+                    _ => retries.pause(),
+                };
+                shared.convoys.lock().set_trouble(convoy, Some(error));
+                pause
+            }
+        };
+        sleep(pause).await;
+    }
+}

@@ -1,0 +1,128 @@
+//! One node's HTTP endpoint: sends a query, and sorts out the ways in which that fails.
+
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use reqwest::StatusCode;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::time::Instant;
+use url::Url;
+
+use super::wire;
+use crate::text::{cause_chain, excerpt, without_secrets};
+
+/// A `Retry-After` beyond this is taken for a mistake.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// Parsing more than this would hold up the runtime's other tasks, such as lease renewals.
+const PARSE_INLINE_BYTES: usize = 256 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the query is too complex for it")]
+    TooComplex,
+    #[error("the reply is over the limit of {} MiB", .0 >> 20)]
+    TooLarge(usize),
+    #[error("the request timed out")]
+    TimedOut,
+    #[error("it has not reached the height that was waited for")]
+    NotReached,
+    #[error("it asks for a pause of {} s", .0.as_secs_f32().ceil())]
+    Busy(Duration),
+    #[error("{0}")]
+    Other(String),
+}
+
+pub struct Endpoint {
+    url: Url,
+    /// The URL without anything that could be a secret, for messages.
+    pub name: String,
+    quiet_until: Mutex<Instant>,
+}
+
+impl Endpoint {
+    pub fn new(url: Url) -> Self {
+        Self { name: without_secrets(&url), url, quiet_until: Mutex::new(Instant::now()) }
+    }
+
+    /// Sends `query`, and passes the reply's data through `finish`, off the runtime if it is large.
+    pub async fn ask<B: DeserializeOwned + 'static, T: Send + 'static>(
+        &self,
+        http: &reqwest::Client,
+        query: &serde_json::Value,
+        limit_bytes: usize,
+        finish: impl FnOnce(wire::Data<B>) -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        let pause = self.quiet_until.lock().saturating_duration_since(Instant::now());
+        if !pause.is_zero() {
+            return Err(Failure::Busy(pause));
+        }
+        let request = http.post(self.url.clone()).json(query);
+        let mut response = request.send().await.map_err(transport_failure)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(&response));
+        }
+        if response.content_length().is_some_and(|length| length > limit_bytes as u64) {
+            return Err(Failure::TooLarge(limit_bytes));
+        }
+        let mut body = Vec::with_capacity(response.content_length().unwrap_or(0) as usize);
+        while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
+            if body.len() + chunk.len() > limit_bytes {
+                return Err(Failure::TooLarge(limit_bytes));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        if body.len() <= PARSE_INLINE_BYTES {
+            return parse(body).map(finish);
+        }
+        let parsed = tokio::task::spawn_blocking(move || parse(body).map(finish)).await;
+        parsed.map_err(|error| Failure::Other(error.to_string()))?
+    }
+
+    fn refusal(&self, response: &reqwest::Response) -> Failure {
+        if let Some(pause) = retry_after(response) {
+            *self.quiet_until.lock() = Instant::now() + pause;
+            return Failure::Busy(pause);
+        }
+        match response.status() {
+            StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => Failure::TimedOut,
+            status => Failure::Other(format!("it answered HTTP {status}")),
+        }
+    }
+}
+
+fn retry_after(response: &reqwest::Response) -> Option<Duration> {
+    let text = response.headers().get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
+    let pause = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
+    };
+    Some(pause.min(MAX_RETRY_AFTER))
+}
+
+fn transport_failure(error: reqwest::Error) -> Failure {
+    if error.is_timeout() && !error.is_connect() {
+        return Failure::TimedOut;
+    }
+    Failure::Other(cause_chain(&error.without_url()))
+}
+
+fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Failure> {
+    let (errors, malformed) = match serde_json::from_slice::<wire::Reply<T>>(&body) {
+        Ok(wire::Reply { data: Some(data), errors }) if errors.as_ref().is_none_or(Vec::is_empty) => {
+            return Ok(data);
+        }
+        Ok(reply) => (reply.errors, "it has no data".to_owned()),
+        // Partial data does not fit the types, but the errors beside it say why.
+        Err(error) => {
+            let reply = serde_json::from_slice::<wire::Reply<IgnoredAny>>(&body).ok();
+            (reply.and_then(|reply| reply.errors), error.to_string())
+        }
+    };
+    Err(match errors.into_iter().flatten().next().map(|error| error.message) {
+        Some(message) if message.contains("too complex") => Failure::TooComplex,
+        Some(message) if message.contains("required fuel block height") => Failure::NotReached,
+        Some(message) => Failure::Other(format!("it answered: {}", excerpt(&message))),
+        None => Failure::Other(format!("its reply is not Fuel's GraphQL: {}", excerpt(&malformed))),
+    })
+}

@@ -1,0 +1,248 @@
+//! The client for fuel-core's GraphQL, with failover between several nodes.
+
+pub mod check;
+mod endpoint;
+mod query;
+pub mod wire;
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+use tracing::{info, warn};
+use url::Url;
+
+use self::endpoint::{Endpoint, Failure};
+use super::{ChainInfo, Node, NodeError, Page};
+use crate::values::{Height, Id};
+
+/// The most that a reply with one block may hold. Gas allows about 64 MiB of logs, 128 MiB as hex.
+pub const MAX_BLOCK_REPLY_BYTES: usize = 512 << 20;
+/// Beyond this, a page is asked for one block at a time, so that memory follows the largest block.
+const MAX_PAGE_REPLY_BYTES: usize = 32 << 20;
+const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
+
+/// How long a node may send nothing. It holds a long poll for 30 s.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
+/// Ends a reply that trickles in for ever.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
+/// For queries that cost the node next to nothing.
+const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How often the nodes that are not in use are compared with the one that is.
+const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
+/// How long a lowered page size holds, before a larger one is tried again.
+const PAGE_LIMIT_MEMORY: Duration = Duration::from_secs(300);
+
+pub struct HttpNode {
+    http: reqwest::Client,
+    endpoints: Vec<Endpoint>,
+    in_use: AtomicUsize,
+    switched: Notify,
+    /// The chain that every reply must be of: the buckets', or else the first that answers.
+    chain_id: OnceLock<u64>,
+    wanted_page_blocks: u32,
+    page_blocks: AtomicU32,
+    page_lowered_at: Mutex<Instant>,
+    /// When the nodes were last compared, and the tip that the one in use had then.
+    last_survey: Mutex<Option<(Instant, Height)>>,
+}
+
+impl HttpNode {
+    pub fn new(urls: &[Url], page_blocks: u32) -> Result<Self, NodeError> {
+        if urls.is_empty() {
+            return Err(NodeError::failed("FUEL_NODE_URL is not set"));
+        }
+        let mut http = reqwest::Client::builder()
+            .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(SMALL_QUERY_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT)
+            .timeout(REQUEST_TIMEOUT);
+        if urls.iter().all(|url| url.scheme() == "http") {
+            // A machine without CA certificates can still read a plain node.
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self {
+            http: http.build().map_err(|error| NodeError::failed(crate::text::cause_chain(&error)))?,
+            endpoints: urls.iter().cloned().map(Endpoint::new).collect(),
+            in_use: AtomicUsize::new(0),
+            switched: Notify::new(),
+            chain_id: OnceLock::new(),
+            wanted_page_blocks: page_blocks,
+            page_blocks: AtomicU32::new(page_blocks),
+            page_lowered_at: Mutex::new(Instant::now()),
+            last_survey: Mutex::new(None),
+        })
+    }
+
+    /// Refuses replies from any other chain. Only the first call counts.
+    pub fn expect_chain(&self, chain_id: u64) {
+        self.chain_id.get_or_init(|| chain_id);
+    }
+
+    fn check_chain(&self, at: usize, found: u64) -> Result<(), NodeError> {
+        match *self.chain_id.get_or_init(|| found) {
+            expected if expected == found => Ok(()),
+            expected => {
+                Err(NodeError::WrongChain { node: self.endpoints[at].name.clone(), expected, found })
+            }
+        }
+    }
+
+    fn error(&self, at: usize, failure: &Failure) -> NodeError {
+        let retry_after = match failure {
+            // With another node to turn to, there is no need to wait.
+            Failure::Busy(pause) if self.endpoints.len() == 1 => Some(*pause),
+            _ => None,
+        };
+        let reason = format!("the node at {}: {failure}", self.endpoints[at].name);
+        NodeError::Failed { reason, retry_after }
+    }
+
+    /// Moves from one node to another, unless a parallel request has moved on already.
+    fn switch(&self, from: usize, to: usize, why: &dyn std::fmt::Display) {
+        if from != to && self.in_use.compare_exchange(from, to, Relaxed, Relaxed).is_ok() {
+            warn!("switching to the node at {}, because {why}", self.endpoints[to].name);
+            self.switched.notify_waiters();
+        }
+    }
+
+    fn fail_over(&self, from: usize, error: &NodeError) {
+        self.switch(from, (from + 1) % self.endpoints.len(), error);
+    }
+
+    async fn small_query<B: DeserializeOwned + Send + 'static>(
+        &self,
+        at: usize,
+        query: &serde_json::Value,
+    ) -> Result<wire::Data<B>, NodeError> {
+        let asked = self.endpoints[at].ask(&self.http, query, MAX_SMALL_REPLY_BYTES, |data| data);
+        let reply = timeout(SMALL_QUERY_TIMEOUT, asked).await.unwrap_or(Err(Failure::TimedOut));
+        let data: wire::Data<B> = reply.map_err(|failure| self.error(at, &failure))?;
+        self.check_chain(at, data.chain.consensus_parameters.chain_id.0)?;
+        Ok(data)
+    }
+
+    async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
+        let data = self.small_query::<wire::BlockRef>(at, &query::info()).await?;
+        let first = data.blocks.and_then(|blocks| blocks.nodes.first().copied());
+        let first = first.ok_or_else(|| self.error(at, &Failure::Other("it has no block".into())))?;
+        Ok(ChainInfo {
+            chain_id: data.chain.consensus_parameters.chain_id.0,
+            first: first.height,
+            tip: data.chain.latest_block.height,
+            tip_id: data.chain.latest_block.id,
+        })
+    }
+
+    /// Now and then, leaves a node that answers but has fallen behind another.
+    async fn survey(&self, at: usize, info: ChainInfo) -> ChainInfo {
+        let stood_still = {
+            let mut last = self.last_survey.lock();
+            if last.is_some_and(|(when, _)| when.elapsed() < SURVEY_INTERVAL) {
+                return info;
+            }
+            last.replace((Instant::now(), info.tip)).is_none_or(|(_, tip)| tip == info.tip)
+        };
+        let others = (0..self.endpoints.len()).filter(|other| *other != at).map(|other| async move {
+            let answer = timeout(Duration::from_secs(1), self.info_of(other)).await;
+            Some((other, answer.ok()?.ok()?))
+        });
+        // Healthy nodes differ by a block or two, which is no reason to move.
+        let slack = if stood_still { 0 } else { 3 };
+        match join_all(others).await.into_iter().flatten().max_by_key(|(_, other)| other.tip) {
+            Some((best, ahead)) if ahead.tip > info.tip.saturating_add(slack) => {
+                self.switch(at, best, &format_args!("it is at {} and not {}", ahead.tip, info.tip));
+                ahead
+            }
+            _ => info,
+        }
+    }
+
+    async fn page_of(&self, at: usize, from: Height, mut count: u32, wait: bool) -> Result<Page, NodeError> {
+        let started = Instant::now();
+        loop {
+            let limit_bytes = if count == 1 { MAX_BLOCK_REPLY_BYTES } else { MAX_PAGE_REPLY_BYTES };
+            let finish = move |data: wire::Data<wire::Block>| {
+                (data.chain.consensus_parameters.chain_id.0, check::page(from, data))
+            };
+            let query = query::page(from, count, wait);
+            match self.endpoints[at].ask(&self.http, &query, limit_bytes, finish).await {
+                Ok((chain_id, page)) => {
+                    self.check_chain(at, chain_id)?;
+                    return page.map_err(|flaw| self.error(at, &Failure::Other(flaw.to_string())));
+                }
+                Err(Failure::NotReached) => break,
+                // A quiet chain: the node's wait races its own HTTP timeout, and any proxy's.
+                Err(Failure::TimedOut) if wait && started.elapsed() > Duration::from_secs(1) => break,
+                Err(Failure::TooComplex) if count > 1 => {
+                    count -= count.div_ceil(4);
+                    if self.page_blocks.fetch_min(count, Relaxed) > count {
+                        *self.page_lowered_at.lock() = Instant::now();
+                        info!("the node refused a page as too complex; asking for {count} blocks");
+                    }
+                }
+                Err(Failure::TooLarge(_)) if count > 1 => count = 1,
+                Err(failure) => return Err(self.error(at, &failure)),
+            }
+        }
+        Ok(Page { blocks: Vec::new(), tip: 0 })
+    }
+}
+
+#[async_trait]
+impl Node for HttpNode {
+    /// Tries every node once. The error is `WrongChain` only if all of them are on another chain.
+    async fn info(&self) -> Result<ChainInfo, NodeError> {
+        let first = self.in_use.load(Relaxed);
+        let mut error = None;
+        for at in (0..self.endpoints.len()).map(|step| (first + step) % self.endpoints.len()) {
+            match (self.info_of(at).await, &error) {
+                (Ok(info), error) => {
+                    if let Some(error) = error {
+                        self.switch(first, at, error);
+                    }
+                    return Ok(self.survey(at, info).await);
+                }
+                (Err(_), Some(NodeError::Failed { .. })) => {}
+                (Err(newer), _) => error = Some(newer),
+            }
+        }
+        Err(error.unwrap_or_else(|| NodeError::failed("FUEL_NODE_URL is not set")))
+    }
+
+    async fn id_at(&self, height: Height) -> Result<Option<Id>, NodeError> {
+        let at = self.in_use.load(Relaxed);
+        let data = self.small_query::<wire::BlockRef>(at, &query::id_at(height)).await;
+        let block = data.inspect_err(|error| self.fail_over(at, error))?.block;
+        Ok(block.filter(|block| block.height == height).map(|block| block.id))
+    }
+
+    async fn page(&self, from: Height, count: u32, wait: bool) -> Result<Page, NodeError> {
+        loop {
+            let switched = self.switched.notified();
+            let at = self.in_use.load(Relaxed);
+            tokio::select! {
+                page = self.page_of(at, from, count.min(self.page_blocks()), wait) => {
+                    return page.inspect_err(|error| self.fail_over(at, error));
+                }
+                // The node that was left may never answer.
+                () = switched => {}
+            }
+        }
+    }
+
+    fn page_blocks(&self) -> u32 {
+        let mut lowered_at = self.page_lowered_at.lock();
+        if lowered_at.elapsed() > PAGE_LIMIT_MEMORY {
+            *lowered_at = Instant::now();
+            self.page_blocks.store(self.wanted_page_blocks, Relaxed);
+        }
+        self.page_blocks.load(Relaxed)
+    }
+}

@@ -1,0 +1,131 @@
+//! A seeded chain of valid signed blocks, served over the same GraphQL as a real node.
+
+mod header;
+mod receipts;
+mod server;
+mod traffic;
+#[cfg(feature = "internals")]
+mod upheavals;
+
+use std::sync::Arc;
+
+use fuel_crypto::SecretKey;
+use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
+use serde_json::{Value, json};
+
+pub use self::header::SimHeader;
+pub use self::server::SimNode;
+pub use self::traffic::Traffic;
+use self::traffic::{Executed, Wallets};
+use crate::chain::node::check::{TAI64_UNIX_EPOCH, merkle_root};
+use crate::values::{Height, Hex, Id, U64};
+
+/// Not zero, so that a forgotten chain id shows.
+pub const CHAIN_ID: u64 = 7_357;
+
+/// The time of block 1. Later blocks follow a second apart.
+const FIRST_BLOCK_TIME: u64 = 1_750_000_000;
+
+struct SimBlock {
+    id: Id,
+    /// The block as a reply holds it, encoded once.
+    json: String,
+    /// The wallets after this block, from which a fork goes on.
+    wallets: Arc<Wallets>,
+}
+
+pub struct SimChain {
+    chain_id: u64,
+    rng: fastrand::Rng,
+    producer: SecretKey,
+    /// The lowest height that is served.
+    first: Height,
+    /// By height, from 0. Never empty.
+    blocks: Vec<SimBlock>,
+    earlier_ids: MerkleRootCalculator,
+}
+
+impl SimChain {
+    /// A chain with only its genesis block, which is the same for every seed, as on real nodes.
+    pub fn new(chain_id: u64, seed: u64) -> Self {
+        let mut chain = Self {
+            chain_id,
+            rng: fastrand::Rng::with_seed(seed),
+            producer: traffic::secret_key("producer"),
+            first: 0,
+            blocks: Vec::new(),
+            earlier_ids: MerkleRootCalculator::new(),
+        };
+        chain.seal(Vec::new(), Arc::new(Wallets::at_genesis()), true);
+        chain
+    }
+
+    pub fn tip(&self) -> Height {
+        self.blocks.len() as Height - 1
+    }
+
+    /// Adds `count` blocks.
+    pub fn grow(&mut self, count: u32, traffic: Traffic) {
+        for _ in 0..count {
+            let (executed, wallets) = self.execute(traffic);
+            self.seal(executed, wallets, false);
+        }
+    }
+
+    fn execute(&mut self, traffic: Traffic) -> (Vec<Executed>, Arc<Wallets>) {
+        let mut wallets = self.blocks[self.tip() as usize].wallets.clone();
+        let height = self.tip() + 1;
+        (traffic::execute(traffic, self.chain_id, height, &mut wallets, &mut self.rng), wallets)
+    }
+
+    fn seal(&mut self, executed: Vec<Executed>, wallets: Arc<Wallets>, is_genesis: bool) {
+        let height = self.blocks.len() as Height;
+        let message_ids: Vec<Id> = executed.iter().flat_map(Executed::message_ids).collect();
+        let unix_time = if height == 0 { 0 } else { FIRST_BLOCK_TIME + u64::from(height) - 1 };
+        let header = SimHeader {
+            da_height: u64::from(height) / 12,
+            consensus_parameters_version: 0,
+            state_transition_bytecode_version: 1,
+            transactions_count: executed.len() as u16,
+            message_receipt_count: message_ids.len() as u32,
+            transactions_root: merkle_root(executed.iter().map(|tx| &tx.payload[..])),
+            message_outbox_root: merkle_root(message_ids.iter().map(|id| &id.0[..])),
+            event_inbox_root: merkle_root(std::iter::empty()),
+            prev_root: if height == 0 { Id::ZERO } else { Id(self.earlier_ids.clone().root()) },
+            height,
+            tai64: TAI64_UNIX_EPOCH + unix_time,
+        };
+        let id = header.block_id();
+        let json = json!({
+            "version": "V1",
+            "id": id,
+            "height": U64(height.into()),
+            "header": header.to_json(),
+            "consensus": self.consensus(id, is_genesis),
+            "transactions": executed.iter().map(|tx| tx.to_json(height)).collect::<Value>(),
+        });
+        self.earlier_ids.push(&id.0);
+        self.blocks.push(SimBlock { id, json: json.to_string(), wallets });
+    }
+
+    fn consensus(&self, block_id: Id, is_genesis: bool) -> Value {
+        if is_genesis {
+            let root = |of: &str| Id::sha256(&[of.as_bytes()]);
+            return json!({
+                "__typename": "Genesis",
+                "chainConfigHash": root("config"),
+                "coinsRoot": root("coins"),
+                "contractsRoot": root("contracts"),
+                "messagesRoot": root("messages"),
+                "transactionsRoot": root("transactions"),
+            });
+        }
+        let message = fuel_crypto::Message::from_bytes(block_id.0);
+        let signature = fuel_crypto::Signature::sign(&self.producer, &message);
+        json!({ "__typename": "PoAConsensus", "signature": Hex::from(signature.as_ref()) })
+    }
+
+    fn served(&self, height: Height) -> Option<&SimBlock> {
+        self.blocks.get(height as usize).filter(|_| height >= self.first)
+    }
+}

@@ -1,0 +1,45 @@
+//! What only tests do to a chain.
+
+use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
+
+use super::traffic::Executed;
+use super::{SimChain, Traffic};
+use crate::chain::Block;
+use crate::chain::node::check;
+use crate::values::{Height, Id};
+
+impl SimChain {
+    /// Drops the blocks from `height` on. What grows next is another history.
+    pub fn cut_from(&mut self, height: Height) {
+        self.blocks.truncate(height.max(1) as usize);
+        self.earlier_ids = MerkleRootCalculator::new();
+        self.blocks.iter().for_each(|block| self.earlier_ids.push(&block.id.0));
+    }
+
+    /// Adds a new genesis block at the next height.
+    pub fn regenesis(&mut self) {
+        self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);
+    }
+
+    /// Serves no block below `height`.
+    pub fn serve_from(&mut self, height: Height) {
+        self.first = height;
+    }
+
+    /// Adds a block whose first transaction is `payload`, whatever that holds.
+    pub fn grow_with_payload(&mut self, payload: Vec<u8>) {
+        let (mut executed, wallets) = self.execute(Traffic::Transfers(0));
+        executed.insert(0, Executed { id: Id::sha256(&[&payload]), payload, receipts: Vec::new(), fee: 0 });
+        self.seal(executed, wallets, false);
+    }
+
+    /// A block as a reply holds it.
+    pub fn block_json(&self, height: Height) -> &str {
+        &self.blocks[height as usize].json
+    }
+
+    /// A block as the node's client would decode it.
+    pub fn block(&self, height: Height) -> Option<Block> {
+        check::block(serde_json::from_str(self.block_json(height)).ok()?, self.chain_id, None).ok()
+    }
+}

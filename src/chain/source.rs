@@ -1,0 +1,61 @@
+//! What the publisher needs from a node.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::Block;
+use crate::values::{Height, Id};
+
+/// What a node holds at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChainInfo {
+    pub chain_id: u64,
+    /// The lowest height that it serves.
+    pub first: Height,
+    pub tip: Height,
+    pub tip_id: Id,
+}
+
+/// Consecutive checked blocks, and the node's tip when it sent them.
+#[derive(Debug)]
+pub struct Page {
+    pub blocks: Vec<Block>,
+    pub tip: Height,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum NodeError {
+    /// Worth another try, here or at the next URL.
+    #[error("{reason}")]
+    Failed { reason: String, retry_after: Option<Duration> },
+    #[error(
+        "the node at {node} is on chain {found}, but the buckets hold chain {expected}. \
+         Point FUEL_NODE_URL at chain {expected}, or give this chain its own BUCKET_PREFIX"
+    )]
+    WrongChain { node: String, expected: u64, found: u64 },
+}
+
+impl NodeError {
+    pub fn failed(reason: impl Into<String>) -> Self {
+        Self::Failed { reason: reason.into(), retry_after: None }
+    }
+}
+
+/// Each call makes one attempt; the caller retries.
+#[async_trait]
+pub trait Node: Send + Sync {
+    async fn info(&self) -> Result<ChainInfo, NodeError>;
+
+    /// The id of the block at `height`, if the node has one.
+    async fn id_at(&self, height: Height) -> Result<Option<Id>, NodeError>;
+
+    /// Up to `count` blocks, starting exactly at `from`.
+    ///
+    /// With `wait`, the node may hold the reply until `from` exists. The page is empty only if the
+    /// node has not reached `from`.
+    async fn page(&self, from: Height, count: u32, wait: bool) -> Result<Page, NodeError>;
+
+    /// How many blocks it is worth asking for at once.
+    fn page_blocks(&self) -> u32;
+}

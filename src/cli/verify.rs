@@ -1,0 +1,164 @@
+//! `fuelcast verify`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use futures::future::try_join_all;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connect;
+use crate::chain::Feed;
+use crate::config::{self, Settings};
+use crate::reader::nats::Api;
+use crate::republisher::Republisher;
+use crate::streams::{self, StreamDef};
+use crate::telemetry::StatusHandle;
+use crate::telemetry::logs::PROGRESS;
+use crate::values::Height;
+use crate::verify::{self, Checker, Report};
+
+#[derive(Clone, clap::Args)]
+pub struct Args {
+    /// The streams to check [default: those in STREAMS]
+    #[arg(value_name = "STREAM", value_parser = stream)]
+    streams: Vec<StreamDef>,
+    /// The first height [default: the stream's first]
+    #[arg(long, value_name = "HEIGHT")]
+    from: Option<Height>,
+    /// The last height [default: the stream's checkpoint]
+    #[arg(long, value_name = "HEIGHT")]
+    to: Option<Height>,
+    /// Mend what is found with a `put` job, then check again
+    #[arg(long)]
+    repair: bool,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn stream(name: &str) -> Result<StreamDef, String> {
+    streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
+}
+
+#[derive(Clone)]
+struct Verification {
+    args: Args,
+    settings: Settings,
+    api: Api,
+    feed: Feed,
+    stop: CancellationToken,
+}
+
+pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some((from, to)) = args.from.zip(args.to).filter(|(from, to)| from > to) {
+        bail!("--from {from} is above --to {to}");
+    }
+    let settings = Settings::load(config::environment())?;
+    settings.require_node()?;
+    let api = Api::connect(&settings.nats_urls).await?;
+    let feed = connect::feed(&settings, &api).await?;
+    let is_wanted = |stream: &&StreamDef| match &args.streams[..] {
+        [] => settings.streams.iter().any(|wanted| wanted.name == stream.name),
+        named => named.iter().any(|wanted| wanted.name == stream.name),
+    };
+    let wanted: Vec<StreamDef> = streams::ALL.iter().filter(is_wanted).copied().collect();
+    let verification = Verification { args, settings, api, feed, stop: super::stop_on_signal()? };
+
+    let tasks = wanted
+        .iter()
+        .map(|stream| AbortOnDropHandle::new(tokio::spawn(verification.clone().of(*stream))));
+    let (mut reports, mut unstarted) = (Vec::new(), Vec::new());
+    for (stream, report) in wanted.iter().zip(try_join_all(tasks).await?) {
+        match report? {
+            Some(report) => reports.push(report),
+            None => unstarted.push(stream.name),
+        }
+    }
+    let Verification { args, settings, .. } = verification;
+    if let Some(stream) =
+        unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
+    {
+        bail!(
+            "nothing is published in {}. Check NATS_URL, API_VERSION and BUCKET_PREFIX",
+            settings.buckets.data(stream)
+        );
+    }
+
+    let ok = reports.iter().all(|report| report.ok);
+    if args.json {
+        super::print(format_args!(
+            "{}\n",
+            json!({ "ok": ok, "streams": reports, "unpublished": unstarted })
+        ))?;
+    } else {
+        reports.iter().try_for_each(super::print)?;
+        unstarted
+            .iter()
+            .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
+    }
+    Ok(ExitCode::from(u8::from(!ok)))
+}
+
+impl Verification {
+    async fn of(self, stream: StreamDef) -> anyhow::Result<Option<Report>> {
+        let Some(mut report) = self.check(stream).await? else { return Ok(None) };
+        let Some(faulty) = report.tally.faulty_heights().filter(|_| self.args.repair) else {
+            return Ok(Some(report));
+        };
+        if !self.settings.republish.allow {
+            report.notes.push("the repair is refused, because ALLOW_REPUBLISHING is false".into());
+            return Ok(Some(report));
+        }
+        let (_unchanging, settings) = tokio::sync::watch::channel(self.settings.republish.clone());
+        let standby = Republisher {
+            stream,
+            store: connect::store(&self.settings, &self.api, &stream),
+            feed: self.feed.clone(),
+            policy: connect::policy(&self.settings, false)?,
+            settings,
+            status: StatusHandle::default(),
+            stop: self.stop.child_token(),
+        };
+        let bar = Self::bar(stream, "{prefix:<12} {spinner} repairing");
+        bar.enable_steady_tick(std::time::Duration::from_millis(100));
+        let repaired = verify::repair(standby, faulty).await;
+        drop(bar);
+        if let Err(error) = repaired {
+            report.notes.push(error.to_string());
+            return Ok(Some(report));
+        }
+        let found = report.tally.faults();
+        let after = self.check(stream).await?;
+        Ok(after
+            .map(|after| Report { repaired: found.saturating_sub(after.tally.faults()), ..after }))
+    }
+
+    async fn check(&self, stream: StreamDef) -> anyhow::Result<Option<Report>> {
+        let bar =
+            Self::bar(stream, "{prefix:<12} {wide_bar} {human_pos}/{human_len} blocks, {eta} left");
+        let progress = |done, total| {
+            bar.set_length(total);
+            bar.set_position(done);
+        };
+        let checked = async {
+            let store = connect::store(&self.settings, &self.api, &stream);
+            match Checker::open(stream, store, self.feed.clone()).await? {
+                Some(checker) => {
+                    checker.check(self.args.from, self.args.to, progress).await.map(Some)
+                }
+                None => Ok(None),
+            }
+        };
+        Ok(self.stop.run_until_cancelled(checked).await.context("interrupted")??)
+    }
+
+    /// Shown on a terminal only, and cleared when it is dropped.
+    fn bar(stream: StreamDef, template: &str) -> ProgressBar {
+        let style =
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        PROGRESS.add(ProgressBar::new(0).with_style(style).with_prefix(stream.name))
+    }
+}

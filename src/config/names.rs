@@ -1,0 +1,92 @@
+//! The variables' names, and the near misses that would otherwise do nothing in silence.
+
+use super::{ALL_STREAMS, Variables};
+use crate::streams;
+use crate::text::excerpt;
+
+pub(super) const ALLOW_REPUBLISHING: &str = "ALLOW_REPUBLISHING";
+
+/// A change to one of these needs a restart.
+pub(super) const FIXED: &[&str] = &[
+    "API_VERSION",
+    "AUDIT_BLOCKS_PER_MINUTE",
+    "BUCKET_PREFIX",
+    "ENV_FILE",
+    "FUEL_NODE_URL",
+    "LEASE_SECONDS",
+    "MAX_REORG_DEPTH",
+    "NATS_REPLICAS",
+    "NATS_URL",
+    "NODE_PAGE_BLOCKS",
+    "NODE_PARALLEL_PAGES",
+    "RETENTION_BLOCKS",
+    "START_BLOCK",
+    "STREAMS",
+];
+
+const SUFFIXES: [&str; 6] = ["COUNT", "START_BLOCK", "END_BLOCK", "STRATEGY", "REASON", "MIN_RELEASE"];
+
+/// Close to a name of ours, but common in other programs' settings.
+const FOREIGN: [&str; 3] = ["APP_VERSION", "PIP_VERSION", "ENV_FILES"];
+
+/// No slip of the hand makes a name this long, and comparing it would be slow.
+const MAX_NAME_BYTES: usize = 100;
+
+pub(super) fn scopes() -> impl Iterator<Item = String> {
+    let streams = streams::ALL.iter().map(|stream| stream.name.to_ascii_uppercase());
+    std::iter::once(ALL_STREAMS.to_owned()).chain(streams)
+}
+
+fn changeable() -> impl Iterator<Item = String> {
+    let scoped = scopes().flat_map(|scope| SUFFIXES.map(|suffix| format!("{scope}_REPUBLISH_{suffix}")));
+    scoped.chain([ALLOW_REPUBLISHING.to_owned()])
+}
+
+/// Every variable that fuelcast reads.
+pub fn all() -> Vec<String> {
+    FIXED.iter().map(|name| (*name).to_owned()).chain(changeable()).collect()
+}
+
+/// A message for each variable that is probably one of ours, misspelt.
+pub(super) fn near_misses(variables: &Variables) -> Vec<String> {
+    let known = all();
+    let unknown = variables.iter().filter(|(name, _)| {
+        name.len() <= MAX_NAME_BYTES && !known.contains(name) && !FOREIGN.contains(&name.as_str())
+    });
+    let message = |(name, value): (&String, &String)| {
+        let meant = meant_by(name, &known, variables)?;
+        // A URL may hold a password.
+        let value = if meant.ends_with("_URL") { "…".into() } else { excerpt(value) };
+        Some(format!("{}={value} is not a setting, and would do nothing. Did you mean {meant}?", excerpt(name)))
+    };
+    unknown.filter_map(message).collect()
+}
+
+fn meant_by(name: &str, known: &[String], variables: &Variables) -> Option<String> {
+    let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
+    let name = name.strip_prefix("FUELCAST_").unwrap_or(&name);
+    let comparable = known.iter().filter(|known| known.len().abs_diff(name.len()) <= 2);
+    let nearest = comparable.map(|known| (strsim::osa_distance(name, known), known)).min();
+    let is_slip = |(distance, nearest): &(usize, &String)| match FIXED.contains(&nearest.as_str()) {
+        // If the right name is set as well, the other is probably another program's.
+        true => *distance <= nearest.len() / 7 && !variables.contains_key(*nearest),
+        false => *distance <= 2,
+    };
+    nearest.filter(is_slip).map(|(_, nearest)| nearest.clone()).or_else(|| republish_variable_like(name))
+}
+
+/// Any name with the word REPUBLISH is meant for us. Not so REPUBLISHER: Kubernetes makes variables
+/// from the names of services.
+fn republish_variable_like(name: &str) -> Option<String> {
+    let words: Vec<&str> = name.split('_').collect();
+    let at = words.iter().position(|word| ["REPUBLISH", "REPUBLISHING"].contains(word))?;
+    let (scope, suffix) = match (&words[..at], &words[at + 1..]) {
+        (["ALLOW" | "ENABLE" | "DISABLE"], _) => return Some(ALLOW_REPUBLISHING.into()),
+        ([], [scope, suffix @ ..]) if scopes().any(|known| known == *scope) => (*scope, suffix),
+        (scope, suffix) => (scope.last().copied().unwrap_or(ALL_STREAMS), suffix),
+    };
+    let unlikeness = |typed: &str, known: &str| ((1.0 - strsim::jaro_winkler(typed, known)) * 1e6) as u32;
+    let scope = scopes().min_by_key(|known| (known.chars().next() != scope.chars().next(), unlikeness(scope, known)))?;
+    let suffix = SUFFIXES.iter().min_by_key(|known| unlikeness(&suffix.join("_"), known))?;
+    Some(format!("{scope}_REPUBLISH_{suffix}"))
+}

@@ -1,0 +1,150 @@
+//! Reads single values. Each parser's error says what is allowed.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use semver::Version;
+use url::Url;
+
+use super::StartBlock;
+use crate::layout::{ApiVersion, Buckets, NO_HEIGHT, Strategy};
+use crate::streams::{self, StreamDef};
+use crate::text::excerpt;
+use crate::values::Height;
+
+pub const HEIGHTS: RangeInclusive<Height> = 0..=NO_HEIGHT - 1;
+
+/// A reason is copied into every commit of its job.
+const MAX_REASON_BYTES: usize = 4096;
+
+type Parsed<T> = Result<T, String>;
+
+/// Collects what is wrong, so that one start shows all of it.
+pub struct Problems(pub Vec<String>);
+
+impl Problems {
+    pub fn envy<T: Default>(&mut self, read: envy::Result<T>) -> T {
+        read.map_err(|error| self.0.push(error.to_string())).unwrap_or_default()
+    }
+
+    pub fn value<T>(&mut self, name: &str, text: Option<String>, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        let text = text?;
+        let complain = |allowed| self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&text)));
+        parse(text.trim()).map_err(complain).ok()
+    }
+
+    pub fn number<T>(&mut self, name: &str, text: Option<String>, allowed: RangeInclusive<T>) -> Option<T>
+    where
+        T: FromStr + PartialOrd + Display,
+    {
+        self.value(name, text, |text| number(text, &allowed))
+    }
+
+    pub fn urls(&mut self, name: &str, text: Option<String>, parse: fn(&str) -> Parsed<Url>) -> Vec<Url> {
+        let Some(text) = text else { return Vec::new() };
+        let mut parts: Vec<&str> = text.split(',').map(str::trim).filter(|part| !part.is_empty()).collect();
+        if parts.is_empty() {
+            parts.push(&text);
+        }
+        let mut urls = Vec::new();
+        for part in parts {
+            match parse(part) {
+                Ok(url) => urls.push(url),
+                Err(allowed) => {
+                    // A comma may have cut a password in two, so the value is masked as a whole.
+                    self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&masked(&text))));
+                    break;
+                }
+            }
+        }
+        urls
+    }
+}
+
+/// Text that was meant as URLs, without what may be credentials.
+fn masked(text: &str) -> String {
+    let (scheme, rest) = text.split_at(text.find("://").map_or(0, |at| at + 3));
+    let (user, rest) = rest.rsplit_once('@').map_or(("", rest), |(_, rest)| ("…@", rest));
+    let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?…"));
+    format!("{scheme}{user}{rest}{query}")
+}
+
+fn number<T: FromStr + PartialOrd + Display>(text: &str, allowed: &RangeInclusive<T>) -> Parsed<T> {
+    let number = text.replace('_', "").parse().ok().filter(|number| allowed.contains(number));
+    number.ok_or_else(|| format!("a whole number from {} to {}", allowed.start(), allowed.end()))
+}
+
+pub fn boolean(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("true or false (also yes, no, on, off, 1, 0)".into()),
+    }
+}
+
+pub fn strategy(text: &str) -> Parsed<Strategy> {
+    match text.to_ascii_lowercase().as_str() {
+        "delete" | "correctness" => Ok(Strategy::Delete),
+        "put" | "availability" => Ok(Strategy::Put),
+        _ => Err("delete (or correctness), put (or availability)".into()),
+    }
+}
+
+pub fn reason(text: &str) -> Parsed<String> {
+    (text.len() <= MAX_REASON_BYTES).then(|| text.to_owned()).ok_or_else(|| format!("text of up to {MAX_REASON_BYTES} bytes"))
+}
+
+pub fn release(text: &str) -> Parsed<Version> {
+    let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
+    let mut spellings = ["", ".0", ".0.0"].into_iter();
+    let release = spellings.find_map(|rest| Version::parse(&format!("{text}{rest}")).ok());
+    release.ok_or_else(|| format!("a version of fuelcast, such as {}", env!("CARGO_PKG_VERSION")))
+}
+
+pub fn api_version(text: &str) -> Parsed<ApiVersion> {
+    text.parse().map_err(|_| "two numbers, such as 0.1, v0.1 or 0_1".into())
+}
+
+pub fn prefix(text: &str) -> Parsed<String> {
+    Buckets::is_valid_prefix(text).then(|| text.to_owned()).ok_or_else(|| Buckets::PREFIX_RULE.into())
+}
+
+pub fn start_block(text: &str) -> Parsed<StartBlock> {
+    if text.eq_ignore_ascii_case("latest") {
+        return Ok(StartBlock::Latest);
+    }
+    number(text, &HEIGHTS).map(StartBlock::At).map_err(|allowed| format!("`latest`, or {allowed}"))
+}
+
+pub fn streams(text: &str) -> Parsed<Vec<StreamDef>> {
+    let names: Vec<&str> = text.split([',', ';', ' ', '\t', '\n', '\r']).filter(|name| !name.is_empty()).collect();
+    let is_all = |name: &str| name.eq_ignore_ascii_case("all");
+    if names.is_empty() || names.iter().any(|name| !is_all(name) && streams::named(name).is_none()) {
+        return Err(format!("`all`, or some of {}", streams::names()));
+    }
+    let is_named = |stream: &&StreamDef| names.iter().any(|name| is_all(name) || stream.name.eq_ignore_ascii_case(name));
+    Ok(streams::ALL.iter().filter(is_named).copied().collect())
+}
+
+fn url(text: &str, schemes: &[&str]) -> Option<Url> {
+    let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("{}://{text}", schemes[0]) }).ok()?;
+    (schemes.contains(&url.scheme()) && url.has_host() && !text.contains(char::is_whitespace)).then_some(url)
+}
+
+pub fn node_url(text: &str) -> Parsed<Url> {
+    let allowed = "an http:// or https:// URL such as http://127.0.0.1:4000, or several with commas between";
+    // A bare word is more likely a mistake than a node on port 80.
+    let mut url = url(text, &["http", "https"]).filter(|_| text.contains(':')).ok_or(allowed)?;
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(&match path {
+        path if path.ends_with("/graphql") => path,
+        path => format!("{}/v1/graphql", path.strip_suffix("/v1").unwrap_or(&path)),
+    });
+    Ok(url)
+}
+
+pub fn nats_url(text: &str) -> Parsed<Url> {
+    let allowed = "a nats:// or tls:// URL such as nats://127.0.0.1:4222, or several with commas between";
+    url(text, &["nats", "tls"]).ok_or(allowed.into())
+}

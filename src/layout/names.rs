@@ -1,0 +1,113 @@
+//! The names of buckets, keys and control messages.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A version of the published format, such as 0.1. Each has its own buckets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ApiVersion {
+    major: u32,
+    minor: u32,
+}
+
+impl ApiVersion {
+    /// The version that this build's record types belong to.
+    pub const CURRENT: Self = Self { major: 0, minor: 1 };
+}
+
+impl fmt::Display for ApiVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+impl FromStr for ApiVersion {
+    type Err = crate::values::ParseValueError;
+
+    /// Takes `0.1`, `v0.1` or `0_1`.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let numbers = text.strip_prefix(['v', 'V']).unwrap_or(text).split_once(['.', '_']);
+        numbers
+            .and_then(|(major, minor)| Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? }))
+            .ok_or(crate::values::ParseValueError("two numbers, such as 0.1"))
+    }
+}
+
+/// The buckets of one deployment and API version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Buckets {
+    pub prefix: String,
+    pub version: ApiVersion,
+}
+
+impl Buckets {
+    pub const DEFAULT_PREFIX: &str = "fuel";
+    pub const PREFIX_RULE: &str = "up to 64 letters, digits, `-` and `_`";
+
+    pub fn is_valid_prefix(prefix: &str) -> bool {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
+        (1..=64).contains(&prefix.len()) && prefix.bytes().all(allowed)
+    }
+
+    pub fn data(&self, stream: &str) -> String {
+        format!("{}_{stream}_{}_{}", self.prefix, self.version.major, self.version.minor)
+    }
+
+    pub fn checkpoints(&self) -> String {
+        self.data("checkpoints")
+    }
+
+    pub fn changelog(&self) -> String {
+        self.data("changelog")
+    }
+
+    pub fn overflow(&self) -> String {
+        self.data("overflow")
+    }
+}
+
+/// Keys in the checkpoints and changelog buckets.
+pub mod keys {
+    use crate::values::Height;
+
+    pub fn last_published(stream: &str) -> String {
+        format!("last_published.{stream}")
+    }
+
+    pub fn position(stream: &str, height: Height) -> String {
+        format!("position.{stream}.{height}")
+    }
+
+    pub fn lease(stream: &str) -> String {
+        format!("lease.{stream}")
+    }
+
+    pub fn repair(stream: &str) -> String {
+        format!("repair.{stream}")
+    }
+
+    pub fn changelog_entry(stream: &str, number: u64) -> String {
+        format!("{stream}.{number}")
+    }
+}
+
+/// Messages that travel in a data bucket's NATS stream, in order with its records, and are no keys.
+pub mod control {
+    use crate::values::Height;
+
+    /// The stream's state, written after everything that it covers was acknowledged.
+    pub const STATE: &str = "state";
+    /// Fillers that shut out earlier owners.
+    pub const FENCE: &str = "fence";
+    /// Older than every record that was written with it in place, so a purge takes it first.
+    pub const ANCHOR: &str = "anchor";
+
+    pub fn subject_prefix(bucket: &str) -> String {
+        format!("fuelcast.{bucket}.")
+    }
+
+    /// The page of block ids that holds `height`.
+    pub fn ids(height: Height) -> String {
+        format!("ids.{}", crate::layout::IdPage::start_of(height))
+    }
+}

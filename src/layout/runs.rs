@@ -1,0 +1,111 @@
+//! Where in a bucket's sequence each height's records lie.
+//!
+//! A job writes old heights after newer ones, so a bucket is several runs. Each is a rectangle of
+//! heights and sequences: every live record lies in one, and those in the same one are in height order.
+
+use serde::{Deserialize, Serialize};
+
+use super::HeightRange;
+use crate::values::Height;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Run {
+    pub from: Height,
+    pub to: Height,
+    pub first_sequence: u64,
+    pub last_sequence: u64,
+    /// False for a run that joins others to keep the list short. It may overlap other runs.
+    pub ordered: bool,
+}
+
+impl Run {
+    pub fn heights(&self) -> HeightRange {
+        HeightRange::new(self.from, self.to)
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.from <= other.to
+            && other.from <= self.to
+            && self.first_sequence <= other.last_sequence
+            && other.first_sequence <= self.last_sequence
+    }
+}
+
+/// In order of `first_sequence`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Runs(Vec<Run>);
+
+impl Runs {
+    /// The list is part of every state message, and a reader may hold a consumer per run.
+    pub const MAX: usize = 64;
+
+    /// The runs that may hold records of these heights.
+    pub fn touching(&self, heights: HeightRange) -> impl Iterator<Item = &Run> {
+        self.0.iter().filter(move |run| run.from <= heights.to && heights.from <= run.to)
+    }
+
+    /// Notes a record. Every record must be noted, in order of sequence.
+    ///
+    /// `job_end` is the last height of a job that is writing beside the new blocks. No run grows across
+    /// it, or each of the two writers would cut short the other's run at every turn.
+    pub fn note(&mut self, height: Height, sequence: u64, job_end: Option<Height>) {
+        let grown = |run: &Run| Run { to: height, last_sequence: sequence, ..*run };
+        // The same for a job that is long over, when a bucket is indexed again from its start.
+        let top = self.0.iter().map(|run| run.to).max().unwrap_or(0);
+        let can_grow = |(at, run): &(usize, &Run)| {
+            run.ordered
+                && run.to <= height
+                && (height <= top || run.to == top)
+                && job_end.is_none_or(|end| height <= end || run.from > end)
+                && !self.0.iter().enumerate().any(|(other_at, other)| other_at != *at && other.overlaps(&grown(run)))
+        };
+        // Most records follow one of the same block.
+        let same_block = self.0.iter().position(|run| run.ordered && run.to == height && run.last_sequence + 1 == sequence);
+        let nearest = || self.0.iter().enumerate().filter(can_grow).max_by_key(|(_, run)| run.to).map(|(at, _)| at);
+        match same_block.or_else(nearest) {
+            Some(at) => self.0[at] = grown(&self.0[at]),
+            None => {
+                self.join_smallest_if_full();
+                let (from, to) = (height, height);
+                self.0.push(Run { from, to, first_sequence: sequence, last_sequence: sequence, ordered: true });
+            }
+        }
+    }
+
+    fn join_smallest_if_full(&mut self) {
+        let joined = |at: usize| {
+            let (older, newer) = (self.0[at], self.0[at + 1]);
+            Run {
+                from: older.from.min(newer.from),
+                to: older.to.max(newer.to),
+                first_sequence: older.first_sequence,
+                last_sequence: older.last_sequence.max(newer.last_sequence),
+                ordered: false,
+            }
+        };
+        let length = |at: &usize| joined(*at).last_sequence.saturating_sub(joined(*at).first_sequence);
+        if self.0.len() >= Self::MAX
+            && let Some(at) = (0..self.0.len() - 1).min_by_key(length)
+        {
+            self.0[at] = joined(at);
+            self.0.remove(at + 1);
+        }
+    }
+
+    /// Notes that no record of these heights is left.
+    pub fn clear(&mut self, cleared: HeightRange) {
+        self.0.retain_mut(|run| match (cleared.contains(run.from), cleared.contains(run.to)) {
+            (true, true) => false,
+            (true, false) => {
+                run.from = cleared.to + 1;
+                true
+            }
+            (false, true) => {
+                run.to = cleared.from - 1;
+                true
+            }
+            (false, false) => true,
+        });
+    }
+}

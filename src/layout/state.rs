@@ -1,0 +1,48 @@
+//! The `state` control message: all that a stream knows about itself.
+//!
+//! It is written into the data bucket, under the same fence as the records and only after they were
+//! acknowledged, so it is true of the bucket that holds it, even a restored one. The checkpoint and the
+//! changelog are copied from it. A checkpoint that is newer than the state shows that data was lost.
+
+use serde::{Deserialize, Serialize};
+
+use super::{HeightRange, IdPage, LastPublished, Phase, Runs};
+use crate::values::Height;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StreamState {
+    #[serde(flatten)]
+    pub published: LastPublished,
+    pub runs: Runs,
+    /// The newest page of block ids. It ends below `block_number` only while a job is refilling.
+    pub history: IdPage,
+    /// The sequence of the `anchor` message; 0 until that is written.
+    pub anchor: u64,
+    pub objects: Option<Objects>,
+}
+
+/// Enough about a stream's oversized values to notice that the object store lost some.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Objects {
+    pub heights: HeightRange,
+    /// The object that was stored last, and the sequence that its description got.
+    pub newest: Option<(String, u64)>,
+}
+
+impl StreamState {
+    /// Notes a record or a delete marker. Every one must be noted, in order of sequence.
+    pub fn note(&mut self, height: Height, sequence: u64, is_marker: bool) {
+        let block_number = self.published.block_number.unwrap_or(0);
+        self.published.last_sequence = sequence;
+        let mut job_end = None;
+        if let Some(job) = self.published.republish.as_mut().filter(|job| job.phase != Phase::Finished) {
+            if job.changed.contains(height) || (height == super::NO_HEIGHT && is_marker) {
+                *(if is_marker { &mut job.removed } else { &mut job.written }) += 1;
+            }
+            job_end = (!job.work.holds_new_blocks(block_number)).then_some(job.work.to);
+        }
+        if !is_marker {
+            self.runs.note(height, sequence, job_end);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The `fuelcast` command.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+/// The command could not run, or refused to.
+const COULD_NOT_RUN: u8 = 2;
+
+fn run() -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(fuelcast::cli::main());
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(200));
+    outcome
+}
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        for line in format!("{error:#}").lines() {
+            // With standard error closed there is nobody left to tell.
+            let _ = writeln!(std::io::stderr(), "error: {line}");
+        }
+        ExitCode::from(COULD_NOT_RUN)
+    })
+}

@@ -1,0 +1,164 @@
+//! Reads a bucket's records in height order and bounded memory, by merging its runs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt, future};
+
+use super::{Detail, Kind, Message, Result, StoreError, StreamReader};
+use crate::layout::{HeightRange, Run, Runs, height_of};
+use crate::values::Height;
+
+/// Reading this many messages costs about as much as one more step of a search.
+const SEEK_PRECISION: u64 = 64;
+
+/// What one pass over an unordered run keeps, beyond its lowest height.
+const UNORDERED_PASS_BYTES: usize = 8 << 20;
+
+type Records = BoxStream<'static, Result<(Height, Message)>>;
+
+struct Cursor {
+    /// No record of the cursor lies lower, so it is not opened before this height is wanted.
+    lowest: Height,
+    peeked: Option<Message>,
+    records: Records,
+}
+
+/// The live records of a range. One that is replaced during the read may be left out.
+pub struct ByHeight {
+    cursors: Vec<Cursor>,
+}
+
+impl ByHeight {
+    pub fn new(reader: &Arc<dyn StreamReader>, runs: &Runs, heights: HeightRange, detail: Detail) -> Self {
+        let cursor = |run: &Run| {
+            let wanted = HeightRange::new(run.from.max(heights.from), run.to.min(heights.to));
+            let read = if run.ordered { ordered } else { unordered };
+            Cursor { lowest: wanted.from, peeked: None, records: read(reader.clone(), *run, wanted, detail) }
+        };
+        Self { cursors: runs.touching(heights).map(cursor).collect() }
+    }
+
+    /// The records of `height`, by key. Heights must be asked for in rising order.
+    pub async fn at(&mut self, height: Height) -> Result<BTreeMap<String, Message>> {
+        let mut found = BTreeMap::new();
+        while let Some(message) = self.next_up_to(height).await? {
+            if height_of(&message.name) == height {
+                found.insert(message.name.clone(), message);
+            }
+        }
+        Ok(found)
+    }
+
+    /// The next record in height order, unless it lies above `limit`. Runs that were joined may
+    /// overlap, and then a record comes twice.
+    pub async fn next_up_to(&mut self, limit: Height) -> Result<Option<Message>> {
+        loop {
+            let lowest = self.cursors.iter_mut().enumerate().min_by_key(|(_, cursor)| cursor.lowest);
+            let Some((at, cursor)) = lowest.filter(|(_, cursor)| cursor.lowest <= limit) else {
+                return Ok(None);
+            };
+            if let Some(message) = cursor.peeked.take() {
+                return Ok(Some(message));
+            }
+            match cursor.records.try_next().await? {
+                Some((height, message)) => (cursor.lowest, cursor.peeked) = (height, Some(message)),
+                None => drop(self.cursors.remove(at)),
+            }
+        }
+    }
+}
+
+/// A sequence before which no record of `height` or above lies, if the bucket may have any.
+pub async fn lowest_sequence(reader: &dyn StreamReader, runs: &Runs, height: Height) -> Result<Option<u64>> {
+    let mut lowest = None;
+    for run in runs.touching(HeightRange::new(height, Height::MAX)) {
+        let sequence = seek(reader, run, height).await?;
+        lowest = Some(sequence.min(lowest.unwrap_or(u64::MAX)));
+    }
+    Ok(lowest)
+}
+
+/// Bisects a run for a sequence shortly before its first record of `height` or above.
+async fn seek(reader: &dyn StreamReader, run: &Run, height: Height) -> Result<u64> {
+    let (mut low, mut high) = (run.first_sequence, run.last_sequence);
+    if !run.ordered || height <= run.from {
+        return Ok(low);
+    }
+    while high.saturating_sub(low) > SEEK_PRECISION {
+        let middle = low.midpoint(high);
+        let mut probe = middle;
+        // Markers, control messages and other runs' records say nothing, so look further on.
+        let below = loop {
+            let Some(message) = reader.next_message(probe).await?.filter(|found| found.sequence <= high) else {
+                break None;
+            };
+            let found = height_of(&message.name);
+            if message.kind == Kind::Record && run.heights().contains(found) {
+                break (found < height).then_some(message.sequence);
+            }
+            probe = message.sequence + 1 + 2 * (probe - middle);
+            if probe > high {
+                break None;
+            }
+        };
+        match below {
+            Some(sequence) => low = sequence + 1,
+            None => high = middle,
+        }
+    }
+    Ok(low)
+}
+
+fn records_of(reader: &dyn StreamReader, run: Run, from_sequence: u64, detail: Detail) -> Records {
+    let in_run = move |message: Message| {
+        let height = height_of(&message.name);
+        let belongs = message.kind == Kind::Record && run.heights().contains(height);
+        future::ok(belongs.then_some((height, message)))
+    };
+    reader.messages(from_sequence..=run.last_sequence, detail).try_filter_map(in_run).boxed()
+}
+
+fn ordered(reader: Arc<dyn StreamReader>, run: Run, wanted: HeightRange, detail: Detail) -> Records {
+    let opened = async move {
+        let start = seek(&*reader, &run, wanted.from).await?;
+        Ok::<_, StoreError>(records_of(&*reader, run, start, detail))
+    };
+    stream::once(opened)
+        .try_flatten()
+        .try_skip_while(move |(height, _)| future::ok(*height < wanted.from))
+        .try_take_while(move |(height, _)| future::ok(*height <= wanted.to))
+        .boxed()
+}
+
+/// Reads the whole run as often as it takes, each time keeping the lowest heights that fit.
+fn unordered(reader: Arc<dyn StreamReader>, run: Run, wanted: HeightRange, detail: Detail) -> Records {
+    let pass = move |rest: Option<HeightRange>| {
+        let mut records = records_of(&*reader, run, run.first_sequence, detail);
+        async move {
+            let Some(mut kept) = rest else { return Ok::<_, StoreError>(None) };
+            let weight = |message: &Message| size_of::<Message>() + message.name.len() + message.value.len();
+            let (mut by_height, mut bytes) = (BTreeMap::<Height, Vec<Message>>::new(), 0);
+            while let Some((height, message)) = records.try_next().await? {
+                if kept.contains(height) {
+                    bytes += weight(&message);
+                    by_height.entry(height).or_default().push(message);
+                }
+                while bytes > UNORDERED_PASS_BYTES
+                    && by_height.len() > 1
+                    && let Some((highest, dropped)) = by_height.pop_last()
+                {
+                    bytes -= dropped.iter().map(weight).sum::<usize>();
+                    kept.to = highest - 1;
+                }
+            }
+            let rest = (kept.to < wanted.to).then(|| HeightRange::new(kept.to + 1, wanted.to));
+            let sorted = by_height.into_iter().flat_map(|(height, messages)| {
+                messages.into_iter().map(move |message| Ok((height, message)))
+            });
+            Ok(Some((stream::iter(sorted), rest)))
+        }
+    };
+    stream::try_unfold(Some(wanted), pass).try_flatten().boxed()
+}

@@ -1,0 +1,116 @@
+//! Reads what is stored for a stream. Shared by the publisher, `verify` and the client.
+
+mod by_height;
+mod ids;
+pub mod nats;
+mod snapshot;
+
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use serde::de::DeserializeOwned;
+
+pub use self::by_height::{ByHeight, lowest_sequence};
+pub use self::ids::PublishedIds;
+pub use self::snapshot::{Snapshot, checkpoint};
+
+/// Sorted by what the caller should do.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    /// Something else wrote first. Read again, then go on at once.
+    #[error("{0}")]
+    Conflict(String),
+    /// A bucket is gone, or was never made.
+    #[error("the bucket {0} does not exist")]
+    NoBucket(String),
+    /// Try again later. A write may or may not have landed.
+    #[error("NATS: {0}")]
+    Unavailable(String),
+    /// Trying again cannot help.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+/// A message in a data bucket's NATS stream.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Message {
+    pub sequence: u64,
+    pub kind: Kind,
+    /// A record's or marker's key, or a control message's name.
+    pub name: String,
+    pub value: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Record,
+    Marker,
+    Control,
+}
+
+/// The two buckets that all streams keep their bookkeeping in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Book {
+    Checkpoints,
+    Changelog,
+}
+
+/// A key's value in a [`Book`]. A key that was never written has revision 0 and no value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Entry {
+    pub revision: u64,
+    pub value: Option<Bytes>,
+}
+
+impl Entry {
+    /// The value, if it is there and of this type.
+    pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_slice(self.value.as_ref()?).ok()
+    }
+}
+
+/// How much of each message is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    Keys,
+    Values,
+}
+
+/// The sequences that a data bucket has used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// No message is older. Above `last` if there is none.
+    pub first: u64,
+    pub last: u64,
+}
+
+/// One stream's view of the store. Every answer is current: none comes from a lagging replica.
+#[async_trait]
+pub trait StreamReader: Send + Sync {
+    fn stream(&self) -> &str;
+
+    async fn span(&self) -> Result<Span>;
+
+    /// The first message at or after `sequence`.
+    async fn next_message(&self, sequence: u64) -> Result<Option<Message>>;
+
+    /// The messages in a range, in order and with none left out. It ends after its first error.
+    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>>;
+
+    async fn control(&self, name: &str) -> Result<Option<Message>>;
+
+    /// A key's record or marker.
+    async fn record(&self, key: &str) -> Result<Option<Message>>;
+
+    async fn entry(&self, book: Book, key: &str) -> Result<Entry>;
+
+    /// The sequence of an object's description, if the object exists.
+    async fn object_sequence(&self, name: &str) -> Result<Option<u64>>;
+
+    /// An object's bytes, if all are there.
+    async fn object(&self, name: &str) -> Result<Option<Bytes>>;
+}

@@ -1,0 +1,162 @@
+//! JetStream's API, spoken directly: async-nats's wrappers fail on 2.9 and hide error codes.
+
+use std::time::Duration;
+
+use async_nats::{HeaderMap, Request};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::reader::{Result, StoreError};
+
+#[derive(Clone)]
+pub struct Api {
+    pub client: async_nats::Client,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct ApiError {
+    #[serde(default)]
+    err_code: u32,
+    #[serde(default)]
+    description: String,
+}
+
+impl ApiError {
+    const NO_MESSAGE: u32 = 10037;
+    const NO_STREAM: u32 = 10059;
+    const WRONG_LAST_SEQUENCE: [u32; 2] = [10071, 10164];
+
+    /// What the server took for the last sequence, when that was why it refused.
+    pub fn last_sequence(&self) -> Option<u64> {
+        self.description.strip_prefix("wrong last sequence: ")?.parse().ok()
+    }
+
+    pub fn about(self, stream: &str) -> StoreError {
+        let bucket = stream.split_once('_').map_or(stream, |(_, bucket)| bucket);
+        match self.err_code {
+            Self::NO_STREAM => StoreError::NoBucket(bucket.to_owned()),
+            code if Self::WRONG_LAST_SEQUENCE.contains(&code) => {
+                StoreError::Conflict(format!("something else wrote to {bucket} ({})", self.description))
+            }
+            code => StoreError::Unavailable(format!("{bucket}: {} (error {code})", self.description)),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct StreamInfo {
+    /// As the server sent it, so that an update keeps the fields that this build does not know.
+    pub config: Value,
+    pub state: StreamCounts,
+}
+
+#[derive(Deserialize)]
+pub struct StreamCounts {
+    pub messages: u64,
+    pub first_seq: u64,
+    pub last_seq: u64,
+}
+
+pub enum Wanted<'a> {
+    Last(&'a str),
+    Next { sequence: u64, filter: &'a str },
+}
+
+pub struct RawMessage {
+    pub sequence: u64,
+    pub subject: String,
+    pub is_marker: bool,
+    pub value: Bytes,
+}
+
+impl RawMessage {
+    /// A client marks a deleted or purged key with the first header, and a server's expiry with the second.
+    pub const MARKER_HEADERS: [&str; 2] = ["KV-Operation", "Nats-Marker-Reason"];
+
+    pub fn marks(header_value: &str) -> bool {
+        header_value.trim() != "PUT"
+    }
+}
+
+impl Api {
+    /// Longer than a cluster needs to answer under load, and short enough to notice a lost leader.
+    pub const TIMEOUT: Duration = Duration::from_secs(4);
+
+    pub fn subject(&self, endpoint: &str) -> String {
+        format!("$JS.API.{endpoint}")
+    }
+
+    /// Sends any request that JetStream answers with JSON. The inner error is the server's refusal.
+    pub async fn exchange<T: DeserializeOwned>(
+        &self,
+        subject: String,
+        headers: Option<HeaderMap>,
+        payload: Bytes,
+    ) -> Result<Result<T, ApiError>> {
+        #[derive(Deserialize)]
+        struct Refusal {
+            error: Option<ApiError>,
+        }
+        let mut request = Request::new().payload(payload).timeout(Some(Self::TIMEOUT));
+        request.headers = headers;
+        let reply = self.client.send_request(subject, request).await.map_err(|error| match error.kind() {
+            async_nats::RequestErrorKind::NoResponders => StoreError::Unavailable(
+                "nothing answers: JetStream is off or has no leader, or a bucket is gone".into(),
+            ),
+            _ => StoreError::Unavailable(error.to_string()),
+        })?;
+        let unreadable = |error| StoreError::Unavailable(format!("an unreadable reply: {error}"));
+        match serde_json::from_slice::<Refusal>(&reply.payload).map_err(unreadable)?.error {
+            Some(error) => Ok(Err(error)),
+            None => serde_json::from_slice(&reply.payload).map(Ok).map_err(unreadable),
+        }
+    }
+
+    /// Calls `$JS.API.{verb}.{stream}`.
+    pub async fn call<T: DeserializeOwned>(&self, verb: &str, stream: &str, body: &Value) -> Result<T> {
+        let reply = self.exchange(self.subject(&format!("{verb}.{stream}")), None, body.to_string().into());
+        reply.await?.map_err(|error| error.about(stream))
+    }
+
+    pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo> {
+        self.call("STREAM.INFO", stream, &json!({})).await
+    }
+
+    /// Asks the stream's leader. A direct get may be answered by a replica that lags.
+    pub async fn message(&self, stream: &str, wanted: Wanted<'_>) -> Result<Option<RawMessage>> {
+        #[derive(Deserialize)]
+        struct Reply {
+            message: Stored,
+        }
+        #[derive(Deserialize)]
+        struct Stored {
+            subject: String,
+            seq: u64,
+            #[serde(default)]
+            hdrs: String,
+            #[serde(default)]
+            data: String,
+        }
+        let body = match wanted {
+            Wanted::Last(subject) => json!({ "last_by_subj": subject }),
+            Wanted::Next { sequence, filter } => json!({ "seq": sequence, "next_by_subj": filter }),
+        };
+        let subject = self.subject(&format!("STREAM.MSG.GET.{stream}"));
+        let stored = match self.exchange::<Reply>(subject, None, body.to_string().into()).await? {
+            Ok(reply) => reply.message,
+            Err(error) if error.err_code == ApiError::NO_MESSAGE => return Ok(None),
+            Err(error) => return Err(error.about(stream)),
+        };
+        let decode = |text: &str| STANDARD.decode(text).map_err(|error| StoreError::Unavailable(error.to_string()));
+        let is_marker = String::from_utf8_lossy(&decode(&stored.hdrs)?)
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+            .any(|(name, value)| RawMessage::MARKER_HEADERS.contains(&name) && RawMessage::marks(value));
+        let value = decode(&stored.data)?.into();
+        Ok(Some(RawMessage { sequence: stored.seq, subject: stored.subject, is_marker, value }))
+    }
+}

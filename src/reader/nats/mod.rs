@@ -1,0 +1,151 @@
+//! Reads a stream from a real NATS server.
+
+mod api;
+mod connect;
+mod scan;
+
+use std::ops::RangeInclusive;
+
+use async_trait::async_trait;
+use base64::Engine;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use serde::Deserialize;
+
+pub use self::api::{Api, ApiError, RawMessage, Wanted};
+use super::{Book, Detail, Entry, Kind, Message, Result, Span, StreamReader};
+use crate::layout::{Buckets, control};
+
+/// A KV bucket's names at the JetStream level.
+#[derive(Clone, Debug)]
+pub struct Kv {
+    pub stream: String,
+    pub key_prefix: String,
+}
+
+impl Kv {
+    pub fn new(bucket: &str) -> Self {
+        Self { stream: format!("KV_{bucket}"), key_prefix: format!("$KV.{bucket}.") }
+    }
+}
+
+#[derive(Clone)]
+pub struct NatsReader {
+    pub api: Api,
+    pub buckets: Buckets,
+    pub data: Kv,
+    pub control_prefix: String,
+    stream: String,
+}
+
+/// An object's description, as every NATS client writes it.
+#[derive(Deserialize)]
+pub struct ObjectMeta {
+    pub name: String,
+    #[serde(default)]
+    pub deleted: bool,
+    #[serde(default)]
+    nuid: String,
+    #[serde(default)]
+    size: usize,
+}
+
+impl NatsReader {
+    pub fn new(api: Api, buckets: Buckets, stream: &str) -> Self {
+        let bucket = buckets.data(stream);
+        Self {
+            api,
+            buckets,
+            data: Kv::new(&bucket),
+            control_prefix: control::subject_prefix(&bucket),
+            stream: stream.to_owned(),
+        }
+    }
+
+    pub fn book(&self, book: Book) -> Kv {
+        Kv::new(&match book {
+            Book::Checkpoints => self.buckets.checkpoints(),
+            Book::Changelog => self.buckets.changelog(),
+        })
+    }
+
+    pub fn object_stream(&self) -> String {
+        format!("OBJ_{}", self.buckets.overflow())
+    }
+
+    fn message(&self, raw: RawMessage) -> Message {
+        let (kind, name) = match raw.subject.strip_prefix(&self.data.key_prefix) {
+            Some(key) if raw.is_marker => (Kind::Marker, key),
+            Some(key) => (Kind::Record, key),
+            None => (Kind::Control, raw.subject.strip_prefix(&self.control_prefix).unwrap_or_default()),
+        };
+        Message { sequence: raw.sequence, kind, name: name.to_owned(), value: raw.value }
+    }
+
+    async fn data_message(&self, wanted: Wanted<'_>) -> Result<Option<Message>> {
+        Ok(self.api.message(&self.data.stream, wanted).await?.map(|raw| self.message(raw)))
+    }
+
+    async fn object_meta(&self, name: &str) -> Result<Option<(u64, ObjectMeta)>> {
+        let encoded = base64::engine::general_purpose::URL_SAFE.encode(name);
+        let subject = format!("$O.{}.M.{encoded}", self.buckets.overflow());
+        let raw = self.api.message(&self.object_stream(), Wanted::Last(&subject)).await?;
+        let meta = raw.and_then(|raw| Some((raw.sequence, serde_json::from_slice::<ObjectMeta>(&raw.value).ok()?)));
+        Ok(meta.filter(|(_, meta)| !meta.deleted))
+    }
+}
+
+#[async_trait]
+impl StreamReader for NatsReader {
+    fn stream(&self) -> &str {
+        &self.stream
+    }
+
+    async fn span(&self) -> Result<Span> {
+        let state = self.api.stream_info(&self.data.stream).await?.state;
+        let first = if state.messages == 0 { state.last_seq + 1 } else { state.first_seq };
+        Ok(Span { first, last: state.last_seq })
+    }
+
+    async fn next_message(&self, sequence: u64) -> Result<Option<Message>> {
+        self.data_message(Wanted::Next { sequence, filter: ">" }).await
+    }
+
+    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
+        scan::messages(self.clone(), sequences, detail)
+    }
+
+    async fn control(&self, name: &str) -> Result<Option<Message>> {
+        self.data_message(Wanted::Last(&format!("{}{name}", self.control_prefix))).await
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Message>> {
+        self.data_message(Wanted::Last(&format!("{}{key}", self.data.key_prefix))).await
+    }
+
+    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
+        let book = self.book(book);
+        let raw = self.api.message(&book.stream, Wanted::Last(&format!("{}{key}", book.key_prefix))).await?;
+        let entry = |raw: RawMessage| Entry { revision: raw.sequence, value: (!raw.is_marker).then_some(raw.value) };
+        Ok(raw.map(entry).unwrap_or_default())
+    }
+
+    async fn object_sequence(&self, name: &str) -> Result<Option<u64>> {
+        Ok(self.object_meta(name).await?.map(|(sequence, _)| sequence))
+    }
+
+    /// Chunk by chunk from the leader: async-nats's reader waits for ever for a chunk that is gone.
+    async fn object(&self, name: &str) -> Result<Option<Bytes>> {
+        let Some((_, meta)) = self.object_meta(name).await? else { return Ok(None) };
+        let filter = &format!("$O.{}.C.{}", self.buckets.overflow(), meta.nuid);
+        let (mut bytes, mut sequence) = (Vec::new(), 1);
+        while bytes.len() < meta.size {
+            let Some(chunk) = self.api.message(&self.object_stream(), Wanted::Next { sequence, filter }).await? else {
+                return Ok(None);
+            };
+            bytes.extend_from_slice(&chunk.value);
+            sequence = chunk.sequence + 1;
+        }
+        Ok(Some(bytes.into()))
+    }
+}

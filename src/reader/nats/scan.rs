@@ -1,0 +1,183 @@
+//! Reads a range of sequences in batches, with nothing left out.
+//!
+//! A consumer is quick, but it can vanish, drop messages, or sit on a replica that lags. So whenever it
+//! has nothing to give, the stream's leader is asked for the next message, and only its "none" ends a read.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Api, NatsReader, RawMessage};
+use crate::reader::{Detail, Message, Result, StoreError, StreamReader};
+
+/// Asking for this many messages one by one costs less than making a consumer.
+const FEW_MESSAGES: u64 = 8;
+/// Batches start small, since most reads want a few blocks of a long run.
+const FIRST_BATCH_MESSAGES: u64 = 256;
+const MAX_BATCH_MESSAGES: u64 = 4096;
+const MAX_BATCH_BYTES: usize = 2 << 20;
+/// The server removes a consumer that a dead process left behind.
+const IDLE_LIFETIME: Duration = Duration::from_secs(30);
+
+struct Scan {
+    reader: NatsReader,
+    detail: Detail,
+    next: u64,
+    last: u64,
+    batch_messages: u64,
+    consumer: Option<Consumer>,
+    /// The consumer said that it has no more.
+    drained: bool,
+}
+
+pub(super) fn messages(
+    reader: NatsReader,
+    sequences: RangeInclusive<u64>,
+    detail: Detail,
+) -> BoxStream<'static, Result<Message>> {
+    let (next, last) = sequences.into_inner();
+    let scan = Scan {
+        reader,
+        detail,
+        next: next.max(1),
+        last,
+        batch_messages: FIRST_BATCH_MESSAGES,
+        consumer: None,
+        drained: false,
+    };
+    let batches = stream::try_unfold(scan, async |mut scan| {
+        let batch = scan.batch().await?;
+        Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), scan)))
+    });
+    batches.try_flatten().boxed()
+}
+
+impl Scan {
+    /// Empty at the end of the range.
+    async fn batch(&mut self) -> Result<Vec<Message>> {
+        if self.next > self.last {
+            return Ok(Vec::new());
+        }
+        let mut batch = Vec::new();
+        if !std::mem::take(&mut self.drained) && (self.consumer.is_some() || self.last - self.next >= FEW_MESSAGES) {
+            self.fetch(&mut batch).await?;
+        }
+        if batch.is_empty() {
+            self.consumer = None;
+            batch.extend(self.reader.next_message(self.next).await?);
+        }
+        self.next = batch.last().map_or(u64::MAX, |message| message.sequence + 1);
+        batch.retain(|message| message.sequence <= self.last);
+        Ok(batch)
+    }
+
+    async fn fetch(&mut self, batch: &mut Vec<Message>) -> Result<()> {
+        let mut consumer = match self.consumer.take() {
+            Some(consumer) => consumer,
+            None => Consumer::create(&self.reader, self.next, self.detail).await?,
+        };
+        let wanted = self.batch_messages.min(self.last - self.next + 1);
+        self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
+
+        let client = &self.reader.api.client;
+        let unavailable = |error: &dyn std::fmt::Display| StoreError::Unavailable(error.to_string());
+        let inbox = client.new_inbox();
+        let mut replies = client.subscribe(inbox.clone()).await.map_err(|error| unavailable(&error))?;
+        let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
+        let pull = client.publish_with_reply(consumer.endpoint("MSG.NEXT"), inbox, request.to_string().into());
+        pull.await.map_err(|error| unavailable(&error))?;
+
+        // Leaving early drops the consumer, and the next batch starts another.
+        while (batch.len() as u64) < wanted {
+            let Ok(Some(reply)) = tokio::time::timeout(Api::TIMEOUT, replies.next()).await else { return Ok(()) };
+            if reply.status.is_some() {
+                break;
+            }
+            let Some(delivery) = Delivery::of(&reply).filter(|next| next.number == consumer.delivered + 1) else {
+                return Ok(());
+            };
+            consumer.delivered += 1;
+            let header = |name| reply.headers.as_ref()?.get(name);
+            let mut marks = RawMessage::MARKER_HEADERS.into_iter().filter_map(header);
+            batch.push(self.reader.message(RawMessage {
+                sequence: delivery.sequence,
+                is_marker: marks.any(|value| RawMessage::marks(value.as_str())),
+                subject: reply.subject.to_string(),
+                value: reply.payload,
+            }));
+            if delivery.pending == 0 {
+                self.drained = true;
+                return Ok(());
+            }
+        }
+        self.consumer = Some(consumer);
+        Ok(())
+    }
+}
+
+/// What a delivered message's reply subject says of it.
+struct Delivery {
+    sequence: u64,
+    /// Counts this consumer's deliveries, so a gap shows a dropped one.
+    number: u64,
+    pending: u64,
+}
+
+impl Delivery {
+    fn of(message: &async_nats::Message) -> Option<Self> {
+        let subject = message.reply.as_ref()?;
+        // The longer form adds a domain and an account before the stream's name.
+        let before = if subject.split('.').count() == 9 { 5 } else { 7 };
+        let mut numbers = subject.split('.').skip(before).map(|token| token.parse().ok());
+        Some(Self { sequence: numbers.next()??, number: numbers.next()??, pending: numbers.nth(1)?? })
+    }
+}
+
+struct Consumer {
+    api: Api,
+    stream: String,
+    name: String,
+    delivered: u64,
+}
+
+impl Consumer {
+    async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Created {
+            name: String,
+        }
+        let stream = reader.data.stream.clone();
+        let request = json!({
+            "stream_name": stream,
+            "config": {
+                "deliver_policy": "by_start_sequence",
+                "opt_start_seq": start,
+                "ack_policy": "none",
+                "headers_only": detail == Detail::Keys,
+                "mem_storage": true,
+                "num_replicas": 1,
+                "inactive_threshold": IDLE_LIFETIME.as_nanos() as u64,
+            },
+        });
+        let Created { name } = reader.api.call("CONSUMER.CREATE", &stream, &request).await?;
+        Ok(Self { api: reader.api.clone(), stream, name, delivered: 0 })
+    }
+
+    fn endpoint(&self, verb: &str) -> String {
+        self.api.subject(&format!("CONSUMER.{verb}.{}.{}", self.stream, self.name))
+    }
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        let (client, subject) = (self.api.client.clone(), self.endpoint("DELETE"));
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            // A courtesy: the consumer expires anyway.
+            runtime.spawn(async move { client.request(subject, "".into()).await });
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! Why a stream's session ended.
+
+use crate::chain::NotUnderstood;
+use crate::reader::StoreError;
+use crate::values::Height;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    NotUnderstood(#[from] NotUnderstood),
+    /// The node has another block at this height than the stream has published.
+    #[error("the node's block {0} is not the one that was published")]
+    Diverged(Height),
+    #[error("the node serves block {0} but not the one before it, so the two cannot be linked")]
+    Unlinked(Height),
+    #[error("the node is on chain {found}, but the stream holds chain {expected}")]
+    WrongChain { expected: u64, found: u64 },
+    #[error("the stream's task panicked")]
+    Panicked,
+    /// The settings ask for something that will not be done.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Error {
+    /// Whether the process should stop, because trying again cannot help.
+    pub fn is_fatal(&self) -> bool {
+        matches!(self, Self::Refused(_) | Self::Store(StoreError::Unusable(_)))
+    }
+}

@@ -1,0 +1,154 @@
+//! The reading halves of a session's work. Each is a stream, so that a slow one holds up no other.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Difference, Error};
+use crate::chain::{ChainInfo, Feed, NodeError, Reader};
+use crate::layout::{HeightRange, NO_HEIGHT, ShortId, StreamState};
+use crate::reader::{ByHeight, Detail, PublishedIds, StreamReader};
+use crate::streams::StreamDef;
+use crate::values::Height;
+
+// A job's heights are logged as changed a batch at a time, and a new block waits for at most one batch.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+const BATCH_BLOCKS: usize = 256;
+const BATCH_BYTES: usize = 2 << 20;
+const BATCH_KEYS: usize = 1024;
+
+const NODE_POLL: Duration = Duration::from_millis(500);
+
+/// The highest height that a block can have.
+const LAST_HEIGHT: Height = NO_HEIGHT - 1;
+
+pub(super) enum Step {
+    NewBlock(Difference),
+    /// Consecutive blocks of the job's range; none once the lane has read all that it was asked for.
+    JobBlocks(Vec<Difference>),
+    Withdraw(Vec<String>),
+    Withdrawn,
+    /// The node has served this block, and the stream can read it.
+    Proved(Height),
+}
+
+pub(super) struct Lane {
+    pub steps: BoxStream<'static, Result<Step, Error>>,
+    trouble: Box<dyn Fn() -> Option<NodeError> + Send + Sync>,
+}
+
+/// What a lane reads from.
+pub(super) struct Sources<'a> {
+    pub stream: StreamDef,
+    pub feed: &'a Feed,
+    pub reader: Arc<dyn StreamReader>,
+    pub state: &'a StreamState,
+}
+
+impl Lane {
+    /// Why the node does not give this lane its blocks.
+    pub fn trouble(&self) -> Option<NodeError> {
+        (self.trouble)()
+    }
+
+    fn reading<S>(blocks: Reader, steps: impl FnOnce(Reader) -> S) -> Self
+    where
+        S: Stream<Item = Result<Step, Error>> + Send + 'static,
+    {
+        
+        Self { trouble: Box::new(blocks.trouble()), steps: steps(blocks).fuse().boxed() }
+    }
+
+    /// The blocks after the checkpoint. Records may be there already, from a crash or a stranger.
+    pub fn new_blocks(sources: Sources<'_>) -> Self {
+        let Sources { stream, feed, reader, state } = sources;
+        let heights = HeightRange::new(state.published.next_block(), LAST_HEIGHT);
+        let stored = ByHeight::new(&reader, &state.runs, heights, Detail::Values);
+        Self::reading(feed.read(heights.from, heights.to), |blocks| {
+            stream::try_unfold((blocks, stored, reader), move |(mut blocks, mut stored, reader)| async move {
+                let Some(block) = blocks.next().await else { return Ok(None) };
+                let difference = Difference::find(&stream, &*reader, &block, stored.at(block.height).await?).await?;
+                Ok(Some((Step::NewBlock(difference), (blocks, stored, reader))))
+            })
+        })
+    }
+
+    pub fn job_blocks(sources: Sources<'_>, heights: HeightRange) -> Self {
+        let Sources { stream, feed, reader, state } = sources;
+        let stored = ByHeight::new(&reader, &state.runs, heights, Detail::Values);
+        let ids = PublishedIds::new(reader.clone(), state.history.clone());
+        Self::reading(feed.read(heights.from, heights.to), |blocks| {
+            stream::try_unfold(JobReader { stream, reader, blocks, stored, ids }, async |mut job| {
+                
+                Ok(Some((Step::JobBlocks(job.batch().await?), job)))
+            })
+        })
+    }
+
+    /// The keys of a range, and then [`Step::Withdrawn`].
+    pub fn stored_keys(sources: Sources<'_>, heights: HeightRange) -> Self {
+        let stored = ByHeight::new(&sources.reader, &sources.state.runs, heights, Detail::Keys);
+        let steps = stream::try_unfold(stored, async |mut stored| {
+            let mut keys = Vec::new();
+            while keys.len() < BATCH_KEYS
+                && let Some(message) = stored.next_up_to(NO_HEIGHT).await?
+            {
+                keys.push(message.name);
+            }
+            Ok(Some((if keys.is_empty() { Step::Withdrawn } else { Step::Withdraw(keys) }, stored)))
+        });
+        Self { steps: steps.boxed(), trouble: Box::new(|| None) }
+    }
+
+    /// Reads blocks only to see that it can be done.
+    pub fn proof(sources: Sources<'_>, from: Height) -> Self {
+        let stream = sources.stream;
+        Self::reading(sources.feed.read(from, LAST_HEIGHT), |blocks| {
+            stream::try_unfold(blocks, move |mut blocks| async move {
+                let Some(block) = blocks.next().await else { return Ok(None) };
+                (stream.encode)(&block)?;
+                Ok(Some((Step::Proved(block.height), blocks)))
+            })
+        })
+    }
+}
+
+struct JobReader {
+    stream: StreamDef,
+    reader: Arc<dyn StreamReader>,
+    blocks: Reader,
+    stored: ByHeight,
+    ids: PublishedIds,
+}
+
+impl JobReader {
+    async fn batch(&mut self) -> Result<Vec<Difference>, Error> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut next = self.blocks.next().await;
+        let deadline = Instant::now() + BATCH_TIME;
+        while let Some(block) = next.take() {
+            if self.ids.get(block.height).await?.is_some_and(|published| published != ShortId::from(block.id)) {
+                return Err(Error::Diverged(block.height));
+            }
+            let stored = self.stored.at(block.height).await?;
+            batch.push(Difference::find(&self.stream, &*self.reader, &block, stored).await?);
+            bytes += block.weight_bytes;
+            if batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES && Instant::now() < deadline {
+                next = timeout_at(deadline, self.blocks.next()).await.ok().flatten();
+            }
+        }
+        Ok(batch)
+    }
+}
+
+/// What the node says of its chain, again and again.
+pub(super) fn node_reports(feed: Feed) -> BoxStream<'static, Result<ChainInfo, NodeError>> {
+    let reports = stream::unfold((feed, Duration::ZERO), async |(feed, pause)| {
+        sleep(pause).await;
+        Some((feed.info().await, (feed, NODE_POLL)))
+    });
+    reports.boxed()
+}

@@ -1,0 +1,121 @@
+//! Starts a session from what is stored: a first start, a resumption, or a recovery.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{error, info, warn};
+
+use super::{Lanes, Session};
+use crate::backoff::Backoff;
+use crate::config::StartBlock;
+use crate::layout::{HeightRange, IdPage, LastPublished, Phase, Work, unique_name};
+use crate::republisher::{Error, Republisher, plan, start};
+use crate::store::{Journal, Lease};
+use crate::telemetry::Activity;
+use crate::values::Height;
+
+impl<'a> Session<'a> {
+    pub(super) async fn open(
+        task: &'a Republisher,
+        lease: &Arc<Lease>,
+        remembered: &'a mut Option<LastPublished>,
+    ) -> Result<Self, Error> {
+        let release = task.policy.release.to_string();
+        let (journal, opened) = Journal::open(task.store.clone(), lease.clone(), release, remembered.as_ref()).await?;
+        let mut session = Self {
+            task,
+            journal,
+            remembered,
+            settings: task.settings.borrow().clone(),
+            node: None,
+            fork: None, compared: None,
+            fork_trouble: None,
+            repair: None,
+            notices: Vec::new(),
+            is_halted: false,
+            proved: None,
+            lanes: Lanes::default(),
+            commit_due: None,
+            must_steer: true,
+        };
+        if !opened.has_started {
+            session.start_empty().await?;
+        } else if let Some(from) = opened.lost_from {
+            session.recover(from).await?;
+        } else if opened.has_tail {
+            session.commit().await?;
+        } else {
+            session.journal.copy_outward().await?;
+            *session.remembered = session.journal.checkpoint().cloned();
+        }
+        Ok(session)
+    }
+
+    /// Writes nothing yet, so that a mistaken `START_BLOCK` binds only once it has been reached.
+    async fn start_empty(&mut self) -> Result<(), Error> {
+        let mut backoff = Backoff::up_to(Duration::from_secs(1));
+        let node = loop {
+            match self.task.feed.info().await {
+                Ok(node) => break node,
+                Err(error) => self.task.status.update(|status| {
+                    (status.activity, status.problem) = (Activity::Waiting, Some(error.to_string()));
+                }),
+            }
+            tokio::time::sleep(backoff.pause()).await;
+        };
+        let first_block = start::first_block(&self.task.policy, &node)?;
+        let state = &mut self.journal.state;
+        state.history = IdPage::empty_at(first_block);
+        state.published = LastPublished {
+            first_block,
+            chain_id: node.chain_id,
+            counters: self.settings.counters(self.task.stream.name),
+            generation: unique_name(),
+            ..state.published.clone()
+        };
+        info!("starting at block {first_block} of chain {}", node.chain_id);
+        Ok(())
+    }
+
+    /// The checkpoint must stop vouching at once, so this does not wait for the node.
+    async fn recover(&mut self, from: Height) -> Result<(), Error> {
+        const REASON: &str = "the bucket lost data";
+        let state = &mut self.journal.state;
+        state.anchor = 0;
+        state.published.generation = unique_name();
+        if state.published.republish.as_ref().is_some_and(|job| job.phase == Phase::Finished) {
+            // Not a commit, which would vouch for what is lost.
+ self.journal.copy_changelog_entry().await?; self.close_job();
+        }
+        match self.published().block_number.filter(|last| from <= *last) {
+            Some(last) => {
+                let heights = HeightRange::new(from, last);
+                error!("{REASON} that the checkpoint vouched for; mending {heights}");
+                self.mend(Work { open_ended: true, ..plan::mend(heights, REASON) }).await
+            }
+            None => self.commit().await,
+        }
+    }
+
+    /// Lost blocks that the node no longer serves would hold the stream up for ever. With `START_BLOCK`
+    /// the operator gives them up.
+    pub(super) async fn give_up_unserved_blocks(&mut self, node_first: Height) -> Result<(), Error> {
+        let state = &mut self.journal.state;
+        let (Some(StartBlock::At(start)), Some(block_number), Some(job)) =
+            (self.task.policy.start_block, state.published.block_number, &mut state.published.republish)
+        else {
+            return Ok(());
+        };
+        if job.work.next_block >= node_first || start < node_first || start > block_number {
+            return Ok(());
+        }
+        warn!("the node serves nothing below block {node_first}, so the stream now starts at START_BLOCK={start}");
+        job.work.next_block = start;
+        state.published.first_block = start;
+        if state.history.next() <= start {
+            state.history = IdPage::empty_at(start);
+        }
+        (self.lanes, self.proved, self.must_steer) = (Lanes::default(), None, true);
+        self.commit().await
+    }
+}

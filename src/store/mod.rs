@@ -1,0 +1,53 @@
+//! All that writes to NATS: the buckets, the ordered writer, commits, leases and repair requests.
+
+mod journal;
+mod lease;
+pub mod nats;
+mod repair;
+mod writer;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+pub use self::journal::Journal;
+pub use self::lease::{Lease, LeaseValue};
+pub use self::repair::RepairRequest;
+pub use self::writer::Writer;
+use crate::reader::{Book, Kind, Result, StoreError, StreamReader};
+
+/// One stream's access to the store. After any error but a conflict, a write may still land later.
+#[async_trait]
+pub trait StreamStore: StreamReader {
+    /// Creates whichever of the stream's buckets is missing, and checks those that exist.
+    async fn prepare(&self) -> Result<()>;
+
+    /// How far a writer may run ahead of its acknowledgements. The same for all writers of a store.
+    fn window(&self) -> u64;
+
+    async fn pipe(&self) -> Result<Box<dyn Pipe>>;
+
+    /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
+    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64>;
+
+    /// Returns the sequence of the object's description.
+    async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
+
+    async fn delete_object(&self, name: &str) -> Result<()>;
+
+    /// The first object, of any stream, whose description is at or after `sequence`.
+    async fn next_object(&self, sequence: u64) -> Result<Option<(u64, String)>>;
+}
+
+/// Pipelined writes to a data bucket.
+#[async_trait]
+pub trait Pipe: Send + Sync {
+    /// Sends a message that is stored only if it gets exactly this sequence.
+    async fn send(&mut self, sequence: u64, kind: Kind, name: &str, value: Bytes) -> Result<()>;
+
+    /// The next answer: the sequence of a message that was stored, or a refusal.
+    async fn acknowledged(&mut self) -> Result<u64>;
+}
+
+fn to_json(value: &impl serde::Serialize) -> Result<Bytes> {
+    serde_json::to_vec(value).map(Bytes::from).map_err(|error| StoreError::Unusable(error.to_string()))
+}

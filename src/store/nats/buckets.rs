@@ -1,0 +1,112 @@
+//! Creates a stream's buckets, and refuses a server or a bucket that cannot keep the promises.
+
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::layout::MAX_VALUE_BYTES;
+use crate::reader::nats::{Api, Kv, NatsReader};
+use crate::reader::{Book, Result, StoreError};
+
+/// The largest value, and room for its headers.
+const MIN_PAYLOAD_BYTES: usize = MAX_VALUE_BYTES + 1024;
+
+pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
+    let api = &reader.api;
+    check_server(api, replicas)?;
+    let kv = |bucket: &Kv, control: Option<&str>| {
+        let prefixes = [Some(&*bucket.key_prefix), control];
+        json!({
+            "name": bucket.stream,
+            "subjects": prefixes.iter().flatten().map(|prefix| format!("{prefix}>")).collect::<Value>(),
+            "max_msgs_per_subject": 1,
+            "deny_delete": true,
+        })
+    };
+    let overflow = reader.buckets.overflow();
+    let configs = [
+        kv(&reader.book(Book::Checkpoints), None),
+        kv(&reader.book(Book::Changelog), None),
+        kv(&reader.data, Some(&reader.control_prefix)),
+        json!({
+            "name": reader.object_stream(),
+            "subjects": [format!("$O.{overflow}.C.>"), format!("$O.{overflow}.M.>")],
+        }),
+    ];
+    for mut config in configs {
+        config["storage"] = "file".into();
+        config["discard"] = "new".into();
+        config["num_replicas"] = replicas.into();
+        config["allow_rollup_hdrs"] = true.into();
+        config["allow_direct"] = true.into();
+        ensure(api, &config).await?;
+    }
+    Ok(())
+}
+
+fn check_server(api: &Api, replicas: u8) -> Result<()> {
+    let server = api.client.try_server_info().filter(|server| !server.version.is_empty());
+    let server = server.ok_or_else(|| StoreError::Unavailable("not connected yet".into()))?;
+    let refusal = if !server.jetstream && server.cluster.is_none() {
+        "the NATS server has JetStream off. Start it with `--jetstream`".to_owned()
+    } else if !api.client.is_server_compatible(2, 9, 0) {
+        format!("the NATS server is version {}, and 2.9 or newer is needed", server.version)
+    } else if server.max_payload < MIN_PAYLOAD_BYTES {
+        format!(
+            "the NATS server's max_payload is {} bytes, and at least {MIN_PAYLOAD_BYTES} are needed",
+            server.max_payload
+        )
+    } else if replicas > 1 && !api.client.is_server_compatible(2, 9, 21) {
+        format!(
+            "NATS_REPLICAS={replicas} needs nats-server 2.9.21 or newer, since compare-and-set is unsafe in \
+             older clusters, and the server is {}",
+            server.version
+        )
+    } else if replicas > 1 && server.cluster.is_none() {
+        format!("NATS_REPLICAS={replicas} needs a cluster, and the NATS server is in none")
+    } else {
+        return Ok(());
+    };
+    Err(StoreError::Unusable(refusal))
+}
+
+/// An existing bucket keeps the operator's settings, such as its size limit and placement.
+async fn ensure(api: &Api, wanted: &Value) -> Result<()> {
+    let name = wanted["name"].as_str().unwrap_or_default();
+    let mut found = match api.stream_info(name).await {
+        Err(StoreError::NoBucket(_)) => return api.call::<IgnoredAny>("STREAM.CREATE", name, wanted).await.map(drop),
+        found => found?.config,
+    };
+
+    let limit = |field: &str| found[field].as_i64().filter(|limit| *limit > 0);
+    let history = wanted["max_msgs_per_subject"].as_i64();
+    let unfit = if limit("max_msgs_per_subject") != history {
+        Some("another history than fuelcast's")
+    } else if limit("max_age").is_some() {
+        Some("a max age, which would drop records unseen")
+    } else if found["discard"] != "new" && limit("max_bytes").or(limit("max_msgs")).is_some() {
+        Some("a size limit that discards old records")
+    } else if limit("max_msg_size").is_some_and(|bytes| bytes < MIN_PAYLOAD_BYTES as i64) {
+        Some("a max value size under 513 KiB")
+    } else {
+        None
+    };
+    if let Some(what) = unfit {
+        return Err(StoreError::Unusable(format!("the NATS stream {name} has {what}. Change or remove it")));
+    }
+    let replicas = found["num_replicas"].as_u64().unwrap_or(1);
+    check_server(api, replicas as u8)?;
+    if Some(replicas) != wanted["num_replicas"].as_u64() {
+        tracing::warn!("{name} keeps its {replicas} replicas: NATS_REPLICAS applies to new buckets only");
+    }
+
+    // A bucket made by hand lacks the control subjects.
+    let mut subjects = found["subjects"].as_array().cloned().unwrap_or_default();
+    let missing = wanted["subjects"].as_array().into_iter().flatten().filter(|subject| !subjects.contains(subject));
+    let missing: Vec<Value> = missing.cloned().collect();
+    if let Some(config) = found.as_object_mut().filter(|_| !missing.is_empty()) {
+        subjects.extend(missing);
+        config.insert("subjects".into(), subjects.into());
+        api.call::<IgnoredAny>("STREAM.UPDATE", name, &found).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The store on a real NATS server.
+
+mod buckets;
+mod pipe;
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use async_nats::jetstream::object_store::ObjectStore;
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+
+use self::pipe::{Acknowledgement, NatsPipe};
+use super::{Pipe, StreamStore};
+use crate::layout::WINDOW;
+use crate::reader::nats::{NatsReader, ObjectMeta, Wanted};
+use crate::reader::{Book, Detail, Entry, Message, Result, Span, StoreError, StreamReader};
+
+/// Ample for the largest value that a block can hold.
+const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct NatsStore {
+    reader: NatsReader,
+    replicas: u8,
+}
+
+impl NatsStore {
+    pub fn new(reader: NatsReader, replicas: u8) -> Self {
+        Self { reader, replicas }
+    }
+
+    async fn objects(&self) -> Result<ObjectStore> {
+        let jetstream = async_nats::jetstream::new(self.reader.api.client.clone());
+        jetstream.get_object_store(self.reader.buckets.overflow()).await.map_err(unavailable)
+    }
+}
+
+fn unavailable(error: impl std::error::Error) -> StoreError {
+    StoreError::Unavailable(crate::text::cause_chain(&error))
+}
+
+#[async_trait]
+impl StreamStore for NatsStore {
+    async fn prepare(&self) -> Result<()> {
+        buckets::prepare(&self.reader, self.replicas).await
+    }
+
+    fn window(&self) -> u64 {
+        WINDOW
+    }
+
+    async fn pipe(&self) -> Result<Box<dyn Pipe>> {
+        Ok(Box::new(NatsPipe::open(self.reader.clone()).await?))
+    }
+
+    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {
+        let book = self.reader.book(book);
+        let headers = expected.map(|revision| {
+            let mut headers = HeaderMap::new();
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+            headers
+        });
+        let stored = self.reader.api.exchange::<Acknowledgement>(format!("{}{key}", book.key_prefix), headers, value);
+        stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&book.stream))
+    }
+
+    async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
+        let (objects, mut bytes) = (self.objects().await?, &bytes[..]);
+        tokio::time::timeout(OBJECT_TIMEOUT, objects.put(name, &mut bytes)).await.map_err(unavailable)?.map_err(unavailable)?;
+        let sequence = self.object_sequence(name).await?;
+        sequence.ok_or_else(|| StoreError::Conflict(format!("the object {name} vanished as it was stored")))
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        self.objects().await?.delete(name).await.map_err(unavailable)
+    }
+
+    async fn next_object(&self, mut sequence: u64) -> Result<Option<(u64, String)>> {
+        let (stream, filter) = (self.reader.object_stream(), &format!("$O.{}.M.>", self.reader.buckets.overflow()));
+        while let Some(raw) = self.reader.api.message(&stream, Wanted::Next { sequence, filter }).await? {
+            match serde_json::from_slice::<ObjectMeta>(&raw.value) {
+                Ok(meta) if !meta.deleted => return Ok(Some((raw.sequence, meta.name))),
+                _ => sequence = raw.sequence + 1,
+            }
+        }
+        Ok(None)
+    }
+}
+
+#[async_trait]
+impl StreamReader for NatsStore {
+    fn stream(&self) -> &str {
+        self.reader.stream()
+    }
+
+    async fn span(&self) -> Result<Span> {
+        self.reader.span().await
+    }
+
+    async fn next_message(&self, sequence: u64) -> Result<Option<Message>> {
+        self.reader.next_message(sequence).await
+    }
+
+    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
+        self.reader.messages(sequences, detail)
+    }
+
+    async fn control(&self, name: &str) -> Result<Option<Message>> {
+        self.reader.control(name).await
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Message>> {
+        self.reader.record(key).await
+    }
+
+    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
+        self.reader.entry(book, key).await
+    }
+
+    async fn object_sequence(&self, name: &str) -> Result<Option<u64>> {
+        self.reader.object_sequence(name).await
+    }
+
+    async fn object(&self, name: &str) -> Result<Option<Bytes>> {
+        self.reader.object(name).await
+    }
+}

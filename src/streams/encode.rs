@@ -1,0 +1,77 @@
+//! Turns typed records into the keys and bytes that are stored.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::Record;
+use crate::chain::{Block, NotUnderstood};
+use crate::layout::{MAX_VALUE_BYTES, Overflow};
+use crate::values::Id;
+
+/// How a record type is made from a block.
+pub(super) trait Derive: Record {
+    /// Emits the block's records in chain order. The result may depend on nothing but the block.
+    fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood>;
+}
+
+/// A stream as the engine sees it: a name, and a function from a block to records.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamDef {
+    pub name: &'static str,
+    /// The fields that make up a key.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
+ pub tokens: &'static [&'static str],
+    pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
+}
+
+impl StreamDef {
+    pub(super) const fn of<R: Derive>() -> Self {
+        Self { name: R::STREAM, tokens: R::TOKENS, encode: encode_block::<R> }
+    }
+}
+
+/// A record as it is stored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encoded {
+    pub key: String,
+    pub value: Bytes,
+    /// The whole value, when `value` only points to it.
+    pub object: Option<Object>,
+}
+
+/// An oversized value, bound for the object store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    pub name: String,
+    pub bytes: Bytes,
+}
+
+fn encode_block<R: Derive>(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
+    let mut records = Vec::new();
+    R::derive(block, &mut |record| records.push(encode(&record)))?;
+    records
+        .into_iter()
+        .collect::<Result<_, _>>()
+        .map_err(|error| NotUnderstood::new(block.height, format!("a record has no JSON: {error}")))
+}
+
+fn encode<R: Record>(record: &R) -> serde_json::Result<Encoded> {
+    let key = record.key();
+    let mut whole = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut whole, record)?;
+    if whole.len() <= MAX_VALUE_BYTES {
+        return Ok(Encoded { key, value: whole.into(), object: None });
+    }
+
+    let overflow = Overflow::new(R::STREAM, &key, whole.len() as u64, Id::sha256(&[&whole]));
+    let pointer = serde_json::value::to_raw_value(&overflow)?;
+    let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(&whole)?;
+    fields.retain(|name, _| {
+        ["schema", "block_id", "time", "status"].contains(name) || R::TOKENS.contains(name)
+    });
+    fields.insert("overflow", &pointer);
+    let value = serde_json::to_vec(&fields)?.into();
+    Ok(Encoded { key, value, object: Some(Object { name: overflow.object, bytes: whole.into() }) })
+}

@@ -1,0 +1,129 @@
+//! `inputs`: one record per input of a transaction.
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Status, kinds, record};
+use crate::values::{Height, Hex, Id, U64};
+
+kinds! {
+    /// What an input brings to its transaction.
+    InputKind {
+        Coin = "coin",
+        Contract = "contract",
+        Message = "message",
+    }
+}
+
+/// A transaction's place in the chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TxPointer {
+    /// Its block's height.
+    pub height: Height,
+    /// Its place in that block.
+    pub tx_index: u32,
+}
+
+record! {
+    /// An input of a transaction.
+    Input in "inputs", key(tx_index, tx_id, index, kind, owner, asset_id) {
+        /// The transaction's place in the block.
+        tx_index: u32,
+        /// The transaction's id.
+        tx_id: Id,
+        /// How the transaction ended.
+        status: Status,
+        /// The input's place in the transaction.
+        index: u32,
+        /// What it brings.
+        kind: InputKind,
+        /// A coin's owner, the contract, or a message's recipient.
+        owner: Id,
+        /// A coin's asset.
+        asset_id: Option<Id>,
+    }
+    optional {
+        /// Coin, message: its value.
+        amount: U64,
+        /// Coin, contract: the output that it spends.
+        utxo_id: Hex,
+        /// Coin, contract: the transaction that made that output.
+        tx_pointer: TxPointer,
+        /// Contract: the root of its balances before the transaction.
+        balance_root: Id,
+        /// Contract: the root of its storage before the transaction.
+        state_root: Id,
+        /// Message: who sent it.
+        sender: Id,
+        /// Message: its nonce.
+        nonce: Id,
+        /// Message: its data, `0x` if it only carries coins.
+        data: Hex,
+        /// When signed: the witness that holds the signature.
+        witness_index: u32,
+        /// When a predicate unlocks it: the bytecode.
+        predicate: Hex,
+        /// When a predicate unlocks it: its arguments.
+        predicate_data: Hex,
+        /// When a predicate unlocks it: the gas that it used.
+        predicate_gas_used: U64,
+    }
+}
+
+#[cfg(feature = "publisher")]
+mod derive {
+    use super::{Hex, Id, Input, InputKind, U64};
+    use crate::chain::{Block, NotUnderstood};
+    use crate::streams::encode::Derive;
+    use crate::streams::fuel::{id, parts, spent_utxo_id, tx_pointer};
+
+    impl Derive for Input {
+        fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
+            for tx in &block.transactions {
+                for (index, input) in (0..).zip(parts(tx.body()?).0) {
+                    let (kind, owner, asset_id) = Self::tokens(input);
+                    emit(Self {
+                        tx_index: tx.index,
+                        tx_id: tx.id,
+                        status: tx.status,
+                        index,
+                        kind,
+                        owner,
+                        asset_id,
+                        amount: input.amount().map(U64),
+                        utxo_id: input.utxo_id().map(spent_utxo_id),
+                        tx_pointer: input.tx_pointer().map(tx_pointer),
+                        balance_root: input.balance_root().map(id),
+                        state_root: input.state_root().map(id),
+                        sender: input.sender().map(id),
+                        nonce: input.nonce().map(id),
+                        data: input.is_message().then(|| input.input_data().unwrap_or(&[]).into()),
+                        witness_index: input.witness_index().map(u32::from),
+                        predicate: input.input_predicate().map(Hex::from),
+                        predicate_data: input.input_predicate_data().map(Hex::from),
+                        predicate_gas_used: input.predicate_gas_used().map(U64),
+                        ..Self::in_block(block)
+                    });
+                }
+            }
+            Ok(())
+        }
+    }
+
+    impl Input {
+        /// An input's kind, owner and asset.
+        pub(in crate::streams) fn tokens(input: &fuel_tx::Input) -> (InputKind, Id, Option<Id>) {
+            use InputKind::{Coin, Contract, Message};
+            use fuel_tx::Input as Fuel;
+            match input {
+                Fuel::CoinSigned(coin) => (Coin, id(&coin.owner), Some(id(&coin.asset_id))),
+                Fuel::CoinPredicate(coin) => (Coin, id(&coin.owner), Some(id(&coin.asset_id))),
+                Fuel::Contract(contract) => (Contract, id(&contract.contract_id), None),
+                Fuel::MessageCoinSigned(message) => (Message, id(&message.recipient), None),
+                Fuel::MessageCoinPredicate(message) => (Message, id(&message.recipient), None),
+                Fuel::MessageDataSigned(message) => (Message, id(&message.recipient), None),
+                Fuel::MessageDataPredicate(message) => (Message, id(&message.recipient), None),
+            }
+        }
+    }
+}

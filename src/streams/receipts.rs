@@ -1,0 +1,139 @@
+//! `receipts`: one record per receipt of a script.
+
+use super::record::{Status, kinds, record};
+use crate::values::{Hex, Id, U64};
+
+kinds! {
+    /// What the virtual machine did.
+    ReceiptKind {
+        Call = "call",
+        Return = "return",
+        ReturnData = "return_data",
+        Panic = "panic",
+        Revert = "revert",
+        Log = "log",
+        LogData = "log_data",
+        Transfer = "transfer",
+        TransferOut = "transfer_out",
+        ScriptResult = "script_result",
+        MessageOut = "message_out",
+        Mint = "mint",
+        Burn = "burn",
+    }
+}
+
+record! {
+    /// One step of a script's execution.
+    Receipt in "receipts", key(tx_index, tx_id, index, status, kind, from, to, asset_id) {
+        /// The transaction's place in the block.
+        tx_index: u32,
+        /// The transaction's id.
+        tx_id: Id,
+        /// How the transaction ended. What a failed one did was undone.
+        status: Status,
+        /// The receipt's place in the transaction.
+        index: u32,
+        /// What happened.
+        kind: ReceiptKind,
+        /// The executing contract (zeros for the script itself), or a message's sender.
+        from: Option<Id>,
+        /// The contract, address or recipient.
+        to: Option<Id>,
+        /// The asset moved, or the one that a mint or burn derives from `from` and `sub_id`.
+        asset_id: Option<Id>,
+    }
+    optional {
+        /// Call, transfer, transfer_out, message_out, mint, burn: the coins moved.
+        amount: U64,
+        /// The program counter.
+        pc: U64,
+        /// Where the executing code starts in memory.
+        is: U64,
+        /// Call: the gas forwarded.
+        gas: U64,
+        /// Call: the first parameter.
+        param1: U64,
+        /// Call: the second parameter.
+        param2: U64,
+        /// Return: the value. Mint, burn: the same as `amount`.
+        val: U64,
+        /// Return_data, log_data: where the data lay in memory.
+        ptr: U64,
+        /// Return_data, log_data, message_out: the data's length.
+        len: U64,
+        /// Return_data, log_data, message_out: the data's hash.
+        digest: Id,
+        /// Return_data, log_data, message_out: the data.
+        data: Hex,
+        /// Panic: the reason in the top byte, then the instruction.
+        reason: U64,
+        /// Panic: the contract that was missing from the inputs, if that was the reason.
+        contract_id: Id,
+        /// Revert, log, log_data: register A.
+        ra: U64,
+        /// Log, log_data: register B.
+        rb: U64,
+        /// Log: register C.
+        rc: U64,
+        /// Log: register D.
+        rd: U64,
+        /// Script_result: 0 for success, 1 for a revert, 2 for a panic.
+        result: U64,
+        /// Script_result: the gas that the script used.
+        gas_used: U64,
+        /// Message_out: its nonce.
+        nonce: Id,
+        /// Mint, burn: the asset's id within its contract.
+        sub_id: Id,
+    }
+}
+
+#[cfg(feature = "publisher")]
+mod derive {
+    use super::{Receipt, ReceiptKind};
+    use crate::chain::{Block, NotUnderstood};
+    use crate::streams::encode::Derive;
+
+    impl Derive for Receipt {
+        fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
+            for tx in &block.transactions {
+                for (index, receipt) in (0..).zip(tx.receipts()?) {
+                    let changes_supply = matches!(receipt.kind, ReceiptKind::Mint | ReceiptKind::Burn);
+                    emit(Self {
+                        tx_index: tx.index,
+                        tx_id: tx.id,
+                        status: tx.status,
+                        index,
+                        kind: receipt.kind,
+                        from: receipt.source(),
+                        to: receipt.destination(),
+                        asset_id: receipt.asset(),
+                        amount: if changes_supply { receipt.val } else { receipt.amount },
+                        pc: receipt.pc,
+                        is: receipt.is,
+                        gas: receipt.gas,
+                        param1: receipt.param1,
+                        param2: receipt.param2,
+                        val: receipt.val,
+                        ptr: receipt.ptr,
+                        len: receipt.len,
+                        digest: receipt.digest,
+                        data: receipt.data.clone(),
+                        reason: receipt.reason,
+                        contract_id: receipt.contract_id,
+                        ra: receipt.ra,
+                        rb: receipt.rb,
+                        rc: receipt.rc,
+                        rd: receipt.rd,
+                        result: receipt.result,
+                        gas_used: receipt.gas_used,
+                        nonce: receipt.nonce,
+                        sub_id: receipt.sub_id,
+                        ..Self::in_block(block)
+                    });
+                }
+            }
+            Ok(())
+        }
+    }
+}

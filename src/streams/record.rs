@@ -1,0 +1,178 @@
+//! What all record types share: their first fields, and how a key is spelt.
+
+use std::fmt::Write;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::values::{Id, U64};
+
+/// The revision that every record names in `schema`.
+#[cfg(feature = "publisher")]
+pub(crate) const SCHEMA: u32 = 1;
+
+/// The record type of one stream. Only this crate's types implement it.
+pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed {
+    /// The stream's name, such as `outputs`.
+    const STREAM: &'static str;
+    /// The fields that make up the key, in order. The first is always `height`.
+    const TOKENS: &'static [&'static str];
+
+    /// The record's key in its bucket.
+    fn key(&self) -> String;
+}
+
+pub(crate) mod sealed {
+    pub trait Sealed {}
+}
+
+/// A field that can be part of a key.
+pub(crate) trait Token {
+    fn push_to(&self, key: &mut String);
+}
+
+impl Token for Id {
+    fn push_to(&self, key: &mut String) {
+        self.with_text(|text| key.push_str(text));
+    }
+}
+
+impl Token for u32 {
+    fn push_to(&self, key: &mut String) {
+        // Writing to a `String` cannot fail.
+        let _ = write!(key, "{self}");
+    }
+}
+
+impl Token for U64 {
+    fn push_to(&self, key: &mut String) {
+        let _ = write!(key, "{self}");
+    }
+}
+
+impl<T: Token> Token for Option<T> {
+    fn push_to(&self, key: &mut String) {
+        match self {
+            Some(token) => token.push_to(key),
+            None => key.push('_'),
+        }
+    }
+}
+
+/// Declares a stream's record type. `key` lists the fields that follow the height in its key.
+/// Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
+macro_rules! record {
+    (
+        $(#[$meta:meta])*
+        $name:ident in $stream:literal, key($($token:ident),*) {
+            $($(#[$field_meta:meta])* $field:ident: $field_type:ty,)*
+        }
+        $(optional { $($(#[$optional_meta:meta])* $optional:ident: $optional_type:ty,)* })?
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[non_exhaustive]
+        pub struct $name {
+            /// The revision of this record's schema.
+            pub schema: u32,
+            /// The block's height.
+            pub height: $crate::values::Height,
+            /// The block's id.
+            pub block_id: $crate::values::Id,
+            /// The block's time, in Unix seconds.
+            pub time: i64,
+            $($(#[$field_meta])* pub $field: $field_type,)*
+            $($(
+                $(#[$optional_meta])*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $optional: Option<$optional_type>,
+            )*)?
+        }
+
+        impl $crate::streams::record::sealed::Sealed for $name {}
+
+        impl $crate::streams::Record for $name {
+            const STREAM: &'static str = $stream;
+            const TOKENS: &'static [&'static str] = &["height" $(, stringify!($token))*];
+
+            fn key(&self) -> String {
+                use $crate::streams::record::Token;
+                let mut key = String::with_capacity(Self::TOKENS.len() * 40);
+                self.height.push_to(&mut key);
+                $(
+                    key.push('.');
+                    self.$token.push_to(&mut key);
+                )*
+                key
+            }
+        }
+
+        #[cfg(feature = "publisher")]
+        impl $name {
+            /// A record with only the fields that come from its block.
+            fn in_block(block: &$crate::chain::Block) -> Self {
+                Self {
+                    schema: $crate::streams::record::SCHEMA,
+                    height: block.height,
+                    block_id: block.id,
+                    time: block.time,
+                    ..Self::default()
+                }
+            }
+        }
+    };
+}
+
+/// Declares a set of names that appear in keys and values.
+macro_rules! kinds {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
+        $(#[$meta])*
+        #[derive(
+            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash,
+            serde::Serialize, serde::Deserialize,
+        )]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[doc = concat!("`", $text, "`")] #[serde(rename = $text)] $variant,)*
+            /// A name that is newer than this build. It is never published.
+            #[default]
+            #[serde(rename = "unknown", other)]
+            Unknown,
+        }
+
+        impl $name {
+            /// Every name that this build can publish.
+            pub const NAMES: &'static [&'static str] = &[$($text),*];
+
+            /// The name as keys and values spell it.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                    Self::Unknown => "unknown",
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+
+        impl $crate::streams::record::Token for $name {
+            fn push_to(&self, key: &mut String) {
+                key.push_str(self.as_str());
+            }
+        }
+    };
+}
+
+pub(crate) use {kinds, record};
+
+kinds! {
+    /// How a transaction ended.
+    Status {
+        Success = "success",
+        Failure = "failure",
+    }
+}

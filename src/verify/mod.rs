@@ -1,0 +1,197 @@
+//! Recomputes records from the node, and compares them with the buckets.
+
+mod audit;
+mod repair;
+mod report;
+mod tally;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::audit::audit;
+pub use self::repair::repair;
+pub use self::report::Report;
+pub use self::tally::{Faults, Tally};
+use crate::chain::{Feed, NodeError};
+use crate::layout::{HeightRange, Job, NO_HEIGHT, ShortId, StreamState, height_of};
+use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, checkpoint};
+use crate::republisher::{self, Difference};
+use crate::streams::StreamDef;
+use crate::values::Height;
+
+/// A range is checked this many blocks at a time. A part that a job disturbs is checked again.
+const PART_BLOCKS: Height = 5_000;
+const MAX_TRIES: u32 = 5;
+
+/// How long the node may fail before a check gives up.
+const NODE_PATIENCE: Duration = Duration::from_secs(45);
+
+/// A job that has not moved for this long is not waited for.
+const JOB_PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error(transparent)]
+    Stream(#[from] republisher::Error),
+    #[error("{0}")]
+    CannotCheck(String),
+}
+
+#[derive(Clone, Copy)]
+enum Part { Blocks(HeightRange), BeyondChain { last: Height } }
+
+/// Checks one stream. It only reads, so it can run beside the stream's owner.
+pub struct Checker {
+    stream: StreamDef,
+    reader: Arc<dyn StreamReader>,
+    feed: Feed,
+    state: StreamState,
+    stalled_job: Option<Job>,
+}
+
+/// What the bucket holds now, or `None` if the stream has no block yet.
+async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>, StoreError> {
+    let witness = match checkpoint(reader).await {
+        Err(StoreError::NoBucket(_)) => None,
+        read => read?.1,
+    };
+    let state = match Snapshot::take(reader, witness.as_ref()).await {
+        // All that the checkpoint vouches for is missing.
+        Err(StoreError::NoBucket(_)) => witness.map(|published| StreamState { published, ..StreamState::default() }),
+        snapshot => snapshot?.state,
+    };
+    Ok(state.filter(|state| state.published.block_number.is_some()))
+}
+
+impl Checker {
+    /// `None` if the stream has no block yet.
+    pub async fn open(stream: StreamDef, reader: Arc<dyn StreamReader>, feed: Feed) -> Result<Option<Self>, Error> {
+        let state = current_state(&*reader).await?;
+        Ok(state.map(|state| Self { stream, reader, feed, state, stalled_job: None }))
+    }
+
+    
+
+    /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
+    pub async fn check(mut self, from: Option<Height>, to: Option<Height>, progress: impl Fn(u64, u64)) -> Result<Report, Error> {
+        let node = self.feed.fresh_info().await?;
+        let published = &self.state.published;
+        let name = self.stream.name;
+        if node.chain_id != published.chain_id {
+            return Err(republisher::Error::WrongChain { expected: published.chain_id, found: node.chain_id }.into());
+        }
+        let kept = HeightRange::new(published.first_block, published.block_number.unwrap_or(0));
+        let mut heights = HeightRange::new(from.unwrap_or(0).max(kept.from), to.unwrap_or(NO_HEIGHT).min(kept.to));
+        let mut notes = Vec::new();
+        if heights.len() == 0 {
+            return Err(Error::CannotCheck(format!("{name} has the blocks {kept}, and none of those asked for")));
+        }
+        if heights.from < node.first {
+            let lacks = format!("the node serves nothing below block {}", node.first);
+            if from.is_some() || heights.to < node.first {
+                return Err(Error::CannotCheck(format!("{name} cannot be checked from block {}: {lacks}", heights.from)));
+            }
+            notes.push(format!("{} was not checked: {lacks}", HeightRange::new(heights.from, node.first - 1)));
+            heights.from = node.first;
+        }
+        if heights.to > node.tip {
+            let published_id = PublishedIds::new(self.reader.clone(), self.state.history.clone()).get(node.tip).await?;
+            if published_id.is_none_or(|id| id == ShortId::from(node.tip_id)) {
+                return Err(Error::CannotCheck(format!(
+                    "{name} has reached block {}, but the node is at {1}. Wait for it, or pass `--to {1}`",
+                    heights.to, node.tip
+                )));
+            }
+        }
+
+        let mut tally = Tally::default();
+        let served = HeightRange::new(heights.from, heights.to.min(node.tip));
+        for start in (served.from..=served.to).step_by(PART_BLOCKS as usize) {
+            let part = HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(served.to));
+            let progress = |height: Height| progress(HeightRange::new(served.from, height).len(), served.len());
+            tally.absorb(self.undisturbed(Part::Blocks(part), progress).await?);
+        }
+        let last = to.unwrap_or(NO_HEIGHT);
+        tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
+        Ok(Report::new(name, &self.state.published, heights, tally, notes))
+    }
+
+    /// Faults that show while a job moves records may be none, so the check is repeated after the job.
+    async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
+        for _ in 0..MAX_TRIES {
+            let tally = match part {
+ Part::Blocks(heights) => self.compare(heights, &progress).await?,
+ Part::BeyondChain { last } => self.beyond_chain(last).await?,
+ };
+            if tally.faults() == 0 || !self.was_disturbed().await? {
+                return Ok(tally);
+            }
+            self.wait_for_job().await?;
+        }
+        Err(Error::CannotCheck(format!("jobs keep changing {}. Try again when it is quiet", self.stream.name)))
+    }
+
+    /// Reads the state again, and says whether a job may have run since it was last read.
+    async fn was_disturbed(&mut self) -> Result<bool, Error> {
+        let Some(state) = current_state(&*self.reader).await? else { return Ok(false) };
+        let before = std::mem::replace(&mut self.state, state).published;
+        let now = &self.state.published;
+        let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
+        Ok(job_moves || (&before.generation, before.changelog, &before.republish) != (&now.generation, now.changelog, &now.republish))
+    }
+
+    async fn wait_for_job(&mut self) -> Result<(), Error> {
+        let mut moved_at = Instant::now();
+        while let Some(job) = self.state.published.republish.clone() {
+            if moved_at.elapsed() > JOB_PATIENCE {
+                self.stalled_job = Some(job);
+                break;
+            }
+            sleep(Duration::from_millis(100)).await;
+            self.was_disturbed().await?;
+            if self.state.published.republish != Some(job) {
+                moved_at = Instant::now();
+            }
+        }
+        Ok(())
+    }
+
+    async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
+        let mut tally = Tally::default();
+        // A reorg may have shortened the stream since the check began.
+        let heights = HeightRange::new(part.from, part.to.min(self.state.published.block_number.unwrap_or(0)));
+        let mut stored = ByHeight::new(&self.reader, &self.state.runs, heights, Detail::Values);
+        let mut blocks = self.feed.read(heights.from, heights.to);
+        for height in heights.from..=heights.to {
+            let Ok(Some(block)) = timeout(NODE_PATIENCE, blocks.next()).await else {
+                let silence = || NodeError::failed(format!("the node does not send block {height}"));
+                return Err(blocks.trouble()().unwrap_or_else(silence).into());
+            };
+            let records = stored.at(height).await?;
+            records.values().for_each(|record| tally.count_stored(record));
+            tally.count_faults(&Difference::find(&self.stream, &*self.reader, &block, records).await?);
+            progress(height);
+        }
+        Ok(tally)
+    }
+
+    async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {
+        // Asked after the state was read, so that no record of a new block can lie above it.
+        let tip = self.feed.fresh_info().await?.tip;
+        let mut tally = Tally::default();
+        let beyond = HeightRange::new(tip.saturating_add(1), last);
+        if beyond.len() > 0 {
+            let mut stored = ByHeight::new(&self.reader, &self.state.runs, beyond, Detail::Keys);
+            while let Some(message) = stored.next_up_to(last).await? {
+                tally.stray.add(height_of(&message.name), &message.name);
+            }
+        }
+        Ok(tally)
+    }
+}

@@ -1,0 +1,58 @@
+//! Has faults mended by the stream's owner. If there is none, this process becomes it.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+
+use super::Error;
+use crate::layout::{HeightRange, keys};
+use crate::reader::{Book, checkpoint};
+use crate::republisher::Republisher;
+use crate::store::{LeaseValue, RepairRequest, StreamStore};
+
+/// Longer than a dead owner's lease, and than a node's passing failure.
+const STALL_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns once a job has covered `heights`. After an error the request stays pending.
+pub async fn repair(standby: Republisher, heights: HeightRange) -> Result<(), Error> {
+    let (store, stop) = (standby.store.clone(), standby.stop.clone());
+    store.prepare().await?;
+    RepairRequest::file(&*store, heights).await?;
+    let watched = async {
+        let outcome = stop.run_until_cancelled(carried_out(&*store)).await;
+        stop.cancel();
+        outcome
+    };
+    let ran = async {
+        let outcome = standby.run().await;
+        stop.cancel();
+        outcome
+    };
+    let (ran, watched) = tokio::join!(ran, watched);
+    ran?;
+    watched.unwrap_or_else(|| Err(Error::CannotCheck("the repair was interrupted, and stays pending".into())))
+}
+
+async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
+    let (mut last_job, mut moved_at) = (None, Instant::now());
+    loop {
+        let request = RepairRequest::read(store).await?;
+        let published = checkpoint(store).await?.1.unwrap_or_default();
+        if request.is_none_or(|request| published.repaired == Some(request.id)) {
+            return Ok(());
+        }
+        let lease = store.entry(Book::Checkpoints, &keys::lease(store.stream())).await?.parse::<LeaseValue>();
+        let status = lease.filter(|lease| lease.owner.is_some()).map(|lease| lease.status).unwrap_or_default();
+        if status.refuses_repair {
+            let refusal = "the publisher has ALLOW_REPUBLISHING=false, so the repair is refused and stays pending";
+            return Err(Error::CannotCheck(refusal.into()));
+        }
+        if published.republish != last_job {
+            (last_job, moved_at) = (published.republish, Instant::now());
+        } else if moved_at.elapsed() > STALL_PATIENCE {
+            let why: Vec<String> = status.problem.into_iter().chain(status.notices).collect();
+            return Err(Error::CannotCheck(format!("the repair is not moving, and stays pending. {}", why.join("; "))));
+        }
+        sleep(Duration::from_millis(100)).await;
+    }
+}

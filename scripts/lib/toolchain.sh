@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Checks for what a build needs. Sourced by the scripts beside this folder.
+
+# Installs Debian packages, as root or through sudo.
+install_packages() {
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  echo "Installing $*" >&2
+  "${sudo[@]}" apt-get -qq update >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >&2
+}
+
+need_toolchain() {
+  command -v cargo >/dev/null || PATH=$PATH:$HOME/.cargo/bin
+  if ! command -v cargo >/dev/null; then
+    echo "Rust 1.93 or newer is needed. Install it from https://rustup.rs, then run this again." >&2
+    exit 2
+  fi
+  if ! command -v cc >/dev/null && command -v apt-get >/dev/null; then
+    install_packages build-essential
+  fi
+}

@@ -1,0 +1,159 @@
+//! The shared feed, and the tasks that read it, on a virtual clock.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fuelcast::chain::{Block, ChainInfo, Feed, Node, NodeError, Page};
+use fuelcast::config::RepublishSettings;
+use fuelcast::reader::checkpoint;
+use fuelcast::records::Id;
+use fuelcast::republisher::{Policy, RepublisherFactory};
+use fuelcast::streams::StreamDef;
+use fuelcast::telemetry::StatusHandle;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::simulation::store::{MemoryStore, Server};
+
+const TIP: u32 = 999;
+const LATENCY: Duration = Duration::from_millis(50);
+
+#[derive(Default)]
+struct CountingNode {
+    block_bytes: usize,
+    pages: AtomicUsize,
+    highest_sent: AtomicU32,
+}
+
+#[async_trait]
+impl Node for CountingNode {
+    async fn info(&self) -> Result<ChainInfo, NodeError> {
+        Ok(ChainInfo { chain_id: 0, first: 0, tip: TIP, tip_id: Id::ZERO })
+    }
+
+    async fn id_at(&self, _: u32) -> Result<Option<Id>, NodeError> {
+        Ok(Some(Id::ZERO))
+    }
+
+    async fn page(&self, from: u32, count: u32, _: bool) -> Result<Page, NodeError> {
+        self.pages.fetch_add(1, Relaxed);
+        sleep(LATENCY).await;
+        self.highest_sent.fetch_max(from + count - 1, Relaxed);
+        let block = |height| Block {
+            height,
+            parent_id: Some(Id::ZERO),
+            weight_bytes: self.block_bytes,
+            ..Block::default()
+        };
+        Ok(Page { blocks: (from..(from + count).min(TIP + 1)).map(block).collect(), tip: TIP })
+    }
+
+    fn page_blocks(&self) -> u32 {
+        10
+    }
+}
+
+async fn feed(block_bytes: usize) -> (Feed, Arc<CountingNode>) {
+    let node = Arc::new(CountingNode { block_bytes, ..CountingNode::default() });
+    let feed = Feed::new(node.clone(), 16);
+    feed.info().await.unwrap();
+    (feed, node)
+}
+
+/// How long it takes to read the chain at this pace.
+async fn read_all(feed: &Feed, per_block: Duration) -> Duration {
+    let (mut reader, started) = (feed.read(0, TIP), Instant::now());
+    for height in 0..=TIP {
+        assert_eq!(reader.next().await.unwrap().height, height);
+        if !per_block.is_zero() {
+            sleep(per_block).await;
+        }
+    }
+    assert!(reader.next().await.is_none());
+    started.elapsed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn eight_readers_of_unequal_speed_cost_as_many_requests_as_one() {
+    let (feed, node) = feed(1 << 20).await;
+    futures::future::join_all((0..8).map(|pace| read_all(&feed, Duration::from_millis(pace))))
+        .await;
+    assert_eq!(node.pages.load(Relaxed), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn light_pages_are_fetched_in_parallel() {
+    let (feed, _) = feed(1_000).await;
+    assert!(read_all(&feed, Duration::ZERO).await <= LATENCY * 12);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stalls_holds_up_no_other_and_misses_nothing() {
+    let (feed, _) = feed(1 << 20).await;
+    let alone = read_all(&feed, Duration::ZERO).await;
+    let mut stalled = feed.read(0, TIP);
+    stalled.next().await.unwrap();
+    assert!(read_all(&feed, Duration::ZERO).await < alone + Duration::from_secs(1));
+    assert_eq!(stalled.next().await.unwrap().height, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_fetched_ahead_is_bounded_in_bytes() {
+    let (feed, node) = feed(1 << 20).await;
+    let mut reader = feed.read(0, TIP);
+    reader.next().await.unwrap();
+    sleep(Duration::from_secs(60)).await;
+    assert!((30..80).contains(&node.highest_sent.load(Relaxed)), "{:?}", node.highest_sent);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_later_reader_is_not_served_what_the_node_said_earlier() {
+    let (feed, _) = feed(1_000).await;
+    let mut early = feed.read(0, 5);
+    let first = early.next().await.unwrap();
+    sleep(Duration::from_millis(500)).await;
+    assert!(!Arc::ptr_eq(&first, &feed.read(0, 5).next().await.unwrap()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_panics_is_restarted_with_backoff_and_holds_up_no_other() {
+    static PANICS: AtomicU32 = AtomicU32::new(0);
+    let healthy = StreamDef { name: "test", tokens: &["height"], encode: |_| Ok(Vec::new()) };
+    let panicking = StreamDef {
+        encode: |block| match block.height == 500 && PANICS.fetch_add(1, Relaxed) < 9 {
+            true => std::panic::resume_unwind(Box::new("a bug")),
+            false => Ok(Vec::new()),
+        },
+        ..healthy
+    };
+    let policy = Policy {
+        owner: "test".into(),
+        release: semver::Version::new(0, 1, 0),
+        start_block: None,
+        retention_blocks: None,
+        max_reorg_depth: 0,
+        lease_lifetime: Duration::from_secs(6),
+        follows_chain: true,
+    };
+    let (_sender, settings) =
+        tokio::sync::watch::channel(RepublishSettings { allow: true, scopes: Default::default() });
+    let stop = CancellationToken::new();
+    let mut factory = RepublisherFactory::new(feed(1_000).await.0, policy, settings, stop.clone());
+    let stores = [healthy, panicking].map(|stream| {
+        let store =
+            MemoryStore { server: Server::new(fastrand::Rng::with_seed(1)), client: "test".into() };
+        factory.spawn(stream, Arc::new(store.clone()), StatusHandle::default());
+        store
+    });
+    let height = async |store| checkpoint(store).await.unwrap().1.and_then(|at| at.block_number);
+
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(height(&stores[0]).await, Some(TIP));
+    assert!(height(&stores[1]).await < Some(500) && (2..9).contains(&PANICS.load(Relaxed)));
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(height(&stores[1]).await, Some(TIP));
+    stop.cancel();
+    factory.join().await.unwrap();
+}

@@ -1,0 +1,12 @@
+//! The real binary against a real nats-server, whichever `NATS_SERVER_BIN` names.
+
+mod dev;
+mod nats_faults;
+mod node_faults;
+mod owners;
+mod publish;
+mod reorgs;
+mod republish;
+mod start;
+mod store;
+mod verify;

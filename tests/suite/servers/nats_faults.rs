@@ -1,0 +1,222 @@
+//! NATS fails, and the publisher recovers without a restart.
+
+use fuelcast::chain::sim::Traffic;
+use serde_json::{Value, json};
+
+use crate::support::nats::{self, Nats};
+use crate::support::rig::Rig;
+use crate::support::{node, until, until_true};
+
+async fn busy_rig(servers: Vec<Nats>) -> Rig {
+    let mut chain = node::chain(1, 1);
+    chain.grow(50, Traffic::Transfers(40));
+    Rig::with(servers, chain, &["outputs", "blocks"]).await
+}
+
+#[tokio::test]
+async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
+    let mut rig = busy_rig(vec![Nats::start().await]).await;
+    rig.nats().stop();
+    let mut publisher = rig.run(&[]);
+    publisher.logs("cannot connect").await;
+    rig.nats().resume().await;
+    rig.caught_up().await;
+
+    let writes = rig.buckets.record_writes("outputs").await;
+    rig.node.sim.with_chain(|chain| chain.grow(40, Traffic::Transfers(40)));
+    writes.reach(500).await;
+    rig.nats().kill();
+    rig.nats().resume().await;
+    rig.assert_exact().await;
+    assert!(publisher.is_running());
+}
+
+#[tokio::test]
+async fn full_storage_holds_the_stream_until_there_is_room() {
+    let rig = Rig::new(5, &["outputs", "blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let limit = async |bytes: i64| {
+        let info: Value = rig
+            .buckets
+            .jetstream
+            .request("STREAM.INFO.KV_fuel_outputs_0_1", &json!({}))
+            .await
+            .unwrap();
+        let mut config = info["config"].clone();
+        config["max_bytes"] = bytes.into();
+        let updated: Value = rig
+            .buckets
+            .jetstream
+            .request("STREAM.UPDATE.KV_fuel_outputs_0_1", &config)
+            .await
+            .unwrap();
+        assert_eq!(updated["config"]["max_bytes"], bytes, "{updated}");
+    };
+    limit(200_000).await;
+    rig.node.sim.with_chain(|chain| chain.grow(20, Traffic::Transfers(20)));
+
+    rig.buckets.status_says("outputs", "maximum bytes exceeded").await;
+    rig.buckets.checkpoint_where("blocks", "at the tip", |at| at["block_number"] == 25).await;
+    let vouched = rig.buckets.checkpoint("outputs").await["block_number"].to_string();
+    assert_ne!(vouched, "25");
+    // A full 2.9 drops its oldest messages in spite of its settings, which counts as a loss and is mended.
+    if nats::version().minor > 9 {
+        assert_eq!(rig.verify(&["outputs", "--to", &vouched]).await.code, 0);
+    }
+    limit(-1).await;
+    rig.assert_exact().await;
+}
+
+#[tokio::test]
+async fn a_full_account_holds_every_write_until_there_is_room() {
+    let account =
+        "accounts { A { jetstream { max_file: 2MB }, users: [{ user: a }] } }\nno_auth_user: a";
+    let rig =
+        Rig::with(vec![Nats::with_config(account).await], node::chain(1, 5), &["outputs"]).await;
+    let publisher = rig.running(&[]).await;
+    rig.buckets.jetstream.create_stream("ballast").await.unwrap();
+    for _ in 0..3 {
+        rig.buckets
+            .jetstream
+            .publish("ballast", vec![0; 600_000].into())
+            .await
+            .unwrap()
+            .await
+            .unwrap();
+    }
+    rig.node.sim.with_chain(|chain| chain.grow(20, Traffic::Transfers(20)));
+    publisher.logs("resource limits exceeded").await;
+
+    rig.buckets.jetstream.delete_stream("ballast").await.unwrap();
+    rig.assert_exact().await;
+}
+
+#[tokio::test]
+async fn each_bucket_can_be_deleted_under_it() {
+    let mut chain = node::chain(1, 20);
+    chain.grow(1, Traffic::Log(600 << 10));
+    let rig = Rig::with(vec![Nats::start().await], chain, &["logs"]).await;
+    let _publisher =
+        rig.running(&[("ALLOW_REPUBLISHING", "false"), ("LOGS_REPUBLISH_COUNT", "4")]).await;
+    let delete = async |stream: &str| {
+        assert!(rig.buckets.jetstream.delete_stream(stream).await.unwrap().success)
+    };
+
+    let before = rig.buckets.checkpoint("logs").await;
+    delete("KV_fuel_checkpoints_0_1").await;
+    rig.caught_up().await;
+    assert_eq!(rig.buckets.checkpoint("logs").await, before);
+    assert!(rig.buckets.json("checkpoints", "position.logs.0").await.is_some());
+
+    delete("KV_fuel_logs_0_1").await;
+    let entry = rig.buckets.finished("logs", 1).await;
+    assert_eq!(
+        (&entry["cause"], &entry["written"]),
+        (&json!("repair"), &json!(rig.expected("logs", 0).len()))
+    );
+    assert_ne!(rig.buckets.checkpoint("logs").await["generation"], before["generation"]);
+
+    delete("OBJ_fuel_overflow_0_1").await;
+    assert_eq!(rig.buckets.finished("logs", 2).await["changed"], json!([{ "from": 21, "to": 21 }]));
+
+    delete("KV_fuel_changelog_0_1").await;
+    rig.buckets.kv("changelog").await;
+    rig.buckets.kv("logs").await.stream.purge().await.unwrap();
+    rig.buckets.finished("logs", 3).await;
+
+    rig.assert_exact().await;
+    assert_eq!(rig.verify(&[]).await.code, 0);
+    assert_eq!(rig.buckets.checkpoint("logs").await["republish_count"], 4);
+}
+
+#[tokio::test]
+async fn restored_records_are_mended_and_a_restored_checkpoint_repeats_no_job() {
+    let mut rig = Rig::new(20, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    rig.plant("outputs", [3, 6, 9]).await;
+    let records = rig.nats().back_up(&["KV_fuel_outputs_0_1"]).await;
+    let checkpoints = rig.nats().back_up(&["KV_fuel_checkpoints_0_1"]).await;
+    rig.node.grow(10);
+    rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=1");
+    rig.buckets.finished("outputs", 1).await;
+    rig.assert_exact().await;
+
+    rig.nats().restore(&checkpoints).await;
+    rig.caught_up().await;
+    assert_eq!(rig.buckets.changelog("outputs").await.len(), 1);
+
+    // The backup brings back the faults that the job had mended.
+    rig.nats().restore(&records).await;
+    assert_eq!(rig.buckets.finished("outputs", 2).await["cause"], "repair");
+    rig.assert_exact().await;
+    assert_eq!(rig.buckets.checkpoint("outputs").await["republish_count"], 1);
+}
+
+#[tokio::test]
+async fn a_tail_that_was_lost_under_its_checkpoint_is_published_again() {
+    let mut rig = Rig::new(40, &["outputs"]).await;
+    rig.running(&[]).await.stop().await;
+    rig.nats().lose_tail("KV_fuel_outputs_0_1", 20_000).await;
+    let lost = rig.expected("outputs", 0).len() - rig.buckets.contents("outputs").await.len();
+    assert!(lost > 0);
+    assert_eq!(rig.verify(&["--json"]).await.json()["streams"][0]["missing"]["records"], lost);
+
+    let _publisher = rig.run(&[]);
+    assert_eq!(rig.buckets.finished("outputs", 1).await["written"], lost);
+    rig.assert_exact().await;
+}
+
+#[tokio::test]
+async fn lost_blocks_that_the_node_lacks_are_given_up_only_when_asked() {
+    let rig = Rig::new(20, &["blocks"]).await;
+    let publisher = rig.running(&[]).await;
+    rig.node.sim.with_chain(|chain| chain.serve_from(8));
+    rig.buckets.jetstream.delete_stream("KV_fuel_blocks_0_1").await.unwrap();
+    publisher.logs("give up the blocks below with START_BLOCK=8").await;
+    publisher.stop().await;
+
+    let _publisher = rig.run(&[("START_BLOCK", "8")]);
+    rig.assert_exact().await;
+    assert_eq!(rig.buckets.checkpoint("blocks").await["first_block"], 8);
+}
+
+#[tokio::test]
+async fn a_cluster_loses_its_leader_in_mid_write() {
+    let mut rig = busy_rig(Nats::cluster().await).await;
+    if nats::version() < semver::Version::new(2, 9, 21) {
+        return rig.run(&[]).ended().await.assert_refused(&["NATS_REPLICAS=3", "2.9.21"]);
+    }
+    let mut publisher = rig.running(&[]).await;
+    let cluster = async |rig: &Rig| {
+        rig.buckets
+            .jetstream
+            .get_stream("KV_fuel_outputs_0_1")
+            .await
+            .ok()?
+            .cached_info()
+            .cluster
+            .clone()
+    };
+    let leader = until("a leader", async || {
+        cluster(&rig).await.filter(|cluster| cluster.replicas.len() == 2)?.leader
+    })
+    .await;
+    let leader = rig.servers.iter().position(|server| server.name == leader).unwrap();
+
+    let writes = rig.buckets.record_writes("outputs").await;
+    rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=1");
+    writes.reach(500).await;
+    rig.servers[leader].kill();
+    rig.node.grow(5);
+    rig.buckets.finished("outputs", 1).await;
+    rig.caught_up().await;
+
+    rig.servers[leader].resume().await;
+    until_true("the replica to catch up", async || {
+        cluster(&rig).await.is_some_and(|cluster| cluster.replicas.iter().all(|peer| peer.current))
+    })
+    .await;
+    let verified = rig.verify(&[]).await;
+    assert_eq!(verified.code, 0, "{}{}", verified.stdout, verified.stderr);
+    assert!(publisher.is_running());
+}

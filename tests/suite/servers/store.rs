@@ -1,0 +1,223 @@
+//! One suite that holds the simulation's store and real NATS to the same behaviour.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fuelcast::layout::{ApiVersion, Buckets, HeightRange, Runs, height_of};
+use fuelcast::reader::nats::{Api, NatsReader};
+use fuelcast::reader::{
+    Book, ByHeight, Detail, Entry, Kind, Message, Span, StoreError, StreamReader,
+};
+use fuelcast::store::nats::NatsStore;
+use fuelcast::store::{StreamStore, Writer};
+use futures::TryStreamExt;
+
+use crate::simulation::store::{MemoryStore, Server};
+use crate::support::nats::Nats;
+
+type Store = Arc<dyn StreamStore>;
+
+macro_rules! on_both_stores {
+    ($($case:ident),* $(,)?) => {
+        mod in_memory {
+            use super::*;
+            $(#[tokio::test(start_paused = true)]
+            async fn $case() {
+                let server = Server::new(fastrand::Rng::with_seed(1));
+                super::$case(Arc::new(MemoryStore { server, client: "test".into() })).await;
+            })*
+        }
+        mod on_nats {
+            use super::*;
+            $(#[tokio::test]
+            async fn $case() {
+                let nats = Nats::start().await;
+                let api = Api::connect(&[nats.url().parse().unwrap()]).await.unwrap();
+                let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
+                super::$case(Arc::new(NatsStore::new(NatsReader::new(api, buckets, "test"), 1))).await;
+            })*
+        }
+    };
+}
+
+on_both_stores!(
+    buckets_are_missing_until_prepared,
+    a_key_keeps_only_its_last_message,
+    a_write_lands_only_in_its_slot_but_the_next_may_fit_again,
+    a_fence_shuts_out_every_write_in_flight,
+    entries_compare_and_set,
+    objects_are_stored_listed_and_deleted,
+    long_reads_leave_nothing_out,
+    scattered_records_are_read_by_height,
+);
+
+async fn write(store: &Store, messages: impl IntoIterator<Item = (Kind, String, Bytes)>) {
+    store.prepare().await.unwrap();
+    let mut pipe = store.pipe().await.unwrap();
+    for (sequence, (kind, name, value)) in (store.span().await.unwrap().last + 1..).zip(messages) {
+        pipe.send(sequence, kind, &name, value).await.unwrap();
+        assert_eq!(pipe.acknowledged().await.unwrap(), sequence);
+    }
+}
+
+fn record(key: impl ToString, value: impl Into<Bytes>) -> (Kind, String, Bytes) {
+    (Kind::Record, key.to_string(), value.into())
+}
+
+async fn buckets_are_missing_until_prepared(store: Store) {
+    assert!(matches!(store.span().await, Err(StoreError::NoBucket(_))));
+    assert!(matches!(store.entry(Book::Changelog, "a").await, Err(StoreError::NoBucket(_))));
+    store.prepare().await.unwrap();
+    store.prepare().await.unwrap();
+    assert_eq!(store.span().await.unwrap(), Span { first: 1, last: 0 });
+    assert_eq!(store.next_message(1).await.unwrap(), None);
+}
+
+async fn a_key_keeps_only_its_last_message(store: Store) {
+    let (marker, control) =
+        ((Kind::Marker, "2".into(), Bytes::new()), (Kind::Control, "1".into(), "c".into()));
+    write(&store, [record(1, "old"), record(2, "x"), control, record(1, "new"), marker]).await;
+    let message = |sequence, kind, name: &str, value: &'static str| Message {
+        sequence,
+        kind,
+        name: name.into(),
+        value: value.into(),
+    };
+    let left = [
+        message(3, Kind::Control, "1", "c"),
+        message(4, Kind::Record, "1", "new"),
+        message(5, Kind::Marker, "2", ""),
+    ];
+
+    assert_eq!(store.span().await.unwrap(), Span { first: 3, last: 5 });
+    for last in [5, 500] {
+        assert_eq!(
+            store.messages(1..=last, Detail::Values).try_collect::<Vec<_>>().await.unwrap(),
+            left
+        );
+    }
+    assert_eq!(store.next_message(1).await.unwrap().as_ref(), Some(&left[0]));
+    assert_eq!(store.control("1").await.unwrap().as_ref(), Some(&left[0]));
+    assert_eq!(store.record("1").await.unwrap().as_ref(), Some(&left[1]));
+    assert_eq!(store.record("2").await.unwrap().as_ref(), Some(&left[2]));
+    assert_eq!(
+        (store.record("3").await.unwrap(), store.next_message(6).await.unwrap()),
+        (None, None)
+    );
+}
+
+async fn a_write_lands_only_in_its_slot_but_the_next_may_fit_again(store: Store) {
+    write(&store, [record(1, "mine"), record(2, "a rival's")]).await;
+    let mut pipe = store.pipe().await.unwrap();
+    for sequence in [2, 3, 5] {
+        pipe.send(sequence, Kind::Record, &sequence.to_string(), "late".into()).await.unwrap();
+    }
+    assert!(matches!(pipe.acknowledged().await, Err(StoreError::Conflict(_))));
+    assert_eq!(pipe.acknowledged().await.unwrap(), 3);
+    assert!(matches!(pipe.acknowledged().await, Err(StoreError::Conflict(_))));
+    assert_eq!(store.record("2").await.unwrap().unwrap().value, "a rival's");
+}
+
+async fn a_fence_shuts_out_every_write_in_flight(store: Store) {
+    store.prepare().await.unwrap();
+    let mut old = Writer::after(&*store, 0).await.unwrap();
+    old.fence().await.unwrap();
+    let mut new = Writer::after(&*store, old.last_sequence()).await.unwrap();
+    new.fence().await.unwrap();
+
+    let mut sent = 0;
+    while old.send(Kind::Record, &sent.to_string(), "late".into()).await.is_ok() {
+        sent += 1;
+    }
+    assert_eq!(sent, store.window());
+    new.send(Kind::Record, "new", Bytes::new()).await.unwrap();
+    new.flush().await.unwrap();
+    let left: Vec<Message> =
+        store.messages(1..=u64::MAX - 1, Detail::Keys).try_collect().await.unwrap();
+    assert_eq!(left.iter().map(|message| &*message.name).collect::<Vec<_>>(), ["fence", "new"]);
+}
+
+async fn entries_compare_and_set(store: Store) {
+    store.prepare().await.unwrap();
+    let set = async |key, value: &'static str, expected| {
+        store.set(Book::Checkpoints, key, value.into(), expected).await
+    };
+    assert_eq!(store.entry(Book::Checkpoints, "a").await.unwrap(), Entry::default());
+    let first = set("a", "1", Some(0)).await.unwrap();
+    set("b", "other", None).await.unwrap();
+    assert!(matches!(set("a", "2", Some(0)).await, Err(StoreError::Conflict(_))));
+    assert!(matches!(set("c", "2", Some(first)).await, Err(StoreError::Conflict(_))));
+    let second = set("a", "3", Some(first)).await.unwrap();
+    assert!(matches!(set("a", "4", Some(first)).await, Err(StoreError::Conflict(_))));
+    assert_eq!(
+        store.entry(Book::Checkpoints, "a").await.unwrap(),
+        Entry { revision: second, value: Some("3".into()) }
+    );
+    assert_eq!(store.entry(Book::Changelog, "a").await.unwrap(), Entry::default());
+}
+
+async fn objects_are_stored_listed_and_deleted(store: Store) {
+    store.prepare().await.unwrap();
+    let large = Bytes::from((0..300_000u32).flat_map(u32::to_le_bytes).collect::<Vec<_>>());
+    let first = store.put_object("test.1.a", large.clone()).await.unwrap();
+    let second = store.put_object("test.22.b", "small".into()).await.unwrap();
+    assert_eq!(store.object("test.1.a").await.unwrap(), Some(large));
+    assert_eq!(store.object_sequence("test.22.b").await.unwrap(), Some(second));
+    assert_eq!(store.next_object(1).await.unwrap(), Some((first, "test.1.a".into())));
+
+    store.delete_object("test.1.a").await.unwrap();
+    assert_eq!(
+        (store.object("test.1.a").await.unwrap(), store.object_sequence("test.1.a").await.unwrap()),
+        (None, None)
+    );
+    assert_eq!(store.next_object(1).await.unwrap(), Some((second, "test.22.b".into())));
+    assert_eq!(store.next_object(second + 1).await.unwrap(), None);
+}
+
+async fn long_reads_leave_nothing_out(store: Store) {
+    let size = |key: u64| if key.is_multiple_of(100) { 500 << 10 } else { 10 };
+    write(&store, (1..=1_500).map(|key| record(key, vec![b'x'; size(key)]))).await;
+    let read: Vec<Message> = store.messages(7..=1_490, Detail::Values).try_collect().await.unwrap();
+    assert!(
+        read.iter()
+            .map(|message| (message.sequence, message.value.len()))
+            .eq((7..=1_490).map(|key| (key, size(key))))
+    );
+    let keys: Vec<Message> = store.messages(1..=2_000, Detail::Keys).try_collect().await.unwrap();
+    assert!(
+        keys.iter().map(|message| message.name.clone()).eq((1..=1_500).map(|key| key.to_string()))
+    );
+}
+
+/// Enough disorder that runs are joined, and enough bytes that a joined run takes several passes.
+async fn scattered_records_are_read_by_height(store: Store) {
+    let mut heights: Vec<u32> = (0..1_000).collect();
+    heights.extend((0..200).map(|step| 999 - step * 5));
+    let value = |index: usize| vec![0; if index < 1_000 { 1 } else { 400 << 10 }];
+    write(
+        &store,
+        heights
+            .iter()
+            .enumerate()
+            .map(|(index, height)| record(format!("{height}.{index}"), value(index))),
+    )
+    .await;
+    let mut runs = Runs::default();
+    (1..).zip(&heights).for_each(|(sequence, height)| runs.note(*height, sequence, None));
+
+    let reader: Arc<dyn StreamReader> = store;
+    for wanted in [HeightRange { from: 0, to: 999 }, HeightRange { from: 700, to: 710 }] {
+        let (mut stored, mut read) =
+            (ByHeight::new(&reader, &runs, wanted, Detail::Values), Vec::new());
+        for height in wanted.from..=wanted.to {
+            read.extend(stored.at(height).await.unwrap().keys().map(|key| height_of(key)));
+        }
+        let mut expected: Vec<u32> = heights
+            .iter()
+            .copied()
+            .filter(|height| (wanted.from..=wanted.to).contains(height))
+            .collect();
+        expected.sort_unstable();
+        assert_eq!(read, expected);
+    }
+}

@@ -1,0 +1,159 @@
+//! A chain of bare ids, a stream that makes records of them, and a node that is not always well.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use fuelcast::chain::{Block, ChainInfo, Node, NodeError, NotUnderstood, Page};
+use fuelcast::layout::Overflow;
+use fuelcast::records::Id;
+use fuelcast::streams::{Encoded, Object, StreamDef};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// Just below a page of ids and a position, so that a short run crosses both.
+pub const FIRST: u32 = 990;
+
+pub const STREAM: StreamDef =
+    StreamDef { name: "test", tokens: &["height", "index", "flavour"], encode };
+
+fn encode(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
+    Ok(records(block.height, block.id))
+}
+
+/// Up to three records. Two forks share some keys, and now and then a value is in the object store.
+pub fn records(height: u32, id: Id) -> Vec<Encoded> {
+    let [count, flavour, size, ..] = id.0;
+    let record = |index: u8| {
+        let (key, whole) = (format!("{height}.{index}.{}", flavour % 2), id.0.to_vec());
+        if index > 0 || size % 12 > 0 {
+            return Encoded { key, value: whole.into(), object: None };
+        }
+        let overflow = Overflow::new(STREAM.name, &key, 32, id);
+        let value = serde_json::json!({ "overflow": overflow }).to_string().into();
+        Encoded { key, value, object: Some(Object { name: overflow.object, bytes: whole.into() }) }
+    };
+    (0..count % 4).map(record).collect()
+}
+
+pub struct Chain {
+    rng: fastrand::Rng,
+    ids: Vec<Id>,
+    /// Every block that has ever been at each height.
+    pub ever: BTreeMap<u32, Vec<Id>>,
+    /// How many of the newest blocks the node does not have yet.
+    pub lag: u32,
+    /// The share of requests that fail.
+    pub failure_rate: f32,
+}
+
+impl Chain {
+    pub fn tip(&self) -> u32 {
+        FIRST + self.ids.len() as u32 - 1
+    }
+
+    pub fn id(&self, height: u32) -> Id {
+        self.ids[(height - FIRST) as usize]
+    }
+
+    pub fn grow(&mut self, blocks: u32) {
+        for _ in 0..blocks {
+            let mut id = Id::ZERO;
+            self.rng.fill(&mut id.0);
+            self.ids.push(id);
+            self.ever.entry(self.tip()).or_default().push(id);
+        }
+    }
+
+    pub fn fork(&mut self, depth: u32, blocks: u32) {
+        self.ids.truncate(self.ids.len().saturating_sub(depth as usize).max(1));
+        self.grow(blocks);
+    }
+
+    fn served_tip(&self) -> u32 {
+        self.tip().saturating_sub(self.lag).max(FIRST)
+    }
+
+    fn served(&self, height: u32) -> Option<Id> {
+        (FIRST..=self.served_tip()).contains(&height).then(|| self.id(height))
+    }
+}
+
+#[derive(Clone)]
+pub struct MemoryNode {
+    pub chain: Arc<Mutex<Chain>>,
+    changed: Arc<Notify>,
+}
+
+impl MemoryNode {
+    pub fn new(rng: fastrand::Rng) -> Self {
+        let mut chain =
+            Chain { rng, ids: Vec::new(), ever: BTreeMap::new(), lag: 0, failure_rate: 0.0 };
+        chain.grow(1);
+        Self { chain: Arc::new(Mutex::new(chain)), changed: Arc::default() }
+    }
+
+    pub fn change(&self, change: impl FnOnce(&mut Chain)) {
+        change(&mut self.chain.lock());
+        self.changed.notify_waiters();
+    }
+
+    /// The answer is true when it is made, and may be old when it arrives.
+    async fn answer<T>(&self, read: impl FnOnce(&mut Chain) -> T) -> Result<T, NodeError> {
+        let (answer, fails, delay_ms) = {
+            let chain = &mut *self.chain.lock();
+            (read(chain), chain.rng.f32() < chain.failure_rate, chain.rng.u64(0..20))
+        };
+        tokio::time::sleep(Duration::from_millis(delay_ms)).await;
+        if fails { Err(NodeError::failed("simulated")) } else { Ok(answer) }
+    }
+}
+
+#[async_trait]
+impl Node for MemoryNode {
+    async fn info(&self) -> Result<ChainInfo, NodeError> {
+        self.answer(|chain| ChainInfo {
+            chain_id: 7,
+            first: FIRST,
+            tip: chain.served_tip(),
+            tip_id: chain.id(chain.served_tip()),
+        })
+        .await
+    }
+
+    async fn id_at(&self, height: u32) -> Result<Option<Id>, NodeError> {
+        self.answer(|chain| chain.served(height)).await
+    }
+
+    async fn page(&self, from: u32, count: u32, wait: bool) -> Result<Page, NodeError> {
+        let changed = self.changed.notified();
+        if wait && self.chain.lock().served_tip() < from {
+            changed.await;
+        }
+        self.answer(|chain| {
+            let count = chain.rng.u32(1..=count);
+            let block = |height| {
+                let (id, parent_id) = (chain.served(height)?, chain.served(height - 1));
+                // Heavy enough that a job's batch is a few blocks.
+                Some(Block {
+                    height,
+                    id,
+                    parent_id,
+                    chain_id: 7,
+                    weight_bytes: 700 << 10,
+                    ..Block::default()
+                })
+            };
+            Page {
+                blocks: (from..from + count).map_while(block).collect(),
+                tip: chain.served_tip(),
+            }
+        })
+        .await
+    }
+
+    fn page_blocks(&self) -> u32 {
+        4
+    }
+}

@@ -1,0 +1,60 @@
+//! The real republisher over an in-memory store and chain, on a virtual clock, with seeded faults.
+//!
+//! `SIMULATION_SEED=n` runs one seed with its log, and `SIMULATION_SEEDS=n` sets how many are run.
+
+mod chain;
+mod instance;
+mod promise;
+mod scenario;
+pub mod store;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::support::number_in;
+
+/// Returns a digest of everything that was written, and when.
+fn run(seed: u64) -> u64 {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_time()
+        .start_paused(true)
+        .build()
+        .unwrap();
+    runtime.block_on(scenario::run(seed)).unwrap_or_else(|broken| {
+        panic!("{broken}\nRun it again with: SIMULATION_SEED={seed} scripts/test simulation::the_promise")
+    })
+}
+
+#[test]
+fn the_promise_holds_for_every_seed() {
+    if let Some(seed) = number_in("SIMULATION_SEED") {
+        let log = tracing_subscriber::fmt()
+            .with_max_level(tracing::Level::DEBUG)
+            .without_time()
+            .with_target(false);
+        tracing::subscriber::with_default(log.with_test_writer().finish(), || run(seed));
+        return;
+    }
+    let (next, seeds) = (AtomicU64::new(0), number_in("SIMULATION_SEEDS").unwrap_or(200));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while let seed = next.fetch_add(1, Ordering::Relaxed)
+                    && seed < seeds
+                {
+                    if let Err(panic) = std::panic::catch_unwind(|| run(seed)) {
+                        next.store(seeds, Ordering::Relaxed);
+                        eprintln!("seed {seed} failed");
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+            });
+        }
+    });
+}
+
+#[test]
+fn a_seed_always_takes_the_same_course() {
+    let digests: Vec<u64> = (0..10).map(run).collect();
+    assert_eq!(digests, (0..10).map(run).collect::<Vec<_>>());
+    assert_ne!(digests[0], digests[1]);
+}

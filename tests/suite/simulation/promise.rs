@@ -1,0 +1,252 @@
+//! Checks the promise at every write.
+//!
+//! A checkpoint's heights are checked when it first vouches for them, and no write may touch a height
+//! that is vouched for. Together that shows that every checkpoint is true for as long as it stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash};
+use std::sync::Arc;
+
+use fuelcast::layout::{
+    ChangelogEntry, EntryState, LastPublished, NO_HEIGHT, Overflow, Phase, Strategy, height_of,
+};
+use fuelcast::reader::{Kind, Message};
+use fuelcast::records::Id;
+use fuelcast::store::LeaseValue;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::chain::{Chain, records};
+use super::store::{Bucket, Buckets};
+
+pub const STRANGER: &str = "stranger";
+
+pub struct Promise {
+    chain: Arc<Mutex<Chain>>,
+    started: Instant,
+    pub broken: Option<String>,
+    pub digest: DefaultHasher,
+    pub checkpoint: Option<LastPublished>,
+    pub entries: BTreeMap<u64, ChangelogEntry>,
+    /// Heights that a stranger has written to, of which nothing is promised.
+    pub tampered: BTreeSet<u32>,
+    /// Something has been lost, so some guarantees about history no longer hold.
+    pub has_lost: bool,
+    last_state: bytes::Bytes,
+    /// The generations that lost records. Their checkpoints may be false.
+    damaged: BTreeSet<String>,
+    lease_owner: Option<String>,
+    owner_wrote_checkpoint: bool,
+}
+
+fn vouches(checkpoint: &LastPublished, height: u32) -> bool {
+    let in_job = checkpoint
+        .republish
+        .as_ref()
+        .is_some_and(|job| (job.work.next_block..=job.work.to).contains(&height));
+    checkpoint.block_number.is_some_and(|last| (checkpoint.first_block..=last).contains(&height))
+        && !in_job
+}
+
+/// Whether the bucket holds exactly this block's records.
+pub fn holds(buckets: &Buckets, height: u32, id: Id) -> bool {
+    let prefix = format!("{height}.");
+    let stored = buckets[&Bucket::Data]
+        .records_starting(&prefix)
+        .map(|record| (record.name.clone(), record.value.clone()));
+    stored.eq(records(height, id).into_iter().map(|record| (record.key, record.value)))
+}
+
+impl Promise {
+    pub fn new(chain: Arc<Mutex<Chain>>) -> Self {
+        Self {
+            chain,
+            started: Instant::now(),
+            broken: None,
+            digest: DefaultHasher::new(),
+            checkpoint: None,
+            entries: BTreeMap::new(),
+            tampered: BTreeSet::new(),
+            has_lost: false,
+            last_state: bytes::Bytes::new(),
+            damaged: BTreeSet::new(),
+            lease_owner: None,
+            owner_wrote_checkpoint: false,
+        }
+    }
+
+    pub fn note_loss(&mut self, bucket: Bucket) {
+        self.has_lost = true;
+        if bucket == Bucket::Data {
+            self.damaged.extend(
+                serde_json::from_slice(&self.last_state)
+                    .map(|state: LastPublished| state.generation),
+            );
+        }
+    }
+
+    pub fn observe(&mut self, buckets: &Buckets, writer: &str, bucket: Bucket, write: &Message) {
+        (self.started.elapsed(), writer, bucket, &write.name).hash(&mut self.digest);
+        if !write.name.starts_with("lease") {
+            tracing::debug!(
+                "{:?} {writer} writes {bucket:?} {} {:?} {}",
+                self.started.elapsed(),
+                write.sequence,
+                write.kind,
+                write.name
+            );
+        }
+        let checked = match bucket {
+            Bucket::Data if writer == STRANGER => {
+                self.tampered.insert(height_of(&write.name));
+                Ok(())
+            }
+            Bucket::Data if write.kind != Kind::Control => self.record(buckets, write),
+            Bucket::Data if write.name == "state" => {
+                self.last_state = write.value.clone();
+                Ok(())
+            }
+            Bucket::Checkpoints if write.name.starts_with("last_published") => {
+                self.checkpoint(buckets, writer, write)
+            }
+            Bucket::Checkpoints if write.name.starts_with("lease") => {
+                let owner = serde_json::from_slice::<LeaseValue>(&write.value).unwrap().owner;
+                self.owner_wrote_checkpoint &= owner == self.lease_owner;
+                self.lease_owner = owner;
+                Ok(())
+            }
+            Bucket::Changelog => self.entry(write),
+            _ => Ok(()),
+        };
+        if let Err(broken) = checked {
+            self.broken.get_or_insert(format!(
+                "after {:?}, {writer} wrote {}: {broken}",
+                self.started.elapsed(),
+                write.name
+            ));
+        }
+    }
+
+    fn is_damaged(&self, checkpoint: &LastPublished) -> bool {
+        self.damaged.contains(&checkpoint.generation)
+    }
+
+    fn record(&self, buckets: &Buckets, write: &Message) -> Result<(), &'static str> {
+        let height = height_of(&write.name);
+        let checkpoint = self.checkpoint.as_ref();
+        if checkpoint
+            .is_some_and(|checkpoint| vouches(checkpoint, height) && !self.is_damaged(checkpoint))
+        {
+            return Err("the checkpoint vouches for that height");
+        }
+        if self.has_lost {
+            return Ok(());
+        }
+        if let Some(overflow) = Overflow::in_value(&write.value)
+            && buckets[&Bucket::Objects].record(&overflow.object).is_none()
+        {
+            return Err("its object is not stored yet");
+        }
+        let replaced = buckets[&Bucket::Data].record(&write.name);
+        let job = checkpoint
+            .and_then(|checkpoint| checkpoint.republish.as_ref())
+            .filter(|job| job.work.range().from <= height && height <= job.work.to);
+        if self.tampered.contains(&height) && job.is_none() || height == NO_HEIGHT {
+            return Ok(());
+        }
+        if write.kind == Kind::Record
+            && replaced.is_some_and(|replaced| replaced.value == write.value)
+        {
+            return Err("the record is stored twice");
+        }
+        let is_old_height =
+            checkpoint.is_some_and(|checkpoint| checkpoint.block_number >= Some(height));
+        let is_announced = self.entries.values().any(|entry| {
+            entry.state == EntryState::Started
+                && entry.changed.iter().any(|range| (range.from..=range.to).contains(&height))
+        });
+        if (is_old_height || replaced.is_some()) && !is_announced {
+            return Err("the changelog does not have that height");
+        }
+        let is_withdrawn = |job: &&fuelcast::layout::Job| {
+            job.work.strategy == Strategy::Delete && !self.tampered.contains(&height)
+        };
+        match job.filter(is_withdrawn).filter(|_| write.kind == Kind::Record && is_old_height) {
+            Some(job) if job.phase == Phase::Withdrawing || replaced.is_some() => {
+                Err("a new record is beside an old one")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn checkpoint(
+        &mut self,
+        buckets: &Buckets,
+        writer: &str,
+        write: &Message,
+    ) -> Result<(), &'static str> {
+        let new: LastPublished = serde_json::from_slice(&write.value).unwrap();
+        let old = self.checkpoint.replace(new.clone());
+        if self.lease_owner.as_deref() == Some(writer) {
+            self.owner_wrote_checkpoint = true;
+        } else if self.owner_wrote_checkpoint && !self.has_lost {
+            return Err("its successor has taken over");
+        }
+        if let Some(old) = old.as_ref().filter(|_| !self.has_lost) {
+            if new.serial < old.serial || new.counters.highest(old.counters) != new.counters {
+                return Err("the checkpoint goes back");
+            }
+            if new.generation != old.generation {
+                return Err("it sees a loss where there was none");
+            }
+        }
+        // A new owner writes the checkpoint again as it finds it, even a restored one.
+        let is_unchanged = buckets[&Bucket::Checkpoints]
+            .record(&write.name)
+            .is_some_and(|stored| stored.value == write.value);
+        if self.is_damaged(&new) || is_unchanged {
+            return Ok(());
+        }
+        if new.last_sequence > buckets[&Bucket::Data].last {
+            return Err("last_sequence is ahead of the bucket");
+        }
+        let was_checked =
+            |height| old.as_ref().is_some_and(|old| vouches(old, height) && !self.is_damaged(old));
+        let chain = self.chain.lock();
+        for height in new.first_block..=new.block_number.unwrap() {
+            if vouches(&new, height)
+                && !was_checked(height)
+                && !self.tampered.contains(&height)
+                && !chain
+                    .ever
+                    .get(&height)
+                    .into_iter()
+                    .flatten()
+                    .any(|id| holds(buckets, height, *id))
+            {
+                tracing::debug!("height {height} is wrong");
+                return Err("it vouches for records that are not there");
+            }
+        }
+        Ok(())
+    }
+
+    fn entry(&mut self, write: &Message) -> Result<(), &'static str> {
+        let new: ChangelogEntry = serde_json::from_slice(&write.value).unwrap();
+        let Some(old) = self.entries.insert(new.number, new.clone()).filter(|_| !self.has_lost)
+        else {
+            return Ok(());
+        };
+        let is_kept =
+            |height| new.changed.iter().any(|range| (range.from..=range.to).contains(&height));
+        if old.state == EntryState::Finished || old.id != new.id {
+            return Err("a finished entry is rewritten");
+        }
+        old.changed
+            .iter()
+            .flat_map(|range| range.from..=range.to)
+            .all(is_kept)
+            .then_some(())
+            .ok_or("`changed` shrinks")
+    }
+}

@@ -1,0 +1,376 @@
+//! One seed: a spell of trouble, then calm, after which the buckets must hold exactly the chain.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fuelcast::config::{RepublishSettings, Scope};
+use fuelcast::layout::{Cause, EntryState, HeightRange, NO_HEIGHT, Strategy, height_of};
+use fuelcast::reader::{ByHeight, Detail, Kind, Snapshot, StreamReader};
+use fuelcast::store::RepairRequest;
+use fuelcast::telemetry::Activity;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::chain::{FIRST, MemoryNode, STREAM, records};
+use super::instance::{Instance, LEASE};
+use super::promise::{Promise, STRANGER, holds};
+use super::store::{Bucket, Log, MemoryStore, Server};
+
+const STEPS: u32 = 30;
+const MAX_REORG_DEPTH: u32 = 6;
+
+struct World {
+    rng: fastrand::Rng,
+    server: Arc<Mutex<Server>>,
+    node: MemoryNode,
+    promise: Arc<Mutex<Promise>>,
+    instances: Vec<Instance>,
+    started: u32,
+    /// Every set of settings so far, since an instance may be started with old ones.
+    settings: Vec<RepublishSettings>,
+    /// The one bucket that this seed may lose.
+    fragile: Option<Bucket>,
+    backup: Option<Log>,
+    has_stranger: bool,
+}
+
+pub async fn run(seed: u64) -> Result<u64, String> {
+    let mut world = World::new(fastrand::Rng::with_seed(seed));
+    for _ in 0..STEPS {
+        world.step().await;
+        // Mostly short, so that the next blow lands in the middle of what the last one set off.
+        let longest_ms = [10, 60, 300, 1_200][world.rng.usize(..4)];
+        sleep(Duration::from_millis(world.rng.u64(..longest_ms))).await;
+        world.unbroken()?;
+    }
+    world.calm_down().await?;
+    world.check_outcome().await?;
+    let digest = std::hash::Hasher::finish(&world.promise.lock().digest);
+    Ok(digest)
+}
+
+impl World {
+    fn new(mut rng: fastrand::Rng) -> Self {
+        let (server, node) = (Server::new(rng.fork()), MemoryNode::new(rng.fork()));
+        let promise = Arc::new(Mutex::new(Promise::new(node.chain.clone())));
+        let observer = promise.clone();
+        server.lock().observer = Box::new(move |buckets, writer, bucket, write| {
+            observer.lock().observe(buckets, writer, bucket, write)
+        });
+        server.lock().fault_rate = [0.0, 0.003, 0.02][rng.usize(..3)];
+        node.change(|chain| chain.grow(rng.u32(0..12)));
+        let fragile =
+            [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects]
+                .get(rng.usize(..10))
+                .copied();
+        let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
+        let has_stranger = rng.bool();
+        let mut world = Self {
+            rng,
+            server,
+            node,
+            promise,
+            instances: Vec::new(),
+            started: 0,
+            settings,
+            fragile,
+            backup: None,
+            has_stranger,
+        };
+        world.start_instance(0, 1);
+        world
+    }
+
+    fn store(&self, client: &str) -> MemoryStore {
+        MemoryStore { server: self.server.clone(), client: client.to_owned() }
+    }
+
+    fn latest_settings(&self) -> RepublishSettings {
+        self.settings.last().unwrap().clone()
+    }
+
+    fn start_instance(&mut self, settings: usize, release: u64) {
+        self.started += 1;
+        let store = self.store(&format!("p{}", self.started));
+        self.instances.push(Instance::start(
+            store,
+            self.node.clone(),
+            self.settings[settings].clone(),
+            release,
+            MAX_REORG_DEPTH,
+        ));
+    }
+
+    fn height(&mut self) -> u32 {
+        self.rng.u32(FIRST..=self.node.chain.lock().tip() + 2)
+    }
+
+    fn unbroken(&self) -> Result<(), String> {
+        let panicked = |instance: &Instance| {
+            instance.status.get().problem.is_some_and(|problem| problem.contains("panicked"))
+        };
+        let died = |instance: &Instance| instance.has_ended() && !instance.stop.is_cancelled();
+        if self.instances.iter().any(|instance| panicked(instance) || died(instance)) {
+            return Err("an instance panicked or gave up".into());
+        }
+        self.promise.lock().broken.clone().map_or(Ok(()), Err)
+    }
+
+    async fn step(&mut self) {
+        self.instances.retain(|instance| !instance.has_ended());
+        let (rng, count) = (&mut self.rng, self.instances.len());
+        match rng.u32(..20) {
+            _ if count == 0 => self.start_instance(self.settings.len() - 1, 1),
+            0..5 => self.node.change(|chain| chain.grow(rng.u32(1..5))),
+            5..7 => {
+                let (depth, blocks) =
+                    (if rng.u32(..8) == 0 { 10 } else { rng.u32(1..4) }, rng.u32(0..6));
+                info!("the chain forks {depth} deep, and grows by {blocks}");
+                self.node.change(|chain| chain.fork(depth, blocks));
+            }
+            7..9 => self.raise_at_random(),
+            9..11 if count < 3 => {
+                let (settings, release) =
+                    (rng.usize(..self.settings.len()), 1 + u64::from(rng.u32(..4) == 0));
+                self.start_instance(settings, release);
+            }
+            11 => drop(self.instances.remove(rng.usize(..count))),
+            12 => self.instances[rng.usize(..count)].stop.cancel(),
+            13 => self.instances[rng.usize(..count)].freeze(LEASE.mul_f32(rng.f32() * 3.0)),
+            14 => self.node.change(|chain| {
+                (chain.lag, chain.failure_rate) =
+                    [(0, 0.0), (0, 0.0), (rng.u32(1..20), 0.0), (0, 0.3), (0, 1.0)][rng.usize(..5)];
+            }),
+            15 | 16 if self.has_stranger => self.tamper(),
+            17 => {
+                let (from, store) = (self.height(), self.store("verify"));
+                let _ =
+                    RepairRequest::file(&store, HeightRange { from, to: from + self.rng.u32(..5) })
+                        .await;
+            }
+            18 | 19 => self.lose(),
+            _ => {}
+        }
+    }
+
+    fn raise_at_random(&mut self) {
+        let start_block = self.rng.bool().then(|| self.height());
+        let end_block = self.rng.bool().then(|| self.height().max(start_block.unwrap_or(0)));
+        let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
+        let min_release = (self.rng.u32(..6) == 0).then(|| semver::Version::new(0, 2, 0));
+        let name = ["ALL", "TEST"][self.rng.usize(..2)];
+        self.raise(
+            name,
+            Scope { start_block, end_block, strategy, min_release, ..Scope::default() },
+        );
+    }
+
+    fn raise(&mut self, name: &str, scope: Scope) {
+        let mut settings = self.latest_settings();
+        let scope = Scope { count: settings.scope(name).count + 1, ..scope };
+        info!("{name} is raised: {scope:?}");
+        // A stream's raise inherits from ALL, which could leave its start above its end.
+        settings
+            .scopes
+            .values_mut()
+            .for_each(|other| *other = Scope { count: other.count, ..Scope::default() });
+        settings.scopes.insert(name.to_owned(), scope);
+        for instance in &self.instances {
+            if self.instances.len() == 1 || self.rng.u32(..4) > 0 {
+                instance.settings.send_replace(settings.clone());
+            }
+        }
+        self.settings.push(settings);
+    }
+
+    fn tamper(&mut self) {
+        let height = self.height();
+        let key = match self.rng.u32(..10) {
+            0 => "junk".to_owned(),
+            1 => "5000.0.0".to_owned(),
+            _ => format!("{height}.{}.{}", self.rng.u32(..3), self.rng.u32(..2)),
+        };
+        let kind = [Kind::Record, Kind::Marker][self.rng.usize(..2)];
+        let _ = self.server.lock().write(STRANGER, Bucket::Data, kind, &key, "wrong".into());
+    }
+
+    fn lose(&mut self) {
+        let mut server = self.server.lock();
+        let Some((bucket, log)) =
+            self.fragile.and_then(|bucket| Some((bucket, server.buckets.get_mut(&bucket)?)))
+        else {
+            return;
+        };
+        let how = self.rng.u32(..6);
+        match (how, self.backup.clone()) {
+            (0 | 1, Some(backup)) => *log = backup,
+            (2, _) => log.lose_tail(self.rng.u64(1..12)),
+            (3, _) => log.purge(),
+            (4, _) => drop(server.buckets.remove(&bucket)),
+            _ => return self.backup = Some(log.clone()),
+        }
+        info!("{bucket:?} loses data, in way {how}");
+        server.restarts += 1;
+        self.promise.lock().note_loss(bucket);
+    }
+
+    /// Leaves one healthy instance, and waits until it has nothing left to do.
+    async fn calm_down(&mut self) -> Result<(), String> {
+        info!("calm");
+        self.server.lock().fault_rate = 0.0;
+        self.node.change(|chain| {
+            (chain.lag, chain.failure_rate) = (0, 0.0);
+            // A node on a shorter chain cannot be told from one that is behind, until it has grown.
+            let highest = *chain.ever.keys().last().unwrap();
+            chain.grow(highest - chain.tip() + 3);
+        });
+        // Those that were frozen wake up, and what was delayed arrives.
+        sleep(LEASE * 3).await;
+        self.instances.clear();
+        self.start_instance(self.settings.len() - 1, 2);
+        self.settle().await
+    }
+
+    async fn settle(&mut self) -> Result<(), String> {
+        let mut has_authorised = false;
+        for _ in 0..120 {
+            sleep(Duration::from_millis(500)).await;
+            self.unbroken()?;
+            let status = self.instances[0].status.get();
+            if status.activity == Activity::Halted && !std::mem::replace(&mut has_authorised, true)
+            {
+                self.raise("TEST", Scope::default());
+            }
+            let (tip, counters) =
+                (self.node.chain.lock().tip(), self.latest_settings().counters(STREAM.name));
+            let store = self.store("test");
+            let (Ok((_, Some(at))), Ok(repair)) =
+                (fuelcast::reader::checkpoint(&store).await, RepairRequest::read(&store).await)
+            else {
+                continue;
+            };
+            let is_repaired = repair.is_none_or(|repair| at.repaired == Some(repair.id));
+            if status.activity == Activity::Live
+                && at.block_number == Some(tip)
+                && at.republish.is_none()
+                && at.counters == counters
+                && is_repaired
+                && !at.catching_up
+            {
+                return Ok(());
+            }
+        }
+        Err(format!(
+            "it never settles: {:?} {:?}",
+            self.instances[0].status.get(),
+            self.promise.lock().checkpoint
+        ))
+    }
+
+    async fn check_outcome(&mut self) -> Result<(), String> {
+        self.check_records()?;
+        self.check_changelog()?;
+        if self.has_stranger {
+            let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
+            self.raise("ALL", Scope { strategy, ..Scope::default() });
+            self.settle().await?;
+            self.promise.lock().tampered.clear();
+            self.check_records()?;
+        }
+        self.check_positions()?;
+        self.check_index().await
+    }
+
+    fn check_records(&self) -> Result<(), String> {
+        let (server, promise, chain) =
+            (self.server.lock(), self.promise.lock(), self.node.chain.lock());
+        let untouched = |height: &u32| !promise.tampered.contains(height);
+        for height in (FIRST..=chain.tip()).filter(untouched) {
+            let has_object = |object: fuelcast::streams::Object| {
+                server.buckets[&Bucket::Objects].record(&object.name).is_some()
+            };
+            if !holds(&server.buckets, height, chain.id(height)) {
+                return Err(format!("in the end, height {height} is not the chain's"));
+            }
+            if !records(height, chain.id(height))
+                .into_iter()
+                .filter_map(|record| record.object)
+                .all(has_object)
+            {
+                return Err(format!("in the end, an object of height {height} is missing"));
+            }
+        }
+        let mut heights = server.buckets[&Bucket::Data]
+            .records_starting("")
+            .map(|record| height_of(&record.name));
+        match heights.find(|height| *height > chain.tip() && untouched(height)) {
+            Some(height) => Err(format!("in the end, there is a stray at {height}")),
+            None => Ok(()),
+        }
+    }
+
+    fn check_changelog(&self) -> Result<(), String> {
+        let promise = self.promise.lock();
+        let republishes =
+            promise.entries.values().filter(|entry| entry.cause == Cause::Republish).count();
+        // An older release that finishes a job leaves its raise for the newer one to carry out again.
+        let gated = self
+            .settings
+            .iter()
+            .filter(|settings| settings.scopes.values().any(|scope| scope.min_release.is_some()))
+            .count();
+        if !promise.has_lost
+            && promise.entries.values().any(|entry| entry.state != EntryState::Finished)
+        {
+            return Err("an entry never finished".into());
+        }
+        if !promise.has_lost && gated == 0 && republishes >= self.settings.len() {
+            return Err(format!("{republishes} jobs ran for {} raises", self.settings.len() - 1));
+        }
+        Ok(())
+    }
+
+    fn check_positions(&self) -> Result<(), String> {
+        let (server, tip) = (self.server.lock(), self.node.chain.lock().tip());
+        for height in [FIRST, 1000].into_iter().filter(|height| *height <= tip) {
+            let position = server.buckets[&Bucket::Checkpoints]
+                .record(&format!("position.test.{height}"))
+                .ok_or("a position is missing")?;
+            let sequence =
+                serde_json::from_slice::<serde_json::Value>(&position.value).unwrap()["sequence"]
+                    .as_u64()
+                    .unwrap();
+            if server.buckets[&Bucket::Data]
+                .records_starting("")
+                .any(|record| height_of(&record.name) >= height && record.sequence < sequence)
+            {
+                return Err(format!("a record lies before the position of {height}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A reader that trusts the runs must get every record, in height order.
+    async fn check_index(&self) -> Result<(), String> {
+        let reader: Arc<dyn StreamReader> = Arc::new(self.store("test"));
+        let state = Snapshot::take(&*reader, None).await.unwrap().state.unwrap();
+        let mut stored = ByHeight::new(
+            &reader,
+            &state.runs,
+            HeightRange { from: 0, to: NO_HEIGHT },
+            Detail::Values,
+        );
+        let mut read = Vec::new();
+        while let Some(record) = stored.next_up_to(NO_HEIGHT).await.unwrap() {
+            read.push((height_of(&record.name), record.name));
+        }
+        let is_ordered = read.is_sorted_by_key(|(height, _)| *height);
+        read.sort();
+        read.dedup();
+        let count = self.server.lock().buckets[&Bucket::Data].records_starting("").count();
+        (is_ordered && read.len() == count)
+            .then_some(())
+            .ok_or("the runs do not describe the bucket".into())
+    }
+}

@@ -1,0 +1,413 @@
+//! The store in memory. `servers::store` holds it to the behaviour of real NATS.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use fuelcast::reader::{
+    Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader,
+};
+use fuelcast::store::{Pipe, StreamStore};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+/// Small, so that the edges of the fence are met often.
+const WINDOW: u64 = 4;
+const TIMEOUT: Duration = Duration::from_millis(400);
+
+/// A NATS stream that keeps one message per subject.
+#[derive(Clone, Default)]
+pub struct Log {
+    pub last: u64,
+    pub messages: BTreeMap<u64, Message>,
+    subjects: BTreeMap<(bool, String), u64>,
+}
+
+impl Log {
+    pub fn append(&mut self, kind: Kind, name: &str, value: Bytes) -> u64 {
+        self.last += 1;
+        if let Some(replaced) =
+            self.subjects.insert((kind == Kind::Control, name.to_owned()), self.last)
+        {
+            self.messages.remove(&replaced);
+        }
+        self.messages
+            .insert(self.last, Message { sequence: self.last, kind, name: name.to_owned(), value });
+        self.last
+    }
+
+    fn find(&self, is_control: bool, name: &str) -> Option<&Message> {
+        self.messages.get(self.subjects.get(&(is_control, name.to_owned()))?)
+    }
+
+    /// A key's record or marker.
+    pub fn key(&self, key: &str) -> Option<&Message> {
+        self.find(false, key)
+    }
+
+    pub fn record(&self, key: &str) -> Option<&Message> {
+        self.key(key).filter(|message| message.kind == Kind::Record)
+    }
+
+    pub fn records_starting(&self, prefix: &str) -> impl Iterator<Item = &Message> {
+        let subjects = self.subjects.range((false, prefix.to_owned())..);
+        let matching = subjects
+            .take_while(move |((is_control, name), _)| !is_control && name.starts_with(prefix));
+        matching
+            .map(|(_, sequence)| &self.messages[sequence])
+            .filter(|message| message.kind == Kind::Record)
+    }
+
+    /// What the lost messages replaced does not come back.
+    pub fn lose_tail(&mut self, count: u64) {
+        self.last = self.last.saturating_sub(count);
+        self.messages.split_off(&(self.last + 1));
+        self.subjects.retain(|_, sequence| *sequence <= self.last);
+    }
+
+    pub fn purge(&mut self) {
+        *self = Self { last: self.last, ..Self::default() };
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Bucket {
+    Data,
+    Checkpoints,
+    Changelog,
+    Objects,
+}
+
+impl From<Book> for Bucket {
+    fn from(book: Book) -> Self {
+        if book == Book::Checkpoints { Self::Checkpoints } else { Self::Changelog }
+    }
+}
+
+pub type Buckets = BTreeMap<Bucket, Log>;
+
+/// Sees each write just before it lands.
+pub type Observer = Box<dyn FnMut(&Buckets, &str, Bucket, &Message) + Send>;
+
+pub struct Server {
+    pub buckets: Buckets,
+    pub rng: fastrand::Rng,
+    /// The share of requests that are dropped, delayed for long, or answered in vain.
+    pub fault_rate: f32,
+    /// Raised to drop all that is on its way, as a server's restart does.
+    pub restarts: u32,
+    pub observer: Observer,
+}
+
+impl Server {
+    pub fn new(rng: fastrand::Rng) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            buckets: Buckets::new(),
+            rng,
+            fault_rate: 0.0,
+            restarts: 0,
+            observer: Box::new(|_, _, _, _| {}),
+        }))
+    }
+
+    fn log(&self, bucket: Bucket) -> Result<&Log> {
+        self.buckets.get(&bucket).ok_or_else(|| StoreError::NoBucket(format!("{bucket:?}")))
+    }
+
+    pub fn write(
+        &mut self,
+        writer: &str,
+        bucket: Bucket,
+        kind: Kind,
+        name: &str,
+        value: Bytes,
+    ) -> Result<u64> {
+        let message =
+            Message { sequence: self.log(bucket)?.last + 1, kind, name: name.to_owned(), value };
+        (self.observer)(&self.buckets, writer, bucket, &message);
+        Ok(self.buckets.get_mut(&bucket).unwrap().append(kind, name, message.value))
+    }
+
+    fn fate(&mut self) -> Fate {
+        match self.rng.f32() < self.fault_rate {
+            false => Fate::Answered,
+            true => [
+                Fate::Dropped,
+                Fate::Unanswered,
+                Fate::Late(Duration::from_millis(self.rng.u64(100..3_000))),
+            ][self.rng.usize(..3)],
+        }
+    }
+
+    fn latency(&mut self) -> Duration {
+        Duration::from_millis(self.rng.u64(1..4))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Answered,
+    Dropped,
+    /// It lands, and its acknowledgement is lost.
+    Unanswered,
+    /// It lands after its sender may have given up, or died.
+    Late(Duration),
+}
+
+fn timed_out() -> StoreError {
+    StoreError::Unavailable("timed out".into())
+}
+
+/// One process's connection.
+#[derive(Clone)]
+pub struct MemoryStore {
+    pub server: Arc<Mutex<Server>>,
+    pub client: String,
+}
+
+impl MemoryStore {
+    async fn request<T>(
+        &self,
+        act: impl FnOnce(&mut Server) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (fate, latency, restarts) = {
+            let mut server = self.server.lock();
+            (server.fate(), server.latency(), server.restarts)
+        };
+        match fate {
+            Fate::Answered => {
+                let answer = act(&mut self.server.lock());
+                sleep(latency).await;
+                return answer;
+            }
+            Fate::Dropped => {}
+            Fate::Unanswered => drop(act(&mut self.server.lock())),
+            Fate::Late(delay) => {
+                let server = self.server.clone();
+                tokio::spawn(async move {
+                    sleep(delay).await;
+                    let mut server = server.lock();
+                    if server.restarts == restarts {
+                        drop(act(&mut server));
+                    }
+                });
+            }
+        }
+        sleep(TIMEOUT).await;
+        Err(timed_out())
+    }
+
+    async fn read<T>(
+        &self,
+        bucket: Bucket,
+        read: impl FnOnce(&Log) -> T + Send + 'static,
+    ) -> Result<T> {
+        self.request(move |server| server.log(bucket).map(read)).await
+    }
+}
+
+#[async_trait]
+impl StreamReader for MemoryStore {
+    fn stream(&self) -> &str {
+        super::chain::STREAM.name
+    }
+
+    async fn span(&self) -> Result<Span> {
+        self.read(Bucket::Data, |log| Span {
+            first: log.messages.keys().next().map_or(log.last + 1, |first| *first),
+            last: log.last,
+        })
+        .await
+    }
+
+    async fn next_message(&self, sequence: u64) -> Result<Option<Message>> {
+        self.read(Bucket::Data, move |log| {
+            log.messages.range(sequence..).next().map(|(_, message)| message.clone())
+        })
+        .await
+    }
+
+    fn messages(
+        &self,
+        sequences: RangeInclusive<u64>,
+        detail: Detail,
+    ) -> BoxStream<'static, Result<Message>> {
+        let last = *sequences.end();
+        let batches = futures::stream::try_unfold(
+            (self.clone(), *sequences.start()),
+            move |(store, next)| async move {
+                let read =
+                    move |log: &Log| {
+                        let batch = log
+                            .messages
+                            .range(next..)
+                            .take(16)
+                            .take_while(|(sequence, _)| **sequence <= last);
+                        let strip =
+                            |message: &Message| Message { value: Bytes::new(), ..message.clone() };
+                        batch
+                            .map(|(_, message)| {
+                                if detail == Detail::Keys {
+                                    strip(message)
+                                } else {
+                                    message.clone()
+                                }
+                            })
+                            .collect::<Vec<_>>()
+                    };
+                let batch =
+                    if next > last { Vec::new() } else { store.read(Bucket::Data, read).await? };
+                let next = batch.last().map(|message| message.sequence + 1);
+                Ok::<_, StoreError>(
+                    next.map(|next| (futures::stream::iter(batch).map(Ok), (store, next))),
+                )
+            },
+        );
+        futures::TryStreamExt::try_flatten(batches).boxed()
+    }
+
+    async fn control(&self, name: &str) -> Result<Option<Message>> {
+        let name = name.to_owned();
+        self.read(Bucket::Data, move |log| log.find(true, &name).cloned()).await
+    }
+
+    async fn record(&self, key: &str) -> Result<Option<Message>> {
+        let key = key.to_owned();
+        self.read(Bucket::Data, move |log| log.key(&key).cloned()).await
+    }
+
+    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
+        let key = key.to_owned();
+        let entry = |message: &Message| Entry {
+            revision: message.sequence,
+            value: Some(message.value.clone()),
+        };
+        self.read(book.into(), move |log| log.key(&key).map(entry).unwrap_or_default()).await
+    }
+
+    async fn object_sequence(&self, name: &str) -> Result<Option<u64>> {
+        let name = name.to_owned();
+        self.read(Bucket::Objects, move |log| log.record(&name).map(|object| object.sequence)).await
+    }
+
+    async fn object(&self, name: &str) -> Result<Option<Bytes>> {
+        let name = name.to_owned();
+        self.read(Bucket::Objects, move |log| log.record(&name).map(|object| object.value.clone()))
+            .await
+    }
+}
+
+#[async_trait]
+impl StreamStore for MemoryStore {
+    async fn prepare(&self) -> Result<()> {
+        self.request(|server| {
+            for bucket in [Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects] {
+                server.buckets.entry(bucket).or_default();
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    fn window(&self) -> u64 {
+        WINDOW
+    }
+
+    async fn pipe(&self) -> Result<Box<dyn Pipe>> {
+        let (writes, mut sent) = mpsc::unbounded_channel::<(u32, Message)>();
+        let (answer, answers) = mpsc::unbounded_channel();
+        let Self { server, client } = self.clone();
+        // What was sent still arrives after its sender has died.
+        tokio::spawn(async move {
+            while let Some((restarts, Message { sequence, kind, name, value })) = sent.recv().await
+            {
+                let (fate, latency) = {
+                    let mut server = server.lock();
+                    (server.fate(), server.latency())
+                };
+                sleep(if let Fate::Late(delay) = fate { delay } else { latency }).await;
+                let mut server = server.lock();
+                if fate == Fate::Dropped || server.restarts != restarts {
+                    continue;
+                }
+                let stored = match server.log(Bucket::Data) {
+                    Ok(log) if log.last + 1 == sequence => {
+                        server.write(&client, Bucket::Data, kind, &name, value)
+                    }
+                    Ok(_) => Err(StoreError::Conflict("wrong last sequence".into())),
+                    Err(_) => Err(timed_out()),
+                };
+                if fate != Fate::Unanswered {
+                    let _ = answer.send(stored);
+                }
+            }
+        });
+        Ok(Box::new(MemoryPipe { server: self.server.clone(), writes, answers }))
+    }
+
+    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {
+        let (key, client) = (key.to_owned(), self.client.clone());
+        self.request(move |server| {
+            let revision = server.log(book.into())?.key(&key).map_or(0, |message| message.sequence);
+            if expected.is_some_and(|expected| expected != revision) {
+                return Err(StoreError::Conflict("wrong revision".into()));
+            }
+            server.write(&client, book.into(), Kind::Record, &key, value)
+        })
+        .await
+    }
+
+    async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
+        let (name, client) = (name.to_owned(), self.client.clone());
+        self.request(move |server| {
+            server.write(&client, Bucket::Objects, Kind::Record, &name, bytes)
+        })
+        .await
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        let (name, client) = (name.to_owned(), self.client.clone());
+        self.request(move |server| {
+            server.write(&client, Bucket::Objects, Kind::Marker, &name, Bytes::new()).map(drop)
+        })
+        .await
+    }
+
+    async fn next_object(&self, sequence: u64) -> Result<Option<(u64, String)>> {
+        self.read(Bucket::Objects, move |log| {
+            let found =
+                log.messages.range(sequence..).find(|(_, message)| message.kind == Kind::Record);
+            found.map(|(sequence, message)| (*sequence, message.name.clone()))
+        })
+        .await
+    }
+}
+
+struct MemoryPipe {
+    server: Arc<Mutex<Server>>,
+    writes: mpsc::UnboundedSender<(u32, Message)>,
+    answers: mpsc::UnboundedReceiver<Result<u64>>,
+}
+
+#[async_trait]
+impl Pipe for MemoryPipe {
+    async fn send(&mut self, sequence: u64, kind: Kind, name: &str, value: Bytes) -> Result<()> {
+        let write =
+            (self.server.lock().restarts, Message { sequence, kind, name: name.to_owned(), value });
+        self.writes.send(write).map_err(|_| timed_out())
+    }
+
+    async fn acknowledged(&mut self) -> Result<u64> {
+        tokio::time::timeout(TIMEOUT, self.answers.recv())
+            .await
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Err(timed_out()))
+    }
+}

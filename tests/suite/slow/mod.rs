@@ -1,0 +1,4 @@
+//! The suites that `scripts/test --all` adds.
+
+mod real_node;
+mod soak;

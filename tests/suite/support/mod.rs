@@ -1,0 +1,44 @@
+//! What the tests share.
+
+pub mod buckets;
+pub mod nats;
+pub mod node;
+pub mod process;
+pub mod rig;
+
+use std::time::{Duration, Instant};
+
+/// Only ever reached by a failing test, so it allows for a busy machine.
+const PATIENCE: Duration = Duration::from_secs(90);
+
+/// Waits until `probe` has an answer.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(answer) = probe().await {
+            return answer;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
+
+/// Waits until `condition` holds.
+pub async fn until_true(what: &str, mut condition: impl AsyncFnMut() -> bool) {
+    until(what, async || condition().await.then_some(())).await;
+}
+
+/// Seeded, so that a failure comes back on the next run.
+pub fn property_config() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 512,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(2026),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}
+
+/// The number in an environment variable, if that is set.
+pub fn number_in(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap())
+}

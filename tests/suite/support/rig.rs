@@ -1,0 +1,159 @@
+//! A nats-server and a simulated node, for the real binary to run between.
+
+use fuelcast::chain::sim::SimChain;
+use fuelcast::streams;
+use tempfile::TempDir;
+
+use super::buckets::{Buckets, Contents};
+use super::nats::Nats;
+use super::node::{self, TestNode};
+use super::process::{Ended, Env, Process};
+
+pub struct Rig {
+    pub servers: Vec<Nats>,
+    pub node: TestNode,
+    pub buckets: Buckets,
+    /// The streams that the publisher runs, and that are waited for.
+    pub streams: Vec<&'static str>,
+    pub folder: TempDir,
+}
+
+pub fn all_streams() -> Vec<&'static str> {
+    streams::ALL.iter().map(|stream| stream.name).collect()
+}
+
+/// What is planted in a stream whose keys have several tokens.
+pub struct Planted {
+    pub wrong: String,
+    pub missing: String,
+    pub stray: String,
+}
+
+impl Rig {
+    pub async fn new(blocks: u32, streams: &[&'static str]) -> Self {
+        Self::with(vec![Nats::start().await], node::chain(1, blocks), streams).await
+    }
+
+    pub async fn with(servers: Vec<Nats>, chain: SimChain, streams: &[&'static str]) -> Self {
+        let buckets = Buckets::connect(&urls(&servers)).await;
+        let rig = Self {
+            servers,
+            node: TestNode::serve(chain).await,
+            buckets,
+            streams: streams.to_vec(),
+            folder: TempDir::new().unwrap(),
+        };
+        rig.write_env_file("");
+        rig
+    }
+
+    pub fn nats(&mut self) -> &mut Nats {
+        &mut self.servers[0]
+    }
+
+    pub fn env_file(&self) -> String {
+        self.folder.path().join("fuelcast.env").to_str().unwrap().to_owned()
+    }
+
+    pub fn write_env_file(&self, text: &str) {
+        std::fs::write(self.env_file(), text).unwrap();
+    }
+
+    pub fn start(&self, args: &[&str], env: Env) -> Process {
+        let (nats, streams, env_file) =
+            (urls(&self.servers), self.streams.join(","), self.env_file());
+        let replicas = self.servers.len().to_string();
+        let usual = [
+            ("FUEL_NODE_URL", self.node.url.as_str()),
+            ("NATS_URL", &nats),
+            ("NATS_REPLICAS", &replicas),
+            ("STREAMS", &streams),
+            ("ENV_FILE", &env_file),
+            ("LEASE_SECONDS", "2"),
+            ("AUDIT_BLOCKS_PER_MINUTE", "0"),
+        ];
+        Process::start(args, &[&usual, env].concat())
+    }
+
+    pub fn run(&self, env: Env) -> Process {
+        self.start(&["run"], env)
+    }
+
+    /// A publisher that has reached the tip.
+    pub async fn running(&self, env: Env<'_>) -> Process {
+        let publisher = self.run(env);
+        self.caught_up().await;
+        publisher
+    }
+
+    pub async fn verify(&self, args: &[&str]) -> Ended {
+        self.start(&[&["verify"], args].concat(), &[]).ended().await
+    }
+
+    pub async fn caught_up(&self) {
+        let tip = self.node.tip();
+        for stream in &self.streams {
+            let is_live = |at: &serde_json::Value| {
+                at["block_number"] == tip && at["republish"].is_null() && at["catching_up"] == false
+            };
+            self.buckets.checkpoint_where(stream, &format!("at {tip}"), is_live).await;
+        }
+    }
+
+    /// The records of the node's present chain.
+    pub fn expected(&self, stream: &str, from: u32) -> Contents {
+        let encode = streams::named(stream).unwrap().encode;
+        let blocks = self.node.sim.with_chain(|chain| {
+            (from..=chain.tip()).map(|height| chain.block(height).unwrap()).collect::<Vec<_>>()
+        });
+        let records = blocks.iter().flat_map(|block| encode(block).unwrap());
+        records
+            .map(|record| (record.key, String::from_utf8(record.value.into()).unwrap()))
+            .collect()
+    }
+
+    /// Waits for the tip, and asserts that each bucket holds exactly the chain.
+    pub async fn assert_exact(&self) {
+        self.caught_up().await;
+        for stream in &self.streams {
+            let first_block =
+                self.buckets.checkpoint(stream).await["first_block"].as_u64().unwrap();
+            assert_same(
+                stream,
+                &self.buckets.contents(stream).await,
+                &self.expected(stream, first_block as u32),
+            );
+        }
+    }
+
+    /// A wrong value, a missing key and a stray key, at the first heights from `heights` that have records.
+    pub async fn plant(&self, stream: &str, heights: [u32; 3]) -> Planted {
+        let (kv, stored) = (self.buckets.kv(stream).await, self.buckets.contents(stream).await);
+        let key_from = |height| {
+            let later = stored.keys().filter(|key| super::buckets::height(key) >= height);
+            later.min_by_key(|key| super::buckets::height(key)).unwrap().clone()
+        };
+        let planted = Planted {
+            wrong: key_from(heights[0]),
+            missing: key_from(heights[1]),
+            stray: format!("{}.stray", heights[2]),
+        };
+        kv.put(&planted.wrong, "{\"amount\":\"1\"}".into()).await.unwrap();
+        kv.delete(&planted.missing).await.unwrap();
+        kv.put(&planted.stray, "{}".into()).await.unwrap();
+        planted
+    }
+}
+
+fn urls(servers: &[Nats]) -> String {
+    servers.iter().map(Nats::url).collect::<Vec<_>>().join(",")
+}
+
+#[track_caller]
+pub fn assert_same(stream: &str, stored: &Contents, expected: &Contents) {
+    let differing =
+        stored.keys().chain(expected.keys()).filter(|key| stored.get(*key) != expected.get(*key));
+    let shown: Vec<_> =
+        differing.take(3).map(|key| (key, stored.get(key), expected.get(key))).collect();
+    assert!(shown.is_empty(), "{stream} differs, as (key, stored, expected): {shown:#?}");
+}

@@ -39,9 +39,3 @@ pub fn cause_chain(error: &dyn Error) -> String {
     }
     text
 }
-
-/// A URL's scheme, host and port. Providers put keys in the user name, the path and the query.
-pub fn without_secrets(url: &url::Url) -> String {
-    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    format!("{}://{}{port}", url.scheme(), url.host_str().unwrap_or_default())
-}

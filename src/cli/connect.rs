@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::chain::Feed;
 use crate::chain::node::HttpNode;
-use crate::config::Settings;
+use crate::client::Client;
+use crate::config::{self, Settings};
 use crate::layout::unique_name;
 use crate::reader::nats::{Api, NatsReader};
 use crate::reader::{StoreError, checkpoint};
@@ -12,6 +13,12 @@ use crate::republisher::Policy;
 use crate::store::StreamStore;
 use crate::store::nats::NatsStore;
 use crate::streams::{self, StreamDef};
+
+/// A client for the deployment that the settings name.
+pub async fn client() -> anyhow::Result<(Client, Settings)> {
+    let settings = Settings::load(config::environment())?;
+    Ok((Client::over(Api::connect(&settings.nats_urls).await?, settings.buckets.clone()), settings))
+}
 
 pub fn store(settings: &Settings, api: &Api, stream: &StreamDef) -> Arc<dyn StreamStore> {
     let reader = NatsReader::new(api.clone(), settings.buckets.clone(), stream.name);

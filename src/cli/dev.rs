@@ -14,19 +14,29 @@ use crate::chain::sim::{self, SimChain, SimNode, Traffic};
 use crate::config::{self, Settings};
 use crate::telemetry::logs::PROGRESS;
 use crate::telemetry::{StatusHandle, StreamStatus};
-use crate::text::without_secrets;
+use crate::urls::without_secrets;
 
 /// Enough history for a republish to have something to do.
 const FIRST_BLOCKS: u32 = 200;
+const REORG_DEPTH: u32 = 2;
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Args {
     /// The simulated chain's seed
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// The simulated chain's time between blocks
+    #[arg(long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u64).range(10..=3_600_000))]
+    block_ms: u64,
+    /// Make the simulated chain fork at every Nth block, so that a DApp meets corrections
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    reorg_every: Option<u32>,
     /// The local nats-server's port; 0 for any [default: 4222 if it is free]
     #[arg(long, value_name = "PORT")]
     nats_port: Option<u16>,
+    /// Its WebSocket port, for browsers; 0 for any [default: 9222 if it is free]
+    #[arg(long, value_name = "PORT")]
+    websocket_port: Option<u16>,
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
@@ -41,7 +51,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let env_file = environment["ENV_FILE"].clone();
     let mut settings = Settings::load(environment)?;
 
-    let nats = LocalNats::start(folder.path(), args.nats_port).await?;
+    let nats = LocalNats::start(folder.path(), args.nats_port, args.websocket_port).await?;
     // Never the settings' own NATS: a simulated chain must not reach real buckets.
     (settings.nats_urls, settings.nats_replicas) = (vec![nats.url.parse()?], 1);
     let mut tasks = Vec::new();
@@ -51,10 +61,10 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
         settings.node_urls = vec![format!("{url}/v1/graphql").parse()?];
-        tasks.push(AbortOnDropHandle::new(tokio::spawn(simulate(listener, args.seed))));
+        tasks.push(AbortOnDropHandle::new(tokio::spawn(simulate(listener, args))));
         url
     };
-    super::print(welcome(&settings, &nats.url, &node, &env_file))?;
+    super::print(welcome(&settings, &nats, &node, &env_file))?;
 
     let statuses: Vec<StatusHandle> =
         settings.streams.iter().map(|_| StatusHandle::default()).collect();
@@ -73,7 +83,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     published.map(|()| ExitCode::SUCCESS)
 }
 
-fn welcome(settings: &Settings, nats: &str, node: &str, env_file: &str) -> String {
+fn welcome(settings: &Settings, nats: &LocalNats, node: &str, env_file: &str) -> String {
     let stream = settings.streams.first().map_or("blocks", |stream| stream.name);
     let (counter, count) = (
         format!("{}_REPUBLISH_COUNT", stream.to_ascii_uppercase()),
@@ -85,21 +95,33 @@ fn welcome(settings: &Settings, nats: &str, node: &str, env_file: &str) -> Strin
         false => format!("echo {counter}={count} >> {quoted}"),
     };
     format!(
-        "NATS_URL={nats}\nFUEL_NODE_URL={node}\n\
-         Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n"
+        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n\
+         Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
+        nats.url, nats.websocket_url
     )
 }
 
-/// Serves a chain that grows by a block a second.
-async fn simulate(listener: tokio::net::TcpListener, seed: u64) {
-    let mut chain = SimChain::new(sim::CHAIN_ID, seed);
+/// Serves a chain that keeps growing.
+async fn simulate(listener: tokio::net::TcpListener, args: Args) {
+    let mut chain = SimChain::new(sim::CHAIN_ID, args.seed);
     chain.grow(1, Traffic::EveryKind);
     chain.grow(FIRST_BLOCKS, Traffic::Mixed);
     let node = SimNode::new(chain);
     let grow = async {
         loop {
-            tokio::time::sleep(Duration::from_secs(1)).await;
-            node.with_chain(|chain| chain.grow(1, Traffic::Mixed));
+            tokio::time::sleep(Duration::from_millis(args.block_ms)).await;
+            node.with_chain(|chain| {
+                let next = chain.tip() + 1;
+                let depth = if args.reorg_every.is_some_and(|every| next.is_multiple_of(every)) {
+                    REORG_DEPTH
+                } else {
+                    0
+                };
+                if depth > 0 {
+                    chain.cut_from(next - depth);
+                }
+                chain.grow(depth + 1, Traffic::Mixed);
+            });
         }
     };
     tokio::select! {

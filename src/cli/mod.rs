@@ -1,9 +1,13 @@
 //! The command line.
 
+mod changelog;
 mod connect;
 mod dev;
+mod get;
+mod keys;
 mod local_nats;
 mod run;
+mod tail;
 mod verify;
 
 use std::io::Write;
@@ -42,6 +46,19 @@ enum Command {
         after_help = "Examples:\n  fuelcast verify\n  fuelcast verify outputs utxos --from 1000 --to 2000 --repair"
     )]
     Verify(verify::Args),
+    /// Follow a stream's records, progress and corrections
+    #[command(
+        after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin --cursor place.json --json"
+    )]
+    Tail(tail::Args),
+    /// Print one record
+    #[command(after_help = "Example:\n  fuelcast get blocks 42")]
+    Get(get::Args),
+    /// Print what has been corrected
+    #[command(
+        after_help = "Examples:\n  fuelcast changelog\n  fuelcast changelog outputs --markdown"
+    )]
+    Changelog(changelog::Args),
 }
 
 /// Runs the command in the process's arguments. An error means that it could not run, or refused to.
@@ -52,6 +69,9 @@ pub async fn main() -> anyhow::Result<ExitCode> {
         Command::Run => run::command().await,
         Command::Dev(args) => dev::command(args).await,
         Command::Verify(args) => verify::command(args).await,
+        Command::Tail(args) => tail::command(args).await,
+        Command::Get(args) => get::command(args).await,
+        Command::Changelog(args) => changelog::command(args).await,
     }
 }
 

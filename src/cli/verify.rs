@@ -9,12 +9,12 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::connect;
+use super::{connect, keys};
 use crate::chain::Feed;
 use crate::config::{self, Settings};
 use crate::reader::nats::Api;
 use crate::republisher::Republisher;
-use crate::streams::{self, StreamDef};
+use crate::streams::StreamDef;
 use crate::telemetry::StatusHandle;
 use crate::telemetry::logs::PROGRESS;
 use crate::values::Height;
@@ -23,7 +23,7 @@ use crate::verify::{self, Checker, Report};
 #[derive(Clone, clap::Args)]
 pub struct Args {
     /// The streams to check [default: those in STREAMS]
-    #[arg(value_name = "STREAM", value_parser = stream)]
+    #[arg(value_name = "STREAM", value_parser = keys::stream)]
     streams: Vec<StreamDef>,
     /// The first height [default: the stream's first]
     #[arg(long, value_name = "HEIGHT")]
@@ -37,10 +37,6 @@ pub struct Args {
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
-}
-
-fn stream(name: &str) -> Result<StreamDef, String> {
-    streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
 }
 
 #[derive(Clone)]
@@ -60,11 +56,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     settings.require_node()?;
     let api = Api::connect(&settings.nats_urls).await?;
     let feed = connect::feed(&settings, &api).await?;
-    let is_wanted = |stream: &&StreamDef| match &args.streams[..] {
-        [] => settings.streams.iter().any(|wanted| wanted.name == stream.name),
-        named => named.iter().any(|wanted| wanted.name == stream.name),
-    };
-    let wanted: Vec<StreamDef> = streams::ALL.iter().filter(is_wanted).copied().collect();
+    let wanted = keys::chosen(&args.streams, &settings.streams);
     let verification = Verification { args, settings, api, feed, stop: super::stop_on_signal()? };
 
     let tasks = wanted

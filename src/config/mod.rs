@@ -133,7 +133,7 @@ impl Settings {
             node_urls: problems.urls("FUEL_NODE_URL", text.fuel_node_url, parse::node_url),
             node_page_blocks: problems.number("NODE_PAGE_BLOCKS", text.node_page_blocks, 1..=1_000).unwrap_or(10),
             node_parallel_pages: problems.number("NODE_PARALLEL_PAGES", text.node_parallel_pages, 1..=256).unwrap_or(32),
-            nats_urls: problems.urls("NATS_URL", nats_url, parse::nats_url),
+            nats_urls: problems.urls("NATS_URL", nats_url, crate::urls::nats),
             nats_replicas: problems.number("NATS_REPLICAS", text.nats_replicas, 1..=5).unwrap_or(1),
             buckets: Buckets {
                 prefix: problems.value("BUCKET_PREFIX", text.bucket_prefix, parse::prefix).unwrap_or(Buckets::DEFAULT_PREFIX.into()),

@@ -11,6 +11,7 @@ use super::StartBlock;
 use crate::layout::{ApiVersion, Buckets, NO_HEIGHT, Strategy};
 use crate::streams::{self, StreamDef};
 use crate::text::excerpt;
+use crate::urls;
 use crate::values::Height;
 
 pub const HEIGHTS: RangeInclusive<Height> = 0..=NO_HEIGHT - 1;
@@ -43,31 +44,11 @@ impl Problems {
 
     pub fn urls(&mut self, name: &str, text: Option<String>, parse: fn(&str) -> Parsed<Url>) -> Vec<Url> {
         let Some(text) = text else { return Vec::new() };
-        let mut parts: Vec<&str> = text.split(',').map(str::trim).filter(|part| !part.is_empty()).collect();
-        if parts.is_empty() {
-            parts.push(&text);
-        }
-        let mut urls = Vec::new();
-        for part in parts {
-            match parse(part) {
-                Ok(url) => urls.push(url),
-                Err(allowed) => {
-                    // A comma may have cut a password in two, so the value is masked as a whole.
-                    self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&masked(&text))));
-                    break;
-                }
-            }
-        }
-        urls
+        urls::list(&text, parse).unwrap_or_else(|problem| {
+            self.0.push(format!("{name}={problem}"));
+            Vec::new()
+        })
     }
-}
-
-/// Text that was meant as URLs, without what may be credentials.
-fn masked(text: &str) -> String {
-    let (scheme, rest) = text.split_at(text.find("://").map_or(0, |at| at + 3));
-    let (user, rest) = rest.rsplit_once('@').map_or(("", rest), |(_, rest)| ("…@", rest));
-    let (rest, query) = rest.split_once('?').map_or((rest, ""), |(rest, _)| (rest, "?…"));
-    format!("{scheme}{user}{rest}{query}")
 }
 
 fn number<T: FromStr + PartialOrd + Display>(text: &str, allowed: &RangeInclusive<T>) -> Parsed<T> {
@@ -127,15 +108,10 @@ pub fn streams(text: &str) -> Parsed<Vec<StreamDef>> {
     Ok(streams::ALL.iter().filter(is_named).copied().collect())
 }
 
-fn url(text: &str, schemes: &[&str]) -> Option<Url> {
-    let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("{}://{text}", schemes[0]) }).ok()?;
-    (schemes.contains(&url.scheme()) && url.has_host() && !text.contains(char::is_whitespace)).then_some(url)
-}
-
 pub fn node_url(text: &str) -> Parsed<Url> {
     let allowed = "an http:// or https:// URL such as http://127.0.0.1:4000, or several with commas between";
     // A bare word is more likely a mistake than a node on port 80.
-    let mut url = url(text, &["http", "https"]).filter(|_| text.contains(':')).ok_or(allowed)?;
+    let mut url = urls::with_scheme(text, &["http", "https"]).filter(|_| text.contains(':')).ok_or(allowed)?;
     let path = url.path().trim_end_matches('/').to_owned();
     url.set_path(&match path {
         path if path.ends_with("/graphql") => path,
@@ -144,7 +120,3 @@ pub fn node_url(text: &str) -> Parsed<Url> {
     Ok(url)
 }
 
-pub fn nats_url(text: &str) -> Parsed<Url> {
-    let allowed = "a nats:// or tls:// URL such as nats://127.0.0.1:4222, or several with commas between";
-    url(text, &["nats", "tls"]).ok_or(allowed.into())
-}

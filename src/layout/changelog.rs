@@ -54,7 +54,9 @@ pub struct ChangelogEntry {
     pub removed: u64,
     /// The heights that a DApp must aggregate again.
     pub changed: Vec<HeightRange>,
-    /// The commit that this was copied from. An entry is never replaced by an older copy.
+    /// The job's pass.
+ pub(crate) pass: u64,
+ /// The commit that this was copied from. An entry is never replaced by an older copy.
     pub(crate) serial: u64,
 }
 
@@ -81,7 +83,7 @@ impl ChangelogEntry {
             written: job.written,
             removed: job.removed,
             changed: job.changed.as_slice().to_vec(),
-            serial: published.serial,
+            pass: job.pass, serial: published.serial,
         })
     }
 }

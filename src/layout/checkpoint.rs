@@ -156,6 +156,8 @@ pub struct Job {
     #[serde(flatten)]
     pub work: Work,
     pub phase: Phase,
+ /// Rises whenever `next_block` may have gone back, so that a reader can trust it between rises.
+ pub pass: u64,
     /// Tells this job's changelog entry from one that had its number before a restore.
     pub id: String,
     /// The release that does the work. Another one starts it over.

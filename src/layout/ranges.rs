@@ -28,6 +28,18 @@ impl HeightRange {
         (u64::from(self.to) + 1).saturating_sub(self.from.into())
     }
 
+    /// The heights that are in both, if there are any.
+    pub(crate) fn overlap(self, other: Self) -> Option<Self> {
+        Some(Self::new(self.from.max(other.from), self.to.min(other.to))).filter(|both| both.len() > 0)
+    }
+
+    /// What is left below and above `removed`.
+    pub(crate) fn without(self, removed: Self) -> impl Iterator<Item = Self> {
+        let below = removed.from.checked_sub(1).and_then(|to| self.overlap(Self::new(0, to)));
+        let above = removed.to.checked_add(1).and_then(|from| self.overlap(Self::new(from, Height::MAX)));
+        below.into_iter().chain(above)
+    }
+
     /// The smallest range that covers both.
     pub(crate) fn hull(self, other: Self) -> Self {
         Self::new(self.from.min(other.from), self.to.max(other.to))

@@ -36,6 +36,10 @@ impl Run {
 #[serde(transparent)]
 pub struct Runs(Vec<Run>);
 
+impl FromIterator<Run> for Runs {
+ fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self { Self(runs.into_iter().collect()) }
+}
+
 impl Runs {
     /// The list is part of every state message, and a reader may hold a consumer per run.
     pub const MAX: usize = 64;
@@ -43,6 +47,13 @@ impl Runs {
     /// The runs that may hold records of these heights.
     pub fn touching(&self, heights: HeightRange) -> impl Iterator<Item = &Run> {
         self.0.iter().filter(move |run| run.from <= heights.to && heights.from <= run.to)
+    }
+
+    /// The parts of the runs that lie above `sequence`, and at or above `height`.
+    pub fn above(&self, sequence: u64, height: Height) -> Self {
+        let runs = self.0.iter().filter(|run| run.last_sequence > sequence && run.to >= height);
+        let clip = |run: &Run| Run { from: run.from.max(height), first_sequence: run.first_sequence.max(sequence + 1), ..*run };
+        Self(runs.map(clip).collect())
     }
 
     /// Notes a record. Every record must be noted, in order of sequence.

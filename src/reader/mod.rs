@@ -6,9 +6,11 @@ pub mod nats;
 mod snapshot;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::de::DeserializeOwned;
 
@@ -100,6 +102,12 @@ pub trait StreamReader: Send + Sync {
 
     /// The messages in a range, in order and with none left out. It ends after its first error.
     fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>>;
+
+    /// The same view, but its `messages` may leave out all but the keys that match a NATS wildcard.
+    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader>;
+
+    /// A future that is likely, not sure, to end when the stream next commits.
+    async fn next_commit(&self) -> Result<BoxFuture<'static, ()>>;
 
     async fn control(&self, name: &str) -> Result<Option<Message>>;
 

@@ -53,7 +53,11 @@ impl Snapshot {
 
     /// `witness` is the newest checkpoint known, read before this call.
     pub async fn take(reader: &dyn StreamReader, witness: Option<&LastPublished>) -> Result<Self> {
-        let (committed_at, committed) = Self::committed(reader).await?;
+        Self::after(reader, Self::committed(reader).await?, witness).await
+    }
+
+    /// The same, from a state that has just been read.
+    pub async fn after(reader: &dyn StreamReader, (committed_at, committed): (u64, Option<StreamState>), witness: Option<&LastPublished>) -> Result<Self> {
         let span = reader.span().await?;
         let was_purged = committed.as_ref().is_some_and(|state| span.first > state.anchor);
 

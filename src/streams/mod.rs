@@ -20,6 +20,7 @@ pub use encode::{Encoded, StreamDef};
 #[cfg(feature = "internals")]
 pub use encode::Object;
 pub use record::Record;
+pub(crate) use record::{Token, chain_order};
 
 /// The record types, one per stream, and the types of their fields.
 pub mod records {

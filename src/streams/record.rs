@@ -23,32 +23,56 @@ pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed
 }
 
 pub(crate) mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// Text as the token `name` is spelt in keys. The error says what is allowed.
+        fn spell_token(name: &str, text: &str) -> Result<String, String>;
+    }
 }
 
 /// A field that can be part of a key.
-pub(crate) trait Token {
+pub(crate) trait Token: Sized {
     fn push_to(&self, key: &mut String);
+
+    /// The error says what is allowed.
+    fn parse(text: &str) -> Result<Self, String>;
+
+    fn spelt(&self) -> String {
+        let mut text = String::new();
+        self.push_to(&mut text);
+        text
+    }
+
+    /// The receiver only names the type.
+    fn respell(&self, text: &str) -> Result<String, String> {
+        Self::parse(text).map(|token| token.spelt())
+    }
 }
 
 impl Token for Id {
     fn push_to(&self, key: &mut String) {
         self.with_text(|text| key.push_str(text));
     }
-}
 
-impl Token for u32 {
-    fn push_to(&self, key: &mut String) {
-        // Writing to a `String` cannot fail.
-        let _ = write!(key, "{self}");
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "64 hex digits, with or without 0x".into())
     }
 }
 
-impl Token for U64 {
-    fn push_to(&self, key: &mut String) {
-        let _ = write!(key, "{self}");
-    }
+macro_rules! decimal_tokens {
+    ($($number:ty),*) => {$(
+        impl Token for $number {
+            fn push_to(&self, key: &mut String) {
+                // Writing to a `String` cannot fail.
+                let _ = write!(key, "{self}");
+            }
+
+            fn parse(text: &str) -> Result<Self, String> {
+                text.parse().map_err(|_| "a decimal number".into())
+            }
+        }
+    )*};
 }
+decimal_tokens!(u32, U64);
 
 impl<T: Token> Token for Option<T> {
     fn push_to(&self, key: &mut String) {
@@ -57,6 +81,18 @@ impl<T: Token> Token for Option<T> {
             None => key.push('_'),
         }
     }
+
+    fn parse(text: &str) -> Result<Self, String> {
+        if text == "_" { Ok(None) } else { T::parse(text).map(Some) }
+    }
+}
+
+/// Sorts the keys of one height into chain order: by transaction, spent before created, then by index.
+pub(crate) fn chain_order(key: &str) -> (Option<u32>, bool, Option<u32>, &str) {
+    let mut tokens = key.split('.');
+    let number = |token: Option<&str>| token.and_then(|token| token.parse().ok());
+    let (tx_index, index) = (number(tokens.nth(1)), number(tokens.nth(1)));
+    (tx_index, tokens.next() == Some("created"), index, key)
 }
 
 /// Declares a stream's record type. `key` lists the fields that follow the height in its key.
@@ -89,7 +125,16 @@ macro_rules! record {
             )*)?
         }
 
-        impl $crate::streams::record::sealed::Sealed for $name {}
+        impl $crate::streams::record::sealed::Sealed for $name {
+            fn spell_token(name: &str, text: &str) -> Result<String, String> {
+                use $crate::streams::record::Token;
+                let blank = Self::default();
+                match name {
+                    $(stringify!($token) => blank.$token.respell(text),)*
+                    _ => blank.height.respell(text),
+                }
+            }
+        }
 
         impl $crate::streams::Record for $name {
             const STREAM: &'static str = $stream;
@@ -162,6 +207,13 @@ macro_rules! kinds {
         impl $crate::streams::record::Token for $name {
             fn push_to(&self, key: &mut String) {
                 key.push_str(self.as_str());
+            }
+
+            fn parse(text: &str) -> Result<Self, String> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(Self::NAMES.join(", ")),
+                }
             }
         }
     };

@@ -120,7 +120,12 @@ async fn a_later_reader_is_not_served_what_the_node_said_earlier() {
 #[tokio::test(start_paused = true)]
 async fn a_stream_that_panics_is_restarted_with_backoff_and_holds_up_no_other() {
     static PANICS: AtomicU32 = AtomicU32::new(0);
-    let healthy = StreamDef { name: "test", tokens: &["height"], encode: |_| Ok(Vec::new()) };
+    let healthy = StreamDef {
+        name: "test",
+        tokens: &["height"],
+        spell_token: |_, text| Ok(text.into()),
+        encode: |_| Ok(Vec::new()),
+    };
     let panicking = StreamDef {
         encode: |block| match block.height == 500 && PANICS.fetch_add(1, Relaxed) < 9 {
             true => std::panic::resume_unwind(Box::new("a bug")),

@@ -73,6 +73,7 @@ fn job(work: Work, release: &Version) -> Job {
     Job {
         work,
         phase: Phase::Publishing,
+        pass: 1,
         id,
         release,
         started_at: 0,

@@ -9,7 +9,8 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::wire;
-use crate::text::{cause_chain, excerpt, without_secrets};
+use crate::text::{cause_chain, excerpt};
+use crate::urls::without_secrets;
 
 /// A `Retry-After` beyond this is taken for a mistake.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);

@@ -72,6 +72,13 @@ impl SimChain {
         }
     }
 
+    /// Drops the blocks from `height` on. What grows next is another history.
+    pub fn cut_from(&mut self, height: Height) {
+        self.blocks.truncate(height.max(1) as usize);
+        self.earlier_ids = MerkleRootCalculator::new();
+        self.blocks.iter().for_each(|block| self.earlier_ids.push(&block.id.0));
+    }
+
     fn execute(&mut self, traffic: Traffic) -> (Vec<Executed>, Arc<Wallets>) {
         let mut wallets = self.blocks[self.tip() as usize].wallets.clone();
         let height = self.tip() + 1;

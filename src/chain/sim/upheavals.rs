@@ -1,7 +1,5 @@
 //! What only tests do to a chain.
 
-use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
-
 use super::traffic::Executed;
 use super::{SimChain, Traffic};
 use crate::chain::Block;
@@ -9,13 +7,6 @@ use crate::chain::node::check;
 use crate::values::{Height, Id};
 
 impl SimChain {
-    /// Drops the blocks from `height` on. What grows next is another history.
-    pub fn cut_from(&mut self, height: Height) {
-        self.blocks.truncate(height.max(1) as usize);
-        self.earlier_ids = MerkleRootCalculator::new();
-        self.blocks.iter().for_each(|block| self.earlier_ids.push(&block.id.0));
-    }
-
     /// Adds a new genesis block at the next height.
     pub fn regenesis(&mut self) {
         self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);

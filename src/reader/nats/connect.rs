@@ -9,7 +9,8 @@ use url::Url;
 
 use super::Api;
 use crate::reader::{Result, StoreError};
-use crate::text::{cause_chain, without_secrets};
+use crate::text::cause_chain;
+use crate::urls::without_secrets;
 
 /// A server that hangs is left after three pings without an answer.
 const PING_INTERVAL: Duration = Duration::from_secs(3);

@@ -5,16 +5,22 @@ mod connect;
 mod scan;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use parking_lot::Mutex;
 use serde::Deserialize;
 
 pub use self::api::{Api, ApiError, RawMessage, Wanted};
-use super::{Book, Detail, Entry, Kind, Message, Result, Span, StreamReader};
-use crate::layout::{Buckets, control};
+use super::{Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader};
+use crate::layout::{Buckets, control, keys};
+
+pub fn unavailable(error: impl std::error::Error) -> StoreError { StoreError::Unavailable(crate::text::cause_chain(&error)) }
 
 /// A KV bucket's names at the JetStream level.
 #[derive(Clone, Debug)]
@@ -36,7 +42,12 @@ pub struct NatsReader {
     pub data: Kv,
     pub control_prefix: String,
     stream: String,
-}
+ /// The subjects that `messages` reads; all if `None`.
+ filter: Option<String>,
+ /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
+ keeps_consumer: bool,
+ /// The consumer of the last read, which the next can go on with.
+ idle: Arc<Mutex<Option<scan::Consumer>>>, }
 
 /// An object's description, as every NATS client writes it.
 #[derive(Deserialize)]
@@ -58,7 +69,7 @@ impl NatsReader {
             buckets,
             data: Kv::new(&bucket),
             control_prefix: control::subject_prefix(&bucket),
-            stream: stream.to_owned(),
+            stream: stream.to_owned(), filter: None, keeps_consumer: false, idle: Arc::default(),
         }
     }
 
@@ -113,6 +124,21 @@ impl StreamReader for NatsReader {
 
     fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
         scan::messages(self.clone(), sequences, detail)
+    }
+
+    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
+        // A filter that lets every key through would only cost the server time.
+        let filter = pattern.split('.').any(|token| token != "*").then(|| format!("{}{pattern}", self.data.key_prefix));
+        Arc::new(Self { filter, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
+    }
+
+    /// Overhears the checkpoint being written, which needs no consumer.
+    async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {
+        let subject = self.book(Book::Checkpoints).key_prefix + &keys::last_published(&self.stream);
+        let mut writes = self.api.client.subscribe(subject).await.map_err(unavailable)?;
+        // Or notices would pile up while a consumer is busy.
+        writes.unsubscribe_after(1).await.map_err(unavailable)?;
+        Ok(writes.into_future().map(drop).boxed())
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

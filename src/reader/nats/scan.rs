@@ -11,8 +11,10 @@ use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Api, NatsReader, RawMessage};
-use crate::reader::{Detail, Message, Result, StoreError, StreamReader};
+use tokio::time::Instant;
+
+use super::{Api, NatsReader, RawMessage, Wanted, unavailable};
+use crate::reader::{Detail, Message, Result, StoreError};
 
 /// Asking for this many messages one by one costs less than making a consumer.
 const FEW_MESSAGES: u64 = 8;
@@ -40,15 +42,9 @@ pub(super) fn messages(
     detail: Detail,
 ) -> BoxStream<'static, Result<Message>> {
     let (next, last) = sequences.into_inner();
-    let scan = Scan {
-        reader,
-        detail,
-        next: next.max(1),
-        last,
-        batch_messages: FIRST_BATCH_MESSAGES,
-        consumer: None,
-        drained: false,
-    };
+    let next = next.max(1);
+ let consumer = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
+ let scan = Scan { reader, detail, next, last, batch_messages: FIRST_BATCH_MESSAGES, consumer, drained: false };
     let batches = stream::try_unfold(scan, async |mut scan| {
         let batch = scan.batch().await?;
         Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), scan)))
@@ -59,37 +55,47 @@ pub(super) fn messages(
 impl Scan {
     /// Empty at the end of the range.
     async fn batch(&mut self) -> Result<Vec<Message>> {
-        if self.next > self.last {
-            return Ok(Vec::new());
-        }
         let mut batch = Vec::new();
-        if !std::mem::take(&mut self.drained) && (self.consumer.is_some() || self.last - self.next >= FEW_MESSAGES) {
-            self.fetch(&mut batch).await?;
+        while batch.is_empty() && self.next <= self.last {
+            let is_worth_it = self.consumer.is_some() || self.last - self.next >= FEW_MESSAGES;
+            if is_worth_it && !std::mem::take(&mut self.drained) {
+                self.fetch(&mut batch).await?;
+            }
+            if batch.is_empty() {
+                let filter = self.reader.filter.as_deref().unwrap_or(">");
+                batch.extend(self.reader.data_message(Wanted::Next { sequence: self.next, filter }).await?);
+                // It lags, or it is gone.
+                self.consumer.take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
+            }
+            let range = self.next..=self.last;
+            let reached = batch.last().map_or(self.last, |message| message.sequence);
+            self.next = self.next.max(reached.saturating_add(1));
+            batch.retain(|message| range.contains(&message.sequence));
         }
-        if batch.is_empty() {
-            self.consumer = None;
-            batch.extend(self.reader.next_message(self.next).await?);
+        if self.next > self.last && let Some(mut consumer) = self.consumer.take() {
+            // A reader that follows the stream would otherwise make a consumer for every block.
+            consumer.read_to = consumer.read_to.max(self.last);
+            *self.reader.idle.lock() = Some(consumer).filter(|_| self.reader.keeps_consumer);
         }
-        self.next = batch.last().map_or(u64::MAX, |message| message.sequence + 1);
-        batch.retain(|message| message.sequence <= self.last);
         Ok(batch)
     }
 
     async fn fetch(&mut self, batch: &mut Vec<Message>) -> Result<()> {
-        let mut consumer = match self.consumer.take() {
+        let mut consumer = match self.consumer.take().filter(Consumer::is_alive) {
             Some(consumer) => consumer,
             None => Consumer::create(&self.reader, self.next, self.detail).await?,
         };
+        consumer.used_at = Instant::now();
         let wanted = self.batch_messages.min(self.last - self.next + 1);
         self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
 
         let client = &self.reader.api.client;
-        let unavailable = |error: &dyn std::fmt::Display| StoreError::Unavailable(error.to_string());
+        
         let inbox = client.new_inbox();
-        let mut replies = client.subscribe(inbox.clone()).await.map_err(|error| unavailable(&error))?;
+        let mut replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
         let pull = client.publish_with_reply(consumer.endpoint("MSG.NEXT"), inbox, request.to_string().into());
-        pull.await.map_err(|error| unavailable(&error))?;
+        pull.await.map_err(unavailable)?;
 
         // Leaving early drops the consumer, and the next batch starts another.
         while (batch.len() as u64) < wanted {
@@ -100,7 +106,7 @@ impl Scan {
             let Some(delivery) = Delivery::of(&reply).filter(|next| next.number == consumer.delivered + 1) else {
                 return Ok(());
             };
-            consumer.delivered += 1;
+            (consumer.delivered, consumer.read_to) = (delivery.number, delivery.sequence);
             let header = |name| reply.headers.as_ref()?.get(name);
             let mut marks = RawMessage::MARKER_HEADERS.into_iter().filter_map(header);
             batch.push(self.reader.message(RawMessage {
@@ -110,8 +116,7 @@ impl Scan {
                 value: reply.payload,
             }));
             if delivery.pending == 0 {
-                self.drained = true;
-                return Ok(());
+                self.drained = true; break;
             }
         }
         self.consumer = Some(consumer);
@@ -137,12 +142,9 @@ impl Delivery {
     }
 }
 
-struct Consumer {
-    api: Api,
-    stream: String,
-    name: String,
-    delivered: u64,
-}
+pub(super) struct Consumer { api: Api, stream: String, name: String, detail: Detail, delivered: u64,
+ /// It will deliver nothing of use at or below this sequence.
+ read_to: u64, used_at: Instant, }
 
 impl Consumer {
     async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Self> {
@@ -156,6 +158,7 @@ impl Consumer {
             "config": {
                 "deliver_policy": "by_start_sequence",
                 "opt_start_seq": start,
+                "filter_subject": reader.filter.as_deref().unwrap_or_default(),
                 "ack_policy": "none",
                 "headers_only": detail == Detail::Keys,
                 "mem_storage": true,
@@ -164,7 +167,13 @@ impl Consumer {
             },
         });
         let Created { name } = reader.api.call("CONSUMER.CREATE", &stream, &request).await?;
-        Ok(Self { api: reader.api.clone(), stream, name, delivered: 0 })
+        Ok(Self { api: reader.api.clone(), stream, name, detail, delivered: 0, read_to: start - 1, used_at: Instant::now() })
+    }
+
+    fn is_alive(&self) -> bool { self.used_at.elapsed() < IDLE_LIFETIME / 2 }
+
+    fn can_go_on(&self, start: u64, detail: Detail) -> bool {
+        self.detail == detail && start > self.read_to && start - self.read_to <= FIRST_BATCH_MESSAGES
     }
 
     fn endpoint(&self, verb: &str) -> String {

@@ -42,12 +42,11 @@ impl Session<'_> {
     pub(super) async fn begin_job(&mut self, work: Work) -> Result<(), Error> {
         let phase = if work.strategy == Strategy::Delete { Phase::Withdrawing } else { Phase::Publishing };
         let mut job = match self.journal.state.published.republish.take() {
-            Some(job) => Job { work, phase, ..job },
+            Some(job) => Job { work, phase, pass: job.pass + 1, ..job },
             None => {
                 self.journal.state.published.changelog = self.journal.free_changelog_number().await?;
                 Job {
-                    work,
-                    phase, release: self.task.policy.release.to_string(), id: unique_name(),
+                    work, phase, pass: 1, release: self.task.policy.release.to_string(), id: unique_name(),
                     started_at: now(),
                     finished_at: None,
                     first_sequence: self.journal.next_sequence(),

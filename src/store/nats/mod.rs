@@ -4,6 +4,7 @@ mod buckets;
 mod pipe;
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
@@ -11,12 +12,13 @@ use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::object_store::ObjectStore;
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
 use self::pipe::{Acknowledgement, NatsPipe};
 use super::{Pipe, StreamStore};
 use crate::layout::WINDOW;
-use crate::reader::nats::{NatsReader, ObjectMeta, Wanted};
+use crate::reader::nats::{NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{Book, Detail, Entry, Message, Result, Span, StoreError, StreamReader};
 
 /// Ample for the largest value that a block can hold.
@@ -36,10 +38,6 @@ impl NatsStore {
         let jetstream = async_nats::jetstream::new(self.reader.api.client.clone());
         jetstream.get_object_store(self.reader.buckets.overflow()).await.map_err(unavailable)
     }
-}
-
-fn unavailable(error: impl std::error::Error) -> StoreError {
-    StoreError::Unavailable(crate::text::cause_chain(&error))
 }
 
 #[async_trait]
@@ -107,6 +105,10 @@ impl StreamReader for NatsStore {
     fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
         self.reader.messages(sequences, detail)
     }
+
+    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> { self.reader.filtered(pattern) }
+
+    async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> { self.reader.next_commit().await }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {
         self.reader.control(name).await

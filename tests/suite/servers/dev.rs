@@ -8,7 +8,7 @@ use crate::support::{nats, until};
 fn start(env: &[(&str, &str)]) -> Process {
     let (program, path) = (nats::program(), std::env::var("PATH").unwrap());
     Process::start(
-        &["dev", "--nats-port", "0"],
+        &["dev", "--nats-port", "0", "--websocket-port", "0"],
         &[&[("NATS_SERVER_BIN", &*program), ("PATH", &*path)], env].concat(),
     )
 }

@@ -10,13 +10,18 @@ use fuelcast::layout::Overflow;
 use fuelcast::records::Id;
 use fuelcast::streams::{Encoded, Object, StreamDef};
 use parking_lot::Mutex;
+use sha2::Digest;
 use tokio::sync::Notify;
 
 /// Just below a page of ids and a position, so that a short run crosses both.
 pub const FIRST: u32 = 990;
 
-pub const STREAM: StreamDef =
-    StreamDef { name: "test", tokens: &["height", "index", "flavour"], encode };
+pub const STREAM: StreamDef = StreamDef {
+    name: "test",
+    tokens: &["height", "tx_index", "flavour"],
+    spell_token: |_, text| Ok(text.into()),
+    encode,
+};
 
 fn encode(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
     Ok(records(block.height, block.id))
@@ -30,7 +35,8 @@ pub fn records(height: u32, id: Id) -> Vec<Encoded> {
         if index > 0 || size % 12 > 0 {
             return Encoded { key, value: whole.into(), object: None };
         }
-        let overflow = Overflow::new(STREAM.name, &key, 32, id);
+        let overflow =
+            Overflow::new(STREAM.name, &key, 32, Id(sha2::Sha256::digest(&whole).into()));
         let value = serde_json::json!({ "overflow": overflow }).to_string().into();
         Encoded { key, value, object: Some(Object { name: overflow.object, bytes: whole.into() }) }
     };

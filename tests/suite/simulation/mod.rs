@@ -3,6 +3,7 @@
 //! `SIMULATION_SEED=n` runs one seed with its log, and `SIMULATION_SEEDS=n` sets how many are run.
 
 mod chain;
+mod consumer;
 mod instance;
 mod promise;
 mod scenario;

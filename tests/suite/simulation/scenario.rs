@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::chain::{FIRST, MemoryNode, STREAM, records};
+use super::consumer::Consumer;
 use super::instance::{Instance, LEASE};
 use super::promise::{Promise, STRANGER, holds};
 use super::store::{Bucket, Log, MemoryStore, Server};
@@ -33,6 +34,7 @@ struct World {
     fragile: Option<Bucket>,
     backup: Option<Log>,
     has_stranger: bool,
+    consumer: Consumer,
 }
 
 pub async fn run(seed: u64) -> Result<u64, String> {
@@ -66,7 +68,12 @@ impl World {
                 .copied();
         let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
         let has_stranger = rng.bool();
+        let consumer = Consumer::start(
+            MemoryStore { server: server.clone(), client: "consumer".into() },
+            rng.fork(),
+        );
         let mut world = Self {
+            consumer,
             rng,
             server,
             node,
@@ -114,7 +121,7 @@ impl World {
         if self.instances.iter().any(|instance| panicked(instance) || died(instance)) {
             return Err("an instance panicked or gave up".into());
         }
-        self.promise.lock().broken.clone().map_or(Ok(()), Err)
+        self.promise.lock().broken.clone().or(self.consumer.complaint()).map_or(Ok(()), Err)
     }
 
     async fn step(&mut self) {
@@ -271,6 +278,7 @@ impl World {
     async fn check_outcome(&mut self) -> Result<(), String> {
         self.check_records()?;
         self.check_changelog()?;
+        self.check_consumer().await?;
         if self.has_stranger {
             let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
             self.raise("ALL", Scope { strategy, ..Scope::default() });
@@ -308,6 +316,32 @@ impl World {
             Some(height) => Err(format!("in the end, there is a stray at {height}")),
             None => Ok(()),
         }
+    }
+
+    /// A consumer that only sums per height and obeys corrections ends with the chain's true totals.
+    async fn check_consumer(&self) -> Result<(), String> {
+        self.consumer.settle().await;
+        self.unbroken()?;
+        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
+        let totals = self.consumer.totals();
+        if totals.progress != Some(chain.tip()) {
+            return Err(format!("the consumer ends at {:?}", totals.progress));
+        }
+        for height in
+            (totals.start..=chain.tip() + 20).filter(|height| !promise.tampered.contains(height))
+        {
+            let records =
+                if height <= chain.tip() { records(height, chain.id(height)) } else { Vec::new() };
+            let values = records
+                .into_iter()
+                .map(|record| record.object.map_or(record.value, |object| object.bytes));
+            if totals.by_height.get(&height).copied().unwrap_or(0)
+                != values.map(|value| super::consumer::amount(&value)).sum::<u64>()
+            {
+                return Err(format!("the consumer's total for {height} is wrong"));
+            }
+        }
+        Ok(())
     }
 
     fn check_changelog(&self) -> Result<(), String> {

@@ -272,6 +272,14 @@ impl StreamReader for MemoryStore {
         futures::TryStreamExt::try_flatten(batches).boxed()
     }
 
+    fn filtered(&self, _: &str) -> Arc<dyn StreamReader> {
+        Arc::new(self.clone())
+    }
+
+    async fn next_commit(&self) -> Result<futures::future::BoxFuture<'static, ()>> {
+        Ok(Box::pin(sleep(Duration::from_millis(150))))
+    }
+
     async fn control(&self, name: &str) -> Result<Option<Message>> {
         let name = name.to_owned();
         self.read(Bucket::Data, move |log| log.find(true, &name).cloned()).await

@@ -1,0 +1,92 @@
+//! Why the client cannot answer.
+
+use crate::layout::HeightRange;
+use crate::reader::StoreError;
+use crate::values::Height;
+
+/// Why the client cannot answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// NATS is away, or does not let this user read. Trying again may help.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What went wrong.
+        reason: String,
+    },
+    /// An option, key or cursor cannot be used.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Invalid {
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The stream has no block yet.
+    #[error("nothing is published in {bucket}. Check the NATS URL, the API version and the bucket prefix")]
+    #[non_exhaustive]
+    NotPublished {
+        /// The bucket that was looked for.
+        bucket: String,
+    },
+    /// The stream starts above the height that was asked for.
+    #[error("{bucket} has no block {height}: its lowest height is {first_block}")]
+    #[non_exhaustive]
+    BelowFirstBlock {
+        /// The stream's bucket.
+        bucket: String,
+        /// The height that was asked for.
+        height: Height,
+        /// The lowest height that it has.
+        first_block: Height,
+    },
+    /// A job has withdrawn or is rewriting heights that the answer depends on. Try again later.
+    #[error("{bucket} is republishing {heights}, so it cannot answer until that is done")]
+    #[non_exhaustive]
+    Republishing {
+        /// The stream's bucket.
+        bucket: String,
+        /// The heights that cannot be read.
+        heights: HeightRange,
+    },
+    /// One of the streams that the answer needs does not have the block yet. Try again later.
+    #[error("{bucket} does not have block {height} yet")]
+    #[non_exhaustive]
+    NotReached {
+        /// The stream's bucket.
+        bucket: String,
+        /// The block that it lacks.
+        height: Height,
+    },
+    /// What is stored is not a record. A subscription goes on after it.
+    #[error("the value of {key} is not a record: {reason}")]
+    #[non_exhaustive]
+    NotARecord {
+        /// Its key.
+        key: String,
+        /// Why it cannot be read.
+        reason: String,
+    },
+    /// An oversized value is missing or fails its hash. A subscription tries it again.
+    #[error("the oversized value of {key} is missing or damaged; `fuelcast verify --repair` stores it again")]
+    #[non_exhaustive]
+    DamagedValue {
+        /// Its record's key.
+        key: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid { reason: reason.into() }
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Unusable(reason) => Self::Invalid { reason },
+            other => Self::Unavailable { reason: other.to_string() },
+        }
+    }
+}

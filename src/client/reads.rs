@@ -1,0 +1,171 @@
+//! Point reads. Each answers from whole blocks, or says why it cannot.
+
+use std::ops::{Bound, RangeBounds};
+use std::time::Duration;
+
+use super::view::View;
+use super::{Client, Error, Filter, RawRecord, Source};
+use crate::backoff::Backoff;
+use crate::layout::{HeightRange, height_of};
+use crate::reader::{Detail, Kind};
+use crate::records::{Height, Id, Input, Output, Receipt, Record, Transaction};
+use crate::text::excerpt;
+
+/// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
+const MAX_TRIES: u32 = 8;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+
+/// No record has a longer key, and NATS closes a connection over a very long subject.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// A transaction and its parts, all from the same block.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransactionParts {
+    /// The transaction.
+    pub transaction: Transaction,
+    /// Its inputs, in order.
+    pub inputs: Vec<Input>,
+    /// Its outputs, in order.
+    pub outputs: Vec<Output>,
+    /// Its receipts, in order.
+    pub receipts: Vec<Receipt>,
+}
+
+/// The first and last height. `None` stands for the stream's own.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Bounds(Option<u64>, Option<i64>);
+
+pub(super) fn bounds(heights: impl RangeBounds<Height>) -> Bounds {
+    let from = match heights.start_bound() {
+        Bound::Included(from) => Some(u64::from(*from)),
+        Bound::Excluded(below) => Some(u64::from(*below) + 1),
+        Bound::Unbounded => None,
+    };
+    let to = match heights.end_bound() {
+        Bound::Included(to) => Some(i64::from(*to)),
+        Bound::Excluded(above) => Some(i64::from(*above) - 1),
+        Bound::Unbounded => None,
+    };
+    Bounds(from, to)
+}
+
+impl Bounds {
+    fn within(self, kept: HeightRange) -> Option<HeightRange> {
+        let from = self.0.map_or(Ok(0), Height::try_from).ok()?;
+        let to = self.1.map_or(Ok(Height::MAX), Height::try_from).ok()?;
+        HeightRange::new(from, to).overlap(kept)
+    }
+}
+
+impl Source {
+    fn republishing(&self, heights: HeightRange) -> Error {
+        Error::Republishing { bucket: self.bucket.clone(), heights }
+    }
+
+    pub async fn get(&self, key: &str) -> Result<Option<RawRecord>, Error> {
+        let is_token = |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if key.len() > MAX_KEY_BYTES || !key.split('.').all(is_token) {
+            return Err(Error::invalid(format!("{} is not a record's key", excerpt(key))));
+        }
+        let heights = HeightRange::new(height_of(key), height_of(key));
+        for _ in 0..MAX_TRIES {
+            let view = self.published_view().await?;
+            self.check_kept(&view, heights.from)?;
+            if let Some(absent) = view.absent().filter(|absent| absent.contains(heights.from)) {
+                return Err(self.republishing(absent));
+            }
+            if !view.kept.contains(heights.from) {
+                return Ok(None);
+            }
+            let record = match self.reader.record(key).await?.filter(|message| message.kind == Kind::Record) {
+                Some(message) => self.whole(message).await.map(Some),
+                None => Ok(None),
+            };
+            // A single key is whole even while `put` rewrites its height.
+            let only_put = view.first_blocked(heights).is_some() && self.published_view().await?.absent().is_none();
+            if only_put || self.confirms(&view, heights).await? {
+                return record;
+            }
+        }
+        Err(self.republishing(heights))
+    }
+
+    pub(super) async fn read_whole(&self, bounds: Bounds) -> Result<Vec<RawRecord>, Error> {
+        Ok(self.read(bounds, false).await?.0)
+    }
+
+    /// With `around_absent`, heights that are withdrawn are left out and not an error.
+    async fn read(&self, bounds: Bounds, around_absent: bool) -> Result<(Vec<RawRecord>, View), Error> {
+        let mut backoff = Backoff::up_to(MAX_PAUSE);
+        let mut tries_left = MAX_TRIES;
+        loop {
+            let view = self.published_view().await?;
+            bounds.0.and_then(|from| Height::try_from(from).ok()).map_or(Ok(()), |from| self.check_kept(&view, from))?;
+            let Some(heights) = bounds.within(view.kept) else { return Ok((Vec::new(), view)) };
+            let parts: Vec<HeightRange> = match view.absent().filter(|absent| absent.overlap(heights).is_some()) {
+                Some(absent) if around_absent => heights.without(absent).collect(),
+                Some(absent) => return Err(self.republishing(absent)),
+                None => vec![heights],
+            };
+            let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
+            if blocked.is_none() && let Some(records) = self.read_parts(&view, &parts).await? {
+                return Ok((records, view));
+            }
+            tries_left -= 1;
+            if tries_left == 0 {
+                return Err(self.republishing(blocked.unwrap_or(heights)));
+            }
+            tokio::time::sleep(backoff.pause()).await;
+        }
+    }
+
+    /// `None` if a job got in between.
+    async fn read_parts(&self, view: &View, parts: &[HeightRange]) -> Result<Option<Vec<RawRecord>>, Error> {
+        let mut records = Vec::new();
+        for part in parts {
+            let mut blocks = self.blocks(&view.state.runs, *part, Detail::Values);
+            while let Some((_, messages)) = blocks.next().await? {
+                for message in messages {
+                    records.push(self.whole(message).await);
+                }
+            }
+            if !self.confirms(view, *part).await? {
+                return Ok(None);
+            }
+        }
+        records.into_iter().collect::<Result<_, _>>().map(Some)
+    }
+}
+
+pub(super) async fn transaction(client: &Client, id: Id) -> Result<Option<TransactionParts>, Error> {
+    let source = client.source_of(&Filter::<Transaction>::all().tx_id(id));
+    let (found, view) = source.read(Bounds::default(), true).await?;
+    let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
+        // It may be in the range that is withdrawn.
+        return view.absent().map_or(Ok(None), |absent| Err(source.republishing(absent)));
+    };
+    let (inputs, outputs, receipts) = tokio::try_join!(
+        parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),
+        parts_of(client, &transaction, transaction.outputs_count, |output: &Output| output.block_id),
+        parts_of(client, &transaction, transaction.receipts_count, |receipt: &Receipt| receipt.block_id),
+    )?;
+    Ok(Some(TransactionParts { transaction, inputs, outputs, receipts }))
+}
+
+async fn parts_of<R: Record>(client: &Client, tx: &Transaction, count: u32, block_id: fn(&R) -> Id) -> Result<Vec<R>, Error> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    // By sequence and not by filter, which would make an old server search the rest of the stream.
+    let source = client.source_of(&Filter::<R>::all());
+    let prefix = format!("{}.{}.{}.", tx.height, tx.tx_index, tx.tx_id);
+    let block = source.read_whole(bounds(tx.height..=tx.height)).await?;
+    let parts = block.iter().filter(|record| record.key.starts_with(&prefix)).map(RawRecord::parse);
+    let parts: Vec<R> = parts.collect::<Result<_, _>>()?;
+    // The stream may be behind, or not have followed a reorg yet.
+    if parts.len() != count as usize || parts.iter().any(|part| block_id(part) != tx.block_id) {
+        return Err(Error::NotReached { bucket: source.bucket, height: tx.height });
+    }
+    Ok(parts)
+}

@@ -1,0 +1,198 @@
+//! Fetches what a subscription gives out next.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::{sleep, timeout};
+
+use super::{Start, corrections};
+use crate::backoff::Backoff;
+use crate::client::view::{Blocks, View};
+use crate::client::{Cursor, Error, RawRecord, Source};
+use crate::layout::{HeightRange, NO_HEIGHT};
+use crate::reader::Detail;
+use crate::streams::chain_order;
+use crate::values::Height;
+
+/// A batch ends with the block that takes it past this, which bounds what a slow consumer costs.
+const BATCH_BYTES: usize = 1 << 20;
+
+/// How often the stream is looked at when no commit is overheard.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) enum Batch {
+    /// The cursor, brought up to a newer view. It may owe corrections now.
+    Cursor(Box<Cursor>),
+    /// All that is left of the wanted heights up to `to`.
+    Records { records: Vec<RawRecord>, to: Height },
+    End,
+}
+
+pub(super) struct Follower {
+    source: Source,
+    /// The view that the cursor has been brought up to.
+    view: Option<View>,
+    /// A read within `view`, and the heights that it has left.
+    reading: Option<(Blocks, HeightRange)>,
+    /// Made before `view` was taken, so that no commit is missed.
+    next_commit: Option<BoxFuture<'static, ()>>,
+    /// No record at or above this height lies at or below this sequence, which saves a search per block.
+    floor: Option<(Height, u64)>,
+    pause: Duration,
+}
+
+pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
+    if let Start::Cursor(cursor) = start {
+        return if cursor.format > Cursor::FORMAT {
+            Err(Error::invalid("the cursor was saved by a newer fuelcast"))
+        } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &source.pattern) {
+            let (bucket, filter) = (crate::text::excerpt(&cursor.bucket), crate::text::printable(&cursor.filter));
+            Err(Error::invalid(format!("the cursor is for {filter} in {bucket}, and not for {} in {}", source.pattern, source.bucket)))
+        } else if cursor.replay.iter().any(|range| range.len() == 0) {
+            Err(Error::invalid("the cursor is damaged"))
+        } else {
+            Ok(*cursor)
+        };
+    }
+    let view = source.published_view().await?;
+    let start = match start {
+        Start::Height(height) => height,
+        Start::Tip => view.published().next_block(),
+        _ => view.kept.from,
+    };
+    source.check_kept(&view, start)?;
+    Ok(Cursor {
+        format: Cursor::FORMAT,
+        bucket: source.bucket.clone(),
+        filter: source.pattern.clone(),
+        chain_id: view.published().chain_id,
+        start,
+        next: start,
+        replay: Vec::new(),
+        partial: Vec::new(),
+        owed: [].into(),
+        seen: corrections::seen(source, &view, None).await?,
+    })
+}
+
+impl Follower {
+    pub fn new(source: Source) -> Self {
+        Self { source, view: None, reading: None, next_commit: None, floor: None, pause: Duration::ZERO }
+    }
+
+    /// Waits for the next batch, however long NATS is away.
+    pub async fn next(&mut self, cursor: Cursor, last: Height) -> Result<Batch, Error> {
+        let mut backoff = Backoff::up_to(POLL_INTERVAL);
+        let mut has_warned = false;
+        loop {
+            if !self.pause.is_zero() {
+                sleep(std::mem::take(&mut self.pause)).await;
+            }
+            let error = match self.step(&cursor, last).await {
+                Ok(Some(batch)) => return Ok(batch),
+                Ok(None) => continue,
+                Err(error) => error,
+            };
+            self.start_anew();
+            if !matches!(error, Error::Unavailable { .. }) {
+                self.pause = POLL_INTERVAL;
+                return Err(error);
+            }
+            if !std::mem::replace(&mut has_warned, true) {
+                tracing::warn!("{error}; the subscription waits");
+            }
+            self.pause = backoff.pause();
+        }
+    }
+
+    fn start_anew(&mut self) {
+        (self.view, self.reading, self.next_commit, self.floor) = (None, None, None, None);
+        self.source.forget();
+    }
+
+    async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
+        let Some(view) = &self.view else { return self.look_again(cursor).await };
+        let wanted = cursor.wanted();
+        if wanted.from > last {
+            return Ok(Some(Batch::End));
+        }
+        self.source.check_kept(view, wanted.from)?;
+        let readable = wanted.overlap(HeightRange::new(0, last.min(view.kept.to)));
+        let readable = readable.and_then(|heights| match view.first_blocked(heights) {
+            Some(blocked) => heights.without(blocked).find(|part| part.from == heights.from),
+            None => Some(heights),
+        });
+        let Some(heights) = readable else {
+            let next_block = view.published().next_block();
+            if view.state.runs.touching(HeightRange::new(next_block, NO_HEIGHT)).next().is_none() {
+                self.floor = Some((next_block, view.sequence));
+            }
+            self.wait().await;
+            return Ok(None);
+        };
+        let batch = self.read(cursor, heights).await?;
+        if batch.is_none() {
+            (self.view, self.reading) = (None, None);
+        }
+        Ok(batch)
+    }
+
+    async fn wait(&mut self) {
+ (self.view, self.reading) = (None, None);
+        if let Some(next_commit) = self.next_commit.take() {
+            let _ = timeout(POLL_INTERVAL, next_commit).await;
+        }
+    }
+
+    async fn look_again(&mut self, cursor: &Cursor) -> Result<Option<Batch>, Error> {
+        self.next_commit = Some(self.source.reader.next_commit().await?);
+        let Some(view) = self.source.view().await? else {
+            self.wait().await;
+            self.start_anew();
+            return Ok(None);
+        };
+        let mut cursor = cursor.clone();
+        match corrections::bring_up_to(&self.source, &view, &mut cursor).await? {
+            corrections::Outcome::Disturbed => return Ok(None),
+            corrections::Outcome::Restored => self.start_anew(),
+            corrections::Outcome::Continued => {}
+        }
+        self.view = Some(view);
+        Ok(Some(Batch::Cursor(Box::new(cursor))))
+    }
+
+    /// `None` if a job got in between.
+    async fn read(&mut self, cursor: &Cursor, heights: HeightRange) -> Result<Option<Batch>, Error> {
+        let Some(view) = &self.view else { return Ok(None) };
+        let mut blocks = match self.reading.take() {
+            Some((blocks, left)) if left == heights => blocks,
+            _ => {
+                let (height, sequence) = self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
+                self.source.blocks(&view.state.runs.above(sequence, height), heights, Detail::Values)
+            }
+        };
+        let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
+        while let Some((height, messages)) = blocks.next().await? {
+            let given = cursor.last_key_of(height).map(chain_order);
+            for message in messages.into_iter().filter(|message| given.is_none_or(|given| chain_order(&message.name) > given)) {
+                let record = self.source.whole(message).await;
+                bytes += record.as_ref().map_or(BATCH_BYTES, |record| record.key.len() + record.value.len());
+                records.push((height, record));
+            }
+            if bytes >= BATCH_BYTES {
+                to = height;
+                break;
+            }
+        }
+        if !self.source.confirms(view, HeightRange::new(heights.from, to)).await? {
+            return Ok(None);
+        }
+        // What lies before a value that cannot be fetched is delivered first.
+        match records.iter().find(|(_, record)| record.is_err()) {
+            Some((height, _)) if *height > heights.from => to = height - 1,
+            _ => self.reading = (to < heights.to).then(|| (blocks, HeightRange::new(to + 1, heights.to))),
+        }
+        let records = records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
+        Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to }))
+    }
+}

@@ -1,0 +1,188 @@
+//! Reads a stream without a lock: take a view, read, and check that no job got in between.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::Error;
+use crate::layout::{HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of};
+use crate::reader::{ByHeight, Detail, Message, Snapshot, StoreError, StreamReader};
+use crate::streams::chain_order;
+use crate::text::excerpt;
+use crate::values::{Height, Id};
+
+/// A value that points to the object store is never longer.
+const MAX_POINTER_BYTES: usize = 2048;
+
+/// A record's key and whole value.
+#[derive(Clone, Debug)]
+pub struct RawRecord {
+    pub key: String,
+    pub value: Bytes,
+}
+
+impl RawRecord {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let unreadable = |error: serde_json::Error| Error::NotARecord { key: excerpt(&self.key), reason: excerpt(&error.to_string()) };
+        serde_json::from_slice(&self.value).map_err(unreadable)
+    }
+}
+
+/// A stream at one moment.
+pub struct View {
+    /// Its runs cover every record up to `sequence`, committed or not.
+    pub state: StreamState,
+    pub sequence: u64,
+    pub kept: HeightRange,
+}
+
+fn job_of(published: &LastPublished) -> Option<&Job> {
+    published.republish.as_ref().filter(|job| job.phase != Phase::Finished)
+}
+
+impl View {
+    pub fn published(&self) -> &LastPublished {
+        &self.state.published
+    }
+
+    /// The heights that hold no whole block now: withdrawn, or lost and not yet mended.
+    pub fn absent(&self) -> Option<HeightRange> {
+        let work = &job_of(self.published())?.work;
+        let from = if work.strategy == Strategy::Delete { work.next_block } else { self.state.history.next() };
+        HeightRange::new(from, work.to).overlap(self.kept)
+    }
+
+    /// The lowest of these heights that cannot be read now, as a range.
+    pub fn first_blocked(&self, heights: HeightRange) -> Option<HeightRange> {
+        let job = job_of(self.published())?;
+        let left = HeightRange::new(job.work.next_block, job.work.to);
+        let rewritten = job.changed.as_slice().iter().filter_map(|changed| changed.overlap(left));
+        let blocked = self.absent().into_iter().chain(rewritten).filter(|blocked| blocked.overlap(heights).is_some());
+        blocked.min_by_key(|blocked| blocked.from)
+    }
+
+    /// Whether no job has touched these heights between this view and the state `later`.
+    fn outlasts(&self, later: &LastPublished, heights: HeightRange) -> bool {
+        let before = self.published();
+        let is_same_history = (&before.generation, before.changelog) == (&later.generation, later.changelog) && before.serial <= later.serial;
+        is_same_history
+            && match (job_of(before), &later.republish) {
+                (None, _) => true,
+                // The job has ended, and only the changelog knows what else it changed.
+                (Some(_), None) => false,
+                (Some(before), Some(later)) => {
+                    let passed = HeightRange::new(before.work.next_block, before.work.to).overlap(heights);
+                    let touches = |passed| later.changed.as_slice().iter().any(|changed| changed.overlap(passed).is_some());
+                    before.pass == later.pass && !passed.is_some_and(touches)
+                }
+            }
+    }
+}
+
+/// One stream, and the keys that are wanted of it.
+#[derive(Clone)]
+pub struct Source {
+    pub reader: Arc<dyn StreamReader>,
+    pub bucket: String,
+    pub pattern: String,
+    matching: Arc<dyn StreamReader>,
+}
+
+impl Source {
+    pub fn new(reader: Arc<dyn StreamReader>, bucket: String, pattern: String) -> Self {
+        Self { matching: reader.filtered(&pattern), reader, bucket, pattern }
+    }
+
+    /// Drops what is cached of the bucket's sequences.
+    pub(super) fn forget(&mut self) {
+        self.matching = self.reader.filtered(&self.pattern);
+    }
+
+    /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
+    pub(super) async fn view(&self) -> Result<Option<View>, StoreError> {
+        let committed = match Snapshot::committed(&*self.reader).await {
+            Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
+            committed => committed?,
+        };
+        let snapshot = Snapshot::after(&*self.reader, committed, None).await?;
+        let state = snapshot.state.filter(|_| snapshot.lost_from.is_none());
+        Ok(state.and_then(|state| Some(View { kept: state.published.kept()?, sequence: snapshot.last_sequence, state })))
+    }
+
+    pub(super) async fn published_view(&self) -> Result<View, Error> {
+        self.view().await?.ok_or_else(|| Error::NotPublished { bucket: self.bucket.clone() })
+    }
+
+    /// Whether what was read of these heights since `view` was taken is whole. A job commits before it
+    /// writes, so one that has disturbed the read shows in the state.
+    pub(super) async fn confirms(&self, view: &View, heights: HeightRange) -> Result<bool, StoreError> {
+        let ((_, state), span) = tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
+        Ok(state.is_some_and(|state| span.first <= state.anchor && view.outlasts(&state.published, heights)))
+    }
+
+    pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
+        if height >= view.kept.from {
+            return Ok(());
+        }
+        Err(Error::BelowFirstBlock { bucket: self.bucket.clone(), height, first_block: view.kept.from })
+    }
+
+    pub(super) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
+        Blocks { stored: ByHeight::new(&self.matching, runs, heights, detail), pattern: self.pattern.clone(), peeked: None }
+    }
+
+    /// The record with its whole value, which is fetched and checked if it is oversized.
+    pub(super) async fn whole(&self, message: Message) -> Result<RawRecord, Error> {
+        let Message { name: key, value, .. } = message;
+        let may_point = value.len() <= MAX_POINTER_BYTES && str::from_utf8(&value).is_ok_and(|text| text.contains("\"overflow\""));
+        let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else { return Ok(RawRecord { key, value }) };
+        match self.reader.object(&overflow.object).await? {
+            Some(value) if Id::sha256(&[&value]) == overflow.sha256 => Ok(RawRecord { key, value }),
+            _ => Err(Error::DamagedValue { key: excerpt(&key) }),
+        }
+    }
+}
+
+/// The matching records of a range, a height at a time.
+pub(super) struct Blocks {
+    stored: ByHeight,
+    pattern: String,
+    peeked: Option<Message>,
+}
+
+impl Blocks {
+    /// The next height that has any, and its records in chain order.
+    pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
+        let Some(first) = self.next_message().await? else { return Ok(None) };
+        let (height, mut records) = (height_of(&first.name), vec![first]);
+        while let Some(message) = self.next_message().await? {
+            if height_of(&message.name) != height {
+                self.peeked = Some(message);
+                break;
+            }
+            records.push(message);
+        }
+        records.sort_by(|one, other| chain_order(&one.name).cmp(&chain_order(&other.name)).then(other.sequence.cmp(&one.sequence)));
+        records.dedup_by(|older, newer| older.name == newer.name);
+        Ok(Some((height, records)))
+    }
+
+    async fn next_message(&mut self) -> Result<Option<Message>, StoreError> {
+        if let Some(peeked) = self.peeked.take() {
+            return Ok(Some(peeked));
+        }
+        let is_narrow = self.pattern.contains(|character| character != '*' && character != '.');
+        while let Some(message) = self.stored.next_up_to(Height::MAX).await? {
+            if !is_narrow || matches(&self.pattern, &message.name) {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn matches(pattern: &str, key: &str) -> bool {
+    let mut tokens = key.split('.');
+    pattern.split('.').all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token)) && tokens.next().is_none()
+}

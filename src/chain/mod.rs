@@ -10,4 +10,4 @@ mod source;
 pub use block::{Block, Consensus,  Header, Link, NotUnderstood, Tx};
 pub use feed::{Feed, Reader};
 pub use receipt::Receipt;
-pub use source::{ChainInfo, Node, NodeError, Page};
+pub use source::{ChainInfo, Need, Node, NodeError, Page};

@@ -42,6 +42,16 @@ impl NodeError {
     }
 }
 
+/// How badly a page is wanted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Its first block does not exist yet, and the node may hold the reply until it does.
+    WhenMade,
+    Now,
+    /// Earlier pages come first, so it is worth having only if its reply is no larger than this.
+    Later { max_bytes: usize },
+}
+
 /// Each call makes one attempt; the caller retries.
 #[async_trait]
 pub trait Node: Send + Sync {
@@ -52,9 +62,8 @@ pub trait Node: Send + Sync {
 
     /// Up to `count` blocks, starting exactly at `from`.
     ///
-    /// With `wait`, the node may hold the reply until `from` exists. The page is empty only if the
-    /// node has not reached `from`.
-    async fn page(&self, from: Height, count: u32, wait: bool) -> Result<Page, NodeError>;
+    /// The page is empty only if the node has not reached `from`, or it is too large for `need`.
+    async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError>;
 
     /// How many blocks it is worth asking for at once.
     fn page_blocks(&self) -> u32;

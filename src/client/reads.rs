@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::view::View;
 use super::{Client, Error, Filter, RawRecord, Source};
 use crate::backoff::Backoff;
-use crate::layout::{HeightRange, height_of};
+use crate::layout::{HeightRange, MAX_KEY_BYTES, height_of};
 use crate::reader::{Detail, Kind};
 use crate::records::{Height, Id, Input, Output, Receipt, Record, Transaction};
 use crate::text::excerpt;
@@ -14,9 +14,6 @@ use crate::text::excerpt;
 /// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
 const MAX_TRIES: u32 = 8;
 const MAX_PAUSE: Duration = Duration::from_secs(1);
-
-/// No record has a longer key, and NATS closes a connection over a very long subject.
-const MAX_KEY_BYTES: usize = 1024;
 
 /// A transaction and its parts, all from the same block.
 #[derive(Clone, Debug, PartialEq, Eq)]

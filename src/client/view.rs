@@ -118,7 +118,7 @@ impl Source {
     /// writes, so one that has disturbed the read shows in the state.
     pub(super) async fn confirms(&self, view: &View, heights: HeightRange) -> Result<bool, StoreError> {
         let ((_, state), span) = tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
-        Ok(state.is_some_and(|state| span.first <= state.anchor && view.outlasts(&state.published, heights)))
+        Ok(state.is_some_and(|state| !span.shows_purge(&state) && view.outlasts(&state.published, heights)))
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {

@@ -8,13 +8,13 @@ use semver::Version;
 use url::Url;
 
 use super::StartBlock;
-use crate::layout::{ApiVersion, Buckets, NO_HEIGHT, Strategy};
+use crate::layout::{ApiVersion, Buckets, LAST_HEIGHT, Strategy};
 use crate::streams::{self, StreamDef};
 use crate::text::excerpt;
 use crate::urls;
 use crate::values::Height;
 
-pub const HEIGHTS: RangeInclusive<Height> = 0..=NO_HEIGHT - 1;
+pub const HEIGHTS: RangeInclusive<Height> = 0..=LAST_HEIGHT;
 
 /// A reason is copied into every commit of its job.
 const MAX_REASON_BYTES: usize = 4096;

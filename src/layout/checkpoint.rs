@@ -21,7 +21,9 @@ pub struct LastPublished {
     pub first_block: Height,
     pub catching_up: bool,
     pub republish: Option<Job>,
-    pub chain_id: u64,
+    /// Raises whose settings are fixed, and which start once the node has served their range.
+ pub accepted: Option<Work>,
+ pub chain_id: u64,
     pub release: String,
     pub format: u32,
     /// Changes when stored data was lost, after which sequences may be used again.
@@ -40,14 +42,15 @@ impl LastPublished {
         self.block_number.map_or(self.first_block, |height| height.saturating_add(1))
     }
 
-    /// The counters that are carried out, or that the job in hand will carry out.
+    /// The counters that are carried out, or that accepted work will carry out.
     pub fn counters_reached(&self) -> Counters {
-        self.republish.iter().fold(self.counters, |done, job| done.highest(job.work.counters))
+        let pending = self.republish.iter().map(|job| &job.work).chain(&self.accepted);
+ pending.fold(self.counters, |done, work| done.highest(work.counters))
     }
 
     /// The heights that the checkpoint covers.
     pub fn kept(&self) -> Option<HeightRange> {
-        self.block_number.map(|height| HeightRange::new(self.first_block, height))
+        self.block_number.map(|height| HeightRange::new(self.first_block, height)).filter(|kept| kept.len() > 0)
     }
 }
 

@@ -29,11 +29,20 @@ pub const FORMAT: u32 = 1;
 /// written this many in a row has shut out all earlier owners. Part of the format.
 pub const WINDOW: u64 = 1024;
 
+/// No record has a longer key. NATS closes a connection over a subject of about 4 KiB.
+pub const MAX_KEY_BYTES: usize = 1024;
+
+/// A key this far above a stream's records is a stranger's, or follows a very long silence.
+pub const FAR_BLOCKS: Height = 1_000_000;
+
 /// A `position` is kept for each multiple of this height.
 pub const POSITION_INTERVAL: Height = 1000;
 
 /// Where a key counts as lying if it does not start with a height: beyond any chain.
 pub const NO_HEIGHT: Height = Height::MAX;
+
+/// The highest height that a block can have.
+pub const LAST_HEIGHT: Height = NO_HEIGHT - 1;
 
 /// The height that a key starts with.
 pub fn height_of(key: &str) -> Height {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::HeightRange;
+use super::{FAR_BLOCKS, HeightRange};
 use crate::values::Height;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,8 +66,7 @@ impl Runs {
         let top = self.0.iter().map(|run| run.to).max().unwrap_or(0);
         let can_grow = |(at, run): &(usize, &Run)| {
             run.ordered
-                && run.to <= height
-                && (height <= top || run.to == top)
+                && height.checked_sub(run.to).is_some_and(|gap| gap < FAR_BLOCKS) && (height <= top || run.to == top)
                 && job_end.is_none_or(|end| height <= end || run.from > end)
                 && !self.0.iter().enumerate().any(|(other_at, other)| other_at != *at && other.overlaps(&grown(run)))
         };

@@ -18,8 +18,9 @@ pub struct StreamState {
     pub history: IdPage,
     /// The sequence of the `anchor` message; 0 until that is written.
     pub anchor: u64,
-    pub objects: Option<Objects>,
-}
+    /// The bucket held at least this many messages. No write lowers the number: a marker is one too.
+ pub messages: u64,
+ pub objects: Option<Objects>, }
 
 /// Enough about a stream's oversized values to notice that the object store lost some.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 pub use self::by_height::{ByHeight, lowest_sequence};
 pub use self::ids::PublishedIds;
 pub use self::snapshot::{Snapshot, checkpoint};
+use crate::layout::StreamState;
 
 /// Sorted by what the caller should do.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -87,7 +88,14 @@ pub enum Detail {
 pub struct Span {
     /// No message is older. Above `last` if there is none.
     pub first: u64,
-    pub last: u64,
+    pub last: u64, pub messages: u64, }
+
+impl Span {
+    /// Whether the bucket has been purged since `state`. A few keys do not count, or clearing away old
+    /// markers would set off a repair of the whole stream.
+    pub fn shows_purge(&self, state: &StreamState) -> bool {
+        (state.anchor != 0 && self.first > state.anchor) || self.messages < state.messages.div_ceil(2)
+    }
 }
 
 /// One stream's view of the store. Every answer is current: none comes from a lagging replica.

@@ -59,7 +59,7 @@ impl Snapshot {
     /// The same, from a state that has just been read.
     pub async fn after(reader: &dyn StreamReader, (committed_at, committed): (u64, Option<StreamState>), witness: Option<&LastPublished>) -> Result<Self> {
         let span = reader.span().await?;
-        let was_purged = committed.as_ref().is_some_and(|state| span.first > state.anchor);
+        let was_purged = committed.as_ref().is_some_and(|state| span.shows_purge(state));
 
         let (state_sequence, mut state, lost_from) = match (committed, witness) {
             (Some(mut state), witness) => {

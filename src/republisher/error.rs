@@ -25,8 +25,9 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether the process should stop, because trying again cannot help.
+    /// Whether the process should stop, because trying again cannot help. A bucket that is unfit
+    /// stops the start, but later only its own stream.
     pub fn is_fatal(&self) -> bool {
-        matches!(self, Self::Refused(_) | Self::Store(StoreError::Unusable(_)))
+        matches!(self, Self::Refused(_))
     }
 }

@@ -1,7 +1,7 @@
 //! Finds where the node's history parts from what a stream has published.
 
 use super::plan::Fork;
-use crate::chain::{Feed, NodeError};
+use crate::chain::{Feed, Need, NodeError};
 use crate::layout::{ShortId, StreamState};
 use crate::reader::{PublishedIds, StoreError};
 use crate::values::Height;
@@ -46,7 +46,7 @@ pub(super) async fn find(
     }
 
     if differs == node.first && differs > first_block {
-        let starts_anew = feed.node().page(differs, 1, false).await?.blocks.first().is_some_and(|block| block.link().is_genesis);
+        let starts_anew = feed.node().page(differs, 1, Need::Now).await?.blocks.first().is_some_and(|block| block.link().is_genesis);
         if !starts_anew {
             let reason = format!("the node's history differs at its first block, {differs}, and may have forked below it");
             return Err(NodeError::failed(reason).into());

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{Difference, Error};
 use crate::chain::{ChainInfo, Feed, NodeError, Reader};
-use crate::layout::{HeightRange, NO_HEIGHT, ShortId, StreamState};
+use crate::layout::{HeightRange, LAST_HEIGHT, NO_HEIGHT, ShortId, StreamState};
 use crate::reader::{ByHeight, Detail, PublishedIds, StreamReader};
 use crate::streams::StreamDef;
 use crate::values::Height;
@@ -22,8 +22,7 @@ const BATCH_KEYS: usize = 1024;
 
 const NODE_POLL: Duration = Duration::from_millis(500);
 
-/// The highest height that a block can have.
-const LAST_HEIGHT: Height = NO_HEIGHT - 1;
+
 
 pub(super) enum Step {
     NewBlock(Difference),

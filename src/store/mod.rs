@@ -29,7 +29,10 @@ pub trait StreamStore: StreamReader {
     /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
     async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64>;
 
-    /// Returns the sequence of the object's description.
+    /// Removes a key and leaves no marker.
+ async fn purge_key(&self, key: &str) -> Result<()>;
+
+/// Returns the sequence of the object's description.
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
 
     async fn delete_object(&self, name: &str) -> Result<()>;

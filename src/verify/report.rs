@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Serialize;
 
 use super::{Faults, Tally};
-use crate::layout::{HeightRange, LastPublished, NO_HEIGHT};
+use crate::layout::{HeightRange, LAST_HEIGHT, LastPublished, NO_HEIGHT};
 use crate::text::excerpt;
 use crate::values::Height;
 
@@ -20,7 +20,7 @@ pub struct Report {
     pub ok: bool,
     #[serde(flatten)]
     pub tally: Tally,
-    /// `NAME=value` lines that mend the faults. An empty value unsets what an earlier fix may have left.
+    /// `NAME=value` lines that mend the faults. 
     pub mend_with: Vec<String>,
     /// The faults that `--repair` found and mended before this report was made.
     pub repaired: u64,
@@ -41,11 +41,10 @@ impl Report {
 
 fn mend_with(stream: &str, published: &LastPublished, faulty: HeightRange) -> Vec<String> {
     let last = published.block_number.unwrap_or(0);
-    // Only a job with no end block looks beyond the chain.
-    let end = if faulty.to > last { String::new() } else { faulty.to.to_string() };
+    let end = if faulty.to > last { LAST_HEIGHT } else { faulty.to };
     let settings = [
         ("START_BLOCK", faulty.from.min(last).to_string()),
-        ("END_BLOCK", end),
+        ("END_BLOCK", end.to_string()),
         ("STRATEGY", "put".into()),
         ("COUNT", (published.counters_reached().stream + 1).to_string()),
     ];

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fuelcast::chain::{Block, ChainInfo, Feed, Node, NodeError, Page};
+use fuelcast::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, Page};
 use fuelcast::config::RepublishSettings;
 use fuelcast::reader::checkpoint;
 use fuelcast::records::Id;
@@ -37,7 +37,7 @@ impl Node for CountingNode {
         Ok(Some(Id::ZERO))
     }
 
-    async fn page(&self, from: u32, count: u32, _: bool) -> Result<Page, NodeError> {
+    async fn page(&self, from: u32, count: u32, _: Need) -> Result<Page, NodeError> {
         self.pages.fetch_add(1, Relaxed);
         sleep(LATENCY).await;
         self.highest_sent.fetch_max(from + count - 1, Relaxed);

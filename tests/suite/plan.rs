@@ -24,7 +24,16 @@ struct Case {
 }
 
 impl Case {
+    /// The plan once the raises are accepted.
     fn plan(&self) -> Plan {
+        let mut case = self.clone();
+        if let Action::Accept { work, .. } = self.first_plan().action {
+            case.published.accepted = Some(work);
+        }
+        case.first_plan()
+    }
+
+    fn first_plan(&self) -> Plan {
         let Self { settings, published, release, fork, node, proved } = self;
         let (fork, node, proved) = (*fork, *node, *proved);
         plan(Facts {
@@ -180,6 +189,16 @@ proptest! {
             if let Some(Job { work: before, .. }) = &case.published.republish {
                 prop_assert!(work.next_block <= before.next_block && work.to >= before.to && work.strategy >= before.strategy);
             }
+        }
+    }
+
+    #[test]
+    fn an_accepted_raise_outlasts_any_later_settings(mut case in case(), all in scope(), own in scope()) {
+        if let Action::Accept { work: accepted, .. } = case.first_plan().action {
+            case.published.accepted = Some(accepted.clone());
+            case.settings.scopes = [("ALL".into(), all), ("LOGS".into(), own)].into();
+            let work = case.started().unwrap();
+            prop_assert!(work.next_block <= accepted.from && work.to >= accepted.to && work.strategy >= accepted.strategy);
         }
     }
 

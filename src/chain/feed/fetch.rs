@@ -11,12 +11,14 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Shared;
 use super::convoy::Demand;
 use crate::backoff::Backoff;
-use crate::chain::{Block, NodeError};
+use crate::chain::{Block, Need, NodeError};
 use crate::values::Height;
 
 /// How long the foremost streams wait for a slower one before they leave it behind. Staying together
 /// saves fetching and decoding twice.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+const MIN_EARLY_REPLY_BYTES: usize = 1 << 20;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -32,8 +34,8 @@ struct Request {
 
 /// Runs until the convoy is dropped, which aborts it.
 pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
-    let request = |from: u64, count: Option<u64>| {
-        let page = page(shared.clone(), convoy, from as Height, count.map(|count| count as u32));
+    let request = |from: u64, count: Option<u64>, need: Need| {
+        let page = page(shared.clone(), convoy, from as Height, count.map(|count| count as u32), need);
         Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
     };
     let mut requests = VecDeque::new();
@@ -44,27 +46,30 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
         let last = demand.last.min(shared.tip.load(Relaxed).into());
         while requests.len() < parallel && next <= last {
             let count = (last - next + 1).min(shared.node.page_blocks().into());
-            requests.push_back(request(next, Some(count)));
+            // The pages so far say little of the next ones, so those that are asked for early have a limit.
+ let later = Need::Later { max_bytes: (2 * demand.share_bytes / parallel).max(MIN_EARLY_REPLY_BYTES) };
+ requests.push_back(request(next, Some(count), if requests.is_empty() { Need::Now } else { later }));
             next += count;
         }
 
-        let Request { from, count, task } = requests.pop_front().unwrap_or_else(|| request(next, None));
-        let blocks = task.await.unwrap_or_else(|error| {
-            tracing::error!("fetching block {from} failed: {error}");
-            Vec::new()
-        });
+        let Request { from, count, task } = requests.pop_front().unwrap_or_else(|| request(next, None, Need::WhenMade));
+        let blocks = match task.await {
+            Ok(blocks) => blocks,
+            Err(error) => {
+                tracing::error!("fetching block {from} failed: {error}");
+                sleep(MAX_RETRY_PAUSE).await;
+                Vec::new()
+            }
+        };
         let received = blocks.len() as u64;
         match count {
             Some(count) if received < count => {
-                requests.push_front(request(from + received, Some(count - received)));
+                requests.push_front(request(from + received, Some(count - received), Need::Now));
             }
             Some(_) => {}
             None => next += received,
         }
-        if received == 0 {
-            sleep(MAX_RETRY_PAUSE).await;
-            continue;
-        }
+        if received == 0 { continue; }
 
         // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
         let block_bytes = blocks.iter().map(|block| block.weight_bytes).sum::<usize>() / blocks.len();
@@ -97,14 +102,16 @@ async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Dema
     }
 }
 
-/// Asks until the node sends at least the block `from`.
-async fn page(shared: Arc<Shared>, convoy: u64, from: Height, count: Option<u32>) -> Vec<Block> {
-    let wait = count.is_none();
+/// Asks until the node sends at least the block `from`, or an early page turns out too large.
+async fn page(shared: Arc<Shared>, convoy: u64, from: Height, count: Option<u32>, mut need: Need) -> Vec<Block> {
     let mut count = count.unwrap_or_else(|| shared.node.page_blocks());
     let mut retries = Backoff::up_to(MAX_RETRY_PAUSE);
-    let mut polls = Backoff::up_to(if wait { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
+    let mut polls = Backoff::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
     loop {
-        let pause = match shared.node.page(from, count, wait).await {
+        // A long poll that ends with nothing counts as no failure, so it must not be used for a block that exists.
+ if need == Need::WhenMade && from <= shared.tip.load(Relaxed) { need = Need::Now; }
+ let pause = match shared.node.page(from, count, need).await {
+ Ok(page) if page.blocks.is_empty() && matches!(need, Need::Later { .. }) => return page.blocks,
             Ok(page) if page.blocks.is_empty() => {
                 shared.convoys.lock().set_trouble(convoy, None);
                 polls.pause()

@@ -19,7 +19,7 @@ use tracing::{info, warn};
 use url::Url;
 
 use self::endpoint::{Endpoint, Failure};
-use super::{ChainInfo, Node, NodeError, Page};
+use super::{ChainInfo, Need, Node, NodeError, Page};
 use crate::values::{Height, Id};
 
 /// The most that a reply with one block may hold. Gas allows about 64 MiB of logs, 128 MiB as hex.
@@ -164,10 +164,9 @@ impl HttpNode {
         }
     }
 
-    async fn page_of(&self, at: usize, from: Height, mut count: u32, wait: bool) -> Result<Page, NodeError> {
-        let started = Instant::now();
-        loop {
-            let limit_bytes = if count == 1 { MAX_BLOCK_REPLY_BYTES } else { MAX_PAGE_REPLY_BYTES };
+    async fn page_of(&self, at: usize, from: Height, mut count: u32, need: Need) -> Result<Page, NodeError> {
+        let (started, wait) = (Instant::now(), need == Need::WhenMade);
+ loop { let limit_bytes = match need { Need::Later { max_bytes } => max_bytes, _ if count == 1 => MAX_BLOCK_REPLY_BYTES, _ => MAX_PAGE_REPLY_BYTES };
             let finish = move |data: wire::Data<wire::Block>| {
                 (data.chain.consensus_parameters.chain_id.0, check::page(from, data))
             };
@@ -187,7 +186,8 @@ impl HttpNode {
                         info!("the node refused a page as too complex; asking for {count} blocks");
                     }
                 }
-                Err(Failure::TooLarge(_)) if count > 1 => count = 1,
+                Err(Failure::TooLarge(_)) if matches!(need, Need::Later { .. }) => break,
+ Err(Failure::TooLarge(_)) if count > 1 => count = 1,
                 Err(failure) => return Err(self.error(at, &failure)),
             }
         }
@@ -223,12 +223,12 @@ impl Node for HttpNode {
         Ok(block.filter(|block| block.height == height).map(|block| block.id))
     }
 
-    async fn page(&self, from: Height, count: u32, wait: bool) -> Result<Page, NodeError> {
+    async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError> {
         loop {
             let switched = self.switched.notified();
             let at = self.in_use.load(Relaxed);
             tokio::select! {
-                page = self.page_of(at, from, count.min(self.page_blocks()), wait) => {
+                page = self.page_of(at, from, count.min(self.page_blocks()), need) => {
                     return page.inspect_err(|error| self.fail_over(at, error));
                 }
                 // The node that was left may never answer.

@@ -115,7 +115,7 @@ impl StreamReader for NatsReader {
     async fn span(&self) -> Result<Span> {
         let state = self.api.stream_info(&self.data.stream).await?.state;
         let first = if state.messages == 0 { state.last_seq + 1 } else { state.first_seq };
-        Ok(Span { first, last: state.last_seq })
+        Ok(Span { first, last: state.last_seq, messages: state.messages })
     }
 
     async fn next_message(&self, sequence: u64) -> Result<Option<Message>> {

@@ -46,6 +46,12 @@ pub enum Action {
     CarryOn,
     /// Count these as carried out: there is nothing to republish for them.
     Adopt(Counters),
+    /// Store these raises, so that no later change of the settings alters them. It includes those before.
+    Accept {
+        work: Work,
+        /// For the log: what asked for it, and where each setting came from.
+        because: Vec<String>,
+    },
     /// Read these blocks from the node, before anything is removed. Other work goes on.
     Prove(HeightRange),
     /// Make this the job in hand. It includes what is left of the present one.
@@ -53,7 +59,8 @@ pub enum Action {
         work: Work,
         /// The fork that the job follows.
         fork: Option<Fork>,
-        /// For the log: what asked for it, and where each setting came from.
+        /// Whether it includes the accepted raises.
+        takes_accepted: bool,
         because: Vec<String>,
     },
     /// Publish nothing: the fork is too deep to follow unasked.
@@ -97,31 +104,39 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     if let Some(counters) = raises.without_work {
         return Action::Adopt(counters);
     }
-    let mut requests = raises.requests;
-    if let Some(fork) = facts.fork {
-        if fork.depth <= facts.max_reorg_depth {
-            // A raise can wait its turn, but nothing is published until the fork is dealt with.
-            requests.clear();
-        } else if requests.iter().all(|raise| raise.work.from > fork.height) {
-            notices.push(Notice::too_deep(facts, fork));
-            return Action::Halt;
-        }
-        requests.push(reorg(fork, kept));
-    } else {
-        requests.extend(repair(facts, kept, notices));
+    let is_deep = |fork: &Fork| fork.depth > facts.max_reorg_depth;
+    let deep_fork = facts.fork.filter(is_deep);
+    let gets_through = |raise: &Work| deep_fork.is_none_or(|fork| raise.from <= fork.height);
+    // At a deep fork a raise that starts too high is left open, so that its start can be lowered.
+    if raises.requests.iter().any(|raise| gets_through(&raise.work))
+        && let Some((asked, because)) = merged(raises.requests)
+    {
+        return Action::Accept { work: published.accepted.clone().into_iter().fold(asked, |asked, before| merge(before, asked)), because };
     }
 
-    let (asked, because): (Vec<Work>, Vec<String>) = requests.into_iter().map(|asked| (asked.work, asked.because)).unzip();
-    match asked.into_iter().reduce(merge) {
-        Some(asked) => {
+    // A raise can wait its turn, but nothing is published until a fork is dealt with.
+    let accepted = raise::accepted(facts, kept, notices).filter(|raise| gets_through(&raise.work) && facts.fork == deep_fork);
+    let takes_accepted = accepted.is_some();
+    if let Some(fork) = deep_fork.filter(|_| !takes_accepted) {
+        notices.push(Notice::too_deep(facts, fork));
+        return Action::Halt;
+    }
+    let other = facts.fork.map_or_else(|| repair(facts, kept, notices), |fork| Some(reorg(fork, kept)));
+    match merged(accepted.into_iter().chain(other).collect()) {
+        Some((asked, because)) => {
             let work = job.into_iter().fold(asked, |asked, job| merge(job.work.clone(), asked));
-            unproved(facts, &work).map_or(Action::Start { work, fork: facts.fork, because }, Action::Prove)
+            unproved(facts, &work).map_or(Action::Start { work, fork: facts.fork, takes_accepted, because }, Action::Prove)
         }
         None => {
             let withdrawing = job.filter(|job| job.phase == Phase::Withdrawing);
             withdrawing.and_then(|job| unproved(facts, &job.work)).map_or(Action::CarryOn, Action::Prove)
         }
     }
+}
+
+fn merged(requests: Vec<Request>) -> Option<(Work, Vec<String>)> {
+    let (asked, because): (Vec<Work>, Vec<String>) = requests.into_iter().map(|asked| (asked.work, asked.because)).unzip();
+    Some((asked.into_iter().reduce(merge)?, because))
 }
 
 /// The heights that the node has yet to serve before this work may remove anything.
@@ -140,7 +155,7 @@ fn start_over(facts: Facts<'_>, job: &Job) -> Action {
         (work.counters, work.min_release) = (Counters::default(), None);
         because.push(format!("its raise stays pending until release {needed} runs"));
     }
-    Action::Start { work, fork: None, because } }
+    Action::Start { work, fork: None, takes_accepted: false, because } }
 
 /// A `put` job that fuelcast asks for by itself.
 pub fn mend(heights: HeightRange, reason: &str) -> Work {

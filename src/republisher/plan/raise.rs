@@ -1,8 +1,9 @@
 //! Turns raised counters into requests for work.
 
+use super::merge::min_release;
 use super::{Facts, Notice, Request, waits_for_node};
 use crate::config::{ALL_STREAMS, Scope};
-use crate::layout::{Cause, Counters, HeightRange, Strategy, Work};
+use crate::layout::{Cause, Counters, HeightRange, LAST_HEIGHT, Strategy, Work};
 
 #[derive(Default)]
 pub(super) struct Raises {
@@ -40,6 +41,24 @@ pub(super) fn read(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice
         }
     }
     raises
+}
+
+/// The raises that were accepted earlier, if nothing has come to hinder them since.
+pub(super) fn accepted(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Option<Request> {
+    let mut work = facts.published.accepted.clone().filter(|_| facts.obeys_counters)?;
+    // The stream has gone on meanwhile, or a reorg has shortened it.
+    work.to = if work.open_ended { kept.to } else { work.to.min(kept.to) };
+    work.from = work.from.max(kept.from).min(work.to);
+    (work.next_block, work.to) = (work.from.max(kept.from), work.to.max(kept.from));
+    let what = format!("the raise for {}", work.range());
+    let too_old = min_release(&work).filter(|needed| needed > facts.release);
+    let until = too_old.map(|needed| format!("release {needed} runs")).or_else(|| waits_for_node(facts, work.remaining(kept.to)));
+    notices.push(match until {
+        _ if !facts.settings.allow => Notice::Refused { what },
+        Some(until) => Notice::Pending { what, until },
+        None => return Some(Request { work, because: "a raised counter".into() }),
+    });
+    None
 }
 
 /// A setting from the first scope that has it, and the variable that it came from.
@@ -93,7 +112,8 @@ fn request(facts: Facts<'_>, kept: HeightRange, scopes: &[(&str, &Scope)], count
         from: heights.from,
         to: heights.to,
         next_block: heights.from,
-        open_ended: end.is_none(),
+        // `verify` names an end beyond the chain, since it cannot unset one that is left over.
+ open_ended: end.is_none_or(|end| end == LAST_HEIGHT),
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),

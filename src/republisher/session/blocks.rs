@@ -8,8 +8,7 @@ use crate::republisher::{Difference, Error, plan};
 impl Session<'_> {
     pub(super) async fn publish_new_block(&mut self, difference: Difference) -> Result<(), Error> {
         let height = difference.link.height;
-        self.check_link(difference.link)?;
-        if self.published().serial == 0 {
+        self.check_link(difference.link)?; self.fork_trouble = None; if self.published().serial == 0 {
             // Records must never be in a bucket without a state that says where the stream starts.
             self.commit().await?;
         }

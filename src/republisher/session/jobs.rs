@@ -12,11 +12,13 @@ use crate::republisher::plan::{self, Fork};
 use crate::values::Height;
 
 impl Session<'_> {
-    /// Starts work that needs no permission, together with the job in hand.
+    /// Mends a loss, together with the job in hand. That goes on as `put`, even if it was `delete`:
+    /// a loss is no reason to withdraw all that may have been affected.
     pub(super) async fn mend(&mut self, work: Work) -> Result<(), Error> {
         let because = work.reason.clone().into_iter().collect();
         let in_hand = self.published().republish.iter();
-        self.start_job(in_hand.fold(work, |work, job| plan::merge(job.work.clone(), work)), because).await
+        let work = in_hand.fold(work, |work, job| plan::merge(job.work.clone(), work));
+        self.start_job(Work { strategy: Strategy::Put, ..work }, because).await
     }
 
     /// Takes back what the stream knows from the fork on. A job for those heights must follow.

@@ -7,6 +7,7 @@ use tracing::{error, info, warn};
 
 use super::{Lanes, Session};
 use crate::backoff::Backoff;
+use crate::chain::ChainInfo;
 use crate::config::StartBlock;
 use crate::layout::{HeightRange, IdPage, LastPublished, Phase, Work, unique_name};
 use crate::republisher::{Error, Republisher, plan, start};
@@ -80,8 +81,11 @@ impl<'a> Session<'a> {
     /// The checkpoint must stop vouching at once, so this does not wait for the node.
     async fn recover(&mut self, from: Height) -> Result<(), Error> {
         const REASON: &str = "the bucket lost data";
-        let state = &mut self.journal.state;
-        state.anchor = 0;
+        let first = self.journal.reader().span().await?.first;
+ let state = &mut self.journal.state;
+ // An anchor that has survived is still older than the records, which a new one is not.
+ let anchor = if first == state.anchor { first } else { 0 };
+ (state.anchor, state.messages) = (anchor, 0);
         state.published.generation = unique_name();
         if state.published.republish.as_ref().is_some_and(|job| job.phase == Phase::Finished) {
             // Not a commit, which would vouch for what is lost.
@@ -97,21 +101,28 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Lost blocks that the node no longer serves would hold the stream up for ever. With `START_BLOCK`
-    /// the operator gives them up.
-    pub(super) async fn give_up_unserved_blocks(&mut self, node_first: Height) -> Result<(), Error> {
-        let state = &mut self.journal.state;
-        let (Some(StartBlock::At(start)), Some(block_number), Some(job)) =
-            (self.task.policy.start_block, state.published.block_number, &mut state.published.republish)
-        else {
-            return Ok(());
-        };
-        if job.work.next_block >= node_first || start < node_first || start > block_number {
+    /// The lowest block that a job needs from the node.
+    pub(super) fn lowest_job_block(&self) -> Option<Height> {
+        let published = self.published();
+        let works = published.republish.iter().map(|job| &job.work).chain(&published.accepted);
+        works.map(|work| work.next_block).chain(self.lanes.proof.as_ref().map(|(_, left)| left.from)).min()
+    }
+
+    /// A job's blocks that the node no longer serves would hold the stream up for ever. With
+    /// `START_BLOCK` the operator gives them up.
+    pub(super) async fn give_up_unserved_blocks(&mut self, node: ChainInfo) -> Result<(), Error> {
+        let Some(StartBlock::At(start)) = self.task.policy.start_block else { return Ok(()) };
+        if self.lowest_job_block().is_none_or(|needed| needed >= node.first) || !(node.first..=node.tip).contains(&start) {
             return Ok(());
         }
-        warn!("the node serves nothing below block {node_first}, so the stream now starts at START_BLOCK={start}");
-        job.work.next_block = start;
-        state.published.first_block = start;
+        warn!("the node serves nothing below block {}, so the stream now starts at START_BLOCK={start}", node.first);
+        let state = &mut self.journal.state;
+        let published = &mut state.published;
+        for work in published.republish.iter_mut().map(|job| &mut job.work).chain(&mut published.accepted) {
+            (work.from, work.next_block, work.to) = (work.from.max(start), work.next_block.max(start), work.to.max(start));
+        }
+        published.first_block = start;
+        published.block_number = published.block_number.max(Some(start - 1));
         if state.history.next() <= start {
             state.history = IdPage::empty_at(start);
         }

@@ -42,7 +42,14 @@ impl Session<'_> {
                     }
                     continue;
                 }
-                Action::Start { work, fork, because } => {
+                Action::Accept { work, because } => {
+ self.journal.state.published.accepted = Some(work);
+ self.commit().await?;
+ info!("accepted {}", because.join(", and "));
+ continue;
+ }
+ Action::Start { work, fork, takes_accepted, because } => {
+ self.journal.state.published.accepted.take_if(|_| takes_accepted);
  if let Some(fork) = fork { self.rewind_to(fork).await?; }
  if let Some(job) = &mut self.journal.state.published.republish { job.release = self.task.policy.release.to_string(); }
                     self.start_job(work, because).await?;

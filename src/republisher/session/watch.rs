@@ -15,7 +15,7 @@ use crate::telemetry::Activity;
 use crate::values::Height;
 
 /// Keeps a node that contradicts itself from being asked in a tight loop.
-const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(500);
 
 impl Session<'_> {
     pub(super) async fn hear_from_node(&mut self, report: Result<ChainInfo, NodeError>) -> Result<(), Error> {
@@ -31,17 +31,17 @@ impl Session<'_> {
         let agrees = history.get(node.tip) == Some(ShortId::from(node.tip_id));
         let next_block_will_tell = self.lanes.new_blocks.is_some() && node.tip >= history.next();
         let compared = Some((node, history.last()));
-        if self.fork.is_none() && (agrees || next_block_will_tell) {
-            self.fork_trouble = None;
-        } else if self.compared != compared || self.fork_trouble.is_some() {
+        if self.fork.is_none() && (agrees || next_block_will_tell) { self.fork_trouble.take_if(|_| agrees); } else if self.compared != compared || self.fork_trouble.is_some() {
             self.compared = compared;
             self.look_for_fork(self.fork.map_or(Height::MAX, |fork| fork.height)).await?;
         }
-        self.give_up_unserved_blocks(node.first).await
+        self.give_up_unserved_blocks(node).await
     }
 
     pub(super) async fn diverged_at(&mut self, height: Height) -> Result<(), Error> {
-        self.task.feed.forget(); (self.lanes, self.compared, self.must_steer) = (Lanes::default(), None, true);
+        // Only the first time, since it costs the other streams their buffered blocks.
+ if self.fork_trouble.is_none() { self.task.feed.forget(); }
+ (self.lanes, self.compared, self.must_steer) = (Lanes::default(), None, true);
         self.look_for_fork(height).await?;
         if self.fork.is_none() {
             tokio::time::sleep(PAUSE_AFTER_CONTRADICTION).await;
@@ -95,9 +95,10 @@ impl Session<'_> {
         let lane_trouble = self.lanes.all().into_iter().flatten().find_map(|lane| lane.trouble());
         let node = self.node.clone().transpose();
         let published = self.published();
-        let needed = published.republish.as_ref().map_or(published.next_block(), |job| job.work.next_block);
+        let job_block = self.lowest_job_block();
+ let needed = job_block.unwrap_or(published.next_block());
         let problem = match &node {
-            Ok(Some(node)) if node.first > needed && published.republish.is_some() => Some(format!(
+            Ok(Some(node)) if node.first > needed && job_block.is_some() => Some(format!(
                 "the job needs block {needed}, but the node starts at {0}. Use a node that has it, or give up \
                  the blocks below with START_BLOCK={0}",
                 node.first

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::{Lease, StreamStore, Writer, to_json};
 use crate::layout::{
-    ChangelogEntry, FORMAT, HeightRange, LastPublished, NO_HEIGHT, StreamState, control, height_of, keys, now,
+    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, StreamState, control, height_of, keys, now,
 };
 use crate::reader::{Book, Kind, Result, Snapshot, StoreError, StreamReader, checkpoint};
 use crate::streams::Encoded;
@@ -106,7 +106,8 @@ impl Journal {
         {
             self.writer.send(Kind::Control, &control::ids(full.from), to_json(&full)?).await?;
         }
-        let nothing_above = || self.state.runs.touching(HeightRange::new(height, NO_HEIGHT)).next().is_none();
+        let above = HeightRange::new(height, height.saturating_add(FAR_BLOCKS));
+ let nothing_above = || self.state.runs.touching(above).next().is_none();
         if copies::has_position(&self.state.published, height) && nothing_above() {
             self.writer.fence().await?;
             self.positions.push((height, self.next_sequence()));
@@ -125,6 +126,10 @@ impl Journal {
     }
 
     pub async fn delete(&mut self, key: &str) -> Result<()> {
+ if key.len() > MAX_KEY_BYTES {
+ // A stranger's, so it needs no fence. With a marker's headers it could be too long for the server.
+ return self.store.purge_key(key).await;
+ }
         let sequence = self.writer.send(Kind::Marker, key, Bytes::new()).await?;
         self.state.note(height_of(key), sequence, true);
         Ok(())
@@ -144,7 +149,10 @@ impl Journal {
 
         // Not pipelined: if a rival took the slot of a record, the state could still land in its own.
         self.writer.flush().await?;
-        self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
+ let span = self.store.span().await?;
+ if span.shows_purge(&self.state) { return Err(StoreError::Conflict("the stream's bucket was purged".into())); }
+ self.state.messages = span.messages;
+ self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
         self.copy_outward().await
     }
@@ -159,8 +167,8 @@ impl Journal {
             self.store.entry(Book::Checkpoints, &checkpoint_key),
             self.store.entry(Book::Changelog, &entry_key),
         )?;
-        let was_purged = self.state.anchor != 0 && span.first > self.state.anchor;
-        if span.last != self.writer.last_sequence() || was_purged {
+        
+        if span.last != self.writer.last_sequence() || span.shows_purge(&self.state) {
             return Err(StoreError::Conflict("something else changed the stream's bucket".into()));
         }
         if checkpoint.revision != self.checkpoint_revision {

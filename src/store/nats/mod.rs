@@ -65,7 +65,12 @@ impl StreamStore for NatsStore {
         stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&book.stream))
     }
 
-    async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
+    async fn purge_key(&self, key: &str) -> Result<()> {
+ let request = serde_json::json!({ "filter": format!("{}{key}", self.reader.data.key_prefix) });
+ self.reader.api.call::<serde::de::IgnoredAny>("STREAM.PURGE", &self.reader.data.stream, &request).await.map(drop)
+ }
+
+ async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
         let (objects, mut bytes) = (self.objects().await?, &bytes[..]);
         tokio::time::timeout(OBJECT_TIMEOUT, objects.put(name, &mut bytes)).await.map_err(unavailable)?.map_err(unavailable)?;
         let sequence = self.object_sequence(name).await?;

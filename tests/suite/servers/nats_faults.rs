@@ -13,6 +13,16 @@ async fn busy_rig(servers: Vec<Nats>) -> Rig {
     Rig::with(servers, chain, &["outputs", "blocks"]).await
 }
 
+async fn reconfigure(rig: &Rig, stream: &str, setting: &str, value: i64) {
+    let jetstream = &rig.buckets.jetstream;
+    let mut info: Value =
+        jetstream.request(format!("STREAM.INFO.{stream}"), &json!({})).await.unwrap();
+    info["config"][setting] = value.into();
+    let updated: Value =
+        jetstream.request(format!("STREAM.UPDATE.{stream}"), &info["config"]).await.unwrap();
+    assert_eq!(updated["config"][setting], value, "{updated}");
+}
+
 #[tokio::test]
 async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
     let mut rig = busy_rig(vec![Nats::start().await]).await;
@@ -35,23 +45,7 @@ async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
 async fn full_storage_holds_the_stream_until_there_is_room() {
     let rig = Rig::new(5, &["outputs", "blocks"]).await;
     let _publisher = rig.running(&[]).await;
-    let limit = async |bytes: i64| {
-        let info: Value = rig
-            .buckets
-            .jetstream
-            .request("STREAM.INFO.KV_fuel_outputs_0_1", &json!({}))
-            .await
-            .unwrap();
-        let mut config = info["config"].clone();
-        config["max_bytes"] = bytes.into();
-        let updated: Value = rig
-            .buckets
-            .jetstream
-            .request("STREAM.UPDATE.KV_fuel_outputs_0_1", &config)
-            .await
-            .unwrap();
-        assert_eq!(updated["config"]["max_bytes"], bytes, "{updated}");
-    };
+    let limit = async |bytes| reconfigure(&rig, "KV_fuel_outputs_0_1", "max_bytes", bytes).await;
     limit(200_000).await;
     rig.node.sim.with_chain(|chain| chain.grow(20, Traffic::Transfers(20)));
 
@@ -168,16 +162,70 @@ async fn a_tail_that_was_lost_under_its_checkpoint_is_published_again() {
 
 #[tokio::test]
 async fn lost_blocks_that_the_node_lacks_are_given_up_only_when_asked() {
-    let rig = Rig::new(20, &["blocks"]).await;
-    let publisher = rig.running(&[]).await;
-    rig.node.sim.with_chain(|chain| chain.serve_from(8));
-    rig.buckets.jetstream.delete_stream("KV_fuel_blocks_0_1").await.unwrap();
-    publisher.logs("give up the blocks below with START_BLOCK=8").await;
-    publisher.stop().await;
+    for first in [8, 23] {
+        let rig = Rig::new(20, &["blocks"]).await;
+        rig.running(&[]).await.stop().await;
+        rig.node.grow(10);
+        rig.node.sim.with_chain(|chain| chain.serve_from(first));
+        rig.buckets.jetstream.delete_stream("KV_fuel_blocks_0_1").await.unwrap();
+        let publisher = rig.run(&[]);
+        publisher.logs(&format!("give up the blocks below with START_BLOCK={first}")).await;
+        publisher.stop().await;
 
-    let _publisher = rig.run(&[("START_BLOCK", "8")]);
+        let _publisher = rig.run(&[("START_BLOCK", &first.to_string())]);
+        rig.assert_exact().await;
+        assert_eq!(rig.buckets.checkpoint("blocks").await["first_block"], first);
+        assert_eq!(rig.buckets.changelog("blocks").await[0]["from"], first);
+    }
+}
+
+#[tokio::test]
+async fn a_purge_that_spares_the_control_messages_is_noticed_and_withdraws_nothing() {
+    let rig = Rig::new(40, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let mut reads = 0;
+    // The job may prove its range, and then stalls with that withdrawn.
+    rig.node.misbehave(move |asked| {
+        reads += u32::from(asked.page.is_some_and(|(from, _)| from == 30));
+        (reads > 1 && asked.page.is_some()).then_some(node::Fault::Status(500, ""))
+    });
+    rig.write_env_file(
+        "BLOCKS_REPUBLISH_COUNT=1\nBLOCKS_REPUBLISH_START_BLOCK=30\nBLOCKS_REPUBLISH_END_BLOCK=35",
+    );
+    rig.buckets
+        .checkpoint_where("blocks", "stalled", |at| at["republish"]["phase"] == "publishing")
+        .await;
+
+    rig.buckets
+        .kv("blocks")
+        .await
+        .stream
+        .purge()
+        .filter("$KV.fuel_blocks_0_1.*")
+        .keep(9)
+        .await
+        .unwrap();
+    rig.buckets.checkpoint_where("blocks", "mending", |at| at["republish"]["from"] == 0).await;
+    rig.node.behave();
+    let entry = rig.buckets.finished("blocks", 1).await;
+    assert_eq!(
+        (&entry["strategy"], &entry["removed"], &entry["written"]),
+        (&json!("put"), &json!(6), &json!(38))
+    );
     rig.assert_exact().await;
-    assert_eq!(rig.buckets.checkpoint("blocks").await["first_block"], 8);
+}
+
+#[tokio::test]
+async fn a_bucket_that_becomes_unfit_stops_only_its_own_stream() {
+    let rig = Rig::new(5, &["blocks", "logs"]).await;
+    let publisher = rig.running(&[]).await;
+    reconfigure(&rig, "KV_fuel_logs_0_1", "max_age", 3_600_000_000_000).await;
+    rig.buckets.kv("logs").await.delete("1.stray").await.unwrap();
+    publisher.logs("has a max age").await;
+    rig.node.grow(1);
+    rig.buckets.checkpoint_where("blocks", "at the tip", |at| at["block_number"] == 6).await;
+    reconfigure(&rig, "KV_fuel_logs_0_1", "max_age", 0).await;
+    rig.assert_exact().await;
 }
 
 #[tokio::test]

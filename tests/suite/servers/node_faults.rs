@@ -89,6 +89,34 @@ async fn it_waits_for_a_node_that_is_down_at_the_start() {
 }
 
 #[tokio::test]
+async fn a_long_poll_that_always_times_out_is_not_taken_for_a_quiet_chain() {
+    let rig = Rig::new(5, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let failed = r#"{"errors":[{"message":"Failed to wait for the required fuel block height"}]}"#;
+    rig.node.misbehave(move |asked| asked.waits.then_some(Fault::Status(200, failed)));
+    rig.node.grow(3);
+    rig.assert_exact().await;
+}
+
+#[tokio::test]
+async fn heavy_blocks_after_light_ones_are_not_all_fetched_at_once() {
+    let rig = Rig::new(400, &["blocks"]).await;
+    let heavy = |from: u32| (300..340).contains(&from);
+    let mut is_first = std::collections::BTreeSet::new();
+    rig.node.misbehave(move |asked| {
+        asked
+            .page
+            .filter(|(from, _)| heavy(*from) && is_first.insert(*from))
+            .map(|_| Fault::Length(30 << 20))
+    });
+    let publisher = rig.run(&[]);
+    rig.assert_exact().await;
+    // Had it begun to read one of those replies, it would have found it cut short.
+    let log = publisher.stop().await;
+    assert!(!log.contains("WARN"), "{log}");
+}
+
+#[tokio::test]
 async fn retry_after_is_obeyed() {
     let rig = Rig::new(5, &["blocks"]).await;
     let mut first = true;

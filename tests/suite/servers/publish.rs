@@ -139,9 +139,12 @@ async fn an_oversized_value_is_in_the_object_store_and_leaves_with_its_record() 
 #[tokio::test]
 async fn a_position_lets_a_client_start_near_a_height() {
     let mut chain = node::chain(1, 0);
-    chain.grow(2_010, Traffic::Transfers(0));
+    chain.grow(1_010, Traffic::Transfers(0));
     let rig = Rig::with(vec![Nats::start().await], chain, &["transactions", "logs"]).await;
     let _publisher = rig.running(&[("START_BLOCK", "990")]).await;
+    rig.buckets.kv("transactions").await.put("4000000000", "{}".into()).await.unwrap();
+    rig.node.sim.with_chain(|chain| chain.grow(1_000, Traffic::Transfers(0)));
+    rig.caught_up().await;
 
     let stored = rig.buckets.stored("transactions").await;
     assert_eq!(stored[0].height(), 990);
@@ -190,6 +193,8 @@ async fn a_strangers_keys_do_not_wedge_it() {
         .collect();
     assert_eq!(changed, [json!([{ "from": 7, "to": 7 }]), json!([{ "from": 8, "to": 8 }])]);
 
+    let too_long_for_a_marker = format!("$KV.fuel_blocks_0_1.3.{}", "x".repeat(4_040));
+    rig.buckets.client.publish(too_long_for_a_marker, "{}".into()).await.unwrap();
     rig.write_env_file("BLOCKS_REPUBLISH_COUNT=1\nBLOCKS_REPUBLISH_STRATEGY=put");
     assert_eq!(rig.buckets.finished("blocks", 3).await["removed"], 2);
     rig.assert_exact().await;

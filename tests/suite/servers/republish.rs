@@ -287,6 +287,11 @@ async fn nothing_is_removed_until_the_node_has_served_the_range() {
     rig.caught_up().await;
     assert_eq!(writes.seen().iter().map(Stored::height).collect::<Vec<_>>(), [41]);
 
+    // The raise was fixed when it was accepted, so a narrower one joins it and does not replace it.
+    rig.write_env_file("BLOCKS_REPUBLISH_COUNT=2\nBLOCKS_REPUBLISH_START_BLOCK=38");
+    rig.buckets
+        .checkpoint_where("blocks", "with both", |at| at["accepted"]["counters"]["stream"] == 2)
+        .await;
     rig.node.behave();
     assert_eq!(rig.buckets.finished("blocks", 1).await["removed"], 42);
 }

@@ -69,7 +69,7 @@ async fn buckets_are_missing_until_prepared(store: Store) {
     assert!(matches!(store.entry(Book::Changelog, "a").await, Err(StoreError::NoBucket(_))));
     store.prepare().await.unwrap();
     store.prepare().await.unwrap();
-    assert_eq!(store.span().await.unwrap(), Span { first: 1, last: 0 });
+    assert_eq!(store.span().await.unwrap(), Span { first: 1, last: 0, messages: 0 });
     assert_eq!(store.next_message(1).await.unwrap(), None);
 }
 
@@ -89,7 +89,7 @@ async fn a_key_keeps_only_its_last_message(store: Store) {
         message(5, Kind::Marker, "2", ""),
     ];
 
-    assert_eq!(store.span().await.unwrap(), Span { first: 3, last: 5 });
+    assert_eq!(store.span().await.unwrap(), Span { first: 3, last: 5, messages: 3 });
     for last in [5, 500] {
         assert_eq!(
             store.messages(1..=last, Detail::Values).try_collect::<Vec<_>>().await.unwrap(),
@@ -104,6 +104,9 @@ async fn a_key_keeps_only_its_last_message(store: Store) {
         (store.record("3").await.unwrap(), store.next_message(6).await.unwrap()),
         (None, None)
     );
+
+    store.purge_key("1").await.unwrap();
+    assert_eq!((store.record("1").await.unwrap(), store.span().await.unwrap().messages), (None, 2));
 }
 
 async fn a_write_lands_only_in_its_slot_but_the_next_may_fit_again(store: Store) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fuelcast::chain::{Block, ChainInfo, Node, NodeError, NotUnderstood, Page};
+use fuelcast::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
 use fuelcast::layout::Overflow;
 use fuelcast::records::Id;
 use fuelcast::streams::{Encoded, Object, StreamDef};
@@ -132,9 +132,9 @@ impl Node for MemoryNode {
         self.answer(|chain| chain.served(height)).await
     }
 
-    async fn page(&self, from: u32, count: u32, wait: bool) -> Result<Page, NodeError> {
+    async fn page(&self, from: u32, count: u32, need: Need) -> Result<Page, NodeError> {
         let changed = self.changed.notified();
-        if wait && self.chain.lock().served_tip() < from {
+        if need == Need::WhenMade && self.chain.lock().served_tip() < from {
             changed.await;
         }
         self.answer(|chain| {

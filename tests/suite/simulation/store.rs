@@ -222,6 +222,7 @@ impl StreamReader for MemoryStore {
         self.read(Bucket::Data, |log| Span {
             first: log.messages.keys().next().map_or(log.last + 1, |first| *first),
             last: log.last,
+            messages: log.messages.len() as u64,
         })
         .await
     }
@@ -367,6 +368,16 @@ impl StreamStore for MemoryStore {
                 return Err(StoreError::Conflict("wrong revision".into()));
             }
             server.write(&client, book.into(), Kind::Record, &key, value)
+        })
+        .await
+    }
+
+    async fn purge_key(&self, key: &str) -> Result<()> {
+        let subject = (false, key.to_owned());
+        self.request(move |server| {
+            let log = server.buckets.entry(Bucket::Data).or_default();
+            log.subjects.remove(&subject).and_then(|sequence| log.messages.remove(&sequence));
+            Ok(())
         })
         .await
     }

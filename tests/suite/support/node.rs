@@ -30,6 +30,7 @@ pub enum Fault {
 pub struct Asked {
     /// A page's first height and its size.
     pub page: Option<(u32, u32)>,
+    pub waits: bool,
     pub at: std::time::Instant,
 }
 
@@ -64,7 +65,11 @@ impl TestNode {
                     .as_str()
                     .map_or(0, |after| after.parse::<u32>().unwrap() + 1);
                 let page = variables["first"].as_u64().map(|count| (from, count as u32));
-                let request_seen = Asked { page, at: std::time::Instant::now() };
+                let request_seen = Asked {
+                    page,
+                    waits: !request["extensions"].is_null(),
+                    at: std::time::Instant::now(),
+                };
                 asked.lock().push(request_seen);
                 // After any long poll, so that a hook that was set meanwhile applies.
                 let body = sim.answer(&request).await;

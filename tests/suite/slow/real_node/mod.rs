@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
-use fuelcast::chain::Node;
 use fuelcast::chain::node::HttpNode;
+use fuelcast::chain::{Need, Node};
 use fuelcast::records::ReceiptKind;
 use serde_json::{Value, json};
 
@@ -212,18 +212,18 @@ async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
         HttpNode::new(&[format!("{url}/v1/graphql").parse().unwrap()], page_blocks).unwrap()
     };
     let node = client(10);
-    let (info, page) = (node.info().await.unwrap(), node.page(0, 10, false).await.unwrap());
+    let (info, page) = (node.info().await.unwrap(), node.page(0, 10, Need::Now).await.unwrap());
     assert_eq!((info.first, info.tip, page.blocks.len(), page.blocks[0].time), (0, 15, 10, 0));
     assert_eq!(
         (node.id_at(15).await.unwrap(), node.id_at(16).await.unwrap()),
         (Some(info.tip_id), None)
     );
     assert_eq!(
-        node.page(10, 10, false).await.unwrap().blocks[0].parent_id,
+        node.page(10, 10, Need::Now).await.unwrap().blocks[0].parent_id,
         Some(page.blocks[9].id)
     );
     assert!(
-        client(11).page(0, 11, false).await.unwrap().blocks.len() < 11,
+        client(11).page(0, 11, Need::Now).await.unwrap().blocks.len() < 11,
         "11 blocks are too complex"
     );
 
@@ -237,9 +237,12 @@ async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
         earlier_ids.push(&block.id.0);
     }
 
-    assert!(node.page(16, 10, false).await.unwrap().blocks.is_empty());
-    assert!(node.page(40, 10, true).await.unwrap().blocks.is_empty(), "too far ahead to wait for");
-    let mut held = std::pin::pin!(node.page(16, 10, true));
+    assert!(node.page(16, 10, Need::Now).await.unwrap().blocks.is_empty());
+    assert!(
+        node.page(40, 10, Need::WhenMade).await.unwrap().blocks.is_empty(),
+        "too far ahead to wait for"
+    );
+    let mut held = std::pin::pin!(node.page(16, 10, Need::WhenMade));
     assert!(
         tokio::time::timeout(Duration::from_millis(300), &mut held).await.is_err(),
         "the long poll was not held"

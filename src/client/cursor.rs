@@ -45,7 +45,7 @@ pub struct Cursor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Seen {
     pub generation: String,
-    pub serial: u64,
+    pub serial: u64, pub term: Option<String>,
     pub sequence: u64,
     /// The stream's newest block, and the start of its id.
     pub tip: Option<(Height, Hex)>,

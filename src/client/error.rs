@@ -62,7 +62,7 @@ pub enum Error {
     #[error("the value of {key} is not a record: {reason}")]
     #[non_exhaustive]
     NotARecord {
-        /// Its key.
+        /// Its key, with any control character spelt out.
         key: String,
         /// Why it cannot be read.
         reason: String,

@@ -9,7 +9,7 @@ use super::Error;
 use crate::layout::{HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of};
 use crate::reader::{ByHeight, Detail, Message, Snapshot, StoreError, StreamReader};
 use crate::streams::chain_order;
-use crate::text::excerpt;
+use crate::text::{excerpt, printable};
 use crate::values::{Height, Id};
 
 /// A value that points to the object store is never longer.
@@ -24,7 +24,7 @@ pub struct RawRecord {
 
 impl RawRecord {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let unreadable = |error: serde_json::Error| Error::NotARecord { key: excerpt(&self.key), reason: excerpt(&error.to_string()) };
+        let unreadable = |error: serde_json::Error| Error::NotARecord { key: printable(&self.key), reason: excerpt(&error.to_string()) };
         serde_json::from_slice(&self.value).map_err(unreadable)
     }
 }
@@ -139,7 +139,7 @@ impl Source {
         let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else { return Ok(RawRecord { key, value }) };
         match self.reader.object(&overflow.object).await? {
             Some(value) if Id::sha256(&[&value]) == overflow.sha256 => Ok(RawRecord { key, value }),
-            _ => Err(Error::DamagedValue { key: excerpt(&key) }),
+            _ => Err(Error::DamagedValue { key: printable(&key) }),
         }
     }
 }

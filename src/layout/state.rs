@@ -20,7 +20,11 @@ pub struct StreamState {
     pub anchor: u64,
     /// The bucket held at least this many messages. No write lowers the number: a marker is one too.
  pub messages: u64,
- pub objects: Option<Objects>, }
+ pub objects: Option<Objects>,
+    /// The last few spells of ownership, as their first serial and a name of their own. If all buckets
+    /// are restored together, serials are used again, and only these names show a reader that they were.
+    pub terms: Vec<(u64, String)>,
+}
 
 /// Enough about a stream's oversized values to notice that the object store lost some.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +35,19 @@ pub struct Objects {
 }
 
 impl StreamState {
+    const MAX_TERMS: usize = 8;
+
+    /// Starts a term with the present serial.
+    pub fn begin_term(&mut self) {
+        self.terms.drain(..self.terms.len().saturating_sub(Self::MAX_TERMS - 1));
+        self.terms.push((self.published.serial, super::unique_name()));
+    }
+
+    /// The name of the term that made the commit `serial`, unless that is too long ago.
+    pub fn term_of(&self, serial: u64) -> Option<&String> {
+        self.terms.iter().rfind(|(first, _)| *first <= serial).map(|(_, name)| name)
+    }
+
     /// Notes a record or a delete marker. Every one must be noted, in order of sequence.
     pub fn note(&mut self, height: Height, sequence: u64, is_marker: bool) {
         let block_number = self.published.block_number.unwrap_or(0);

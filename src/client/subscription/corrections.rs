@@ -26,7 +26,8 @@ pub(super) async fn bring_up_to(source: &Source, view: &View, cursor: &mut Curso
         return Err(Error::invalid(format!("the cursor is for chain {saved}, but {bucket} holds chain {held}")));
     }
     let before = cursor.seen.clone();
-    if (&before.generation, before.serial, before.sequence) == (&published.generation, published.serial, view.sequence) && before.tip == tip(view) {
+    let term = view.state.term_of(published.serial);
+ if (before.term.as_ref(), before.serial, before.sequence) == (term, published.serial, view.sequence) {
         return Ok(Outcome::Continued);
     }
 
@@ -72,7 +73,7 @@ pub(super) async fn seen(source: &Source, view: &View, before: Option<&Seen>) ->
     let job = running.map(|job| (job.pass, if job.work.strategy == Strategy::Delete { Height::MAX } else { job.work.next_block }));
     Ok(Seen {
         generation: published.generation.clone(),
-        serial: published.serial,
+        serial: published.serial, term: view.state.term_of(published.serial).cloned(),
         sequence: view.sequence,
         tip: tip(view),
         changelog: published.changelog,
@@ -94,7 +95,8 @@ async fn entry(source: &Source, view: &View, number: u64) -> Result<Option<Chang
 async fn entries_since(source: &Source, view: &View, before: &Seen) -> Result<Option<Vec<ChangelogEntry>>, Error> {
     let published = view.published();
     let has_gone_back = published.serial < before.serial || view.sequence < before.sequence || published.changelog < before.changelog;
-    if published.generation != before.generation || has_gone_back {
+    let was_rewritten = view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref());
+ if published.generation != before.generation || has_gone_back || was_rewritten {
         return Ok(None);
     }
 
@@ -113,7 +115,7 @@ async fn entries_since(source: &Source, view: &View, before: &Seen) -> Result<Op
     let is_whole = |entry: &ChangelogEntry| entry.finished_at.is_some() || (entry.number == published.changelog && published.republish.is_some());
     let Some(entries) = entries.into_iter().map(|entry| entry.filter(is_whole)).collect::<Option<Vec<_>>>() else { return Ok(None) };
 
-    // If all buckets were restored together, only the blocks themselves may tell.
+    // After more restarts than the terms remember, only the blocks themselves may tell of a restore.
     if let Some((height, id)) = before.tip.as_ref().filter(|(height, _)| *height >= view.kept.from)
         && entries.iter().all(|entry| entry.cause != Cause::Reorg)
     {

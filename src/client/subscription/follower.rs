@@ -113,8 +113,7 @@ impl Follower {
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
         let Some(view) = &self.view else { return self.look_again(cursor).await };
         let wanted = cursor.wanted();
-        if wanted.from > last {
-            return Ok(Some(Batch::End));
+        if wanted.from > last { self.source.check_kept(view, last)?; return Ok(Some(Batch::End));
         }
         self.source.check_kept(view, wanted.from)?;
         let readable = wanted.overlap(HeightRange::new(0, last.min(view.kept.to)));

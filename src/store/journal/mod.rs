@@ -26,7 +26,7 @@ pub struct Journal {
     writer: Writer,
     /// Runs ahead of what is stored, until the next commit.
     pub state: StreamState,
-    checkpoint_revision: u64,
+    has_committed: bool, checkpoint_revision: u64,
     /// The checkpoint as it is stored.
     checkpoint: Option<LastPublished>,
     copied_entry: Option<ChangelogEntry>,
@@ -73,8 +73,7 @@ impl Journal {
             lease,
             release,
             state: state.unwrap_or(unstarted),
-            checkpoint_revision,
-            checkpoint: stored,
+            has_committed: false, checkpoint_revision, checkpoint: stored,
             copied_entry: None,
             positions: Vec::new(),
         };
@@ -146,6 +145,7 @@ impl Journal {
         published.republish_count = published.counters.all.saturating_add(published.counters.stream);
         published.release.clone_from(&self.release);
         published.format = FORMAT;
+ if !std::mem::replace(&mut self.has_committed, true) { self.state.begin_term(); }
 
         // Not pipelined: if a rival took the slot of a record, the state could still land in its own.
         self.writer.flush().await?;

@@ -1,5 +1,6 @@
 //! The real binary against a real nats-server, whichever `NATS_SERVER_BIN` names.
 
+mod client;
 mod dev;
 mod nats_faults;
 mod node_faults;

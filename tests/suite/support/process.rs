@@ -46,8 +46,12 @@ impl Ended {
 impl Process {
     /// With nothing of the test's own environment. A later entry of `env` wins.
     pub fn start(args: &[&str], env: Env) -> Self {
+        Self::of(env!("CARGO_BIN_EXE_fuelcast").as_ref(), args, env)
+    }
+
+    pub fn of(program: &std::path::Path, args: &[&str], env: Env) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child = Command::new(env!("CARGO_BIN_EXE_fuelcast"))
+        let child = Command::new(program)
             .args(args)
             .env_clear()
             .envs(env.iter().copied())

@@ -1,0 +1,85 @@
+//! The client's point reads.
+
+use fuelcast::records::*;
+use fuelcast::{Error, Filter, HeightRange};
+
+use super::{connect, truth, withdraw};
+use crate::support::rig::{Rig, all_streams};
+
+#[tokio::test]
+async fn a_block_a_transaction_with_its_parts_and_an_addresses_activity() {
+    let rig = Rig::new(30, &all_streams()).await;
+    let _publisher = rig.running(&[("START_BLOCK", "1")]).await;
+    let client = connect(&rig).await;
+    assert_eq!(client.block(7).await.unwrap(), truth(&rig, 7..=7).pop());
+    assert_eq!(client.block(31).await.unwrap(), None);
+    assert!(matches!(client.block(0).await, Err(Error::BelowFirstBlock { first_block: 1, .. })));
+    assert!(matches!(client.get::<Block>("*").await, Err(Error::Invalid { .. })));
+
+    for tx in truth::<Transaction>(&rig, 1..=1) {
+        let found = client.transaction(tx.tx_id).await.unwrap().unwrap();
+        assert!(
+            truth::<Input>(&rig, 1..=1)
+                .iter()
+                .filter(|part| part.tx_id == tx.tx_id)
+                .eq(&found.inputs)
+        );
+        assert!(
+            truth::<Output>(&rig, 1..=1)
+                .iter()
+                .filter(|part| part.tx_id == tx.tx_id)
+                .eq(&found.outputs)
+        );
+        assert!(
+            truth::<Receipt>(&rig, 1..=1)
+                .iter()
+                .filter(|part| part.tx_id == tx.tx_id)
+                .eq(&found.receipts)
+        );
+        assert_eq!(found.transaction, tx);
+    }
+    assert_eq!(client.transaction(Id([1; 32])).await.unwrap(), None);
+
+    let address = truth::<Input>(&rig, 1..=1)[0].owner;
+    let touching = |heights| {
+        truth::<Identifier>(&rig, heights)
+            .into_iter()
+            .filter(|identifier| identifier.id == address)
+            .collect::<Vec<_>>()
+    };
+    assert!(touching(2..=19).len() > 1);
+    assert_eq!(client.activity(address, ..).await.unwrap(), touching(1..=30));
+    assert_eq!(client.activity(address, 2..20).await.unwrap(), touching(2..=19));
+    assert_eq!(client.activity(address, 40..).await.unwrap(), []);
+}
+
+#[tokio::test]
+async fn a_withdrawn_range_is_refused_and_the_rest_is_answered() {
+    let rig = Rig::new(30, &["transactions"]).await;
+    let _publisher = rig.running(&[]).await;
+    let client = connect(&rig).await;
+    let mint_at = |height| truth::<Transaction>(&rig, height..=height).pop().unwrap();
+    let with_parts = truth::<Transaction>(&rig, 1..=1).remove(0);
+    assert!(matches!(client.transaction(with_parts.tx_id).await, Err(Error::NotPublished { .. })));
+    withdraw(&rig, "transactions", 10, 15).await;
+
+    let refusals = [
+        client.get::<Transaction>(&mint_at(12).key()).await.map(drop),
+        client.transaction(mint_at(12).tx_id).await.map(drop),
+        client.read(Filter::<Transaction>::all(), 5..=10).await.map(drop),
+    ];
+    for refusal in refusals {
+        assert!(
+            matches!(
+                refusal,
+                Err(Error::Republishing { heights: HeightRange { from: 10, to: 15 }, .. })
+            ),
+            "{refusal:?}"
+        );
+    }
+    assert_eq!(
+        client.transaction(mint_at(16).tx_id).await.unwrap().unwrap().transaction,
+        mint_at(16)
+    );
+    assert_eq!(client.read(Filter::<Transaction>::all(), ..10).await.unwrap(), truth(&rig, 0..=9));
+}

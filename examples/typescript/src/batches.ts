@@ -1,0 +1,52 @@
+// Cuts a read into batches, and gives out each only once it is known that no job disturbed it.
+
+import { blocks } from "./blocks.ts";
+import { lastKeyOf } from "./cursor.ts";
+import type { Cursor } from "./cursor.ts";
+import { FuelcastError } from "./errors.ts";
+import { chainOrder } from "./heights.ts";
+import type { Range } from "./heights.ts";
+import { wholeValue } from "./overflow.ts";
+import type { Stored } from "./scan.ts";
+import type { Store } from "./store.ts";
+import { confirms } from "./view.ts";
+import type { View } from "./view.ts";
+
+/** A batch ends with the block that takes it past this, which bounds what a slow consumer costs. */
+const BATCH_BYTES = 1 << 20;
+
+/** All the records of these heights that the cursor lacks. */
+export interface Batch extends Range {
+  records: Stored[];
+}
+
+/** Ends early if a job got in between. */
+export async function* batches(store: Store, view: View, cursor: Cursor, heights: Range): AsyncGenerator<Batch> {
+  let batch: Batch = { ...heights, records: [] };
+  let bytes = 0;
+  for await (const { height, records } of blocks(store, view.runs, heights, "values")) {
+    const given = lastKeyOf(cursor, height);
+    const whole: Stored[] = [];
+    for (const record of records.filter(({ key }) => given === undefined || chainOrder(key, given) > 0)) {
+      const value = await wholeValue(store, record.value);
+      if (!value) {
+        if (!(await confirms(store, view, { from: batch.from, to: height }))) return;
+        // What lies before a value that cannot be fetched is delivered first.
+        if (height > batch.from) yield { ...batch, to: height - 1 };
+        const reason = `the oversized value of ${record.key} is missing or damaged`;
+        throw new FuelcastError("damaged_value", `${reason}; \`fuelcast verify --repair\` stores it again`);
+      }
+      whole.push({ ...record, value });
+      bytes += record.key.length + value.length;
+    }
+    for (const record of whole) batch.records.push(record);
+    if (bytes >= BATCH_BYTES && height < heights.to) {
+      batch.to = height;
+      if (!(await confirms(store, view, batch))) return;
+      yield batch;
+      batch = { from: height + 1, to: heights.to, records: [] };
+      bytes = 0;
+    }
+  }
+  if (await confirms(store, view, batch)) yield batch;
+}

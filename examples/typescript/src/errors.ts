@@ -1,0 +1,27 @@
+export type ErrorCode =
+  /** NATS is away, or does not let this user read. A subscription waits. */
+  | "unavailable"
+  /** The connection is closed for good. */
+  | "closed"
+  /** An option, a cursor or the stored format cannot be used. */
+  | "invalid"
+  | "not_published"
+  | "below_first_block"
+  /** What is stored is no JSON object. A subscription goes on after it. */
+  | "not_a_record"
+  /** An oversized value is missing or fails its hash. A subscription tries it again. */
+  | "damaged_value";
+
+export class FuelcastError extends Error {
+  override readonly name = "FuelcastError";
+  readonly code: ErrorCode;
+
+  constructor(code: ErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+export function hasCode(error: unknown, ...codes: ErrorCode[]): error is FuelcastError {
+  return error instanceof FuelcastError && codes.includes(error.code);
+}

@@ -1,0 +1,123 @@
+// Reads a range of sequences with nothing left out.
+//
+// A consumer is quick, but it can vanish, drop messages, or sit on a replica that lags. So whenever it
+// has nothing to give, the stream's leader is asked for the next message, and only its "none" ends a read.
+
+import { AckPolicy, DeliverPolicy } from "@nats-io/jetstream";
+import { createInbox, nanos } from "@nats-io/nats-core";
+import { TIMEOUT_MS } from "./store.ts";
+import type { Message, Store } from "./store.ts";
+
+/** Asking for this many messages one by one costs less than making a consumer. */
+const FEW_MESSAGES = 8;
+const BATCH_MESSAGES = 1024;
+const BATCH_BYTES = 2 << 20;
+/** The server removes a consumer that a closed page left behind. */
+const IDLE_LIFETIME_MS = 30_000;
+
+export type Detail = "keys" | "values";
+
+/** The records with wanted keys, from sequence `first` to `last`. */
+export async function* scan(store: Store, first: number, last: number, detail: Detail): AsyncGenerator<Stored> {
+  let consumer: Consumer | null = null;
+  try {
+    for (let next = Math.max(first, 1); next <= last;) {
+      if (consumer?.isSpent()) {
+        consumer.remove();
+        consumer = null;
+      }
+      if (last - next >= FEW_MESSAGES) consumer ??= await Consumer.create(store, next, detail);
+      let batch = (await consumer?.pull(Math.min(BATCH_MESSAGES, last - next + 1))) ?? [];
+      if (batch.length === 0) {
+        const missed = await store.nextMessage(next, store.wanted);
+        if (!missed) return;
+        batch = [missed];
+        consumer?.remove();
+        consumer = null;
+      }
+      for (const { sequence, key, value } of batch) {
+        if (key !== null && next <= sequence && sequence <= last) yield { sequence, key, value };
+        next = Math.max(next, sequence + 1);
+      }
+    }
+  } finally {
+    consumer?.remove();
+  }
+}
+
+export interface Stored extends Message {
+  key: string;
+}
+
+class Consumer {
+  private readonly store: Store;
+  private readonly name: string;
+  private delivered = 0;
+  private usedAt = Date.now();
+  private isBroken = false;
+
+  private constructor(store: Store, name: string) {
+    this.store = store;
+    this.name = name;
+  }
+
+  static async create(store: Store, start: number, detail: Detail): Promise<Consumer> {
+    const { name } = await store.ask((manager) =>
+      manager.consumers.add(`KV_${store.bucket}`, {
+        deliver_policy: DeliverPolicy.StartSequence,
+        opt_start_seq: start,
+        filter_subject: store.wanted,
+        ack_policy: AckPolicy.None,
+        headers_only: detail === "keys",
+        mem_storage: true,
+        num_replicas: 1,
+        inactive_threshold: nanos(IDLE_LIFETIME_MS),
+      }),
+    );
+    return new Consumer(store, name);
+  }
+
+  isSpent(): boolean {
+    return this.isBroken || Date.now() - this.usedAt > IDLE_LIFETIME_MS / 2;
+  }
+
+  pull(count: number): Promise<Message[]> {
+    this.usedAt = Date.now();
+    return this.store.ask(() => this.receive(count));
+  }
+
+  /** A courtesy: it expires anyway. */
+  remove(): void {
+    this.store.source.manager.consumers.delete(`KV_${this.store.bucket}`, this.name).catch(() => false);
+  }
+
+  // The library's `fetch` waits a second or more for a batch that is not full.
+  private async receive(count: number): Promise<Message[]> {
+    const { connection, manager } = this.store.source;
+    // The library copies the connection's `inboxPrefix` here, and a user's permissions may depend on it.
+    const inbox = createInbox(manager.getOptions().watcherPrefix);
+    const replies = connection.subscribe(inbox);
+    const timer = setTimeout(replies.unsubscribe.bind(replies), TIMEOUT_MS);
+    const batch: Message[] = [];
+    try {
+      const request = JSON.stringify({ batch: count, max_bytes: BATCH_BYTES, no_wait: true });
+      const subject = `$JS.API.CONSUMER.MSG.NEXT.KV_${this.store.bucket}.${this.name}`;
+      connection.publish(subject, request, { reply: inbox });
+      for await (const reply of replies) {
+        // A status, which ends the batch.
+        if (!reply.reply) return batch;
+        // The longer form adds a domain and an account before the stream's name.
+        const tokens = reply.reply.split(".");
+        const [sequence = 0, number, , pending] = tokens.slice(tokens.length === 9 ? 5 : 7).map(Number);
+        if (number !== ++this.delivered) break;
+        batch.push(this.store.message(sequence, reply.subject, reply.headers, reply.data));
+        if (batch.length === count || pending === 0) return batch;
+      }
+      this.isBroken = true;
+      return batch;
+    } finally {
+      clearTimeout(timer);
+      replies.unsubscribe();
+    }
+  }
+}

@@ -1,0 +1,79 @@
+// Reads a stream without a lock: take a view, read, and check that no job got in between.
+
+import type { StreamState as Span } from "@nats-io/jetstream";
+import { FuelcastError } from "./errors.ts";
+import { heightOf, overlap, within } from "./heights.ts";
+import type { Range } from "./heights.ts";
+import { pageEnd, runningJob } from "./layout.ts";
+import type { Run, State } from "./layout.ts";
+import { scan } from "./scan.ts";
+import type { Store } from "./store.ts";
+
+/** A stream at one moment. */
+export interface View {
+  state: State;
+  /** They cover every wanted record up to `sequence`, committed or not. */
+  runs: Run[];
+  sequence: number;
+  kept: Range;
+}
+
+/** Null while the stream has no block, or has lost data that its publisher has yet to notice. */
+export async function takeView(store: Store): Promise<View | null> {
+  const committed = await store.state();
+  if (!committed) return null;
+  const { state } = committed;
+  const span = await store.span();
+  if (state.block_number === null || state.block_number < state.first_block || showsPurge(span, state)) return null;
+
+  // What was written after the state is little, so one unordered run will do for it.
+  let tail: Run | undefined;
+  for await (const { key, sequence } of scan(store, committed.sequence + 1, span.last_seq, "keys")) {
+    const height = heightOf(key);
+    tail ??= { from: height, to: height, first_sequence: sequence, last_sequence: span.last_seq, ordered: false };
+    tail.from = Math.min(tail.from, height);
+    tail.to = Math.max(tail.to, height);
+  }
+  const kept = { from: state.first_block, to: state.block_number };
+  return { state, runs: state.runs.concat(tail ?? []), sequence: span.last_seq, kept };
+}
+
+/** A few missing messages do not count: old markers may be cleared away. */
+function showsPurge(span: Span, state: State): boolean {
+  const first = span.messages === 0 ? span.last_seq + 1 : span.first_seq;
+  return (state.anchor !== 0 && first > state.anchor) || span.messages * 2 < (state.messages ?? 0);
+}
+
+export function checkKept(store: Store, view: View, height: number): void {
+  if (height >= view.kept.from) return;
+  const reason = `${store.bucket} has no block ${height}: its lowest height is ${view.kept.from}`;
+  throw new FuelcastError("below_first_block", reason);
+}
+
+/** The lowest of these heights that is withdrawn, lost or being rewritten; Infinity if none is. */
+export function firstBlocked({ state, kept }: View, heights: Range): number {
+  const job = runningJob(state);
+  if (!job) return Infinity;
+  const absent = { from: job.strategy === "delete" ? job.next_block : pageEnd(state.history), to: job.to };
+  const rewritten = within(job.changed, { from: job.next_block, to: job.to });
+  return Math.min(...within([...within([absent], kept), ...rewritten], heights).map((range) => range.from));
+}
+
+/**
+ * Whether what was read of these heights since `view` was taken is whole. A job commits before it
+ * writes, so one that has disturbed the read shows in the state.
+ */
+export async function confirms(store: Store, view: View, heights: Range): Promise<boolean> {
+  const [committed, span] = await Promise.all([store.state(), store.span()]);
+  if (!committed || showsPurge(span, committed.state)) return false;
+  const [before, now] = [view.state, committed.state];
+  if (before.generation !== now.generation || before.changelog !== now.changelog || before.serial > now.serial) {
+    return false;
+  }
+  const job = runningJob(before);
+  if (!job) return true;
+  // If the job has ended, only the changelog knows what else it changed.
+  if (now.republish?.pass !== job.pass) return false;
+  const passed = overlap({ from: job.next_block, to: job.to }, heights);
+  return !passed || within(now.republish.changed, passed).length === 0;
+}

@@ -1,0 +1,134 @@
+// One published stream, and the ways to read it, damage it and republish it.
+
+import assert from "node:assert/strict";
+import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { jetstreamManager } from "@nats-io/jetstream";
+import { connect, headers } from "@nats-io/transport-node";
+import { FUELCAST_BIN, NATS_SERVER_BIN, defer, scratch, start, until } from "./processes.ts";
+
+/** The simulated chain's height when it starts. */
+export const TIP = 200;
+const STILL = ["--block-ms", "3600000"];
+
+export async function connectTo(t, url, options = {}) {
+  const connection = await connect({ servers: url, maxReconnectAttempts: -1, reconnectTimeWait: 50, ...options });
+  defer(t, () => connection.close());
+  return connection;
+}
+
+/** `fuelcast dev`. Its chain stands still unless `args` say otherwise. */
+export async function dev(t, stream, args = STILL, env = {}) {
+  const ports = ["--nats-port", "0", "--websocket-port", "0"];
+  const envFile = join(scratch(t), "fuelcast.env");
+  writeFileSync(envFile, "");
+  const program = start(t, FUELCAST_BIN, ["dev", ...ports, ...args], { STREAMS: stream, ENV_FILE: envFile, ...env });
+  const printed = (name) => program.prints(new RegExp(`${name}=(\\S+)\n`));
+  const [url, websocket, node] = await Promise.all(["NATS_URL", "NATS_WEBSOCKET", "FUEL_NODE_URL"].map(printed));
+  return { ...(await deployment(t, url, stream, envFile)), websocket, node, stop: program.stop };
+}
+
+/** Overwrites blocks with large values, highest first, so that a read takes several batches. */
+export async function fatten(blocks, from, to) {
+  for (let height = to; height >= from; height--) await blocks.put(height, { height, padding: "x".repeat(400_000) });
+}
+
+const SERVER_CONFIG = `
+no_auth_user: owner
+authorization { users = [
+  { user: owner, password: owner }
+  { user: reader, password: reader, permissions: {
+    publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.*",
+              "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*"]
+    subscribe: ["_READER.>", "$KV.fuel_checkpoints_0_1.>"]
+  } }
+] }`;
+export const READER = { user: "reader", pass: "reader", inboxPrefix: "_READER" };
+
+/** A nats-server and a publisher that can each be stopped, for a chain that stands still. */
+export async function separate(t, stream) {
+  const { node } = await dev(t, "blocks");
+  const folder = scratch(t);
+  const [config, data, envFile] = ["nats.conf", "data", "fuelcast.env"].map((name) => join(folder, name));
+  writeFileSync(config, SERVER_CONFIG);
+  writeFileSync(envFile, "");
+  const serve = (port) => start(t, NATS_SERVER_BIN, ["-c", config, "-js", "-sd", data, "-a", "127.0.0.1", "-p", port]);
+  let server = serve("-1");
+  const port = await server.prints(/client connections on 127\.0\.0\.1:(\d+)\n/);
+  const url = `nats://127.0.0.1:${port}`;
+  const publisher = start(t, FUELCAST_BIN, ["run"], {
+    NATS_URL: url,
+    FUEL_NODE_URL: node,
+    STREAMS: stream,
+    ENV_FILE: envFile,
+  });
+  const published = await deployment(t, url, stream, envFile);
+  const whileDown = async (meanwhile) => {
+    await server.stop();
+    await meanwhile(data);
+    server = serve(port);
+    await until("the server to be back", () => published.state().catch(() => null));
+  };
+  return { ...published, whileDown, stopPublisher: publisher.stop };
+}
+
+async function deployment(t, url, stream, envFile) {
+  const connection = await connectTo(t, url);
+  const manager = await jetstreamManager(connection, { checkAPI: false, timeout: 2000 });
+  const bucket = `fuel_${stream}_0_1`;
+  const stateSubject = `fuelcast.${bucket}.state`;
+  const write = (subject, value, options = {}) => manager.jetstream().publish(subject, value, options);
+  const state = async () => (await manager.streams.getMessage(`KV_${bucket}`, { last_by_subj: stateSubject }))?.json();
+  const reaches = (what, isSo) =>
+    until(what, () =>
+      state().then(
+        (now) => now && isSo(now),
+        () => false,
+      ),
+    );
+  await reaches("the first blocks", (now) => now.block_number >= TIP);
+
+  let count = 0;
+  const cursorFile = join(scratch(t), "cursor.json");
+  const tail = async (...args) => {
+    const program = start(t, FUELCAST_BIN, ["tail", stream, "--json", ...args.map(String)], { NATS_URL: url });
+    const { code, stdout, stderr } = await program.ended;
+    assert.equal(code, 0, stderr);
+    return stdout
+      .split("\n")
+      .filter(Boolean)
+      .map((line) => JSON.parse(line));
+  };
+  return {
+    url,
+    connection,
+    manager,
+    write,
+    state,
+    tail,
+    setState: (value) => write(stateSubject, JSON.stringify(value)),
+    put: (key, value) => write(`$KV.${bucket}.${key}`, typeof value === "string" ? value : JSON.stringify(value)),
+    remove(key) {
+      const marker = headers();
+      marker.set("KV-Operation", "DEL");
+      return write(`$KV.${bucket}.${key}`, "", { headers: marker });
+    },
+    async tailFrom(cursor, ...args) {
+      writeFileSync(cursorFile, cursor ? JSON.stringify(cursor) : "");
+      const events = await tail("--cursor", cursorFile, ...args);
+      return { events, cursor: JSON.parse(readFileSync(cursorFile, "utf8")) };
+    },
+    /** Raises the stream's counter, and waits until the job is over. */
+    async republish(settings) {
+      const line = ([name, value]) => `${stream.toUpperCase()}_REPUBLISH_${name}="${value}"\n`;
+      writeFileSync(
+        `${envFile}.new`,
+        Object.entries({ ...settings, COUNT: ++count })
+          .map(line)
+          .join(""),
+      );
+      renameSync(`${envFile}.new`, envFile);
+      await reaches("the job to end", (now) => now.counters.stream === count && !now.republish);
+    },
+  };
+}

@@ -7,12 +7,6 @@ use crate::support::nats::{self, Nats};
 use crate::support::rig::Rig;
 use crate::support::{node, until, until_true};
 
-async fn busy_rig(servers: Vec<Nats>) -> Rig {
-    let mut chain = node::chain(1, 1);
-    chain.grow(50, Traffic::Transfers(40));
-    Rig::with(servers, chain, &["outputs", "blocks"]).await
-}
-
 async fn reconfigure(rig: &Rig, stream: &str, setting: &str, value: i64) {
     let jetstream = &rig.buckets.jetstream;
     let mut info: Value =
@@ -25,7 +19,7 @@ async fn reconfigure(rig: &Rig, stream: &str, setting: &str, value: i64) {
 
 #[tokio::test]
 async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
-    let mut rig = busy_rig(vec![Nats::start().await]).await;
+    let mut rig = Rig::busy(vec![Nats::start().await], &["outputs", "blocks"]).await;
     rig.nats().stop();
     let mut publisher = rig.run(&[]);
     publisher.logs("cannot connect").await;
@@ -230,7 +224,7 @@ async fn a_bucket_that_becomes_unfit_stops_only_its_own_stream() {
 
 #[tokio::test]
 async fn a_cluster_loses_its_leader_in_mid_write() {
-    let mut rig = busy_rig(Nats::cluster().await).await;
+    let mut rig = Rig::busy(Nats::cluster().await, &["outputs", "blocks"]).await;
     if nats::version() < semver::Version::new(2, 9, 21) {
         return rig.run(&[]).ended().await.assert_refused(&["NATS_REPLICAS=3", "2.9.21"]);
     }

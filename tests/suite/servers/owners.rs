@@ -1,12 +1,11 @@
 //! Two instances at once.
 
-use fuelcast::chain::sim::Traffic;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::support::nats::Nats;
 use crate::support::rig::Rig;
-use crate::support::{node, until_true};
+use crate::support::until_true;
 
 #[tokio::test]
 async fn a_rolling_deploy_runs_its_raise_once_and_an_older_instance_never_repeats_it() {
@@ -38,9 +37,7 @@ async fn a_rolling_deploy_runs_its_raise_once_and_an_older_instance_never_repeat
 
 #[tokio::test]
 async fn an_owner_that_was_frozen_in_a_job_changes_nothing_when_it_wakes() {
-    let mut chain = node::chain(1, 1);
-    chain.grow(60, Traffic::Transfers(40));
-    let rig = Rig::with(vec![Nats::start().await], chain, &["outputs"]).await;
+    let rig = Rig::busy(vec![Nats::start().await], &["outputs"]).await;
     let frozen = rig.running(&[]).await;
     let writes = rig.buckets.record_writes("outputs").await;
     rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=1");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::buckets::{Stored, height};
 use crate::support::nats::Nats;
-use crate::support::node::{self, Fault};
+use crate::support::node::Fault;
 use crate::support::rig::{Rig, all_streams, assert_same};
 
 async fn other_sequences(rig: &Rig) -> Vec<u64> {
@@ -97,9 +97,7 @@ async fn put_raised_by_file() {
 }
 
 async fn busy_rig() -> Rig {
-    let mut chain = node::chain(1, 1);
-    chain.grow(60, Traffic::Transfers(40));
-    Rig::with(vec![Nats::start().await], chain, &["outputs", "blocks"]).await
+    Rig::busy(vec![Nats::start().await], &["outputs", "blocks"]).await
 }
 
 #[tokio::test]

@@ -151,9 +151,7 @@ async fn a_lost_object_and_a_purged_key_are_found() {
 
 #[tokio::test]
 async fn a_running_job_is_waited_for_and_not_taken_for_faults() {
-    let mut chain = node::chain(1, 1);
-    chain.grow(60, Traffic::Transfers(40));
-    let rig = Rig::with(vec![Nats::start().await], chain, &["outputs"]).await;
+    let rig = Rig::busy(vec![Nats::start().await], &["outputs"]).await;
     let _publisher = rig.running(&[]).await;
     let writes = rig.buckets.record_writes("outputs").await;
     rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=1");

@@ -13,10 +13,19 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::chain::FIRST;
+use super::chain::{FIRST, records};
+use super::promise::Promise;
 use super::store::MemoryStore;
 
-pub fn amount(value: &[u8]) -> u64 {
+/// The sum of a block's amounts.
+pub fn true_total(height: u32, id: fuelcast::records::Id) -> u64 {
+    records(height, id)
+        .into_iter()
+        .map(|record| amount(&record.object.map_or(record.value, |object| object.bytes)))
+        .sum()
+}
+
+fn amount(value: &[u8]) -> u64 {
     value.iter().fold(1, |sum, byte| sum + u64::from(*byte))
 }
 
@@ -34,7 +43,7 @@ pub struct Totals {
 }
 
 impl Totals {
-    fn apply(&mut self, event: Event<RawRecord>) -> Result<(), String> {
+    fn apply(&mut self, event: Event<RawRecord>, promise: &Promise) -> Result<(), String> {
         match event {
             Event::Record(RawRecord { key, value }) => {
                 let height = height_of(&key);
@@ -51,6 +60,14 @@ impl Totals {
                 self.last_key = Some(key);
             }
             Event::Progress(height) => {
+                let total = |height: &u32| self.by_height.get(height).copied().unwrap_or(0);
+                let mut newly_whole =
+                    self.progress.map_or(self.start, |before| before + 1)..=height;
+                if let Some(height) =
+                    newly_whole.find(|height| !promise.could_total(*height, total(height)))
+                {
+                    return Err(format!("it was given only a part of {height}"));
+                }
                 (self.progress, self.highest, self.last_key) =
                     (Some(height), self.highest.max(Some(height)), None);
                 self.corrected.retain(|corrected| *corrected > height);
@@ -77,11 +94,11 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn start(store: MemoryStore, mut rng: fastrand::Rng) -> Self {
+    pub fn start(store: MemoryStore, mut rng: fastrand::Rng, promise: Arc<Mutex<Promise>>) -> Self {
         let start = FIRST + rng.u32(..2);
         let totals = Arc::new(Mutex::new(Totals { start, ..Totals::default() }));
         let is_calm = Arc::new(AtomicBool::new(false));
-        let task = tokio::spawn(consume(store, rng, totals.clone(), is_calm.clone()));
+        let task = tokio::spawn(consume(store, rng, promise, totals.clone(), is_calm.clone()));
         Self { totals, is_calm, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -103,6 +120,7 @@ impl Consumer {
 async fn consume(
     store: MemoryStore,
     mut rng: fastrand::Rng,
+    promise: Arc<Mutex<Promise>>,
     totals: Arc<Mutex<Totals>>,
     is_calm: Arc<AtomicBool>,
 ) {
@@ -119,8 +137,15 @@ async fn consume(
                 (rng.u32(1..40), Duration::from_millis(rng.u64(1..2_000)));
             while is_calm.load(Relaxed) || events_left > 0 {
                 events_left = events_left.saturating_sub(1);
-                let Ok(event) = timeout(patience, events.next()).await else {
-                    events_left = 0;
+                // Now and then it is busy for a while, and leaves a read half done.
+                let is_busy = rng.u32(..3) == 0 && !is_calm.load(Relaxed);
+                let wait = if is_busy { Duration::from_millis(rng.u64(1..12)) } else { patience };
+                let Ok(event) = timeout(wait, events.next()).await else {
+                    if is_busy {
+                        sleep(Duration::from_millis(rng.u64(..600))).await;
+                    } else {
+                        events_left = 0;
+                    }
                     continue;
                 };
                 tracing::debug!(
@@ -128,7 +153,7 @@ async fn consume(
                     event.as_ref().map(|event| event.as_ref().map(brief))
                 );
                 let applied = match event {
-                    Some(Ok(event)) => totals.lock().apply(event),
+                    Some(Ok(event)) => totals.lock().apply(event, &promise.lock()),
                     Some(Err(Error::DamagedValue { .. })) => Ok(()),
                     other => Err(format!("the subscription ends with {other:?}")),
                 };

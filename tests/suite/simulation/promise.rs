@@ -32,6 +32,7 @@ pub struct Promise {
     pub tampered: BTreeSet<u32>,
     /// Something has been lost, so some guarantees about history no longer hold.
     pub has_lost: bool,
+    has_stranger: bool,
     last_state: bytes::Bytes,
     /// The generations that lost records. Their checkpoints may be false.
     damaged: BTreeSet<String>,
@@ -68,6 +69,7 @@ impl Promise {
             entries: BTreeMap::new(),
             tampered: BTreeSet::new(),
             has_lost: false,
+            has_stranger: false,
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
             lease_owner: None,
@@ -98,6 +100,7 @@ impl Promise {
         }
         let checked = match bucket {
             Bucket::Data if writer == STRANGER => {
+                self.has_stranger = true;
                 self.tampered.insert(height_of(&write.name));
                 Ok(())
             }
@@ -125,6 +128,12 @@ impl Promise {
                 write.name
             ));
         }
+    }
+
+    /// Whether a whole block at this height could have given a consumer this total.
+    pub fn could_total(&self, height: u32, total: u64) -> bool {
+        let is_whole = |id: &Id| super::consumer::true_total(height, *id) == total;
+        self.has_lost || self.has_stranger || self.chain.lock().ever[&height].iter().any(is_whole)
     }
 
     fn is_damaged(&self, checkpoint: &LastPublished) -> bool {

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::chain::{FIRST, MemoryNode, STREAM, records};
-use super::consumer::Consumer;
+use super::consumer::{Consumer, true_total};
 use super::instance::{Instance, LEASE};
 use super::promise::{Promise, STRANGER, holds};
 use super::store::{Bucket, Log, MemoryStore, Server};
@@ -71,6 +71,7 @@ impl World {
         let consumer = Consumer::start(
             MemoryStore { server: server.clone(), client: "consumer".into() },
             rng.fork(),
+            promise.clone(),
         );
         let mut world = Self {
             consumer,
@@ -218,6 +219,8 @@ impl World {
             _ => return self.backup = Some(log.clone()),
         }
         info!("{bucket:?} loses data, in way {how}");
+        // A loss that is exactly undone within one of a client's reads leaves no trace, and is not guarded against.
+        self.backup.take_if(|_| how == 2 || how == 3);
         server.restarts += 1;
         self.promise.lock().note_loss(bucket);
     }
@@ -322,22 +325,17 @@ impl World {
     async fn check_consumer(&self) -> Result<(), String> {
         self.consumer.settle().await;
         self.unbroken()?;
-        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
         let totals = self.consumer.totals();
+        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
         if totals.progress != Some(chain.tip()) {
             return Err(format!("the consumer ends at {:?}", totals.progress));
         }
         for height in
             (totals.start..=chain.tip() + 20).filter(|height| !promise.tampered.contains(height))
         {
-            let records =
-                if height <= chain.tip() { records(height, chain.id(height)) } else { Vec::new() };
-            let values = records
-                .into_iter()
-                .map(|record| record.object.map_or(record.value, |object| object.bytes));
-            if totals.by_height.get(&height).copied().unwrap_or(0)
-                != values.map(|value| super::consumer::amount(&value)).sum::<u64>()
-            {
+            let expected =
+                if height <= chain.tip() { true_total(height, chain.id(height)) } else { 0 };
+            if totals.by_height.get(&height).copied().unwrap_or(0) != expected {
                 return Err(format!("the consumer's total for {height} is wrong"));
             }
         }

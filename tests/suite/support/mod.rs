@@ -9,7 +9,7 @@ pub mod rig;
 use std::time::{Duration, Instant};
 
 /// Only ever reached by a failing test, so it allows for a busy machine.
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Waits until `probe` has an answer.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {

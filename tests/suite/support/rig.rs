@@ -1,6 +1,6 @@
 //! A nats-server and a simulated node, for the real binary to run between.
 
-use fuelcast::chain::sim::SimChain;
+use fuelcast::chain::sim::{SimChain, Traffic};
 use fuelcast::streams;
 use tempfile::TempDir;
 
@@ -32,6 +32,13 @@ pub struct Planted {
 impl Rig {
     pub async fn new(blocks: u32, streams: &[&'static str]) -> Self {
         Self::with(vec![Nats::start().await], node::chain(1, blocks), streams).await
+    }
+
+    /// With enough records that a test can strike in the middle of writing them. The tip is 61.
+    pub async fn busy(servers: Vec<Nats>, streams: &[&'static str]) -> Self {
+        let mut chain = node::chain(1, 1);
+        chain.grow(60, Traffic::Transfers(40));
+        Self::with(servers, chain, streams).await
     }
 
     pub async fn with(servers: Vec<Nats>, chain: SimChain, streams: &[&'static str]) -> Self {

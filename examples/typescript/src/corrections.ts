@@ -6,7 +6,7 @@ import type { Cursor, Seen } from "./cursor.ts";
 import { FuelcastError } from "./errors.ts";
 import { MAX_HEIGHT, within } from "./heights.ts";
 import type { Range } from "./heights.ts";
-import { idAt, pageEnd, pageStart, runningJob } from "./layout.ts";
+import { idAt, pageEnd, pageStart, runningJob, termOf } from "./layout.ts";
 import type { Entry } from "./layout.ts";
 import type { Store } from "./store.ts";
 import { confirms, firstBlocked } from "./view.ts";
@@ -25,8 +25,8 @@ export async function bringUpTo(store: Store, view: View, old: Cursor): Promise<
     throw new FuelcastError("invalid", reason);
   }
   const before = old.seen;
-  const isSame = before.generation === state.generation && before.serial === state.serial;
-  if (isSame && before.sequence === view.sequence && String(before.tip) === String(tipOf(view))) return old;
+  const isSame = before.term === termOf(state, state.serial) && before.serial === state.serial;
+  if (isSame && before.sequence === view.sequence) return old;
 
   const cursor = structuredClone(old);
   const entries = await entriesSince(store, view, before);
@@ -57,6 +57,7 @@ export async function seenIn(store: Store, view: View, before?: Seen): Promise<S
   return {
     generation,
     serial,
+    term: termOf(view.state, serial),
     sequence: view.sequence,
     tip: tipOf(view),
     changelog,
@@ -83,7 +84,8 @@ async function entriesSince(store: Store, view: View, before: Seen): Promise<Map
   const { state } = view;
   const wentBack =
     state.serial < before.serial || view.sequence < before.sequence || state.changelog < before.changelog;
-  if (state.generation !== before.generation || wentBack) return null;
+  const wasRewritten = (termOf(state, before.serial) ?? before.term) !== before.term;
+  if (state.generation !== before.generation || wentBack || wasRewritten) return null;
 
   if (before.entry_id !== null || before.job) {
     const last = await entryOf(store, view, before.changelog);
@@ -97,7 +99,7 @@ async function entriesSince(store: Store, view: View, before: Seen): Promise<Map
     entries.set(number, entry);
   }
 
-  // If all buckets were restored together, only the blocks themselves may tell.
+  // After more restarts than the terms remember, only the blocks themselves may tell of a restore.
   if (before.tip && before.tip[0] >= view.kept.from && ![...entries.values()].some(({ cause }) => cause === "reorg")) {
     const [height, id] = before.tip;
     const page = height >= pageStart(state.history.from) ? state.history : await store.idPage(height);

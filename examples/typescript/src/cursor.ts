@@ -33,6 +33,7 @@ export interface Cursor {
 export interface Seen {
   generation: string;
   serial: number;
+  term: string | null;
   sequence: number;
   tip: [height: number, idStart: string] | null;
   /** The number of the newest changelog entry, and its id where that is known. */

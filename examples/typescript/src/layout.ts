@@ -48,7 +48,14 @@ export interface State {
   runs: Run[];
   history: IdPage;
   anchor: number;
-  messages?: number;
+  messages: number;
+  /** The last few spells of ownership: each one's first serial, and its name. */
+  terms: [serial: number, name: string][];
+}
+
+/** The name of the term that made a commit, unless that is too long ago. */
+export function termOf(state: State, serial: number): string | null {
+  return state.terms.filter(([first]) => first <= serial).at(-1)?.[1] ?? null;
 }
 
 export function runningJob(state: State): Job | null {

@@ -92,9 +92,13 @@ export class Subscription implements AsyncIterable<Event> {
         if (!cursor) return false;
         this.#cursor = cursor;
         yield* this.#owed();
-        for (;;) {
+        for (let hasRead = false; ; hasRead = true) {
           const heights = wanted(cursor);
-          if (heights.from > this.#last) return true;
+          // A stranger may have replaced a record before it was read, which only a newer view shows.
+          if (heights.from > this.#last) {
+            checkKept(store, view, this.#last);
+            return !hasRead;
+          }
           checkKept(store, view, heights.from);
           heights.to = Math.min(heights.to, this.#last, view.kept.to, firstBlocked(view, heights) - 1);
           if (heights.to < heights.from) break;

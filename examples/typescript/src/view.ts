@@ -41,7 +41,7 @@ export async function takeView(store: Store): Promise<View | null> {
 /** A few missing messages do not count: old markers may be cleared away. */
 function showsPurge(span: Span, state: State): boolean {
   const first = span.messages === 0 ? span.last_seq + 1 : span.first_seq;
-  return (state.anchor !== 0 && first > state.anchor) || span.messages * 2 < (state.messages ?? 0);
+  return (state.anchor !== 0 && first > state.anchor) || span.messages * 2 < state.messages;
 }
 
 export function checkKept(store: Store, view: View, height: number): void {

@@ -38,8 +38,7 @@ pub(super) struct Follower {
     next_commit: Option<BoxFuture<'static, ()>>,
     /// No record at or above this height lies at or below this sequence, which saves a search per block.
     floor: Option<(Height, u64)>,
-    pause: Duration,
-}
+    has_read: bool, pause: Duration, }
 
 pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
     if let Start::Cursor(cursor) = start {
@@ -77,7 +76,7 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
 
 impl Follower {
     pub fn new(source: Source) -> Self {
-        Self { source, view: None, reading: None, next_commit: None, floor: None, pause: Duration::ZERO }
+        Self { source, view: None, reading: None, next_commit: None, floor: None, has_read: false, pause: Duration::ZERO }
     }
 
     /// Waits for the next batch, however long NATS is away.
@@ -113,7 +112,10 @@ impl Follower {
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
         let Some(view) = &self.view else { return self.look_again(cursor).await };
         let wanted = cursor.wanted();
-        if wanted.from > last { self.source.check_kept(view, last)?; return Ok(Some(Batch::End));
+        if wanted.from > last { self.source.check_kept(view, last)?;
+ // A stranger may have replaced a record before it was read, which only a newer view shows.
+ if std::mem::take(&mut self.has_read) { self.view = None; return Ok(None); }
+ return Ok(Some(Batch::End));
         }
         self.source.check_kept(view, wanted.from)?;
         let readable = wanted.overlap(HeightRange::new(0, last.min(view.kept.to)));
@@ -129,7 +131,7 @@ impl Follower {
             self.wait().await;
             return Ok(None);
         };
-        let batch = self.read(cursor, heights).await?;
+        self.has_read = true; let batch = self.read(cursor, heights).await?;
         if batch.is_none() {
             (self.view, self.reading) = (None, None);
         }

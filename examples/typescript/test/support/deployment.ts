@@ -40,7 +40,7 @@ authorization { users = [
   { user: reader, password: reader, permissions: {
     publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.*",
               "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*"]
-    subscribe: ["_READER.>", "$KV.fuel_checkpoints_0_1.>"]
+    subscribe: ["_READER.>", "$KV.*.last_published.*"]
   } }
 ] }`;
 export const READER = { user: "reader", pass: "reader", inboxPrefix: "_READER" };

@@ -241,6 +241,22 @@ async fn a_record_behind_the_cursor_is_surfaced_with_no_publisher_running() {
 }
 
 #[tokio::test]
+async fn a_record_that_is_replaced_during_a_bounded_read_is_not_left_out() {
+    let mut chain = node::chain(1, 0);
+    chain.grow(30, Traffic::Log(150 << 10));
+    let rig = Rig::with(vec![Nats::start().await], chain, &["logs"]).await;
+    rig.running(&[]).await.stop().await;
+    let mut events =
+        connect(&rig).await.subscribe(Filter::<Log>::all(), Start::First).await.unwrap().until(30);
+    events.next().await.unwrap().unwrap();
+
+    let Stored { key, value, .. } = rig.buckets.matching("logs", "29.>").await.remove(0);
+    rig.buckets.kv("logs").await.put(key, value.unwrap().into()).await.unwrap();
+    let rest: Vec<Event<Log>> = events.try_collect().await.unwrap();
+    assert!(rest.contains(&Event::Record(truth(&rig, 29..=29).remove(0))));
+}
+
+#[tokio::test]
 async fn a_damaged_oversized_value_is_an_error_and_is_tried_again() {
     let mut chain = node::chain(1, 2);
     chain.grow(1, Traffic::Log(600 << 10));

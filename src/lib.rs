@@ -26,42 +26,50 @@
 // The stored format is one piece, of which the client only reads a part.
 #![cfg_attr(not(feature = "publisher"), allow(dead_code, unused_imports))]
 
-/// Private modules, which the `internals` feature opens to this package's own tests.
-macro_rules! internal {
-    ($($(#[$meta:meta])* mod $name:ident;)*) => {$(
-        #[cfg(feature = "internals")]
-        #[doc(hidden)]
-        $(#[$meta])*
-        pub mod $name;
-        #[cfg(not(feature = "internals"))]
-        $(#[$meta])*
-        mod $name;
-    )*};
-}
+mod client;
+mod layout;
+mod reader;
+mod streams;
+mod values;
 
-internal! {
-    mod client;
-    mod layout;
-    mod reader;
-    mod streams;
-    mod values;
-    #[cfg(feature = "publisher")]
-    mod chain;
-    #[cfg(feature = "publisher")]
-    mod config;
-    #[cfg(feature = "publisher")]
-    mod republisher;
-    #[cfg(feature = "publisher")]
-    mod store;
-    #[cfg(feature = "publisher")]
-    mod telemetry;
-    #[cfg(feature = "publisher")]
-    mod verify;
-}
+#[cfg(feature = "publisher")]
+mod chain;
+#[cfg(feature = "publisher")]
+mod config;
+#[cfg(feature = "publisher")]
+mod republisher;
+#[cfg(feature = "publisher")]
+mod store;
+#[cfg(feature = "publisher")]
+mod telemetry;
+#[cfg(feature = "publisher")]
+mod verify;
 
 mod backoff;
 mod text;
 mod urls;
+
+/// The private modules, for this package's own tests.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    macro_rules! open {
+        ($($name:ident),*) => {$(pub mod $name { pub use crate::$name::*; })*};
+    }
+    open!(
+        chain,
+        client,
+        config,
+        layout,
+        reader,
+        republisher,
+        store,
+        streams,
+        telemetry,
+        values,
+        verify
+    );
+}
 
 /// The binary's entry point, and no interface for other programs.
 #[cfg(feature = "publisher")]

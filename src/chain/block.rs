@@ -40,7 +40,13 @@ pub struct Block {
 impl Block {
     pub fn link(&self) -> Link {
         let Self { height, id, parent_id, chain_id, .. } = *self;
-        Link { height, id, parent_id, chain_id, is_genesis: matches!(self.consensus, Consensus::Genesis(_)) }
+        Link {
+            height,
+            id,
+            parent_id,
+            chain_id,
+            is_genesis: matches!(self.consensus, Consensus::Genesis(_)),
+        }
     }
 }
 
@@ -86,7 +92,9 @@ pub(super) fn decimal_u32<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
 pub enum Consensus {
     Genesis(GenesisRoots),
     #[serde(rename = "PoAConsensus")]
-    Poa { signature: Hex },
+    Poa {
+        signature: Hex,
+    },
     #[default]
     #[serde(other)]
     Unknown,

@@ -7,7 +7,7 @@ mod receipt;
 pub mod sim;
 mod source;
 
-pub use block::{Block, Consensus,  Header, Link, NotUnderstood, Tx};
+pub use block::{Block, Consensus, Header, Link, NotUnderstood, Tx};
 pub use feed::{Feed, Reader};
 pub use receipt::Receipt;
 pub use source::{ChainInfo, Need, Node, NodeError, Page};

@@ -49,7 +49,9 @@ pub enum Need {
     WhenMade,
     Now,
     /// Earlier pages come first, so it is worth having only if its reply is no larger than this.
-    Later { max_bytes: usize },
+    Later {
+        max_bytes: usize,
+    },
 }
 
 /// Each call makes one attempt; the caller retries.

@@ -45,7 +45,8 @@ pub struct Cursor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Seen {
     pub generation: String,
-    pub serial: u64, pub term: Option<String>,
+    pub serial: u64,
+    pub term: Option<String>,
     pub sequence: u64,
     /// The stream's newest block, and the start of its id.
     pub tip: Option<(Height, Hex)>,
@@ -89,8 +90,13 @@ impl Cursor {
 
     /// Owes the consumer a correction for whichever of these heights it was given.
     pub(super) fn correct(&mut self, changed: HeightRange, reason: &str) {
-        for wrong in self.delivered().into_iter().filter_map(|delivered| delivered.overlap(changed)) {
-            self.owed.push_back(Correction { from: wrong.from, to: wrong.to, reason: reason.to_owned() });
+        for wrong in self.delivered().into_iter().filter_map(|delivered| delivered.overlap(changed))
+        {
+            self.owed.push_back(Correction {
+                from: wrong.from,
+                to: wrong.to,
+                reason: reason.to_owned(),
+            });
             self.partial.retain(|key| !wrong.contains(height_of(key)));
             self.replay.push(wrong);
         }
@@ -104,7 +110,10 @@ impl Cursor {
             joins
         });
         // A range that reaches `next` is not replayed but taken back: after a reorg the chain may be shorter.
-        while let Some(last) = self.replay.pop_if(|last| last.to.saturating_add(1) >= self.next && !is_partial(self.next)) {
+        while let Some(last) = self
+            .replay
+            .pop_if(|last| last.to.saturating_add(1) >= self.next && !is_partial(self.next))
+        {
             self.next = last.from.min(self.next);
         }
     }

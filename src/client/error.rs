@@ -23,7 +23,9 @@ pub enum Error {
         reason: String,
     },
     /// The stream has no block yet.
-    #[error("nothing is published in {bucket}. Check the NATS URL, the API version and the bucket prefix")]
+    #[error(
+        "nothing is published in {bucket}. Check the NATS URL, the API version and the bucket prefix"
+    )]
     #[non_exhaustive]
     NotPublished {
         /// The bucket that was looked for.
@@ -68,7 +70,9 @@ pub enum Error {
         reason: String,
     },
     /// An oversized value is missing or fails its hash. A subscription tries it again.
-    #[error("the oversized value of {key} is missing or damaged; `fuelcast verify --repair` stores it again")]
+    #[error(
+        "the oversized value of {key} is missing or damaged; `fuelcast verify --repair` stores it again"
+    )]
     #[non_exhaustive]
     DamagedValue {
         /// Its record's key.

@@ -46,17 +46,32 @@ impl Options {
     /// Connects to one NATS URL, or to one of several with commas between. A URL may hold
     /// `user:password@` or `token@`. A connection that was made once is restored whenever it breaks.
     pub async fn connect(self, nats_url: &str) -> Result<Client, Error> {
-        let variable = |name| std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .map(|text| text.trim().to_owned())
+                .filter(|text| !text.is_empty())
+        };
         let version = match (self.api_version, variable("API_VERSION")) {
             (Some(version), _) => version,
-            (None, Some(text)) => text.parse().map_err(|error| Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text))))?,
+            (None, Some(text)) => text.parse().map_err(|error| {
+                Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
+            })?,
             (None, None) => ApiVersion::CURRENT,
         };
-        let prefix = self.bucket_prefix.or_else(|| variable("BUCKET_PREFIX")).unwrap_or(Buckets::DEFAULT_PREFIX.into());
+        let prefix = self
+            .bucket_prefix
+            .or_else(|| variable("BUCKET_PREFIX"))
+            .unwrap_or(Buckets::DEFAULT_PREFIX.into());
         if !Buckets::is_valid_prefix(&prefix) {
-            return Err(Error::invalid(format!("the bucket prefix {} is not {}", excerpt(&prefix), Buckets::PREFIX_RULE)));
+            return Err(Error::invalid(format!(
+                "the bucket prefix {} is not {}",
+                excerpt(&prefix),
+                Buckets::PREFIX_RULE
+            )));
         }
-        let urls = urls::list(nats_url, urls::nats).map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
+        let urls = urls::list(nats_url, urls::nats)
+            .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
         Ok(Client::over(Api::connect(&urls).await?, Buckets { prefix, version }))
     }
 }
@@ -90,7 +105,8 @@ impl Client {
     }
 
     pub(crate) fn source(&self, stream: &str, pattern: String) -> Source {
-        let reader: Arc<dyn StreamReader> = Arc::new(NatsReader::new(self.api.clone(), self.buckets.clone(), stream));
+        let reader: Arc<dyn StreamReader> =
+            Arc::new(NatsReader::new(self.api.clone(), self.buckets.clone(), stream));
         Source::new(reader, self.buckets.data(stream), pattern)
     }
 
@@ -99,20 +115,38 @@ impl Client {
     }
 
     /// Follows the records that match `filter`, from `start` on.
-    pub async fn subscribe<R: Record>(&self, filter: Filter<R>, start: Start) -> Result<Subscription<R>, Error> {
+    pub async fn subscribe<R: Record>(
+        &self,
+        filter: Filter<R>,
+        start: Start,
+    ) -> Result<Subscription<R>, Error> {
         Ok(Subscription::typed(RawSubscription::open(self.source_of(&filter), start).await?))
     }
 
     /// The records of these heights that match `filter` and are published, in chain order.
     ///
     /// They are all held in memory; [`Subscription::until`] reads a long range piece by piece.
-    pub async fn read<R: Record>(&self, filter: Filter<R>, heights: impl RangeBounds<Height>) -> Result<Vec<R>, Error> {
-        self.source_of(&filter).read_whole(reads::bounds(heights)).await?.iter().map(RawRecord::parse).collect()
+    pub async fn read<R: Record>(
+        &self,
+        filter: Filter<R>,
+        heights: impl RangeBounds<Height>,
+    ) -> Result<Vec<R>, Error> {
+        self.source_of(&filter)
+            .read_whole(reads::bounds(heights))
+            .await?
+            .iter()
+            .map(RawRecord::parse)
+            .collect()
     }
 
     /// The record with exactly this key, if the stream has published one.
     pub async fn get<R: Record>(&self, key: &str) -> Result<Option<R>, Error> {
-        self.source_of(&Filter::<R>::all()).get(key).await?.as_ref().map(RawRecord::parse).transpose()
+        self.source_of(&Filter::<R>::all())
+            .get(key)
+            .await?
+            .as_ref()
+            .map(RawRecord::parse)
+            .transpose()
     }
 
     /// The block at `height`, if it is published.
@@ -128,19 +162,32 @@ impl Client {
     }
 
     /// One record for each transaction of these heights that touched `address`, in chain order.
-    pub async fn activity(&self, address: Id, heights: impl RangeBounds<Height>) -> Result<Vec<Identifier>, Error> {
-        self.read(Filter::<Identifier>::all().kind(IdentifierKind::Address).id(address), heights).await
+    pub async fn activity(
+        &self,
+        address: Id,
+        heights: impl RangeBounds<Height>,
+    ) -> Result<Vec<Identifier>, Error> {
+        self.read(Filter::<Identifier>::all().kind(IdentifierKind::Address).id(address), heights)
+            .await
     }
 
     /// A stream's changelog, oldest first. `stream` is a name such as [`Record::STREAM`].
     pub async fn changelog(&self, stream: &str) -> Result<Vec<ChangelogEntry>, Error> {
-        if stream.is_empty() || !stream.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') {
+        if stream.is_empty()
+            || !stream.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        {
             return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
         }
         let source = self.source(stream, String::new());
         let mut entries = Vec::new();
         for number in 1..=source.published_view().await?.published().changelog {
-            entries.extend(source.reader.entry(Book::Changelog, &keys::changelog_entry(stream, number)).await?.parse());
+            entries.extend(
+                source
+                    .reader
+                    .entry(Book::Changelog, &keys::changelog_entry(stream, number))
+                    .await?
+                    .parse(),
+            );
         }
         Ok(entries)
     }

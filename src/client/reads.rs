@@ -61,7 +61,10 @@ impl Source {
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<RawRecord>, Error> {
-        let is_token = |token: &str| !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_token = |token: &str| {
+            !token.is_empty()
+                && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        };
         if key.len() > MAX_KEY_BYTES || !key.split('.').all(is_token) {
             return Err(Error::invalid(format!("{} is not a record's key", excerpt(key))));
         }
@@ -75,12 +78,15 @@ impl Source {
             if !view.kept.contains(heights.from) {
                 return Ok(None);
             }
-            let record = match self.reader.record(key).await?.filter(|message| message.kind == Kind::Record) {
-                Some(message) => self.whole(message).await.map(Some),
-                None => Ok(None),
-            };
+            let record =
+                match self.reader.record(key).await?.filter(|message| message.kind == Kind::Record)
+                {
+                    Some(message) => self.whole(message).await.map(Some),
+                    None => Ok(None),
+                };
             // A single key is whole even while `put` rewrites its height.
-            let only_put = view.first_blocked(heights).is_some() && self.published_view().await?.absent().is_none();
+            let only_put = view.first_blocked(heights).is_some()
+                && self.published_view().await?.absent().is_none();
             if only_put || self.confirms(&view, heights).await? {
                 return record;
             }
@@ -93,20 +99,30 @@ impl Source {
     }
 
     /// With `around_absent`, heights that are withdrawn are left out and not an error.
-    async fn read(&self, bounds: Bounds, around_absent: bool) -> Result<(Vec<RawRecord>, View), Error> {
+    async fn read(
+        &self,
+        bounds: Bounds,
+        around_absent: bool,
+    ) -> Result<(Vec<RawRecord>, View), Error> {
         let mut backoff = Backoff::up_to(MAX_PAUSE);
         let mut tries_left = MAX_TRIES;
         loop {
             let view = self.published_view().await?;
-            bounds.0.and_then(|from| Height::try_from(from).ok()).map_or(Ok(()), |from| self.check_kept(&view, from))?;
+            bounds
+                .0
+                .and_then(|from| Height::try_from(from).ok())
+                .map_or(Ok(()), |from| self.check_kept(&view, from))?;
             let Some(heights) = bounds.within(view.kept) else { return Ok((Vec::new(), view)) };
-            let parts: Vec<HeightRange> = match view.absent().filter(|absent| absent.overlap(heights).is_some()) {
-                Some(absent) if around_absent => heights.without(absent).collect(),
-                Some(absent) => return Err(self.republishing(absent)),
-                None => vec![heights],
-            };
+            let parts: Vec<HeightRange> =
+                match view.absent().filter(|absent| absent.overlap(heights).is_some()) {
+                    Some(absent) if around_absent => heights.without(absent).collect(),
+                    Some(absent) => return Err(self.republishing(absent)),
+                    None => vec![heights],
+                };
             let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
-            if blocked.is_none() && let Some(records) = self.read_parts(&view, &parts).await? {
+            if blocked.is_none()
+                && let Some(records) = self.read_parts(&view, &parts).await?
+            {
                 return Ok((records, view));
             }
             tries_left -= 1;
@@ -118,7 +134,11 @@ impl Source {
     }
 
     /// `None` if a job got in between.
-    async fn read_parts(&self, view: &View, parts: &[HeightRange]) -> Result<Option<Vec<RawRecord>>, Error> {
+    async fn read_parts(
+        &self,
+        view: &View,
+        parts: &[HeightRange],
+    ) -> Result<Option<Vec<RawRecord>>, Error> {
         let mut records = Vec::new();
         for part in parts {
             let mut blocks = self.blocks(&view.state.runs, *part, Detail::Values);
@@ -135,7 +155,10 @@ impl Source {
     }
 }
 
-pub(super) async fn transaction(client: &Client, id: Id) -> Result<Option<TransactionParts>, Error> {
+pub(super) async fn transaction(
+    client: &Client,
+    id: Id,
+) -> Result<Option<TransactionParts>, Error> {
     let source = client.source_of(&Filter::<Transaction>::all().tx_id(id));
     let (found, view) = source.read(Bounds::default(), true).await?;
     let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
@@ -144,13 +167,20 @@ pub(super) async fn transaction(client: &Client, id: Id) -> Result<Option<Transa
     };
     let (inputs, outputs, receipts) = tokio::try_join!(
         parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),
-        parts_of(client, &transaction, transaction.outputs_count, |output: &Output| output.block_id),
-        parts_of(client, &transaction, transaction.receipts_count, |receipt: &Receipt| receipt.block_id),
+        parts_of(client, &transaction, transaction.outputs_count, |output: &Output| output
+            .block_id),
+        parts_of(client, &transaction, transaction.receipts_count, |receipt: &Receipt| receipt
+            .block_id),
     )?;
     Ok(Some(TransactionParts { transaction, inputs, outputs, receipts }))
 }
 
-async fn parts_of<R: Record>(client: &Client, tx: &Transaction, count: u32, block_id: fn(&R) -> Id) -> Result<Vec<R>, Error> {
+async fn parts_of<R: Record>(
+    client: &Client,
+    tx: &Transaction,
+    count: u32,
+    block_id: fn(&R) -> Id,
+) -> Result<Vec<R>, Error> {
     if count == 0 {
         return Ok(Vec::new());
     }

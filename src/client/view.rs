@@ -6,7 +6,9 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::Error;
-use crate::layout::{HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of};
+use crate::layout::{
+    HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of,
+};
 use crate::reader::{ByHeight, Detail, Message, Snapshot, StoreError, StreamReader};
 use crate::streams::chain_order;
 use crate::text::{excerpt, printable};
@@ -24,7 +26,10 @@ pub struct RawRecord {
 
 impl RawRecord {
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let unreadable = |error: serde_json::Error| Error::NotARecord { key: printable(&self.key), reason: excerpt(&error.to_string()) };
+        let unreadable = |error: serde_json::Error| Error::NotARecord {
+            key: printable(&self.key),
+            reason: excerpt(&error.to_string()),
+        };
         serde_json::from_slice(&self.value).map_err(unreadable)
     }
 }
@@ -49,7 +54,11 @@ impl View {
     /// The heights that hold no whole block now: withdrawn, or lost and not yet mended.
     pub fn absent(&self) -> Option<HeightRange> {
         let work = &job_of(self.published())?.work;
-        let from = if work.strategy == Strategy::Delete { work.next_block } else { self.state.history.next() };
+        let from = if work.strategy == Strategy::Delete {
+            work.next_block
+        } else {
+            self.state.history.next()
+        };
         HeightRange::new(from, work.to).overlap(self.kept)
     }
 
@@ -58,22 +67,35 @@ impl View {
         let job = job_of(self.published())?;
         let left = HeightRange::new(job.work.next_block, job.work.to);
         let rewritten = job.changed.as_slice().iter().filter_map(|changed| changed.overlap(left));
-        let blocked = self.absent().into_iter().chain(rewritten).filter(|blocked| blocked.overlap(heights).is_some());
+        let blocked = self
+            .absent()
+            .into_iter()
+            .chain(rewritten)
+            .filter(|blocked| blocked.overlap(heights).is_some());
         blocked.min_by_key(|blocked| blocked.from)
     }
 
     /// Whether no job has touched these heights between this view and the state `later`.
     fn outlasts(&self, later: &LastPublished, heights: HeightRange) -> bool {
         let before = self.published();
-        let is_same_history = (&before.generation, before.changelog) == (&later.generation, later.changelog) && before.serial <= later.serial;
+        let is_same_history = (&before.generation, before.changelog)
+            == (&later.generation, later.changelog)
+            && before.serial <= later.serial;
         is_same_history
             && match (job_of(before), &later.republish) {
                 (None, _) => true,
                 // The job has ended, and only the changelog knows what else it changed.
                 (Some(_), None) => false,
                 (Some(before), Some(later)) => {
-                    let passed = HeightRange::new(before.work.next_block, before.work.to).overlap(heights);
-                    let touches = |passed| later.changed.as_slice().iter().any(|changed| changed.overlap(passed).is_some());
+                    let passed =
+                        HeightRange::new(before.work.next_block, before.work.to).overlap(heights);
+                    let touches = |passed| {
+                        later
+                            .changed
+                            .as_slice()
+                            .iter()
+                            .any(|changed| changed.overlap(passed).is_some())
+                    };
                     before.pass == later.pass && !passed.is_some_and(touches)
                 }
             }
@@ -107,7 +129,9 @@ impl Source {
         };
         let snapshot = Snapshot::after(&*self.reader, committed, None).await?;
         let state = snapshot.state.filter(|_| snapshot.lost_from.is_none());
-        Ok(state.and_then(|state| Some(View { kept: state.published.kept()?, sequence: snapshot.last_sequence, state })))
+        Ok(state.and_then(|state| {
+            Some(View { kept: state.published.kept()?, sequence: snapshot.last_sequence, state })
+        }))
     }
 
     pub(super) async fn published_view(&self) -> Result<View, Error> {
@@ -116,27 +140,45 @@ impl Source {
 
     /// Whether what was read of these heights since `view` was taken is whole. A job commits before it
     /// writes, so one that has disturbed the read shows in the state.
-    pub(super) async fn confirms(&self, view: &View, heights: HeightRange) -> Result<bool, StoreError> {
-        let ((_, state), span) = tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
-        Ok(state.is_some_and(|state| !span.shows_purge(&state) && view.outlasts(&state.published, heights)))
+    pub(super) async fn confirms(
+        &self,
+        view: &View,
+        heights: HeightRange,
+    ) -> Result<bool, StoreError> {
+        let ((_, state), span) =
+            tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
+        Ok(state.is_some_and(|state| {
+            !span.shows_purge(&state) && view.outlasts(&state.published, heights)
+        }))
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
         if height >= view.kept.from {
             return Ok(());
         }
-        Err(Error::BelowFirstBlock { bucket: self.bucket.clone(), height, first_block: view.kept.from })
+        Err(Error::BelowFirstBlock {
+            bucket: self.bucket.clone(),
+            height,
+            first_block: view.kept.from,
+        })
     }
 
     pub(super) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
-        Blocks { stored: ByHeight::new(&self.matching, runs, heights, detail), pattern: self.pattern.clone(), peeked: None }
+        Blocks {
+            stored: ByHeight::new(&self.matching, runs, heights, detail),
+            pattern: self.pattern.clone(),
+            peeked: None,
+        }
     }
 
     /// The record with its whole value, which is fetched and checked if it is oversized.
     pub(super) async fn whole(&self, message: Message) -> Result<RawRecord, Error> {
         let Message { name: key, value, .. } = message;
-        let may_point = value.len() <= MAX_POINTER_BYTES && str::from_utf8(&value).is_ok_and(|text| text.contains("\"overflow\""));
-        let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else { return Ok(RawRecord { key, value }) };
+        let may_point = value.len() <= MAX_POINTER_BYTES
+            && str::from_utf8(&value).is_ok_and(|text| text.contains("\"overflow\""));
+        let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else {
+            return Ok(RawRecord { key, value });
+        };
         match self.reader.object(&overflow.object).await? {
             Some(value) if Id::sha256(&[&value]) == overflow.sha256 => Ok(RawRecord { key, value }),
             _ => Err(Error::DamagedValue { key: printable(&key) }),
@@ -163,7 +205,11 @@ impl Blocks {
             }
             records.push(message);
         }
-        records.sort_by(|one, other| chain_order(&one.name).cmp(&chain_order(&other.name)).then(other.sequence.cmp(&one.sequence)));
+        records.sort_by(|one, other| {
+            chain_order(&one.name)
+                .cmp(&chain_order(&other.name))
+                .then(other.sequence.cmp(&one.sequence))
+        });
         records.dedup_by(|older, newer| older.name == newer.name);
         Ok(Some((height, records)))
     }
@@ -184,5 +230,8 @@ impl Blocks {
 
 fn matches(pattern: &str, key: &str) -> bool {
     let mut tokens = key.split('.');
-    pattern.split('.').all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token)) && tokens.next().is_none()
+    pattern
+        .split('.')
+        .all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token))
+        && tokens.next().is_none()
 }

@@ -12,7 +12,9 @@ pub fn parse(text: &str) -> Result<Variables, String> {
     let mut rest = text.as_str();
     loop {
         // Joining two files leaves a byte order mark in the middle.
-        rest = rest.trim_start_matches(|character: char| character.is_whitespace() || character == '\u{feff}');
+        rest = rest.trim_start_matches(|character: char| {
+            character.is_whitespace() || character == '\u{feff}'
+        });
         if rest.is_empty() {
             return Ok(variables);
         }
@@ -21,7 +23,8 @@ pub fn parse(text: &str) -> Result<Variables, String> {
             continue;
         }
         let line_number = || text[..text.len() - rest.len()].matches('\n').count() + 1;
-        let (name, value, after) = assignment(rest).map_err(|problem| format!("line {} {problem}", line_number()))?;
+        let (name, value, after) =
+            assignment(rest).map_err(|problem| format!("line {} {problem}", line_number()))?;
         match value.trim() {
             "" => variables.remove(name),
             value => variables.insert(name.to_owned(), value.to_owned()),
@@ -32,7 +35,9 @@ pub fn parse(text: &str) -> Result<Variables, String> {
 
 /// A value without the pair of quotes around it.
 pub fn unquoted(value: &str) -> &str {
-    let inside = |quote: char| value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote));
+    let inside = |quote: char| {
+        value.strip_prefix(quote)?.strip_suffix(quote).filter(|inside| !inside.contains(quote))
+    };
     inside('"').or_else(|| inside('\'')).unwrap_or(value).trim()
 }
 
@@ -48,18 +53,22 @@ fn assignment(text: &str) -> Result<(&str, String, &str), &'static str> {
         [name] | ["export", name] => name,
         _ => return Err(NO_ASSIGNMENT),
     };
-    if !name.chars().all(|character| character.is_ascii_alphanumeric() || "_-.".contains(character)) {
+    if !name.chars().all(|character| character.is_ascii_alphanumeric() || "_-.".contains(character))
+    {
         return Err("has a name with other characters than letters, digits and `_`");
     }
 
     let after_equals = &text[equals + 1..];
-    let start = after_equals.trim_start_matches(|character: char| character.is_whitespace() && character != '\n');
+    let start = after_equals
+        .trim_start_matches(|character: char| character.is_whitespace() && character != '\n');
     let Some(quote) = start.chars().next().filter(|first| ['"', '\''].contains(first)) else {
         let (line, after) = split_line(after_equals);
-        let comment = line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
+        let comment =
+            line.match_indices('#').find(|(at, _)| line[..*at].ends_with(char::is_whitespace));
         return Ok((name, line[..comment.map_or(line.len(), |(at, _)| at)].to_owned(), after));
     };
-    let (value, after_quote) = quoted(&start[1..], quote).ok_or("opens a quote that is never closed")?;
+    let (value, after_quote) =
+        quoted(&start[1..], quote).ok_or("opens a quote that is never closed")?;
     let (trailing, after) = split_line(after_quote);
     if !trailing.trim().is_empty() && !trailing.trim_start().starts_with('#') {
         return Err("has text after its closing quote");

@@ -18,7 +18,10 @@ pub fn read(path: &Path) -> Result<Variables, SettingsError> {
         false => text(path, &mut budget_bytes).and_then(|text| dotenv::parse(&text)),
     };
     variables.map_err(|problem| {
-        SettingsError(vec![format!("ENV_FILE={} cannot be used: {problem}", excerpt(&path.to_string_lossy()))])
+        SettingsError(vec![format!(
+            "ENV_FILE={} cannot be used: {problem}",
+            excerpt(&path.to_string_lossy())
+        )])
     })
 }
 
@@ -34,7 +37,8 @@ fn folder(path: &Path, budget_bytes: &mut u64) -> Result<Variables, String> {
         if name.starts_with(['.', '#']) || name.ends_with('~') || entry.path().is_dir() {
             continue;
         }
-        let value = text(&entry.path(), budget_bytes).map_err(|problem| format!("{}: {problem}", excerpt(&name)))?;
+        let value = text(&entry.path(), budget_bytes)
+            .map_err(|problem| format!("{}: {problem}", excerpt(&name)))?;
         let value = dotenv::unquoted(value.trim_start_matches('\u{feff}').trim());
         if !value.is_empty() {
             variables.insert(name, value.to_owned());
@@ -49,11 +53,14 @@ fn text(path: &Path, budget_bytes: &mut u64) -> Result<String, String> {
         return Err("it is neither a file nor a folder".into());
     }
     let mut bytes = Vec::new();
-    let read = fs::File::open(path).and_then(|file| file.take(*budget_bytes + 1).read_to_end(&mut bytes));
+    let read =
+        fs::File::open(path).and_then(|file| file.take(*budget_bytes + 1).read_to_end(&mut bytes));
     let length = read.map_err(|error| error.to_string())? as u64;
     *budget_bytes = budget_bytes.checked_sub(length).ok_or("it is larger than 1 MiB")?;
     let text = decode(bytes).filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| "it is not text in UTF-8, or in UTF-16 with a byte order mark. Save it as UTF-8".into())
+    text.ok_or_else(|| {
+        "it is not text in UTF-8, or in UTF-16 with a byte order mark. Save it as UTF-8".into()
+    })
 }
 
 /// Windows PowerShell's `>` writes UTF-16.

@@ -77,10 +77,14 @@ impl Source {
 
     pub fn warn_of_unused(&self) {
         let known = names::all();
-        let unused = self.from_file.keys().filter(|name| !known.contains(name) || *name == "ENV_FILE");
+        let unused =
+            self.from_file.keys().filter(|name| !known.contains(name) || *name == "ENV_FILE");
         let unused: Vec<&str> = unused.map(String::as_str).collect();
         if !unused.is_empty() {
-            tracing::warn!("ENV_FILE sets what fuelcast does not read there: {}", crate::text::excerpt(&unused.join(", ")));
+            tracing::warn!(
+                "ENV_FILE sets what fuelcast does not read there: {}",
+                crate::text::excerpt(&unused.join(", "))
+            );
         }
     }
 }
@@ -106,14 +110,19 @@ struct Text {
 /// The process's environment, without empty values.
 pub fn environment() -> Variables {
     let text = |bytes: std::ffi::OsString| bytes.to_string_lossy().trim().to_owned();
-    std::env::vars_os().map(|(name, value)| (text(name), text(value))).filter(|(_, value)| !value.is_empty()).collect()
+    std::env::vars_os()
+        .map(|(name, value)| (text(name), text(value)))
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
 }
 
 impl Settings {
     /// Reads `environment`, and over it the `ENV_FILE` that it names.
     pub fn load(environment: Variables) -> Result<Self, SettingsError> {
         // `docker run --env-file` passes quotes on as part of the value.
-        let unquoted = environment.into_iter().map(|(name, value)| (name, dotenv::unquoted(&value).to_owned()));
+        let unquoted = environment
+            .into_iter()
+            .map(|(name, value)| (name, dotenv::unquoted(&value).to_owned()));
         let environment: Variables = unquoted.filter(|(_, value)| !value.is_empty()).collect();
         let env_file = environment.get("ENV_FILE").map(PathBuf::from);
         let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
@@ -131,19 +140,37 @@ impl Settings {
         let nats_url = text.nats_url.or_else(|| Some("nats://127.0.0.1:4222".into()));
         let settings = Self {
             node_urls: problems.urls("FUEL_NODE_URL", text.fuel_node_url, parse::node_url),
-            node_page_blocks: problems.number("NODE_PAGE_BLOCKS", text.node_page_blocks, 1..=1_000).unwrap_or(10),
-            node_parallel_pages: problems.number("NODE_PARALLEL_PAGES", text.node_parallel_pages, 1..=256).unwrap_or(32),
+            node_page_blocks: problems
+                .number("NODE_PAGE_BLOCKS", text.node_page_blocks, 1..=1_000)
+                .unwrap_or(10),
+            node_parallel_pages: problems
+                .number("NODE_PARALLEL_PAGES", text.node_parallel_pages, 1..=256)
+                .unwrap_or(32),
             nats_urls: problems.urls("NATS_URL", nats_url, crate::urls::nats),
             nats_replicas: problems.number("NATS_REPLICAS", text.nats_replicas, 1..=5).unwrap_or(1),
             buckets: Buckets {
-                prefix: problems.value("BUCKET_PREFIX", text.bucket_prefix, parse::prefix).unwrap_or(Buckets::DEFAULT_PREFIX.into()),
-                version: problems.value("API_VERSION", text.api_version, parse::api_version).unwrap_or(ApiVersion::CURRENT),
+                prefix: problems
+                    .value("BUCKET_PREFIX", text.bucket_prefix, parse::prefix)
+                    .unwrap_or(Buckets::DEFAULT_PREFIX.into()),
+                version: problems
+                    .value("API_VERSION", text.api_version, parse::api_version)
+                    .unwrap_or(ApiVersion::CURRENT),
             },
-            streams: problems.value("STREAMS", text.streams, parse::streams).unwrap_or(streams::ALL.to_vec()),
+            streams: problems
+                .value("STREAMS", text.streams, parse::streams)
+                .unwrap_or(streams::ALL.to_vec()),
             start_block: problems.value("START_BLOCK", text.start_block, parse::start_block),
-            retention_blocks: problems.number("RETENTION_BLOCKS", text.retention_blocks, 1..=Height::MAX),
-            max_reorg_depth: problems.number("MAX_REORG_DEPTH", text.max_reorg_depth, 0..=Height::MAX).unwrap_or(1_000),
-            lease_lifetime: Duration::from_secs(problems.number("LEASE_SECONDS", text.lease_seconds, 1..=600).unwrap_or(6)),
+            retention_blocks: problems.number(
+                "RETENTION_BLOCKS",
+                text.retention_blocks,
+                1..=Height::MAX,
+            ),
+            max_reorg_depth: problems
+                .number("MAX_REORG_DEPTH", text.max_reorg_depth, 0..=Height::MAX)
+                .unwrap_or(1_000),
+            lease_lifetime: Duration::from_secs(
+                problems.number("LEASE_SECONDS", text.lease_seconds, 1..=600).unwrap_or(6),
+            ),
             audit_blocks_per_minute: problems
                 .number("AUDIT_BLOCKS_PER_MINUTE", text.audit_blocks_per_minute, 0..=1_000_000)
                 .unwrap_or(60),

@@ -24,7 +24,8 @@ pub(super) const FIXED: &[&str] = &[
     "STREAMS",
 ];
 
-const SUFFIXES: [&str; 6] = ["COUNT", "START_BLOCK", "END_BLOCK", "STRATEGY", "REASON", "MIN_RELEASE"];
+const SUFFIXES: [&str; 6] =
+    ["COUNT", "START_BLOCK", "END_BLOCK", "STRATEGY", "REASON", "MIN_RELEASE"];
 
 /// Close to a name of ours, but common in other programs' settings.
 const FOREIGN: [&str; 3] = ["APP_VERSION", "PIP_VERSION", "ENV_FILES"];
@@ -38,7 +39,8 @@ pub(super) fn scopes() -> impl Iterator<Item = String> {
 }
 
 fn changeable() -> impl Iterator<Item = String> {
-    let scoped = scopes().flat_map(|scope| SUFFIXES.map(|suffix| format!("{scope}_REPUBLISH_{suffix}")));
+    let scoped =
+        scopes().flat_map(|scope| SUFFIXES.map(|suffix| format!("{scope}_REPUBLISH_{suffix}")));
     scoped.chain([ALLOW_REPUBLISHING.to_owned()])
 }
 
@@ -57,7 +59,10 @@ pub(super) fn near_misses(variables: &Variables) -> Vec<String> {
         let meant = meant_by(name, &known, variables)?;
         // A URL may hold a password.
         let value = if meant.ends_with("_URL") { "…".into() } else { excerpt(value) };
-        Some(format!("{}={value} is not a setting, and would do nothing. Did you mean {meant}?", excerpt(name)))
+        Some(format!(
+            "{}={value} is not a setting, and would do nothing. Did you mean {meant}?",
+            excerpt(name)
+        ))
     };
     unknown.filter_map(message).collect()
 }
@@ -72,7 +77,10 @@ fn meant_by(name: &str, known: &[String], variables: &Variables) -> Option<Strin
         true => *distance <= nearest.len() / 7 && !variables.contains_key(*nearest),
         false => *distance <= 2,
     };
-    nearest.filter(is_slip).map(|(_, nearest)| nearest.clone()).or_else(|| republish_variable_like(name))
+    nearest
+        .filter(is_slip)
+        .map(|(_, nearest)| nearest.clone())
+        .or_else(|| republish_variable_like(name))
 }
 
 /// Any name with the word REPUBLISH is meant for us. Not so REPUBLISHER: Kubernetes makes variables
@@ -85,8 +93,11 @@ fn republish_variable_like(name: &str) -> Option<String> {
         ([], [scope, suffix @ ..]) if scopes().any(|known| known == *scope) => (*scope, suffix),
         (scope, suffix) => (scope.last().copied().unwrap_or(ALL_STREAMS), suffix),
     };
-    let unlikeness = |typed: &str, known: &str| ((1.0 - strsim::jaro_winkler(typed, known)) * 1e6) as u32;
-    let scope = scopes().min_by_key(|known| (known.chars().next() != scope.chars().next(), unlikeness(scope, known)))?;
+    let unlikeness =
+        |typed: &str, known: &str| ((1.0 - strsim::jaro_winkler(typed, known)) * 1e6) as u32;
+    let scope = scopes().min_by_key(|known| {
+        (known.chars().next() != scope.chars().next(), unlikeness(scope, known))
+    })?;
     let suffix = SUFFIXES.iter().min_by_key(|known| unlikeness(&suffix.join("_"), known))?;
     Some(format!("{scope}_REPUBLISH_{suffix}"))
 }

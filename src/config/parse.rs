@@ -29,20 +29,37 @@ impl Problems {
         read.map_err(|error| self.0.push(error.to_string())).unwrap_or_default()
     }
 
-    pub fn value<T>(&mut self, name: &str, text: Option<String>, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+    pub fn value<T>(
+        &mut self,
+        name: &str,
+        text: Option<String>,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Option<T> {
         let text = text?;
-        let complain = |allowed| self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&text)));
+        let complain = |allowed| {
+            self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&text)))
+        };
         parse(text.trim()).map_err(complain).ok()
     }
 
-    pub fn number<T>(&mut self, name: &str, text: Option<String>, allowed: RangeInclusive<T>) -> Option<T>
+    pub fn number<T>(
+        &mut self,
+        name: &str,
+        text: Option<String>,
+        allowed: RangeInclusive<T>,
+    ) -> Option<T>
     where
         T: FromStr + PartialOrd + Display,
     {
         self.value(name, text, |text| number(text, &allowed))
     }
 
-    pub fn urls(&mut self, name: &str, text: Option<String>, parse: fn(&str) -> Parsed<Url>) -> Vec<Url> {
+    pub fn urls(
+        &mut self,
+        name: &str,
+        text: Option<String>,
+        parse: fn(&str) -> Parsed<Url>,
+    ) -> Vec<Url> {
         let Some(text) = text else { return Vec::new() };
         urls::list(&text, parse).unwrap_or_else(|problem| {
             self.0.push(format!("{name}={problem}"));
@@ -73,7 +90,9 @@ pub fn strategy(text: &str) -> Parsed<Strategy> {
 }
 
 pub fn reason(text: &str) -> Parsed<String> {
-    (text.len() <= MAX_REASON_BYTES).then(|| text.to_owned()).ok_or_else(|| format!("text of up to {MAX_REASON_BYTES} bytes"))
+    (text.len() <= MAX_REASON_BYTES)
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("text of up to {MAX_REASON_BYTES} bytes"))
 }
 
 pub fn release(text: &str) -> Parsed<Version> {
@@ -88,7 +107,9 @@ pub fn api_version(text: &str) -> Parsed<ApiVersion> {
 }
 
 pub fn prefix(text: &str) -> Parsed<String> {
-    Buckets::is_valid_prefix(text).then(|| text.to_owned()).ok_or_else(|| Buckets::PREFIX_RULE.into())
+    Buckets::is_valid_prefix(text)
+        .then(|| text.to_owned())
+        .ok_or_else(|| Buckets::PREFIX_RULE.into())
 }
 
 pub fn start_block(text: &str) -> Parsed<StartBlock> {
@@ -99,19 +120,26 @@ pub fn start_block(text: &str) -> Parsed<StartBlock> {
 }
 
 pub fn streams(text: &str) -> Parsed<Vec<StreamDef>> {
-    let names: Vec<&str> = text.split([',', ';', ' ', '\t', '\n', '\r']).filter(|name| !name.is_empty()).collect();
+    let names: Vec<&str> =
+        text.split([',', ';', ' ', '\t', '\n', '\r']).filter(|name| !name.is_empty()).collect();
     let is_all = |name: &str| name.eq_ignore_ascii_case("all");
-    if names.is_empty() || names.iter().any(|name| !is_all(name) && streams::named(name).is_none()) {
+    if names.is_empty() || names.iter().any(|name| !is_all(name) && streams::named(name).is_none())
+    {
         return Err(format!("`all`, or some of {}", streams::names()));
     }
-    let is_named = |stream: &&StreamDef| names.iter().any(|name| is_all(name) || stream.name.eq_ignore_ascii_case(name));
+    let is_named = |stream: &&StreamDef| {
+        names.iter().any(|name| is_all(name) || stream.name.eq_ignore_ascii_case(name))
+    };
     Ok(streams::ALL.iter().filter(is_named).copied().collect())
 }
 
 pub fn node_url(text: &str) -> Parsed<Url> {
-    let allowed = "an http:// or https:// URL such as http://127.0.0.1:4000, or several with commas between";
+    let allowed =
+        "an http:// or https:// URL such as http://127.0.0.1:4000, or several with commas between";
     // A bare word is more likely a mistake than a node on port 80.
-    let mut url = urls::with_scheme(text, &["http", "https"]).filter(|_| text.contains(':')).ok_or(allowed)?;
+    let mut url = urls::with_scheme(text, &["http", "https"])
+        .filter(|_| text.contains(':'))
+        .ok_or(allowed)?;
     let path = url.path().trim_end_matches('/').to_owned();
     url.set_path(&match path {
         path if path.ends_with("/graphql") => path,
@@ -119,4 +147,3 @@ pub fn node_url(text: &str) -> Parsed<Url> {
     });
     Ok(url)
 }
-

@@ -15,7 +15,11 @@ const SETTLED_READS: u32 = 3;
 const READ_INTERVAL: Duration = Duration::from_millis(300);
 
 /// Sends each good change to `settings`. Runs until it is dropped.
-pub async fn follow_env_file(at_start: Source, mut hangups: Signal, settings: watch::Sender<RepublishSettings>) {
+pub async fn follow_env_file(
+    at_start: Source,
+    mut hangups: Signal,
+    settings: watch::Sender<RepublishSettings>,
+) {
     let mut in_force = at_start.merged();
     let mut handled = Ok(at_start.from_file.clone());
     let (mut latest, mut agreeing_reads) = (handled.clone(), 0);
@@ -30,7 +34,9 @@ pub async fn follow_env_file(at_start: Source, mut hangups: Signal, settings: wa
             }
             continue;
         };
-        let Ok(read) = tokio::task::spawn_blocking(move || env_file::read(&path)).await else { continue };
+        let Ok(read) = tokio::task::spawn_blocking(move || env_file::read(&path)).await else {
+            continue;
+        };
         agreeing_reads = if read == latest { agreeing_reads + 1 } else { 1 }.min(SETTLED_READS);
         latest = read;
         if !hung_up && (agreeing_reads < SETTLED_READS || latest == handled) {
@@ -49,7 +55,10 @@ pub async fn follow_env_file(at_start: Source, mut hangups: Signal, settings: wa
     }
 }
 
-fn reread(at_start: &Source, read: Result<Variables, SettingsError>) -> Result<Settings, SettingsError> {
+fn reread(
+    at_start: &Source,
+    read: Result<Variables, SettingsError>,
+) -> Result<Settings, SettingsError> {
     Settings::parse(Source { from_file: read?, ..at_start.clone() })
 }
 
@@ -64,5 +73,12 @@ fn log_changes(at_start: &Variables, before: &Variables, new: &Source) {
         }
     }
     new.warn_of_unused();
-    info!("read ENV_FILE again: {}", if changes.is_empty() { "no republish setting has changed".into() } else { changes.join(", ") });
+    info!(
+        "read ENV_FILE again: {}",
+        if changes.is_empty() {
+            "no republish setting has changed".into()
+        } else {
+            changes.join(", ")
+        }
+    );
 }

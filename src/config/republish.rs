@@ -46,18 +46,28 @@ struct Text {
 
 impl RepublishSettings {
     pub fn scope(&self, name: &str) -> &Scope {
-        static UNSET: Scope =
-            Scope { count: 0, start_block: None, end_block: None, strategy: None, reason: None, min_release: None };
+        static UNSET: Scope = Scope {
+            count: 0,
+            start_block: None,
+            end_block: None,
+            strategy: None,
+            reason: None,
+            min_release: None,
+        };
         self.scopes.get(name).unwrap_or(&UNSET)
     }
 
     pub fn counters(&self, stream: &str) -> Counters {
-        Counters { all: self.scope(ALL_STREAMS).count, stream: self.scope(&stream.to_ascii_uppercase()).count }
+        Counters {
+            all: self.scope(ALL_STREAMS).count,
+            stream: self.scope(&stream.to_ascii_uppercase()).count,
+        }
     }
 
     pub(super) fn parse(variables: &Variables, problems: &mut Problems) -> Self {
         let allow = variables.get(names::ALLOW_REPUBLISHING).cloned();
-        let allow = problems.value(names::ALLOW_REPUBLISHING, allow, parse::boolean).unwrap_or(true);
+        let allow =
+            problems.value(names::ALLOW_REPUBLISHING, allow, parse::boolean).unwrap_or(true);
         let scopes = names::scopes().map(|name| {
             let scope = Scope::parse(&format!("{name}_REPUBLISH_"), variables, problems);
             (name, scope)
@@ -78,7 +88,9 @@ impl Scope {
             reason: problems.value(&name("REASON"), text.reason, parse::reason),
             min_release: problems.value(&name("MIN_RELEASE"), text.min_release, parse::release),
         };
-        if let Some((start, end)) = scope.start_block.zip(scope.end_block).filter(|(start, end)| start > end) {
+        if let Some((start, end)) =
+            scope.start_block.zip(scope.end_block).filter(|(start, end)| start > end)
+        {
             problems.0.push(format!(
                 "{prefix}END_BLOCK={end} is below {prefix}START_BLOCK={start}. Allowed: {start} or more, or no end block"
             ));

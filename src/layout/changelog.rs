@@ -55,8 +55,8 @@ pub struct ChangelogEntry {
     /// The heights that a DApp must aggregate again.
     pub changed: Vec<HeightRange>,
     /// The job's pass.
- pub(crate) pass: u64,
- /// The commit that this was copied from. An entry is never replaced by an older copy.
+    pub(crate) pass: u64,
+    /// The commit that this was copied from. An entry is never replaced by an older copy.
     pub(crate) serial: u64,
 }
 
@@ -83,7 +83,8 @@ impl ChangelogEntry {
             written: job.written,
             removed: job.removed,
             changed: job.changed.as_slice().to_vec(),
-            pass: job.pass, serial: published.serial,
+            pass: job.pass,
+            serial: published.serial,
         })
     }
 }

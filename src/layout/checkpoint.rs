@@ -22,8 +22,8 @@ pub struct LastPublished {
     pub catching_up: bool,
     pub republish: Option<Job>,
     /// Raises whose settings are fixed, and which start once the node has served their range.
- pub accepted: Option<Work>,
- pub chain_id: u64,
+    pub accepted: Option<Work>,
+    pub chain_id: u64,
     pub release: String,
     pub format: u32,
     /// Changes when stored data was lost, after which sequences may be used again.
@@ -45,12 +45,14 @@ impl LastPublished {
     /// The counters that are carried out, or that accepted work will carry out.
     pub fn counters_reached(&self) -> Counters {
         let pending = self.republish.iter().map(|job| &job.work).chain(&self.accepted);
- pending.fold(self.counters, |done, work| done.highest(work.counters))
+        pending.fold(self.counters, |done, work| done.highest(work.counters))
     }
 
     /// The heights that the checkpoint covers.
     pub fn kept(&self) -> Option<HeightRange> {
-        self.block_number.map(|height| HeightRange::new(self.first_block, height)).filter(|kept| kept.len() > 0)
+        self.block_number
+            .map(|height| HeightRange::new(self.first_block, height))
+            .filter(|kept| kept.len() > 0)
     }
 }
 
@@ -159,8 +161,8 @@ pub struct Job {
     #[serde(flatten)]
     pub work: Work,
     pub phase: Phase,
- /// Rises whenever `next_block` may have gone back, so that a reader can trust it between rises.
- pub pass: u64,
+    /// Rises whenever `next_block` may have gone back, so that a reader can trust it between rises.
+    pub pass: u64,
     /// Tells this job's changelog entry from one that had its number before a restore.
     pub id: String,
     /// The release that does the work. Another one starts it over.

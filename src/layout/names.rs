@@ -28,7 +28,9 @@ impl FromStr for ApiVersion {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let numbers = text.strip_prefix(['v', 'V']).unwrap_or(text).split_once(['.', '_']);
         numbers
-            .and_then(|(major, minor)| Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? }))
+            .and_then(|(major, minor)| {
+                Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()? })
+            })
             .ok_or(crate::values::ParseValueError("two numbers, such as 0.1"))
     }
 }

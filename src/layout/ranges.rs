@@ -30,13 +30,15 @@ impl HeightRange {
 
     /// The heights that are in both, if there are any.
     pub(crate) fn overlap(self, other: Self) -> Option<Self> {
-        Some(Self::new(self.from.max(other.from), self.to.min(other.to))).filter(|both| both.len() > 0)
+        Some(Self::new(self.from.max(other.from), self.to.min(other.to)))
+            .filter(|both| both.len() > 0)
     }
 
     /// What is left below and above `removed`.
     pub(crate) fn without(self, removed: Self) -> impl Iterator<Item = Self> {
         let below = removed.from.checked_sub(1).and_then(|to| self.overlap(Self::new(0, to)));
-        let above = removed.to.checked_add(1).and_then(|from| self.overlap(Self::new(from, Height::MAX)));
+        let above =
+            removed.to.checked_add(1).and_then(|from| self.overlap(Self::new(from, Height::MAX)));
         below.into_iter().chain(above)
     }
 
@@ -75,7 +77,8 @@ impl Ranges {
 
     pub fn add(&mut self, added: HeightRange) {
         let first = self.0.partition_point(|range| range.to.saturating_add(1) < added.from);
-        let end = self.0.partition_point(|range| range.from <= added.to.saturating_add(1)).max(first);
+        let end =
+            self.0.partition_point(|range| range.from <= added.to.saturating_add(1)).max(first);
         let joined = self.0[first..end].iter().fold(added, |joined, range| joined.hull(*range));
         self.0.splice(first..end, [joined]);
 

@@ -37,7 +37,9 @@ impl Run {
 pub struct Runs(Vec<Run>);
 
 impl FromIterator<Run> for Runs {
- fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self { Self(runs.into_iter().collect()) }
+    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
+        Self(runs.into_iter().collect())
+    }
 }
 
 impl Runs {
@@ -52,7 +54,11 @@ impl Runs {
     /// The parts of the runs that lie above `sequence`, and at or above `height`.
     pub fn above(&self, sequence: u64, height: Height) -> Self {
         let runs = self.0.iter().filter(|run| run.last_sequence > sequence && run.to >= height);
-        let clip = |run: &Run| Run { from: run.from.max(height), first_sequence: run.first_sequence.max(sequence + 1), ..*run };
+        let clip = |run: &Run| Run {
+            from: run.from.max(height),
+            first_sequence: run.first_sequence.max(sequence + 1),
+            ..*run
+        };
         Self(runs.map(clip).collect())
     }
 
@@ -66,19 +72,40 @@ impl Runs {
         let top = self.0.iter().map(|run| run.to).max().unwrap_or(0);
         let can_grow = |(at, run): &(usize, &Run)| {
             run.ordered
-                && height.checked_sub(run.to).is_some_and(|gap| gap < FAR_BLOCKS) && (height <= top || run.to == top)
+                && height.checked_sub(run.to).is_some_and(|gap| gap < FAR_BLOCKS)
+                && (height <= top || run.to == top)
                 && job_end.is_none_or(|end| height <= end || run.from > end)
-                && !self.0.iter().enumerate().any(|(other_at, other)| other_at != *at && other.overlaps(&grown(run)))
+                && !self
+                    .0
+                    .iter()
+                    .enumerate()
+                    .any(|(other_at, other)| other_at != *at && other.overlaps(&grown(run)))
         };
         // Most records follow one of the same block.
-        let same_block = self.0.iter().position(|run| run.ordered && run.to == height && run.last_sequence + 1 == sequence);
-        let nearest = || self.0.iter().enumerate().filter(can_grow).max_by_key(|(_, run)| run.to).map(|(at, _)| at);
+        let same_block = self
+            .0
+            .iter()
+            .position(|run| run.ordered && run.to == height && run.last_sequence + 1 == sequence);
+        let nearest = || {
+            self.0
+                .iter()
+                .enumerate()
+                .filter(can_grow)
+                .max_by_key(|(_, run)| run.to)
+                .map(|(at, _)| at)
+        };
         match same_block.or_else(nearest) {
             Some(at) => self.0[at] = grown(&self.0[at]),
             None => {
                 self.join_smallest_if_full();
                 let (from, to) = (height, height);
-                self.0.push(Run { from, to, first_sequence: sequence, last_sequence: sequence, ordered: true });
+                self.0.push(Run {
+                    from,
+                    to,
+                    first_sequence: sequence,
+                    last_sequence: sequence,
+                    ordered: true,
+                });
             }
         }
     }
@@ -94,7 +121,8 @@ impl Runs {
                 ordered: false,
             }
         };
-        let length = |at: &usize| joined(*at).last_sequence.saturating_sub(joined(*at).first_sequence);
+        let length =
+            |at: &usize| joined(*at).last_sequence.saturating_sub(joined(*at).first_sequence);
         if self.0.len() >= Self::MAX
             && let Some(at) = (0..self.0.len() - 1).min_by_key(length)
         {

@@ -19,8 +19,8 @@ pub struct StreamState {
     /// The sequence of the `anchor` message; 0 until that is written.
     pub anchor: u64,
     /// The bucket held at least this many messages. No write lowers the number: a marker is one too.
- pub messages: u64,
- pub objects: Option<Objects>,
+    pub messages: u64,
+    pub objects: Option<Objects>,
     /// The last few spells of ownership, as their first serial and a name of their own. If all buckets
     /// are restored together, serials are used again, and only these names show a reader that they were.
     pub terms: Vec<(u64, String)>,
@@ -53,7 +53,9 @@ impl StreamState {
         let block_number = self.published.block_number.unwrap_or(0);
         self.published.last_sequence = sequence;
         let mut job_end = None;
-        if let Some(job) = self.published.republish.as_mut().filter(|job| job.phase != Phase::Finished) {
+        if let Some(job) =
+            self.published.republish.as_mut().filter(|job| job.phase != Phase::Finished)
+        {
             if job.changed.contains(height) || (height == super::NO_HEIGHT && is_marker) {
                 *(if is_marker { &mut job.removed } else { &mut job.written }) += 1;
             }

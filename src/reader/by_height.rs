@@ -31,11 +31,20 @@ pub struct ByHeight {
 }
 
 impl ByHeight {
-    pub fn new(reader: &Arc<dyn StreamReader>, runs: &Runs, heights: HeightRange, detail: Detail) -> Self {
+    pub fn new(
+        reader: &Arc<dyn StreamReader>,
+        runs: &Runs,
+        heights: HeightRange,
+        detail: Detail,
+    ) -> Self {
         let cursor = |run: &Run| {
             let wanted = HeightRange::new(run.from.max(heights.from), run.to.min(heights.to));
             let read = if run.ordered { ordered } else { unordered };
-            Cursor { lowest: wanted.from, peeked: None, records: read(reader.clone(), *run, wanted, detail) }
+            Cursor {
+                lowest: wanted.from,
+                peeked: None,
+                records: read(reader.clone(), *run, wanted, detail),
+            }
         };
         Self { cursors: runs.touching(heights).map(cursor).collect() }
     }
@@ -55,7 +64,8 @@ impl ByHeight {
     /// overlap, and then a record comes twice.
     pub async fn next_up_to(&mut self, limit: Height) -> Result<Option<Message>> {
         loop {
-            let lowest = self.cursors.iter_mut().enumerate().min_by_key(|(_, cursor)| cursor.lowest);
+            let lowest =
+                self.cursors.iter_mut().enumerate().min_by_key(|(_, cursor)| cursor.lowest);
             let Some((at, cursor)) = lowest.filter(|(_, cursor)| cursor.lowest <= limit) else {
                 return Ok(None);
             };
@@ -71,7 +81,11 @@ impl ByHeight {
 }
 
 /// A sequence before which no record of `height` or above lies, if the bucket may have any.
-pub async fn lowest_sequence(reader: &dyn StreamReader, runs: &Runs, height: Height) -> Result<Option<u64>> {
+pub async fn lowest_sequence(
+    reader: &dyn StreamReader,
+    runs: &Runs,
+    height: Height,
+) -> Result<Option<u64>> {
     let mut lowest = None;
     for run in runs.touching(HeightRange::new(height, Height::MAX)) {
         let sequence = seek(reader, run, height).await?;
@@ -91,7 +105,9 @@ async fn seek(reader: &dyn StreamReader, run: &Run, height: Height) -> Result<u6
         let mut probe = middle;
         // Markers, control messages and other runs' records say nothing, so look further on.
         let below = loop {
-            let Some(message) = reader.next_message(probe).await?.filter(|found| found.sequence <= high) else {
+            let Some(message) =
+                reader.next_message(probe).await?.filter(|found| found.sequence <= high)
+            else {
                 break None;
             };
             let found = height_of(&message.name);
@@ -120,7 +136,12 @@ fn records_of(reader: &dyn StreamReader, run: Run, from_sequence: u64, detail: D
     reader.messages(from_sequence..=run.last_sequence, detail).try_filter_map(in_run).boxed()
 }
 
-fn ordered(reader: Arc<dyn StreamReader>, run: Run, wanted: HeightRange, detail: Detail) -> Records {
+fn ordered(
+    reader: Arc<dyn StreamReader>,
+    run: Run,
+    wanted: HeightRange,
+    detail: Detail,
+) -> Records {
     let opened = async move {
         let start = seek(&*reader, &run, wanted.from).await?;
         Ok::<_, StoreError>(records_of(&*reader, run, start, detail))
@@ -133,12 +154,18 @@ fn ordered(reader: Arc<dyn StreamReader>, run: Run, wanted: HeightRange, detail:
 }
 
 /// Reads the whole run as often as it takes, each time keeping the lowest heights that fit.
-fn unordered(reader: Arc<dyn StreamReader>, run: Run, wanted: HeightRange, detail: Detail) -> Records {
+fn unordered(
+    reader: Arc<dyn StreamReader>,
+    run: Run,
+    wanted: HeightRange,
+    detail: Detail,
+) -> Records {
     let pass = move |rest: Option<HeightRange>| {
         let mut records = records_of(&*reader, run, run.first_sequence, detail);
         async move {
             let Some(mut kept) = rest else { return Ok::<_, StoreError>(None) };
-            let weight = |message: &Message| size_of::<Message>() + message.name.len() + message.value.len();
+            let weight =
+                |message: &Message| size_of::<Message>() + message.name.len() + message.value.len();
             let (mut by_height, mut bytes) = (BTreeMap::<Height, Vec<Message>>::new(), 0);
             while let Some((height, message)) = records.try_next().await? {
                 if kept.contains(height) {

@@ -38,7 +38,9 @@ impl PublishedIds {
         }
         if self.last_read.get(height).is_none() {
             let stored = self.reader.control(&control::ids(height)).await?;
-            self.last_read = stored.and_then(|page| serde_json::from_slice(&page.value).ok()).unwrap_or_default();
+            self.last_read = stored
+                .and_then(|page| serde_json::from_slice(&page.value).ok())
+                .unwrap_or_default();
         }
         Ok(&self.last_read)
     }

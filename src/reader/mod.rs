@@ -88,13 +88,16 @@ pub enum Detail {
 pub struct Span {
     /// No message is older. Above `last` if there is none.
     pub first: u64,
-    pub last: u64, pub messages: u64, }
+    pub last: u64,
+    pub messages: u64,
+}
 
 impl Span {
     /// Whether the bucket has been purged since `state`. A few keys do not count, or clearing away old
     /// markers would set off a repair of the whole stream.
     pub fn shows_purge(&self, state: &StreamState) -> bool {
-        (state.anchor != 0 && self.first > state.anchor) || self.messages < state.messages.div_ceil(2)
+        (state.anchor != 0 && self.first > state.anchor)
+            || self.messages < state.messages.div_ceil(2)
     }
 }
 
@@ -109,7 +112,11 @@ pub trait StreamReader: Send + Sync {
     async fn next_message(&self, sequence: u64) -> Result<Option<Message>>;
 
     /// The messages in a range, in order and with none left out. It ends after its first error.
-    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>>;
+    fn messages(
+        &self,
+        sequences: RangeInclusive<u64>,
+        detail: Detail,
+    ) -> BoxStream<'static, Result<Message>>;
 
     /// The same view, but its `messages` may leave out all but the keys that match a NATS wildcard.
     fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader>;

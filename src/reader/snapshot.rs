@@ -57,7 +57,11 @@ impl Snapshot {
     }
 
     /// The same, from a state that has just been read.
-    pub async fn after(reader: &dyn StreamReader, (committed_at, committed): (u64, Option<StreamState>), witness: Option<&LastPublished>) -> Result<Self> {
+    pub async fn after(
+        reader: &dyn StreamReader,
+        (committed_at, committed): (u64, Option<StreamState>),
+        witness: Option<&LastPublished>,
+    ) -> Result<Self> {
         let span = reader.span().await?;
         let was_purged = committed.as_ref().is_some_and(|state| span.shows_purge(state));
 
@@ -72,14 +76,19 @@ impl Snapshot {
                 if let Some(newer) = newer {
                     let block_number = newer.block_number.max(state.published.block_number);
                     let last_sequence = state.published.last_sequence;
-                    state.published = LastPublished { block_number, last_sequence, ..newer.clone() };
+                    state.published =
+                        LastPublished { block_number, last_sequence, ..newer.clone() };
                 }
                 (committed_at, Some(state), lost_from)
             }
             (None, Some(witness)) => {
                 let published = LastPublished { last_sequence: 0, ..witness.clone() };
                 let history = IdPage::empty_at(witness.first_block);
-                (0, Some(StreamState { published, history, ..StreamState::default() }), Some(witness.first_block))
+                (
+                    0,
+                    Some(StreamState { published, history, ..StreamState::default() }),
+                    Some(witness.first_block),
+                )
             }
             (None, None) => (0, None, None),
         };
@@ -92,21 +101,27 @@ impl Snapshot {
         while let Some(message) = tail.try_next().await? {
             if message.kind != Kind::Control {
                 has_tail = true;
-                scanned.note(height_of(&message.name), message.sequence, message.kind == Kind::Marker);
+                scanned.note(
+                    height_of(&message.name),
+                    message.sequence,
+                    message.kind == Kind::Marker,
+                );
             } else if message.name == control::STATE {
- is_outdated |= message.sequence > committed_at;
- } else if state_sequence == 0 {
+                is_outdated |= message.sequence > committed_at;
+            } else if state_sequence == 0 {
                 // Pages that were written one after the other are of one history.
-                let next = surviving_ids.map_or(scanned.history.from, |last: Height| last.saturating_add(IdPage::BLOCKS));
+                let next = surviving_ids.map_or(scanned.history.from, |last: Height| {
+                    last.saturating_add(IdPage::BLOCKS)
+                });
                 if message.name == control::ids(next) {
                     surviving_ids = Some(next);
                 }
             }
         }
         if lost_from.is_some() {
- // The witness has counted these writes already.
- scanned.published.republish = job;
- }
+            // The witness has counted these writes already.
+            scanned.published.republish = job;
+        }
         if let Some(height) = surviving_ids
             && let Some(page) = reader.control(&control::ids(height)).await?
             && let Ok(page) = serde_json::from_slice::<IdPage>(&page.value)
@@ -120,7 +135,8 @@ impl Snapshot {
 
 /// The lowest height that may be wrong in a bucket that went back from `newer` to `older`.
 fn rewind_point(older: &LastPublished, newer: &LastPublished) -> Height {
-    let only_appended =
-        older.generation == newer.generation && older.changelog == newer.changelog && older.republish.is_none();
+    let only_appended = older.generation == newer.generation
+        && older.changelog == newer.changelog
+        && older.republish.is_none();
     if only_appended { older.next_block() } else { newer.first_block }
 }

@@ -35,9 +35,13 @@ impl Difference {
         for record in records {
             match (stored.remove(&record.key), &record.object) {
                 (None, _) => puts.push((Fault::Missing, record)),
-                (Some(found), _) if found.value != record.value => puts.push((Fault::Wrong, record)),
+                (Some(found), _) if found.value != record.value => {
+                    puts.push((Fault::Wrong, record))
+                }
                 (Some(_), None) => {}
-                (Some(_), Some(object)) if reader.object(&object.name).await?.as_ref() == Some(&object.bytes) => {
+                (Some(_), Some(object))
+                    if reader.object(&object.name).await?.as_ref() == Some(&object.bytes) =>
+                {
                     kept_objects.push((record.key, object.name.clone()));
                 }
                 (Some(_), Some(_)) => puts.push((Fault::Wrong, record)),

@@ -23,7 +23,12 @@ pub struct RepublisherFactory {
 }
 
 impl RepublisherFactory {
-    pub fn new(feed: Feed, policy: Policy, settings: watch::Receiver<RepublishSettings>, stop: CancellationToken) -> Self {
+    pub fn new(
+        feed: Feed,
+        policy: Policy,
+        settings: watch::Receiver<RepublishSettings>,
+        stop: CancellationToken,
+    ) -> Self {
         Self { feed, policy, settings, stop, tasks: JoinSet::new() }
     }
 

@@ -37,7 +37,8 @@ pub(super) async fn find(
     // Forks are mostly shallow: step back in doubling strides, then bisect.
     let (mut low, mut differs, mut stride) = (lowest, top, Some(1u32));
     while low < differs {
-        let probe = stride.map_or(low.midpoint(differs), |stride| differs.saturating_sub(stride).max(low));
+        let probe =
+            stride.map_or(low.midpoint(differs), |stride| differs.saturating_sub(stride).max(low));
         if agreement(feed, ids, probe).await? == Some(true) {
             (low, stride) = (probe + 1, None);
         } else {
@@ -46,16 +47,28 @@ pub(super) async fn find(
     }
 
     if differs == node.first && differs > first_block {
-        let starts_anew = feed.node().page(differs, 1, Need::Now).await?.blocks.first().is_some_and(|block| block.link().is_genesis);
+        let starts_anew = feed
+            .node()
+            .page(differs, 1, Need::Now)
+            .await?
+            .blocks
+            .first()
+            .is_some_and(|block| block.link().is_genesis);
         if !starts_anew {
-            let reason = format!("the node's history differs at its first block, {differs}, and may have forked below it");
+            let reason = format!(
+                "the node's history differs at its first block, {differs}, and may have forked below it"
+            );
             return Err(NodeError::failed(reason).into());
         }
     }
     Ok(Some(Fork { height: differs, depth: newest - differs + 1, node_tip: node.tip }))
 }
 
-async fn agreement(feed: &Feed, ids: &mut PublishedIds, height: Height) -> Result<Option<bool>, SearchError> {
+async fn agreement(
+    feed: &Feed,
+    ids: &mut PublishedIds,
+    height: Height,
+) -> Result<Option<bool>, SearchError> {
     let Some(published) = ids.get(height).await? else { return Ok(None) };
     match feed.node().id_at(height).await? {
         Some(id) => Ok(Some(ShortId::from(id) == published)),

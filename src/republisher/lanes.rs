@@ -22,8 +22,6 @@ const BATCH_KEYS: usize = 1024;
 
 const NODE_POLL: Duration = Duration::from_millis(500);
 
-
-
 pub(super) enum Step {
     NewBlock(Difference),
     /// Consecutive blocks of the job's range; none once the lane has read all that it was asked for.
@@ -57,7 +55,6 @@ impl Lane {
     where
         S: Stream<Item = Result<Step, Error>> + Send + 'static,
     {
-        
         Self { trouble: Box::new(blocks.trouble()), steps: steps(blocks).fuse().boxed() }
     }
 
@@ -67,11 +64,16 @@ impl Lane {
         let heights = HeightRange::new(state.published.next_block(), LAST_HEIGHT);
         let stored = ByHeight::new(&reader, &state.runs, heights, Detail::Values);
         Self::reading(feed.read(heights.from, heights.to), |blocks| {
-            stream::try_unfold((blocks, stored, reader), move |(mut blocks, mut stored, reader)| async move {
-                let Some(block) = blocks.next().await else { return Ok(None) };
-                let difference = Difference::find(&stream, &*reader, &block, stored.at(block.height).await?).await?;
-                Ok(Some((Step::NewBlock(difference), (blocks, stored, reader))))
-            })
+            stream::try_unfold(
+                (blocks, stored, reader),
+                move |(mut blocks, mut stored, reader)| async move {
+                    let Some(block) = blocks.next().await else { return Ok(None) };
+                    let difference =
+                        Difference::find(&stream, &*reader, &block, stored.at(block.height).await?)
+                            .await?;
+                    Ok(Some((Step::NewBlock(difference), (blocks, stored, reader))))
+                },
+            )
         })
     }
 
@@ -80,10 +82,10 @@ impl Lane {
         let stored = ByHeight::new(&reader, &state.runs, heights, Detail::Values);
         let ids = PublishedIds::new(reader.clone(), state.history.clone());
         Self::reading(feed.read(heights.from, heights.to), |blocks| {
-            stream::try_unfold(JobReader { stream, reader, blocks, stored, ids }, async |mut job| {
-                
-                Ok(Some((Step::JobBlocks(job.batch().await?), job)))
-            })
+            stream::try_unfold(
+                JobReader { stream, reader, blocks, stored, ids },
+                async |mut job| Ok(Some((Step::JobBlocks(job.batch().await?), job))),
+            )
         })
     }
 
@@ -129,7 +131,12 @@ impl JobReader {
         let mut next = self.blocks.next().await;
         let deadline = Instant::now() + BATCH_TIME;
         while let Some(block) = next.take() {
-            if self.ids.get(block.height).await?.is_some_and(|published| published != ShortId::from(block.id)) {
+            if self
+                .ids
+                .get(block.height)
+                .await?
+                .is_some_and(|published| published != ShortId::from(block.id))
+            {
                 return Err(Error::Diverged(block.height));
             }
             let stored = self.stored.at(block.height).await?;

@@ -72,11 +72,17 @@ impl Republisher {
     /// Returns once `stop` is cancelled, or with an error that no retry can mend.
     pub async fn run(self) -> Result<(), Error> {
         let Policy { owner, lease_lifetime, .. } = &self.policy;
-        let lease = Arc::new(Lease::new(self.store.clone(), owner.clone(), *lease_lifetime, self.status.clone()));
+        let lease = Arc::new(Lease::new(
+            self.store.clone(),
+            owner.clone(),
+            *lease_lifetime,
+            self.status.clone(),
+        ));
         let mut remembered = None;
         let mut backoff = Backoff::up_to(MAX_RESTART_PAUSE);
         let outcome = loop {
-            let (started, serial) = (Instant::now(), remembered.as_ref().map(|last: &LastPublished| last.serial));
+            let (started, serial) =
+                (Instant::now(), remembered.as_ref().map(|last: &LastPublished| last.serial));
             let attempt = AssertUnwindSafe(self.own(&lease, &mut remembered)).catch_unwind().await;
             let error = match attempt.unwrap_or(Err(Error::Panicked)) {
                 Ok(()) => break Ok(()),
@@ -99,8 +105,14 @@ impl Republisher {
         outcome
     }
 
-    async fn own(&self, lease: &Arc<Lease>, remembered: &mut Option<LastPublished>) -> Result<(), Error> {
-        let Some(acquired) = self.stop.run_until_cancelled(self.acquire(lease)).await else { return Ok(()) };
+    async fn own(
+        &self,
+        lease: &Arc<Lease>,
+        remembered: &mut Option<LastPublished>,
+    ) -> Result<(), Error> {
+        let Some(acquired) = self.stop.run_until_cancelled(self.acquire(lease)).await else {
+            return Ok(());
+        };
         acquired?;
         let grace_is_over = async {
             self.stop.cancelled().await;
@@ -121,7 +133,8 @@ impl Republisher {
         let standing_by = |owner: &str| {
             if !std::mem::replace(&mut stood_by, true) {
                 info!("standing by: the stream is owned by {}", crate::text::excerpt(owner));
-                self.status.update(|status| (status.activity, status.problem) = (Activity::Standby, None));
+                self.status
+                    .update(|status| (status.activity, status.problem) = (Activity::Standby, None));
             }
         };
         lease.acquire(standing_by).await?;
@@ -139,6 +152,8 @@ impl Republisher {
             Error::Store(_) => warn!("{problem}; trying again"),
             _ => error!("{problem}; trying again"),
         }
-        self.status.update(|status| (status.activity, status.problem) = (Activity::Failing, Some(problem)));
+        self.status.update(|status| {
+            (status.activity, status.problem) = (Activity::Failing, Some(problem))
+        });
     }
 }

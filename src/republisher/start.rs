@@ -14,18 +14,22 @@ const SERVER_MEMORY_PER_RECORD: f64 = 900.0;
 const DISK_PER_RECORD: f64 = 1_000.0;
 
 pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, Error> {
-    let oldest_kept = policy.retention_blocks.map_or(0, |kept| node.tip.saturating_sub(kept.saturating_sub(1)));
+    let oldest_kept =
+        policy.retention_blocks.map_or(0, |kept| node.tip.saturating_sub(kept.saturating_sub(1)));
     let behind = node.tip.saturating_sub(node.first);
     match policy.start_block {
         Some(StartBlock::Latest) => Ok(node.tip),
-        Some(StartBlock::At(height)) if height.max(oldest_kept) < node.first => Err(Error::Refused(format!(
-            "START_BLOCK={height} is below the node's first block. Use {} or more, or `latest`",
-            node.first
-        ))),
+        Some(StartBlock::At(height)) if height.max(oldest_kept) < node.first => {
+            Err(Error::Refused(format!(
+                "START_BLOCK={height} is below the node's first block. Use {} or more, or `latest`",
+                node.first
+            )))
+        }
         Some(StartBlock::At(height)) => Ok(height.max(oldest_kept)),
         None if policy.retention_blocks.is_none() && behind > MAX_UNASKED_BLOCKS => {
             let records = f64::from(behind) * RECORDS_PER_BLOCK;
-            let gib = |bytes_per_record: f64| (records * bytes_per_record / f64::from(1 << 30)).ceil();
+            let gib =
+                |bytes_per_record: f64| (records * bytes_per_record / f64::from(1 << 30)).ceil();
             Err(Error::Refused(format!(
                 "this first start is {behind} blocks behind. At one small transaction a block, all streams \
                  make about {:.0} million records, which take about {} GiB of memory and {} GiB of disk on each \

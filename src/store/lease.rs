@@ -42,7 +42,12 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(store: Arc<dyn StreamStore>, owner: String, lifetime: Duration, status: StatusHandle) -> Self {
+    pub fn new(
+        store: Arc<dyn StreamStore>,
+        owner: String,
+        lifetime: Duration,
+        status: StatusHandle,
+    ) -> Self {
         let key = keys::lease(store.stream());
         Self { store, key, owner, lifetime, status, valid_until: Mutex::new(Instant::now()) }
     }
@@ -72,7 +77,9 @@ impl Lease {
             if let Some(LeaseValue { owner: Some(other), lifetime_ms, .. }) = value
                 && other != self.owner
             {
-                let since = unchanged.filter(|(seen, _)| *seen == revision).map_or_else(Instant::now, |(_, at)| at);
+                let since = unchanged
+                    .filter(|(seen, _)| *seen == revision)
+                    .map_or_else(Instant::now, |(_, at)| at);
                 unchanged = Some((revision, since));
                 if since.elapsed() < Duration::from_millis(lifetime_ms).min(MAX_LIFETIME) {
                     standing_by(&other);

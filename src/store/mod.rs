@@ -30,9 +30,9 @@ pub trait StreamStore: StreamReader {
     async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64>;
 
     /// Removes a key and leaves no marker.
- async fn purge_key(&self, key: &str) -> Result<()>;
+    async fn purge_key(&self, key: &str) -> Result<()>;
 
-/// Returns the sequence of the object's description.
+    /// Returns the sequence of the object's description.
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
 
     async fn delete_object(&self, name: &str) -> Result<()>;
@@ -52,5 +52,7 @@ pub trait Pipe: Send + Sync {
 }
 
 fn to_json(value: &impl serde::Serialize) -> Result<Bytes> {
-    serde_json::to_vec(value).map(Bytes::from).map_err(|error| StoreError::Unusable(error.to_string()))
+    serde_json::to_vec(value)
+        .map(Bytes::from)
+        .map_err(|error| StoreError::Unusable(error.to_string()))
 }

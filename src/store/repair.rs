@@ -24,7 +24,8 @@ impl RepairRequest {
         loop {
             let entry = store.entry(Book::Checkpoints, &key).await?;
             let repaired = checkpoint(store).await?.1.and_then(|published| published.repaired);
-            let waiting = entry.parse::<Self>().filter(|earlier| Some(&earlier.id) != repaired.as_ref());
+            let waiting =
+                entry.parse::<Self>().filter(|earlier| Some(&earlier.id) != repaired.as_ref());
             let heights = waiting.map_or(heights, |earlier| earlier.heights.hull(heights));
             let request = to_json(&Self { id: unique_name(), heights })?;
             match store.set(Book::Checkpoints, &key, request, Some(entry.revision)).await {

@@ -67,7 +67,9 @@ impl Writer {
     }
 
     async fn send_unfenced(&mut self, kind: Kind, name: &str, value: Bytes) -> Result<u64> {
-        while self.in_flight.len() as u64 >= self.window || self.bytes_in_flight >= MAX_BYTES_IN_FLIGHT {
+        while self.in_flight.len() as u64 >= self.window
+            || self.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
+        {
             self.await_oldest().await?;
         }
         self.bytes_in_flight += value.len();
@@ -87,7 +89,9 @@ impl Writer {
     async fn await_oldest(&mut self) -> Result<()> {
         let (expected, stored) = (self.acknowledged + 1, self.pipe.acknowledged().await?);
         if stored != expected {
-            return Err(StoreError::Conflict(format!("write {stored} was acknowledged before write {expected}")));
+            return Err(StoreError::Conflict(format!(
+                "write {stored} was acknowledged before write {expected}"
+            )));
         }
         self.acknowledged = stored;
         self.bytes_in_flight -= self.in_flight.pop_front().unwrap_or(0);

@@ -21,16 +21,20 @@ pub(super) trait Derive: Record {
 pub struct StreamDef {
     pub name: &'static str,
     /// The fields that make up a key.
-    
- pub tokens: &'static [&'static str],
+    pub tokens: &'static [&'static str],
     /// Text as a token is spelt in keys. The error says what is allowed.
- pub spell_token: fn(&str, &str) -> Result<String, String>,
- pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
+    pub spell_token: fn(&str, &str) -> Result<String, String>,
+    pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
 }
 
 impl StreamDef {
     pub(super) const fn of<R: Derive>() -> Self {
-        Self { name: R::STREAM, tokens: R::TOKENS, spell_token: R::spell_token, encode: encode_block::<R> }
+        Self {
+            name: R::STREAM,
+            tokens: R::TOKENS,
+            spell_token: R::spell_token,
+            encode: encode_block::<R>,
+        }
     }
 }
 

@@ -15,10 +15,10 @@ mod encode;
 #[cfg(feature = "publisher")]
 mod fuel;
 
-#[cfg(feature = "publisher")]
-pub use encode::{Encoded, StreamDef};
 #[cfg(feature = "internals")]
 pub use encode::Object;
+#[cfg(feature = "publisher")]
+pub use encode::{Encoded, StreamDef};
 pub use record::Record;
 pub(crate) use record::{Token, chain_order};
 

@@ -98,7 +98,8 @@ mod derive {
         fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
             for tx in &block.transactions {
                 for (index, receipt) in (0..).zip(tx.receipts()?) {
-                    let changes_supply = matches!(receipt.kind, ReceiptKind::Mint | ReceiptKind::Burn);
+                    let changes_supply =
+                        matches!(receipt.kind, ReceiptKind::Mint | ReceiptKind::Burn);
                     emit(Self {
                         tx_index: tx.index,
                         tx_id: tx.id,

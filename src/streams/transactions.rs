@@ -229,7 +229,8 @@ mod derive {
             self.witness_index = Some((*body.bytecode_witness_index()).into());
             self.salt = Some(id(body.salt()));
             let slots = body.storage_slots().iter();
-            let slots = slots.map(|slot| StorageSlot { key: id(slot.key()), value: id(slot.value()) });
+            let slots =
+                slots.map(|slot| StorageSlot { key: id(slot.key()), value: id(slot.value()) });
             self.storage_slots = Some(slots.collect());
         }
 

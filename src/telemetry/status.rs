@@ -48,7 +48,7 @@ pub struct StreamStatus {
     /// Counters that are lowered, refused or pending, and the like.
     pub notices: Vec<String>,
     pub refuses_repair: bool,
- pub audit: Audit,
+    pub audit: Audit,
 }
 
 /// What the background audit has seen since the process started.

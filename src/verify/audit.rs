@@ -18,7 +18,11 @@ use crate::values::Height;
 const MIN_ROUND_BLOCKS: u32 = 10;
 
 /// Walks through the streams' blocks again and again. Runs until it is dropped.
-pub async fn audit(streams: Vec<(StreamDef, Arc<dyn StreamReader>, StatusHandle)>, feed: Feed, blocks_per_minute: u32) {
+pub async fn audit(
+    streams: Vec<(StreamDef, Arc<dyn StreamReader>, StatusHandle)>,
+    feed: Feed,
+    blocks_per_minute: u32,
+) {
     if blocks_per_minute == 0 {
         return;
     }
@@ -29,12 +33,17 @@ pub async fn audit(streams: Vec<(StreamDef, Arc<dyn StreamReader>, StatusHandle)
         tokio::time::sleep(pause).await;
         let mut checkers = Vec::new();
         // A stream that is behind or in a job has better uses for the node's time.
-        for (stream, reader, status) in streams.iter().filter(|(.., status)| status.get().activity == Activity::Live) {
+        for (stream, reader, status) in
+            streams.iter().filter(|(.., status)| status.get().activity == Activity::Live)
+        {
             if let Ok(Some(checker)) = Checker::open(*stream, reader.clone(), feed.clone()).await {
                 checkers.push((checker, status));
             }
         }
-        let kept = checkers.iter().filter_map(|(checker, _)| checker.state.published.kept()).reduce(HeightRange::hull);
+        let kept = checkers
+            .iter()
+            .filter_map(|(checker, _)| checker.state.published.kept())
+            .reduce(HeightRange::hull);
         let Some(kept) = kept.filter(|kept| kept.len() > 0) else { continue };
         // A random start, so that a process which is often restarted does not check the same blocks.
         let from = next.unwrap_or_else(|| fastrand::u32(kept.from..=kept.to));
@@ -55,8 +64,13 @@ pub async fn audit(streams: Vec<(StreamDef, Arc<dyn StreamReader>, StatusHandle)
     }
 }
 
-async fn round(mut checker: Checker, heights: HeightRange, status: &StatusHandle) -> Result<(), Error> {
-    let heights = HeightRange::new(heights.from.max(checker.state.published.first_block), heights.to);
+async fn round(
+    mut checker: Checker,
+    heights: HeightRange,
+    status: &StatusHandle,
+) -> Result<(), Error> {
+    let heights =
+        HeightRange::new(heights.from.max(checker.state.published.first_block), heights.to);
     let mut tally = checker.compare(heights, |_| {}).await?;
     if tally.faults() > 0 {
         // The stream may be about to follow a reorg that the audit saw first.
@@ -72,8 +86,12 @@ async fn round(mut checker: Checker, heights: HeightRange, status: &StatusHandle
         status.audit.last_faults = tally.faulty_heights().or(status.audit.last_faults);
     });
     if let Some(faulty) = tally.faulty_heights() {
-        let counts = format!("{} missing, {} wrong and {} stray", tally.missing.records, tally.wrong.records, tally.stray.records);
-        let report = Report::new(checker.stream.name, &checker.state.published, heights, tally, Vec::new());
+        let counts = format!(
+            "{} missing, {} wrong and {} stray",
+            tally.missing.records, tally.wrong.records, tally.stray.records
+        );
+        let report =
+            Report::new(checker.stream.name, &checker.state.published, heights, tally, Vec::new());
         error!(
             "the audit found {counts} records at {faulty}. Run `fuelcast verify {} --repair`, or set {}",
             report.stream,

@@ -16,7 +16,9 @@ pub use self::report::Report;
 pub use self::tally::{Faults, Tally};
 use crate::chain::{Feed, NodeError};
 use crate::layout::{HeightRange, Job, NO_HEIGHT, ShortId, StreamState, height_of};
-use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, checkpoint};
+use crate::reader::{
+    ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, checkpoint,
+};
 use crate::republisher::{self, Difference};
 use crate::streams::StreamDef;
 use crate::values::Height;
@@ -44,7 +46,10 @@ pub enum Error {
 }
 
 #[derive(Clone, Copy)]
-enum Part { Blocks(HeightRange), BeyondChain { last: Height } }
+enum Part {
+    Blocks(HeightRange),
+    BeyondChain { last: Height },
+}
 
 /// Checks one stream. It only reads, so it can run beside the stream's owner.
 pub struct Checker {
@@ -63,7 +68,9 @@ async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>,
     };
     let state = match Snapshot::take(reader, witness.as_ref()).await {
         // All that the checkpoint vouches for is missing.
-        Err(StoreError::NoBucket(_)) => witness.map(|published| StreamState { published, ..StreamState::default() }),
+        Err(StoreError::NoBucket(_)) => {
+            witness.map(|published| StreamState { published, ..StreamState::default() })
+        }
         snapshot => snapshot?.state,
     };
     Ok(state.filter(|state| state.published.block_number.is_some()))
@@ -71,37 +78,61 @@ async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>,
 
 impl Checker {
     /// `None` if the stream has no block yet.
-    pub async fn open(stream: StreamDef, reader: Arc<dyn StreamReader>, feed: Feed) -> Result<Option<Self>, Error> {
+    pub async fn open(
+        stream: StreamDef,
+        reader: Arc<dyn StreamReader>,
+        feed: Feed,
+    ) -> Result<Option<Self>, Error> {
         let state = current_state(&*reader).await?;
         Ok(state.map(|state| Self { stream, reader, feed, state, stalled_job: None }))
     }
 
-    
-
     /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
-    pub async fn check(mut self, from: Option<Height>, to: Option<Height>, progress: impl Fn(u64, u64)) -> Result<Report, Error> {
+    pub async fn check(
+        mut self,
+        from: Option<Height>,
+        to: Option<Height>,
+        progress: impl Fn(u64, u64),
+    ) -> Result<Report, Error> {
         let node = self.feed.fresh_info().await?;
         let published = &self.state.published;
         let name = self.stream.name;
         if node.chain_id != published.chain_id {
-            return Err(republisher::Error::WrongChain { expected: published.chain_id, found: node.chain_id }.into());
+            return Err(republisher::Error::WrongChain {
+                expected: published.chain_id,
+                found: node.chain_id,
+            }
+            .into());
         }
         let kept = HeightRange::new(published.first_block, published.block_number.unwrap_or(0));
-        let mut heights = HeightRange::new(from.unwrap_or(0).max(kept.from), to.unwrap_or(NO_HEIGHT).min(kept.to));
+        let mut heights = HeightRange::new(
+            from.unwrap_or(0).max(kept.from),
+            to.unwrap_or(NO_HEIGHT).min(kept.to),
+        );
         let mut notes = Vec::new();
         if heights.len() == 0 {
-            return Err(Error::CannotCheck(format!("{name} has the blocks {kept}, and none of those asked for")));
+            return Err(Error::CannotCheck(format!(
+                "{name} has the blocks {kept}, and none of those asked for"
+            )));
         }
         if heights.from < node.first {
             let lacks = format!("the node serves nothing below block {}", node.first);
             if from.is_some() || heights.to < node.first {
-                return Err(Error::CannotCheck(format!("{name} cannot be checked from block {}: {lacks}", heights.from)));
+                return Err(Error::CannotCheck(format!(
+                    "{name} cannot be checked from block {}: {lacks}",
+                    heights.from
+                )));
             }
-            notes.push(format!("{} was not checked: {lacks}", HeightRange::new(heights.from, node.first - 1)));
+            notes.push(format!(
+                "{} was not checked: {lacks}",
+                HeightRange::new(heights.from, node.first - 1)
+            ));
             heights.from = node.first;
         }
         if heights.to > node.tip {
-            let published_id = PublishedIds::new(self.reader.clone(), self.state.history.clone()).get(node.tip).await?;
+            let published_id = PublishedIds::new(self.reader.clone(), self.state.history.clone())
+                .get(node.tip)
+                .await?;
             if published_id.is_none_or(|id| id == ShortId::from(node.tip_id)) {
                 return Err(Error::CannotCheck(format!(
                     "{name} has reached block {}, but the node is at {1}. Wait for it, or pass `--to {1}`",
@@ -113,8 +144,11 @@ impl Checker {
         let mut tally = Tally::default();
         let served = HeightRange::new(heights.from, heights.to.min(node.tip));
         for start in (served.from..=served.to).step_by(PART_BLOCKS as usize) {
-            let part = HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(served.to));
-            let progress = |height: Height| progress(HeightRange::new(served.from, height).len(), served.len());
+            let part =
+                HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(served.to));
+            let progress = |height: Height| {
+                progress(HeightRange::new(served.from, height).len(), served.len())
+            };
             tally.absorb(self.undisturbed(Part::Blocks(part), progress).await?);
         }
         let last = to.unwrap_or(NO_HEIGHT);
@@ -126,15 +160,18 @@ impl Checker {
     async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
         for _ in 0..MAX_TRIES {
             let tally = match part {
- Part::Blocks(heights) => self.compare(heights, &progress).await?,
- Part::BeyondChain { last } => self.beyond_chain(last).await?,
- };
+                Part::Blocks(heights) => self.compare(heights, &progress).await?,
+                Part::BeyondChain { last } => self.beyond_chain(last).await?,
+            };
             if tally.faults() == 0 || !self.was_disturbed().await? {
                 return Ok(tally);
             }
             self.wait_for_job().await?;
         }
-        Err(Error::CannotCheck(format!("jobs keep changing {}. Try again when it is quiet", self.stream.name)))
+        Err(Error::CannotCheck(format!(
+            "jobs keep changing {}. Try again when it is quiet",
+            self.stream.name
+        )))
     }
 
     /// Reads the state again, and says whether a job may have run since it was last read.
@@ -143,7 +180,9 @@ impl Checker {
         let before = std::mem::replace(&mut self.state, state).published;
         let now = &self.state.published;
         let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
-        Ok(job_moves || (&before.generation, before.changelog, &before.republish) != (&now.generation, now.changelog, &now.republish))
+        Ok(job_moves
+            || (&before.generation, before.changelog, &before.republish)
+                != (&now.generation, now.changelog, &now.republish))
     }
 
     async fn wait_for_job(&mut self) -> Result<(), Error> {
@@ -165,17 +204,23 @@ impl Checker {
     async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         // A reorg may have shortened the stream since the check began.
-        let heights = HeightRange::new(part.from, part.to.min(self.state.published.block_number.unwrap_or(0)));
+        let heights = HeightRange::new(
+            part.from,
+            part.to.min(self.state.published.block_number.unwrap_or(0)),
+        );
         let mut stored = ByHeight::new(&self.reader, &self.state.runs, heights, Detail::Values);
         let mut blocks = self.feed.read(heights.from, heights.to);
         for height in heights.from..=heights.to {
             let Ok(Some(block)) = timeout(NODE_PATIENCE, blocks.next()).await else {
-                let silence = || NodeError::failed(format!("the node does not send block {height}"));
+                let silence =
+                    || NodeError::failed(format!("the node does not send block {height}"));
                 return Err(blocks.trouble()().unwrap_or_else(silence).into());
             };
             let records = stored.at(height).await?;
             records.values().for_each(|record| tally.count_stored(record));
-            tally.count_faults(&Difference::find(&self.stream, &*self.reader, &block, records).await?);
+            tally.count_faults(
+                &Difference::find(&self.stream, &*self.reader, &block, records).await?,
+            );
             progress(height);
         }
         Ok(tally)

@@ -30,7 +30,9 @@ pub async fn repair(standby: Republisher, heights: HeightRange) -> Result<(), Er
     };
     let (ran, watched) = tokio::join!(ran, watched);
     ran?;
-    watched.unwrap_or_else(|| Err(Error::CannotCheck("the repair was interrupted, and stays pending".into())))
+    watched.unwrap_or_else(|| {
+        Err(Error::CannotCheck("the repair was interrupted, and stays pending".into()))
+    })
 }
 
 async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
@@ -41,8 +43,14 @@ async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
         if request.is_none_or(|request| published.repaired == Some(request.id)) {
             return Ok(());
         }
-        let lease = store.entry(Book::Checkpoints, &keys::lease(store.stream())).await?.parse::<LeaseValue>();
-        let status = lease.filter(|lease| lease.owner.is_some()).map(|lease| lease.status).unwrap_or_default();
+        let lease = store
+            .entry(Book::Checkpoints, &keys::lease(store.stream()))
+            .await?
+            .parse::<LeaseValue>();
+        let status = lease
+            .filter(|lease| lease.owner.is_some())
+            .map(|lease| lease.status)
+            .unwrap_or_default();
         if status.refuses_repair {
             let refusal = "the publisher has ALLOW_REPUBLISHING=false, so the repair is refused and stays pending";
             return Err(Error::CannotCheck(refusal.into()));
@@ -51,7 +59,10 @@ async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
             (last_job, moved_at) = (published.republish, Instant::now());
         } else if moved_at.elapsed() > STALL_PATIENCE {
             let why: Vec<String> = status.problem.into_iter().chain(status.notices).collect();
-            return Err(Error::CannotCheck(format!("the repair is not moving, and stays pending. {}", why.join("; "))));
+            return Err(Error::CannotCheck(format!(
+                "the repair is not moving, and stays pending. {}",
+                why.join("; ")
+            )));
         }
         sleep(Duration::from_millis(100)).await;
     }

@@ -20,7 +20,7 @@ pub struct Report {
     pub ok: bool,
     #[serde(flatten)]
     pub tally: Tally,
-    /// `NAME=value` lines that mend the faults. 
+    /// `NAME=value` lines that mend the faults.
     pub mend_with: Vec<String>,
     /// The faults that `--repair` found and mended before this report was made.
     pub repaired: u64,
@@ -28,11 +28,22 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(stream: &'static str, published: &LastPublished, heights: HeightRange, tally: Tally, mut notes: Vec<String>) -> Self {
-        let mend_with = tally.faulty_heights().map(|faulty| mend_with(stream, published, faulty)).unwrap_or_default();
+    pub(super) fn new(
+        stream: &'static str,
+        published: &LastPublished,
+        heights: HeightRange,
+        tally: Tally,
+        mut notes: Vec<String>,
+    ) -> Self {
+        let mend_with = tally
+            .faulty_heights()
+            .map(|faulty| mend_with(stream, published, faulty))
+            .unwrap_or_default();
         if let Some(job) = published.republish.as_ref().filter(|_| tally.faults() > 0) {
             let (strategy, range) = (job.work.strategy, job.work.range());
-            notes.push(format!("a {strategy} job over {range} is unfinished and not moving; a publisher resumes it"));
+            notes.push(format!(
+                "a {strategy} job over {range} is unfinished and not moving; a publisher resumes it"
+            ));
         }
         let HeightRange { from, to } = heights;
         Self { stream, from, to, ok: tally.faults() == 0, tally, mend_with, repaired: 0, notes }
@@ -48,20 +59,36 @@ fn mend_with(stream: &str, published: &LastPublished, faulty: HeightRange) -> Ve
         ("STRATEGY", "put".into()),
         ("COUNT", (published.counters_reached().stream + 1).to_string()),
     ];
-    settings.map(|(suffix, value)| format!("{}_REPUBLISH_{suffix}={value}", stream.to_ascii_uppercase())).into()
+    settings
+        .map(|(suffix, value)| {
+            format!("{}_REPUBLISH_{suffix}={value}", stream.to_ascii_uppercase())
+        })
+        .into()
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { stream, from, to, tally, .. } = self;
         let verdict = if self.ok { "ok" } else { "FAULTS" };
-        writeln!(f, "{stream:<12} {verdict:<6} blocks {from} to {to}, {} records, checksum {}", tally.records, tally.checksum)?;
+        writeln!(
+            f,
+            "{stream:<12} {verdict:<6} blocks {from} to {to}, {} records, checksum {}",
+            tally.records, tally.checksum
+        )?;
         if self.repaired > 0 {
             writeln!(f, "  repaired {} records", self.repaired)?;
         }
-        for (kind, faults) in [("missing", &tally.missing), ("wrong", &tally.wrong), ("stray", &tally.stray)] {
+        for (kind, faults) in
+            [("missing", &tally.missing), ("wrong", &tally.wrong), ("stray", &tally.stray)]
+        {
             if let Some(example) = faults.examples.first() {
-                writeln!(f, "  {} {kind} at {}, such as {}", faults.records, places(faults), excerpt_of_key(example))?;
+                writeln!(
+                    f,
+                    "  {} {kind} at {}, such as {}",
+                    faults.records,
+                    places(faults),
+                    excerpt_of_key(example)
+                )?;
             }
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))?;
@@ -79,7 +106,9 @@ fn excerpt_of_key(key: &str) -> String {
 
 fn places(faults: &Faults) -> String {
     let ranges = faults.ranges.as_slice();
-    let place = |range: &HeightRange| if range.from == NO_HEIGHT { "no height".into() } else { range.to_string() };
+    let place = |range: &HeightRange| {
+        if range.from == NO_HEIGHT { "no height".into() } else { range.to_string() }
+    };
     let mut shown: Vec<String> = ranges.iter().take(MAX_SHOWN_RANGES).map(place).collect();
     if ranges.len() > MAX_SHOWN_RANGES {
         shown.push(format!("{} more ranges", ranges.len() - MAX_SHOWN_RANGES));

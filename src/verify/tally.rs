@@ -55,7 +55,10 @@ impl Tally {
 
     /// The smallest range that covers every fault.
     pub fn faulty_heights(&self) -> Option<HeightRange> {
-        [&self.missing, &self.wrong, &self.stray].iter().filter_map(|faults| faults.ranges.hull()).reduce(HeightRange::hull)
+        [&self.missing, &self.wrong, &self.stray]
+            .iter()
+            .filter_map(|faults| faults.ranges.hull())
+            .reduce(HeightRange::hull)
     }
 
     fn mix(&mut self, hash: Id) {

@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fuelcast::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, Page};
-use fuelcast::config::RepublishSettings;
-use fuelcast::reader::checkpoint;
+use fuelcast::internals::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, Page};
+use fuelcast::internals::config::RepublishSettings;
+use fuelcast::internals::reader::checkpoint;
+use fuelcast::internals::republisher::{Policy, RepublisherFactory};
+use fuelcast::internals::streams::StreamDef;
+use fuelcast::internals::telemetry::StatusHandle;
 use fuelcast::records::Id;
-use fuelcast::republisher::{Policy, RepublisherFactory};
-use fuelcast::streams::StreamDef;
-use fuelcast::telemetry::StatusHandle;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fuelcast::layout::{HeightRange, IdPage, Ranges, Runs, ShortId};
+use fuelcast::internals::layout::{HeightRange, IdPage, Ranges, Runs, ShortId};
 use fuelcast::records::Id;
 use proptest::prelude::*;
 
@@ -118,8 +118,8 @@ fn the_first_format_still_reads_whole() {
     }
     let stored: serde_json::Value =
         serde_json::from_str(include_str!("../golden/format-1.json")).unwrap();
-    round_trip::<fuelcast::layout::StreamState>(&stored["state"]);
-    round_trip::<fuelcast::layout::ChangelogEntry>(&stored["changelog"]);
-    round_trip::<fuelcast::store::LeaseValue>(&stored["lease"]);
-    round_trip::<fuelcast::store::RepairRequest>(&stored["repair"]);
+    round_trip::<fuelcast::internals::layout::StreamState>(&stored["state"]);
+    round_trip::<fuelcast::internals::layout::ChangelogEntry>(&stored["changelog"]);
+    round_trip::<fuelcast::internals::store::LeaseValue>(&stored["lease"]);
+    round_trip::<fuelcast::internals::store::RepairRequest>(&stored["repair"]);
 }

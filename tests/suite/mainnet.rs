@@ -3,8 +3,8 @@
 use std::io::Write;
 
 use fuel_tx::UniqueIdentifier;
-use fuelcast::chain::node::check;
-use fuelcast::streams;
+use fuelcast::internals::chain::node::check;
+use fuelcast::internals::streams;
 use serde_json::{Value, json};
 
 use crate::support::node::header_of;

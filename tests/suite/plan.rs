@@ -1,10 +1,10 @@
 //! The pure function that decides what a stream does next.
 
-use fuelcast::config::{RepublishSettings, Scope};
-use fuelcast::layout::{
+use fuelcast::internals::config::{RepublishSettings, Scope};
+use fuelcast::internals::layout::{
     Cause, Counters, HeightRange, Job, LastPublished, Phase, Strategy as How, Work,
 };
-use fuelcast::republisher::plan::{Action, Facts, Fork, Notice, Plan, merge, plan};
+use fuelcast::internals::republisher::plan::{Action, Facts, Fork, Notice, Plan, merge, plan};
 use proptest::prelude::*;
 use semver::Version;
 

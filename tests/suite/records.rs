@@ -4,11 +4,11 @@
 
 use std::collections::BTreeSet;
 
-use fuelcast::chain::Block;
-use fuelcast::chain::node::check;
-use fuelcast::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::chain::Block;
+use fuelcast::internals::chain::node::check;
+use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::streams::{self, Encoded, StreamDef};
 use fuelcast::records::{self, Record};
-use fuelcast::streams::{self, Encoded, StreamDef};
 use proptest::prelude::*;
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! Reading settings.
 
-use fuelcast::config::{self, Scope, Settings, StartBlock};
-use fuelcast::layout::Strategy;
+use fuelcast::internals::config::{self, Scope, Settings, StartBlock};
+use fuelcast::internals::layout::Strategy;
 use proptest::prelude::*;
 
 use crate::support::property_config;

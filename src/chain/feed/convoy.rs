@@ -136,9 +136,8 @@ impl Convoys {
         let share_bytes = BUFFER_BYTES / self.convoys.len().max(1);
         let convoy = self.convoys.get_mut(&id)?;
         let (start, end) = (convoy.start, convoy.end());
-        let riders = || {
-            self.riders.values().filter(|rider| rider.convoy == Some(id) && rider.next >= start)
-        };
+        let riders =
+            || self.riders.values().filter(|rider| rider.convoy == Some(id) && rider.next >= start);
         let slowest = riders().map(|rider| rider.next).min().unwrap_or(end);
         convoy.drop_oldest_while(|convoy, fetched_at| {
             convoy.start < slowest && (convoy.bytes >= share_bytes || fetched_at.elapsed() > LINGER)

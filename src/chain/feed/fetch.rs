@@ -35,7 +35,8 @@ struct Request {
 /// Runs until the convoy is dropped, which aborts it.
 pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
     let request = |from: u64, count: Option<u64>, need: Need| {
-        let page = page(shared.clone(), convoy, from as Height, count.map(|count| count as u32), need);
+        let page =
+            page(shared.clone(), convoy, from as Height, count.map(|count| count as u32), need);
         Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
     };
     let mut requests = VecDeque::new();
@@ -47,12 +48,19 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
         while requests.len() < parallel && next <= last {
             let count = (last - next + 1).min(shared.node.page_blocks().into());
             // The pages so far say little of the next ones, so those that are asked for early have a limit.
- let later = Need::Later { max_bytes: (2 * demand.share_bytes / parallel).max(MIN_EARLY_REPLY_BYTES) };
- requests.push_back(request(next, Some(count), if requests.is_empty() { Need::Now } else { later }));
+            let later = Need::Later {
+                max_bytes: (2 * demand.share_bytes / parallel).max(MIN_EARLY_REPLY_BYTES),
+            };
+            requests.push_back(request(
+                next,
+                Some(count),
+                if requests.is_empty() { Need::Now } else { later },
+            ));
             next += count;
         }
 
-        let Request { from, count, task } = requests.pop_front().unwrap_or_else(|| request(next, None, Need::WhenMade));
+        let Request { from, count, task } =
+            requests.pop_front().unwrap_or_else(|| request(next, None, Need::WhenMade));
         let blocks = match task.await {
             Ok(blocks) => blocks,
             Err(error) => {
@@ -69,12 +77,16 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
             Some(_) => {}
             None => next += received,
         }
-        if received == 0 { continue; }
+        if received == 0 {
+            continue;
+        }
 
         // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
-        let block_bytes = blocks.iter().map(|block| block.weight_bytes).sum::<usize>() / blocks.len();
+        let block_bytes =
+            blocks.iter().map(|block| block.weight_bytes).sum::<usize>() / blocks.len();
         let page_bytes = block_bytes.max(1) * shared.node.page_blocks() as usize;
-        parallel = (parallel * 2).min(demand.share_bytes / page_bytes).clamp(1, shared.parallel_pages);
+        parallel =
+            (parallel * 2).min(demand.share_bytes / page_bytes).clamp(1, shared.parallel_pages);
         shared.convoys.lock().append(convoy, blocks);
         shared.arrived.notify_waiters();
     }
@@ -103,15 +115,26 @@ async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Dema
 }
 
 /// Asks until the node sends at least the block `from`, or an early page turns out too large.
-async fn page(shared: Arc<Shared>, convoy: u64, from: Height, count: Option<u32>, mut need: Need) -> Vec<Block> {
+async fn page(
+    shared: Arc<Shared>,
+    convoy: u64,
+    from: Height,
+    count: Option<u32>,
+    mut need: Need,
+) -> Vec<Block> {
     let mut count = count.unwrap_or_else(|| shared.node.page_blocks());
     let mut retries = Backoff::up_to(MAX_RETRY_PAUSE);
-    let mut polls = Backoff::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
+    let mut polls =
+        Backoff::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
     loop {
         // A long poll that ends with nothing counts as no failure, so it must not be used for a block that exists.
- if need == Need::WhenMade && from <= shared.tip.load(Relaxed) { need = Need::Now; }
- let pause = match shared.node.page(from, count, need).await {
- Ok(page) if page.blocks.is_empty() && matches!(need, Need::Later { .. }) => return page.blocks,
+        if need == Need::WhenMade && from <= shared.tip.load(Relaxed) {
+            need = Need::Now;
+        }
+        let pause = match shared.node.page(from, count, need).await {
+            Ok(page) if page.blocks.is_empty() && matches!(need, Need::Later { .. }) => {
+                return page.blocks;
+            }
             Ok(page) if page.blocks.is_empty() => {
                 shared.convoys.lock().set_trouble(convoy, None);
                 polls.pause()
@@ -126,7 +149,9 @@ async fn page(shared: Arc<Shared>, convoy: u64, from: Height, count: Option<u32>
                 // A smaller page may get through where this one timed out.
                 count = count.div_ceil(2);
                 let pause = match error {
-                    NodeError::Failed { retry_after: Some(pause), .. } => pause.max(retries.pause()),
+                    NodeError::Failed { retry_after: Some(pause), .. } => {
+                        pause.max(retries.pause())
+                    }
                     _ => retries.pause(),
                 };
                 shared.convoys.lock().set_trouble(convoy, Some(error));

@@ -63,7 +63,8 @@ pub fn block(sent: wire::Block, chain_id: u64, parent_id: Option<Id>) -> Result<
         let (listed, counted) = (transactions.len(), header.transactions_count);
         return Err(Flaw::Count { height, listed, counted });
     }
-    if merkle_root(transactions.iter().map(|tx| &tx.raw_payload.0[..])) != header.transactions_root {
+    if merkle_root(transactions.iter().map(|tx| &tx.raw_payload.0[..])) != header.transactions_root
+    {
         return Err(Flaw::Root(height));
     }
     let weight_bytes = size_of::<Block>() + transactions.iter().map(weight_bytes).sum::<usize>();
@@ -120,9 +121,9 @@ fn transaction(height: Height, index: u32, sent: wire::Transaction) -> Result<Tx
 
     let not_understood = |what| NotUnderstood::new(height, format!("transaction {tx_id} {what}"));
     let body = decode(&sent.raw_payload.0).map_err(not_understood);
-    let ends_well = receipts.last().is_some_and(|last| {
-        matches!(last.kind, ReceiptKind::ScriptResult | ReceiptKind::Unknown)
-    });
+    let ends_well = receipts
+        .last()
+        .is_some_and(|last| matches!(last.kind, ReceiptKind::ScriptResult | ReceiptKind::Unknown));
     if body.as_ref().is_ok_and(fuel_tx::Transaction::is_script) && !ends_well {
         return Err(Flaw::NoReceipts { height, tx_id });
     }
@@ -132,7 +133,17 @@ fn transaction(height: Height, index: u32, sent: wire::Transaction) -> Result<Tx
         Some(at) => Err(not_understood(format!("has a new kind of receipt at index {at}"))),
         None => Ok(receipts),
     };
-    Ok(Tx { index, id: tx_id, status, reason, total_gas, total_fee, receipts_count, body, receipts })
+    Ok(Tx {
+        index,
+        id: tx_id,
+        status,
+        reason,
+        total_gas,
+        total_fee,
+        receipts_count,
+        body,
+        receipts,
+    })
 }
 
 fn decode(payload: &[u8]) -> Result<fuel_tx::Transaction, String> {
@@ -152,7 +163,8 @@ fn decode(payload: &[u8]) -> Result<fuel_tx::Transaction, String> {
         (Some(kind), _) => return Err(format!("is of the new kind {kind}")),
         (None, _) => return Err("is empty".into()),
     };
-    if counts.iter().filter_map(|index| word(*index)).any(|count| count > payload.len() as u64 / 8) {
+    if counts.iter().filter_map(|index| word(*index)).any(|count| count > payload.len() as u64 / 8)
+    {
         return Err("claims more parts than it has bytes for".into());
     }
     match fuel_tx::Transaction::from_bytes(payload) {

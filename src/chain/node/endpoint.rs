@@ -110,7 +110,9 @@ fn transport_failure(error: reqwest::Error) -> Failure {
 
 fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Failure> {
     let (errors, malformed) = match serde_json::from_slice::<wire::Reply<T>>(&body) {
-        Ok(wire::Reply { data: Some(data), errors }) if errors.as_ref().is_none_or(Vec::is_empty) => {
+        Ok(wire::Reply { data: Some(data), errors })
+            if errors.as_ref().is_none_or(Vec::is_empty) =>
+        {
             return Ok(data);
         }
         Ok(reply) => (reply.errors, "it has no data".to_owned()),

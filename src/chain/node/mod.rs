@@ -68,7 +68,9 @@ impl HttpNode {
             http = http.tls_certs_only([]);
         }
         Ok(Self {
-            http: http.build().map_err(|error| NodeError::failed(crate::text::cause_chain(&error)))?,
+            http: http
+                .build()
+                .map_err(|error| NodeError::failed(crate::text::cause_chain(&error)))?,
             endpoints: urls.iter().cloned().map(Endpoint::new).collect(),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
@@ -88,9 +90,11 @@ impl HttpNode {
     fn check_chain(&self, at: usize, found: u64) -> Result<(), NodeError> {
         match *self.chain_id.get_or_init(|| found) {
             expected if expected == found => Ok(()),
-            expected => {
-                Err(NodeError::WrongChain { node: self.endpoints[at].name.clone(), expected, found })
-            }
+            expected => Err(NodeError::WrongChain {
+                node: self.endpoints[at].name.clone(),
+                expected,
+                found,
+            }),
         }
     }
 
@@ -131,7 +135,8 @@ impl HttpNode {
     async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
         let data = self.small_query::<wire::BlockRef>(at, &query::info()).await?;
         let first = data.blocks.and_then(|blocks| blocks.nodes.first().copied());
-        let first = first.ok_or_else(|| self.error(at, &Failure::Other("it has no block".into())))?;
+        let first =
+            first.ok_or_else(|| self.error(at, &Failure::Other("it has no block".into())))?;
         Ok(ChainInfo {
             chain_id: data.chain.consensus_parameters.chain_id.0,
             first: first.height,
@@ -149,10 +154,11 @@ impl HttpNode {
             }
             last.replace((Instant::now(), info.tip)).is_none_or(|(_, tip)| tip == info.tip)
         };
-        let others = (0..self.endpoints.len()).filter(|other| *other != at).map(|other| async move {
-            let answer = timeout(Duration::from_secs(1), self.info_of(other)).await;
-            Some((other, answer.ok()?.ok()?))
-        });
+        let others =
+            (0..self.endpoints.len()).filter(|other| *other != at).map(|other| async move {
+                let answer = timeout(Duration::from_secs(1), self.info_of(other)).await;
+                Some((other, answer.ok()?.ok()?))
+            });
         // Healthy nodes differ by a block or two, which is no reason to move.
         let slack = if stood_still { 0 } else { 3 };
         match join_all(others).await.into_iter().flatten().max_by_key(|(_, other)| other.tip) {
@@ -164,9 +170,20 @@ impl HttpNode {
         }
     }
 
-    async fn page_of(&self, at: usize, from: Height, mut count: u32, need: Need) -> Result<Page, NodeError> {
+    async fn page_of(
+        &self,
+        at: usize,
+        from: Height,
+        mut count: u32,
+        need: Need,
+    ) -> Result<Page, NodeError> {
         let (started, wait) = (Instant::now(), need == Need::WhenMade);
- loop { let limit_bytes = match need { Need::Later { max_bytes } => max_bytes, _ if count == 1 => MAX_BLOCK_REPLY_BYTES, _ => MAX_PAGE_REPLY_BYTES };
+        loop {
+            let limit_bytes = match need {
+                Need::Later { max_bytes } => max_bytes,
+                _ if count == 1 => MAX_BLOCK_REPLY_BYTES,
+                _ => MAX_PAGE_REPLY_BYTES,
+            };
             let finish = move |data: wire::Data<wire::Block>| {
                 (data.chain.consensus_parameters.chain_id.0, check::page(from, data))
             };
@@ -178,7 +195,9 @@ impl HttpNode {
                 }
                 Err(Failure::NotReached) => break,
                 // A quiet chain: the node's wait races its own HTTP timeout, and any proxy's.
-                Err(Failure::TimedOut) if wait && started.elapsed() > Duration::from_secs(1) => break,
+                Err(Failure::TimedOut) if wait && started.elapsed() > Duration::from_secs(1) => {
+                    break;
+                }
                 Err(Failure::TooComplex) if count > 1 => {
                     count -= count.div_ceil(4);
                     if self.page_blocks.fetch_min(count, Relaxed) > count {
@@ -187,7 +206,7 @@ impl HttpNode {
                     }
                 }
                 Err(Failure::TooLarge(_)) if matches!(need, Need::Later { .. }) => break,
- Err(Failure::TooLarge(_)) if count > 1 => count = 1,
+                Err(Failure::TooLarge(_)) if count > 1 => count = 1,
                 Err(failure) => return Err(self.error(at, &failure)),
             }
         }

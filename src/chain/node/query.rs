@@ -11,7 +11,8 @@ macro_rules! chain {
     };
 }
 
-const INFO: &str = concat!("query Info { ", chain!(), " blocks(first: 1) { nodes { height id } } }");
+const INFO: &str =
+    concat!("query Info { ", chain!(), " blocks(first: 1) { nodes { height id } } }");
 
 const ID_AT: &str =
     concat!("query IdAt($height: U32) { ", chain!(), " block(height: $height) { height id } }");

@@ -49,10 +49,14 @@ impl SimNode {
         }
         let chain = self.0.0.read();
         let variables = &request["variables"];
-        let height = |name: &str| variables[name].as_str().and_then(|text| text.parse::<Height>().ok());
+        let height =
+            |name: &str| variables[name].as_str().and_then(|text| text.parse::<Height>().ok());
         let reference = |height: Option<Height>| {
             let block = height.and_then(|height| Some((height, chain.served(height)?)));
-            json!(block.map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id })))
+            json!(
+                block
+                    .map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id }))
+            )
         };
         let fields = match request["operationName"].as_str() {
             Some("Info") => format!(r#""blocks":{{"nodes":[{}]}}"#, reference(Some(chain.first))),
@@ -62,10 +66,16 @@ impl SimNode {
                 if count > MAX_PAGE_BLOCKS {
                     return error("Query is too complex.");
                 }
-                let from = height("after").map_or(0, |after| after.saturating_add(1)).max(chain.first);
+                let from =
+                    height("after").map_or(0, |after| after.saturating_add(1)).max(chain.first);
                 let blocks = (from..=Height::MAX).map_while(|height| chain.served(height));
-                let nodes: Vec<&str> = blocks.take(count as usize).map(|block| &*block.json).collect();
-                format!(r#""parent":{},"blocks":{{"nodes":[{}]}}"#, reference(height("parent")), nodes.join(","))
+                let nodes: Vec<&str> =
+                    blocks.take(count as usize).map(|block| &*block.json).collect();
+                format!(
+                    r#""parent":{},"blocks":{{"nodes":[{}]}}"#,
+                    reference(height("parent")),
+                    nodes.join(",")
+                )
             }
             _ => return error("The simulated node answers only fuelcast's own queries."),
         };

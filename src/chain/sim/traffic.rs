@@ -54,7 +54,18 @@ enum Action {
 
 const EVERY_ACTION: [Action; 10] = {
     use Action::*;
-    [Transfer, Call, Revert, Panic, Deposit, Create, UpgradeParameters, UpgradeExecutor, Upload, Blob]
+    [
+        Transfer,
+        Call,
+        Revert,
+        Panic,
+        Deposit,
+        Create,
+        UpgradeParameters,
+        UpgradeExecutor,
+        Upload,
+        Blob,
+    ]
 };
 
 /// Each wallet has one coin, which every transaction of its own replaces with the change.
@@ -164,14 +175,28 @@ struct Parts {
     receipts: Vec<Receipt>,
 }
 
-fn pay_for(action: Action, chain_id: ChainId, wallets: &mut Wallets, rng: &mut fastrand::Rng) -> Executed {
+fn pay_for(
+    action: Action,
+    chain_id: ChainId,
+    wallets: &mut Wallets,
+    rng: &mut fastrand::Rng,
+) -> Executed {
     let payee = wallets.0[rng.usize(..WALLETS)].address;
     let payer = &mut wallets.0[rng.usize(..WALLETS)];
     let sent = rng.u64(1..1_000_000);
-    let change = payer.amount - FEE - if matches!(action, Action::Transfer | Action::Call) { sent } else { 0 };
+    let change = payer.amount
+        - FEE
+        - if matches!(action, Action::Transfer | Action::Call) { sent } else { 0 };
     let pointer = TxPointer::default();
     let mut parts = Parts {
-        inputs: vec![Input::coin_signed(payer.coin, payer.address, payer.amount, BASE_ASSET, pointer, 0)],
+        inputs: vec![Input::coin_signed(
+            payer.coin,
+            payer.address,
+            payer.amount,
+            BASE_ASSET,
+            pointer,
+            0,
+        )],
         outputs: vec![Output::change(payer.address, change, BASE_ASSET)],
         witnesses: vec![Witness::default()],
         receipts: Vec::new(),
@@ -203,14 +228,29 @@ fn pay_for(action: Action, chain_id: ChainId, wallets: &mut Wallets, rng: &mut f
         Action::Upload => {
             let mut halves = UploadSubsection::split_bytecode(&content, 12).unwrap_or_default();
             match halves.pop() {
-                Some(half) => Transaction::upload_from_subsection(half, policies, inputs, outputs, witnesses).into(),
-                None => Transaction::blob_from_bytes(content, policies, inputs, outputs, witnesses).into(),
+                Some(half) => {
+                    Transaction::upload_from_subsection(half, policies, inputs, outputs, witnesses)
+                        .into()
+                }
+                None => Transaction::blob_from_bytes(content, policies, inputs, outputs, witnesses)
+                    .into(),
             }
         }
-        Action::Blob => Transaction::blob_from_bytes(content, policies, inputs, outputs, witnesses).into(),
+        Action::Blob => {
+            Transaction::blob_from_bytes(content, policies, inputs, outputs, witnesses).into()
+        }
         _ => {
-            let mut script = Transaction::script(100_000, return_one(), content, policies, inputs, outputs, witnesses);
-            let root = MerkleRootCalculator::new().root_from_iterator(receipts.iter().map(Receipt::to_bytes));
+            let mut script = Transaction::script(
+                100_000,
+                return_one(),
+                content,
+                policies,
+                inputs,
+                outputs,
+                witnesses,
+            );
+            let root = MerkleRootCalculator::new()
+                .root_from_iterator(receipts.iter().map(Receipt::to_bytes));
             *script.receipts_root_mut() = root.into();
             script.into()
         }
@@ -229,7 +269,14 @@ fn pay_for(action: Action, chain_id: ChainId, wallets: &mut Wallets, rng: &mut f
 }
 
 /// Adds the inputs, outputs and receipts that make a script what it is.
-fn add_effects(parts: &mut Parts, action: Action, payer: Address, payee: Address, sent: u64, rng: &mut fastrand::Rng) {
+fn add_effects(
+    parts: &mut Parts,
+    action: Action,
+    payer: Address,
+    payee: Address,
+    sent: u64,
+    rng: &mut fastrand::Rng,
+) {
     let (script, pc, is) = (ContractId::zeroed(), 10_368, 10_360);
     let data_message = |rng: &mut fastrand::Rng| {
         Input::message_data_signed(random(rng), payer, 0, random(rng), 0, b"relay me".to_vec())
@@ -254,7 +301,14 @@ fn add_effects(parts: &mut Parts, action: Action, payer: Address, payee: Address
                 Receipt::log_data(CONTRACT, 0, u64::MAX, 64, pc, is, sent.to_be_bytes().to_vec()),
                 Receipt::transfer(CONTRACT, CONTRACT, 2, BASE_ASSET, pc, is),
                 Receipt::transfer_out(CONTRACT, payee, sent, BASE_ASSET, pc, is),
-                Receipt::message_out(&random(rng), 7, (*CONTRACT).into(), payee, 7, b"out".to_vec()),
+                Receipt::message_out(
+                    &random(rng),
+                    7,
+                    (*CONTRACT).into(),
+                    payee,
+                    7,
+                    b"out".to_vec(),
+                ),
                 Receipt::return_data(CONTRACT, 64, pc, is, b"done".to_vec()),
             ];
             Receipt::ret(script, 1, pc, is)
@@ -265,7 +319,8 @@ fn add_effects(parts: &mut Parts, action: Action, payer: Address, payee: Address
             Receipt::revert(script, 42, pc, is)
         }
         Action::Panic => {
-            let reason = PanicInstruction::error(PanicReason::ContractNotInInputs, op::noop().into());
+            let reason =
+                PanicInstruction::error(PanicReason::ContractNotInInputs, op::noop().into());
             Receipt::panic(script, reason, pc, is).with_panic_contract_id(Some(random(rng)))
         }
         Action::Deposit => {
@@ -284,7 +339,15 @@ fn add_effects(parts: &mut Parts, action: Action, payer: Address, payee: Address
             Receipt::ret(script, 1, pc, is)
         }
         Action::Log(bytes) => {
-            parts.receipts.push(Receipt::log_data(script, 0, 77, 64, pc, is, vec![rng.u8(..); bytes]));
+            parts.receipts.push(Receipt::log_data(
+                script,
+                0,
+                77,
+                64,
+                pc,
+                is,
+                vec![rng.u8(..); bytes],
+            ));
             Receipt::ret(script, 1, pc, is)
         }
         _ => return,

@@ -20,7 +20,10 @@ impl SimChain {
     /// Adds a block whose first transaction is `payload`, whatever that holds.
     pub fn grow_with_payload(&mut self, payload: Vec<u8>) {
         let (mut executed, wallets) = self.execute(Traffic::Transfers(0));
-        executed.insert(0, Executed { id: Id::sha256(&[&payload]), payload, receipts: Vec::new(), fee: 0 });
+        executed.insert(
+            0,
+            Executed { id: Id::sha256(&[&payload]), payload, receipts: Vec::new(), fee: 0 },
+        );
         self.seal(executed, wallets, false);
     }
 

@@ -3,7 +3,9 @@
 use crate::client::cursor::Seen;
 use crate::client::view::View;
 use crate::client::{Cursor, Error, Source};
-use crate::layout::{Cause, ChangelogEntry, HeightRange, Phase, Ranges, Run, Strategy, height_of, keys};
+use crate::layout::{
+    Cause, ChangelogEntry, HeightRange, Phase, Ranges, Run, Strategy, height_of, keys,
+};
 use crate::reader::{Book, Detail, Kind, PublishedIds};
 use crate::values::{Height, Hex};
 
@@ -19,15 +21,23 @@ pub(super) enum Outcome {
 }
 
 /// Makes `cursor` owe a correction for every change up to `view`.
-pub(super) async fn bring_up_to(source: &Source, view: &View, cursor: &mut Cursor) -> Result<Outcome, Error> {
+pub(super) async fn bring_up_to(
+    source: &Source,
+    view: &View,
+    cursor: &mut Cursor,
+) -> Result<Outcome, Error> {
     let published = view.published();
     if published.chain_id != cursor.chain_id {
         let (bucket, held, saved) = (&source.bucket, published.chain_id, cursor.chain_id);
-        return Err(Error::invalid(format!("the cursor is for chain {saved}, but {bucket} holds chain {held}")));
+        return Err(Error::invalid(format!(
+            "the cursor is for chain {saved}, but {bucket} holds chain {held}"
+        )));
     }
     let before = cursor.seen.clone();
     let term = view.state.term_of(published.serial);
- if (before.term.as_ref(), before.serial, before.sequence) == (term, published.serial, view.sequence) {
+    if (before.term.as_ref(), before.serial, before.sequence)
+        == (term, published.serial, view.sequence)
+    {
         return Ok(Outcome::Continued);
     }
 
@@ -38,13 +48,31 @@ pub(super) async fn bring_up_to(source: &Source, view: &View, cursor: &mut Curso
     };
     cursor.seen = seen(source, view, Some(&before)).await?;
     for entry in &entries {
-        let is_same_pass = |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
-        let from = before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled).max(view.kept.from);
-        let end = cursor.seen.job.filter(|_| entry.number == published.changelog).map_or(Height::MAX, |(_, settled)| settled);
+        let is_same_pass =
+            |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
+        let from =
+            before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled).max(view.kept.from);
+        let end = cursor
+            .seen
+            .job
+            .filter(|_| entry.number == published.changelog)
+            .map_or(Height::MAX, |(_, settled)| settled);
         // Above `to` a job changes only what lay beyond the checkpoint, which nobody was given.
-        let Some(news) = end.checked_sub(1).and_then(|to| HeightRange::new(from, to).overlap(HeightRange::new(0, entry.to))) else { continue };
-        let reason = entry.reason.as_ref().map_or(entry.cause.to_string(), |reason| format!("{}: {reason}", entry.cause));
-        entry.changed.iter().filter_map(|changed| changed.overlap(news)).for_each(|changed| cursor.correct(changed, &reason));
+        let Some(news) = end
+            .checked_sub(1)
+            .and_then(|to| HeightRange::new(from, to).overlap(HeightRange::new(0, entry.to)))
+        else {
+            continue;
+        };
+        let reason = entry
+            .reason
+            .as_ref()
+            .map_or(entry.cause.to_string(), |reason| format!("{}: {reason}", entry.cause));
+        entry
+            .changed
+            .iter()
+            .filter_map(|changed| changed.overlap(news))
+            .for_each(|changed| cursor.correct(changed, &reason));
     }
 
     let late = late_heights(source, view, cursor, before.sequence).await?;
@@ -62,7 +90,11 @@ fn tip(view: &View) -> Option<(Height, Hex)> {
     history.last().map(|id| (history.next() - 1, Hex(id.0.into())))
 }
 
-pub(super) async fn seen(source: &Source, view: &View, before: Option<&Seen>) -> Result<Seen, Error> {
+pub(super) async fn seen(
+    source: &Source,
+    view: &View,
+    before: Option<&Seen>,
+) -> Result<Seen, Error> {
     let published = view.published();
     let entry_id = match before.filter(|before| before.changelog == published.changelog) {
         Some(before) => before.entry_id.clone(),
@@ -70,10 +102,16 @@ pub(super) async fn seen(source: &Source, view: &View, before: Option<&Seen>) ->
     };
     let running = published.republish.as_ref().filter(|job| job.phase != Phase::Finished);
     // `delete` announces its whole range at once. `put` has settled a height once it has passed it.
-    let job = running.map(|job| (job.pass, if job.work.strategy == Strategy::Delete { Height::MAX } else { job.work.next_block }));
+    let job = running.map(|job| {
+        (
+            job.pass,
+            if job.work.strategy == Strategy::Delete { Height::MAX } else { job.work.next_block },
+        )
+    });
     Ok(Seen {
         generation: published.generation.clone(),
-        serial: published.serial, term: view.state.term_of(published.serial).cloned(),
+        serial: published.serial,
+        term: view.state.term_of(published.serial).cloned(),
         sequence: view.sequence,
         tip: tip(view),
         changelog: published.changelog,
@@ -86,17 +124,28 @@ async fn entry(source: &Source, view: &View, number: u64) -> Result<Option<Chang
     let stream = source.reader.stream();
     // The changelog is copied from the state, and may not have the job in hand yet.
     match ChangelogEntry::of(stream, view.published()).filter(|entry| entry.number == number) {
-        None if number > 0 => Ok(source.reader.entry(Book::Changelog, &keys::changelog_entry(stream, number)).await?.parse()),
+        None if number > 0 => Ok(source
+            .reader
+            .entry(Book::Changelog, &keys::changelog_entry(stream, number))
+            .await?
+            .parse()),
         in_hand => Ok(in_hand),
     }
 }
 
 /// The jobs that have run since `before`. `None` if the stream's past is not the one that it knew.
-async fn entries_since(source: &Source, view: &View, before: &Seen) -> Result<Option<Vec<ChangelogEntry>>, Error> {
+async fn entries_since(
+    source: &Source,
+    view: &View,
+    before: &Seen,
+) -> Result<Option<Vec<ChangelogEntry>>, Error> {
     let published = view.published();
-    let has_gone_back = published.serial < before.serial || view.sequence < before.sequence || published.changelog < before.changelog;
-    let was_rewritten = view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref());
- if published.generation != before.generation || has_gone_back || was_rewritten {
+    let has_gone_back = published.serial < before.serial
+        || view.sequence < before.sequence
+        || published.changelog < before.changelog;
+    let was_rewritten =
+        view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref());
+    if published.generation != before.generation || has_gone_back || was_rewritten {
         return Ok(None);
     }
 
@@ -112,14 +161,23 @@ async fn entries_since(source: &Source, view: &View, before: &Seen) -> Result<Op
         entries.push(entry(source, view, number).await?);
     }
     // An entry that is missing, or that a restore took back to before its end, may hide any change.
-    let is_whole = |entry: &ChangelogEntry| entry.finished_at.is_some() || (entry.number == published.changelog && published.republish.is_some());
-    let Some(entries) = entries.into_iter().map(|entry| entry.filter(is_whole)).collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let is_whole = |entry: &ChangelogEntry| {
+        entry.finished_at.is_some()
+            || (entry.number == published.changelog && published.republish.is_some())
+    };
+    let Some(entries) =
+        entries.into_iter().map(|entry| entry.filter(is_whole)).collect::<Option<Vec<_>>>()
+    else {
+        return Ok(None);
+    };
 
     // After more restarts than the terms remember, only the blocks themselves may tell of a restore.
     if let Some((height, id)) = before.tip.as_ref().filter(|(height, _)| *height >= view.kept.from)
         && entries.iter().all(|entry| entry.cause != Cause::Reorg)
     {
-        let now = PublishedIds::new(source.reader.clone(), view.state.history.clone()).get(*height).await?;
+        let now = PublishedIds::new(source.reader.clone(), view.state.history.clone())
+            .get(*height)
+            .await?;
         if now.is_none_or(|now| now.0[..] != id.0) {
             return Ok(None);
         }
@@ -128,7 +186,12 @@ async fn entries_since(source: &Source, view: &View, before: &Seen) -> Result<Op
 }
 
 /// The delivered heights that have a record above `sequence` which no job accounts for.
-async fn late_heights(source: &Source, view: &View, cursor: &Cursor, sequence: u64) -> Result<Ranges, Error> {
+async fn late_heights(
+    source: &Source,
+    view: &View,
+    cursor: &Cursor,
+    sequence: u64,
+) -> Result<Ranges, Error> {
     let mut late = Ranges::default();
     for heights in cursor.delivered() {
         let mut runs = Vec::new();
@@ -154,7 +217,10 @@ async fn starts_above(source: &Source, run: &Run, height: Height) -> Result<bool
     while let Some(message) = source.reader.next_message(sequence).await? {
         if message.kind != Kind::Control {
             let first = height_of(&message.name);
-            return Ok(run.ordered && message.kind == Kind::Record && first > height && first <= run.to);
+            return Ok(run.ordered
+                && message.kind == Kind::Record
+                && first > height
+                && first <= run.to);
         }
         if message.sequence >= run.last_sequence {
             break;

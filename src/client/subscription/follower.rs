@@ -24,7 +24,10 @@ pub(super) enum Batch {
     /// The cursor, brought up to a newer view. It may owe corrections now.
     Cursor(Box<Cursor>),
     /// All that is left of the wanted heights up to `to`.
-    Records { records: Vec<RawRecord>, to: Height },
+    Records {
+        records: Vec<RawRecord>,
+        to: Height,
+    },
     End,
 }
 
@@ -38,15 +41,21 @@ pub(super) struct Follower {
     next_commit: Option<BoxFuture<'static, ()>>,
     /// No record at or above this height lies at or below this sequence, which saves a search per block.
     floor: Option<(Height, u64)>,
-    has_read: bool, pause: Duration, }
+    has_read: bool,
+    pause: Duration,
+}
 
 pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
     if let Start::Cursor(cursor) = start {
         return if cursor.format > Cursor::FORMAT {
             Err(Error::invalid("the cursor was saved by a newer fuelcast"))
         } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &source.pattern) {
-            let (bucket, filter) = (crate::text::excerpt(&cursor.bucket), crate::text::printable(&cursor.filter));
-            Err(Error::invalid(format!("the cursor is for {filter} in {bucket}, and not for {} in {}", source.pattern, source.bucket)))
+            let (bucket, filter) =
+                (crate::text::excerpt(&cursor.bucket), crate::text::printable(&cursor.filter));
+            Err(Error::invalid(format!(
+                "the cursor is for {filter} in {bucket}, and not for {} in {}",
+                source.pattern, source.bucket
+            )))
         } else if cursor.replay.iter().any(|range| range.len() == 0) {
             Err(Error::invalid("the cursor is damaged"))
         } else {
@@ -76,7 +85,15 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
 
 impl Follower {
     pub fn new(source: Source) -> Self {
-        Self { source, view: None, reading: None, next_commit: None, floor: None, has_read: false, pause: Duration::ZERO }
+        Self {
+            source,
+            view: None,
+            reading: None,
+            next_commit: None,
+            floor: None,
+            has_read: false,
+            pause: Duration::ZERO,
+        }
     }
 
     /// Waits for the next batch, however long NATS is away.
@@ -112,10 +129,14 @@ impl Follower {
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
         let Some(view) = &self.view else { return self.look_again(cursor).await };
         let wanted = cursor.wanted();
-        if wanted.from > last { self.source.check_kept(view, last)?;
- // A stranger may have replaced a record before it was read, which only a newer view shows.
- if std::mem::take(&mut self.has_read) { self.view = None; return Ok(None); }
- return Ok(Some(Batch::End));
+        if wanted.from > last {
+            self.source.check_kept(view, last)?;
+            // A stranger may have replaced a record before it was read, which only a newer view shows.
+            if std::mem::take(&mut self.has_read) {
+                self.view = None;
+                return Ok(None);
+            }
+            return Ok(Some(Batch::End));
         }
         self.source.check_kept(view, wanted.from)?;
         let readable = wanted.overlap(HeightRange::new(0, last.min(view.kept.to)));
@@ -131,7 +152,8 @@ impl Follower {
             self.wait().await;
             return Ok(None);
         };
-        self.has_read = true; let batch = self.read(cursor, heights).await?;
+        self.has_read = true;
+        let batch = self.read(cursor, heights).await?;
         if batch.is_none() {
             (self.view, self.reading) = (None, None);
         }
@@ -139,7 +161,7 @@ impl Follower {
     }
 
     async fn wait(&mut self) {
- (self.view, self.reading) = (None, None);
+        (self.view, self.reading) = (None, None);
         if let Some(next_commit) = self.next_commit.take() {
             let _ = timeout(POLL_INTERVAL, next_commit).await;
         }
@@ -163,21 +185,35 @@ impl Follower {
     }
 
     /// `None` if a job got in between.
-    async fn read(&mut self, cursor: &Cursor, heights: HeightRange) -> Result<Option<Batch>, Error> {
+    async fn read(
+        &mut self,
+        cursor: &Cursor,
+        heights: HeightRange,
+    ) -> Result<Option<Batch>, Error> {
         let Some(view) = &self.view else { return Ok(None) };
         let mut blocks = match self.reading.take() {
             Some((blocks, left)) if left == heights => blocks,
             _ => {
-                let (height, sequence) = self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
-                self.source.blocks(&view.state.runs.above(sequence, height), heights, Detail::Values)
+                let (height, sequence) =
+                    self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
+                self.source.blocks(
+                    &view.state.runs.above(sequence, height),
+                    heights,
+                    Detail::Values,
+                )
             }
         };
         let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
         while let Some((height, messages)) = blocks.next().await? {
             let given = cursor.last_key_of(height).map(chain_order);
-            for message in messages.into_iter().filter(|message| given.is_none_or(|given| chain_order(&message.name) > given)) {
+            for message in messages
+                .into_iter()
+                .filter(|message| given.is_none_or(|given| chain_order(&message.name) > given))
+            {
                 let record = self.source.whole(message).await;
-                bytes += record.as_ref().map_or(BATCH_BYTES, |record| record.key.len() + record.value.len());
+                bytes += record
+                    .as_ref()
+                    .map_or(BATCH_BYTES, |record| record.key.len() + record.value.len());
                 records.push((height, record));
             }
             if bytes >= BATCH_BYTES {
@@ -191,9 +227,13 @@ impl Follower {
         // What lies before a value that cannot be fetched is delivered first.
         match records.iter().find(|(_, record)| record.is_err()) {
             Some((height, _)) if *height > heights.from => to = height - 1,
-            _ => self.reading = (to < heights.to).then(|| (blocks, HeightRange::new(to + 1, heights.to))),
+            _ => {
+                self.reading =
+                    (to < heights.to).then(|| (blocks, HeightRange::new(to + 1, heights.to)))
+            }
         }
-        let records = records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
+        let records =
+            records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
         Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to }))
     }
 }

@@ -133,8 +133,12 @@ impl RawSubscription {
             return Some(Event::Record(record));
         }
         self.cursor.reach(self.completes.take()?.saturating_add(1));
-        let is_replaying = self.cursor.replay.first().is_some_and(|replay| replay.from <= self.last);
-        self.cursor.height().filter(|_| !is_replaying).map(|height| Event::Progress(height.min(self.last)))
+        let is_replaying =
+            self.cursor.replay.first().is_some_and(|replay| replay.from <= self.last);
+        self.cursor
+            .height()
+            .filter(|_| !is_replaying)
+            .map(|height| Event::Progress(height.min(self.last)))
     }
 }
 
@@ -152,7 +156,9 @@ impl Stream for RawSubscription {
                 this.work = Work::Idle(follower);
                 match batch {
                     Ok(Batch::Cursor(cursor)) => this.cursor = *cursor,
-                    Ok(Batch::Records { records, to }) => (this.records, this.completes) = (records.into(), Some(to)),
+                    Ok(Batch::Records { records, to }) => {
+                        (this.records, this.completes) = (records.into(), Some(to))
+                    }
                     Ok(Batch::End) => this.work = Work::Ended,
                     Err(error) => {
                         if !matches!(error, Error::DamagedValue { .. }) {
@@ -163,7 +169,9 @@ impl Stream for RawSubscription {
                 }
                 continue;
             }
-            let Work::Idle(mut follower) = std::mem::replace(&mut this.work, Work::Ended) else { return Poll::Ready(None) };
+            let Work::Idle(mut follower) = std::mem::replace(&mut this.work, Work::Ended) else {
+                return Poll::Ready(None);
+            };
             let (cursor, last) = (this.cursor.clone(), this.last);
             this.work = Work::Reading(Box::pin(async move {
                 let batch = follower.next(cursor, last).await;

@@ -39,10 +39,13 @@ impl ApiError {
         let bucket = stream.split_once('_').map_or(stream, |(_, bucket)| bucket);
         match self.err_code {
             Self::NO_STREAM => StoreError::NoBucket(bucket.to_owned()),
-            code if Self::WRONG_LAST_SEQUENCE.contains(&code) => {
-                StoreError::Conflict(format!("something else wrote to {bucket} ({})", self.description))
+            code if Self::WRONG_LAST_SEQUENCE.contains(&code) => StoreError::Conflict(format!(
+                "something else wrote to {bucket} ({})",
+                self.description
+            )),
+            code => {
+                StoreError::Unavailable(format!("{bucket}: {} (error {code})", self.description))
             }
-            code => StoreError::Unavailable(format!("{bucket}: {} (error {code})", self.description)),
         }
     }
 }
@@ -103,12 +106,16 @@ impl Api {
         }
         let mut request = Request::new().payload(payload).timeout(Some(Self::TIMEOUT));
         request.headers = headers;
-        let reply = self.client.send_request(subject, request).await.map_err(|error| match error.kind() {
-            async_nats::RequestErrorKind::NoResponders => StoreError::Unavailable(
-                "nothing answers: JetStream is off or has no leader, or a bucket is gone".into(),
-            ),
-            _ => StoreError::Unavailable(error.to_string()),
-        })?;
+        let reply =
+            self.client.send_request(subject, request).await.map_err(|error| {
+                match error.kind() {
+                    async_nats::RequestErrorKind::NoResponders => StoreError::Unavailable(
+                        "nothing answers: JetStream is off or has no leader, or a bucket is gone"
+                            .into(),
+                    ),
+                    _ => StoreError::Unavailable(error.to_string()),
+                }
+            })?;
         let unreadable = |error| StoreError::Unavailable(format!("an unreadable reply: {error}"));
         match serde_json::from_slice::<Refusal>(&reply.payload).map_err(unreadable)?.error {
             Some(error) => Ok(Err(error)),
@@ -117,8 +124,14 @@ impl Api {
     }
 
     /// Calls `$JS.API.{verb}.{stream}`.
-    pub async fn call<T: DeserializeOwned>(&self, verb: &str, stream: &str, body: &Value) -> Result<T> {
-        let reply = self.exchange(self.subject(&format!("{verb}.{stream}")), None, body.to_string().into());
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        stream: &str,
+        body: &Value,
+    ) -> Result<T> {
+        let reply =
+            self.exchange(self.subject(&format!("{verb}.{stream}")), None, body.to_string().into());
         reply.await?.map_err(|error| error.about(stream))
     }
 
@@ -151,11 +164,15 @@ impl Api {
             Err(error) if error.err_code == ApiError::NO_MESSAGE => return Ok(None),
             Err(error) => return Err(error.about(stream)),
         };
-        let decode = |text: &str| STANDARD.decode(text).map_err(|error| StoreError::Unavailable(error.to_string()));
+        let decode = |text: &str| {
+            STANDARD.decode(text).map_err(|error| StoreError::Unavailable(error.to_string()))
+        };
         let is_marker = String::from_utf8_lossy(&decode(&stored.hdrs)?)
             .lines()
             .filter_map(|line| line.split_once(':'))
-            .any(|(name, value)| RawMessage::MARKER_HEADERS.contains(&name) && RawMessage::marks(value));
+            .any(|(name, value)| {
+                RawMessage::MARKER_HEADERS.contains(&name) && RawMessage::marks(value)
+            });
         let value = decode(&stored.data)?.into();
         Ok(Some(RawMessage { sequence: stored.seq, subject: stored.subject, is_marker, value }))
     }

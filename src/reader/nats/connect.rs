@@ -23,7 +23,9 @@ impl Api {
             .name("fuelcast")
             .ping_interval(PING_INTERVAL)
             .max_reconnects(None)
-            .reconnect_delay_callback(|tries| (Duration::from_millis(50) * tries.min(100) as u32).min(MAX_RECONNECT_PAUSE))
+            .reconnect_delay_callback(|tries| {
+                (Duration::from_millis(50) * tries.min(100) as u32).min(MAX_RECONNECT_PAUSE)
+            })
             .event_callback(async |event| match event {
                 Event::Connected => info!("connected to NATS"),
                 Event::Disconnected => warn!("the connection to NATS is lost"),
@@ -33,13 +35,16 @@ impl Api {
         if let Some(url) = urls.iter().find(|url| !url.username().is_empty()) {
             let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
             options = match url.password() {
-                Some(password) => options.user_and_password(decoded(url.username()), decoded(password)),
+                Some(password) => {
+                    options.user_and_password(decoded(url.username()), decoded(password))
+                }
                 None => options.token(decoded(url.username())),
             };
         }
         let servers: Vec<String> = urls.iter().map(without_secrets).collect();
         let client = options.connect(&servers).await.map_err(|error| {
-            let problem = format!("cannot connect to {}: {}", servers.join(", "), cause_chain(&error));
+            let problem =
+                format!("cannot connect to {}: {}", servers.join(", "), cause_chain(&error));
             match error.kind() {
                 ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
                     StoreError::Unusable(format!("{problem}. Check the credentials in NATS_URL"))

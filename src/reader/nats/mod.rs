@@ -20,7 +20,9 @@ pub use self::api::{Api, ApiError, RawMessage, Wanted};
 use super::{Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader};
 use crate::layout::{Buckets, control, keys};
 
-pub fn unavailable(error: impl std::error::Error) -> StoreError { StoreError::Unavailable(crate::text::cause_chain(&error)) }
+pub fn unavailable(error: impl std::error::Error) -> StoreError {
+    StoreError::Unavailable(crate::text::cause_chain(&error))
+}
 
 /// A KV bucket's names at the JetStream level.
 #[derive(Clone, Debug)]
@@ -42,12 +44,13 @@ pub struct NatsReader {
     pub data: Kv,
     pub control_prefix: String,
     stream: String,
- /// The subjects that `messages` reads; all if `None`.
- filter: Option<String>,
- /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
- keeps_consumer: bool,
- /// The consumer of the last read, which the next can go on with.
- idle: Arc<Mutex<Option<scan::Consumer>>>, }
+    /// The subjects that `messages` reads; all if `None`.
+    filter: Option<String>,
+    /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
+    keeps_consumer: bool,
+    /// The consumer of the last read, which the next can go on with.
+    idle: Arc<Mutex<Option<scan::Consumer>>>,
+}
 
 /// An object's description, as every NATS client writes it.
 #[derive(Deserialize)]
@@ -69,7 +72,10 @@ impl NatsReader {
             buckets,
             data: Kv::new(&bucket),
             control_prefix: control::subject_prefix(&bucket),
-            stream: stream.to_owned(), filter: None, keeps_consumer: false, idle: Arc::default(),
+            stream: stream.to_owned(),
+            filter: None,
+            keeps_consumer: false,
+            idle: Arc::default(),
         }
     }
 
@@ -88,7 +94,9 @@ impl NatsReader {
         let (kind, name) = match raw.subject.strip_prefix(&self.data.key_prefix) {
             Some(key) if raw.is_marker => (Kind::Marker, key),
             Some(key) => (Kind::Record, key),
-            None => (Kind::Control, raw.subject.strip_prefix(&self.control_prefix).unwrap_or_default()),
+            None => {
+                (Kind::Control, raw.subject.strip_prefix(&self.control_prefix).unwrap_or_default())
+            }
         };
         Message { sequence: raw.sequence, kind, name: name.to_owned(), value: raw.value }
     }
@@ -101,7 +109,9 @@ impl NatsReader {
         let encoded = base64::engine::general_purpose::URL_SAFE.encode(name);
         let subject = format!("$O.{}.M.{encoded}", self.buckets.overflow());
         let raw = self.api.message(&self.object_stream(), Wanted::Last(&subject)).await?;
-        let meta = raw.and_then(|raw| Some((raw.sequence, serde_json::from_slice::<ObjectMeta>(&raw.value).ok()?)));
+        let meta = raw.and_then(|raw| {
+            Some((raw.sequence, serde_json::from_slice::<ObjectMeta>(&raw.value).ok()?))
+        });
         Ok(meta.filter(|(_, meta)| !meta.deleted))
     }
 }
@@ -122,13 +132,20 @@ impl StreamReader for NatsReader {
         self.data_message(Wanted::Next { sequence, filter: ">" }).await
     }
 
-    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
+    fn messages(
+        &self,
+        sequences: RangeInclusive<u64>,
+        detail: Detail,
+    ) -> BoxStream<'static, Result<Message>> {
         scan::messages(self.clone(), sequences, detail)
     }
 
     fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
         // A filter that lets every key through would only cost the server time.
-        let filter = pattern.split('.').any(|token| token != "*").then(|| format!("{}{pattern}", self.data.key_prefix));
+        let filter = pattern
+            .split('.')
+            .any(|token| token != "*")
+            .then(|| format!("{}{pattern}", self.data.key_prefix));
         Arc::new(Self { filter, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
     }
 
@@ -151,8 +168,14 @@ impl StreamReader for NatsReader {
 
     async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
         let book = self.book(book);
-        let raw = self.api.message(&book.stream, Wanted::Last(&format!("{}{key}", book.key_prefix))).await?;
-        let entry = |raw: RawMessage| Entry { revision: raw.sequence, value: (!raw.is_marker).then_some(raw.value) };
+        let raw = self
+            .api
+            .message(&book.stream, Wanted::Last(&format!("{}{key}", book.key_prefix)))
+            .await?;
+        let entry = |raw: RawMessage| Entry {
+            revision: raw.sequence,
+            value: (!raw.is_marker).then_some(raw.value),
+        };
         Ok(raw.map(entry).unwrap_or_default())
     }
 
@@ -166,7 +189,9 @@ impl StreamReader for NatsReader {
         let filter = &format!("$O.{}.C.{}", self.buckets.overflow(), meta.nuid);
         let (mut bytes, mut sequence) = (Vec::new(), 1);
         while bytes.len() < meta.size {
-            let Some(chunk) = self.api.message(&self.object_stream(), Wanted::Next { sequence, filter }).await? else {
+            let Some(chunk) =
+                self.api.message(&self.object_stream(), Wanted::Next { sequence, filter }).await?
+            else {
                 return Ok(None);
             };
             bytes.extend_from_slice(&chunk.value);

@@ -43,8 +43,16 @@ pub(super) fn messages(
 ) -> BoxStream<'static, Result<Message>> {
     let (next, last) = sequences.into_inner();
     let next = next.max(1);
- let consumer = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
- let scan = Scan { reader, detail, next, last, batch_messages: FIRST_BATCH_MESSAGES, consumer, drained: false };
+    let consumer = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
+    let scan = Scan {
+        reader,
+        detail,
+        next,
+        last,
+        batch_messages: FIRST_BATCH_MESSAGES,
+        consumer,
+        drained: false,
+    };
     let batches = stream::try_unfold(scan, async |mut scan| {
         let batch = scan.batch().await?;
         Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), scan)))
@@ -63,16 +71,21 @@ impl Scan {
             }
             if batch.is_empty() {
                 let filter = self.reader.filter.as_deref().unwrap_or(">");
-                batch.extend(self.reader.data_message(Wanted::Next { sequence: self.next, filter }).await?);
+                batch.extend(
+                    self.reader.data_message(Wanted::Next { sequence: self.next, filter }).await?,
+                );
                 // It lags, or it is gone.
-                self.consumer.take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
+                self.consumer
+                    .take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
             }
             let range = self.next..=self.last;
             let reached = batch.last().map_or(self.last, |message| message.sequence);
             self.next = self.next.max(reached.saturating_add(1));
             batch.retain(|message| range.contains(&message.sequence));
         }
-        if self.next > self.last && let Some(mut consumer) = self.consumer.take() {
+        if self.next > self.last
+            && let Some(mut consumer) = self.consumer.take()
+        {
             // A reader that follows the stream would otherwise make a consumer for every block.
             consumer.read_to = consumer.read_to.max(self.last);
             *self.reader.idle.lock() = Some(consumer).filter(|_| self.reader.keeps_consumer);
@@ -90,20 +103,28 @@ impl Scan {
         self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
 
         let client = &self.reader.api.client;
-        
+
         let inbox = client.new_inbox();
         let mut replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
-        let pull = client.publish_with_reply(consumer.endpoint("MSG.NEXT"), inbox, request.to_string().into());
+        let pull = client.publish_with_reply(
+            consumer.endpoint("MSG.NEXT"),
+            inbox,
+            request.to_string().into(),
+        );
         pull.await.map_err(unavailable)?;
 
         // Leaving early drops the consumer, and the next batch starts another.
         while (batch.len() as u64) < wanted {
-            let Ok(Some(reply)) = tokio::time::timeout(Api::TIMEOUT, replies.next()).await else { return Ok(()) };
+            let Ok(Some(reply)) = tokio::time::timeout(Api::TIMEOUT, replies.next()).await else {
+                return Ok(());
+            };
             if reply.status.is_some() {
                 break;
             }
-            let Some(delivery) = Delivery::of(&reply).filter(|next| next.number == consumer.delivered + 1) else {
+            let Some(delivery) =
+                Delivery::of(&reply).filter(|next| next.number == consumer.delivered + 1)
+            else {
                 return Ok(());
             };
             (consumer.delivered, consumer.read_to) = (delivery.number, delivery.sequence);
@@ -116,7 +137,8 @@ impl Scan {
                 value: reply.payload,
             }));
             if delivery.pending == 0 {
-                self.drained = true; break;
+                self.drained = true;
+                break;
             }
         }
         self.consumer = Some(consumer);
@@ -138,13 +160,24 @@ impl Delivery {
         // The longer form adds a domain and an account before the stream's name.
         let before = if subject.split('.').count() == 9 { 5 } else { 7 };
         let mut numbers = subject.split('.').skip(before).map(|token| token.parse().ok());
-        Some(Self { sequence: numbers.next()??, number: numbers.next()??, pending: numbers.nth(1)?? })
+        Some(Self {
+            sequence: numbers.next()??,
+            number: numbers.next()??,
+            pending: numbers.nth(1)??,
+        })
     }
 }
 
-pub(super) struct Consumer { api: Api, stream: String, name: String, detail: Detail, delivered: u64,
- /// It will deliver nothing of use at or below this sequence.
- read_to: u64, used_at: Instant, }
+pub(super) struct Consumer {
+    api: Api,
+    stream: String,
+    name: String,
+    detail: Detail,
+    delivered: u64,
+    /// It will deliver nothing of use at or below this sequence.
+    read_to: u64,
+    used_at: Instant,
+}
 
 impl Consumer {
     async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Self> {
@@ -167,13 +200,25 @@ impl Consumer {
             },
         });
         let Created { name } = reader.api.call("CONSUMER.CREATE", &stream, &request).await?;
-        Ok(Self { api: reader.api.clone(), stream, name, detail, delivered: 0, read_to: start - 1, used_at: Instant::now() })
+        Ok(Self {
+            api: reader.api.clone(),
+            stream,
+            name,
+            detail,
+            delivered: 0,
+            read_to: start - 1,
+            used_at: Instant::now(),
+        })
     }
 
-    fn is_alive(&self) -> bool { self.used_at.elapsed() < IDLE_LIFETIME / 2 }
+    fn is_alive(&self) -> bool {
+        self.used_at.elapsed() < IDLE_LIFETIME / 2
+    }
 
     fn can_go_on(&self, start: u64, detail: Detail) -> bool {
-        self.detail == detail && start > self.read_to && start - self.read_to <= FIRST_BATCH_MESSAGES
+        self.detail == detail
+            && start > self.read_to
+            && start - self.read_to <= FIRST_BATCH_MESSAGES
     }
 
     fn endpoint(&self, verb: &str) -> String {

@@ -24,9 +24,14 @@ pub fn merge(older: Work, newer: Work) -> Work {
         next_block,
         open_ended: older.open_ended || newer.open_ended,
         counters: older.counters.highest(newer.counters),
-        min_release: min_release(&older).max(min_release(&newer)).map(|release| release.to_string()),
+        min_release: min_release(&older)
+            .max(min_release(&newer))
+            .map(|release| release.to_string()),
         reason: match (older.reason, newer.reason) {
-            (Some(older), Some(newer)) if !older.split("; ").any(|part| part == newer) && older.len() < MAX_REASON_BYTES => {
+            (Some(older), Some(newer))
+                if !older.split("; ").any(|part| part == newer)
+                    && older.len() < MAX_REASON_BYTES =>
+            {
                 Some(format!("{older}; {newer}"))
             }
             (older, newer) => older.or(newer),

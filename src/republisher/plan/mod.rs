@@ -30,8 +30,8 @@ pub struct Facts<'a> {
     pub max_reorg_depth: u32,
     pub settings: &'a RepublishSettings,
     /// False for `verify --repair`, which leaves raises to the publisher.
- pub obeys_counters: bool,
- pub published: &'a LastPublished,
+    pub obeys_counters: bool,
+    pub published: &'a LastPublished,
     /// The heights that the node says it has. `None` while it does not answer.
     pub node: Option<HeightRange>,
     /// The heights that the node has just been seen to serve.
@@ -88,7 +88,11 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     let published = facts.published;
     let Some(kept) = published.kept() else {
         let counters = published.counters.highest(facts.settings.counters(facts.stream));
-        return if counters == published.counters { Action::CarryOn } else { Action::Adopt(counters) };
+        return if counters == published.counters {
+            Action::CarryOn
+        } else {
+            Action::Adopt(counters)
+        };
     };
     let job = published.republish.as_ref();
     if let Some(job) = job {
@@ -100,7 +104,11 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
         }
     }
 
-    let raises = if facts.obeys_counters { raise::read(facts, kept, notices) } else { raise::Raises::default() };
+    let raises = if facts.obeys_counters {
+        raise::read(facts, kept, notices)
+    } else {
+        raise::Raises::default()
+    };
     if let Some(counters) = raises.without_work {
         return Action::Adopt(counters);
     }
@@ -111,31 +119,46 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     if raises.requests.iter().any(|raise| gets_through(&raise.work))
         && let Some((asked, because)) = merged(raises.requests)
     {
-        return Action::Accept { work: published.accepted.clone().into_iter().fold(asked, |asked, before| merge(before, asked)), because };
+        return Action::Accept {
+            work: published
+                .accepted
+                .clone()
+                .into_iter()
+                .fold(asked, |asked, before| merge(before, asked)),
+            because,
+        };
     }
 
     // A raise can wait its turn, but nothing is published until a fork is dealt with.
-    let accepted = raise::accepted(facts, kept, notices).filter(|raise| gets_through(&raise.work) && facts.fork == deep_fork);
+    let accepted = raise::accepted(facts, kept, notices)
+        .filter(|raise| gets_through(&raise.work) && facts.fork == deep_fork);
     let takes_accepted = accepted.is_some();
     if let Some(fork) = deep_fork.filter(|_| !takes_accepted) {
         notices.push(Notice::too_deep(facts, fork));
         return Action::Halt;
     }
-    let other = facts.fork.map_or_else(|| repair(facts, kept, notices), |fork| Some(reorg(fork, kept)));
+    let other =
+        facts.fork.map_or_else(|| repair(facts, kept, notices), |fork| Some(reorg(fork, kept)));
     match merged(accepted.into_iter().chain(other).collect()) {
         Some((asked, because)) => {
             let work = job.into_iter().fold(asked, |asked, job| merge(job.work.clone(), asked));
-            unproved(facts, &work).map_or(Action::Start { work, fork: facts.fork, takes_accepted, because }, Action::Prove)
+            unproved(facts, &work).map_or(
+                Action::Start { work, fork: facts.fork, takes_accepted, because },
+                Action::Prove,
+            )
         }
         None => {
             let withdrawing = job.filter(|job| job.phase == Phase::Withdrawing);
-            withdrawing.and_then(|job| unproved(facts, &job.work)).map_or(Action::CarryOn, Action::Prove)
+            withdrawing
+                .and_then(|job| unproved(facts, &job.work))
+                .map_or(Action::CarryOn, Action::Prove)
         }
     }
 }
 
 fn merged(requests: Vec<Request>) -> Option<(Work, Vec<String>)> {
-    let (asked, because): (Vec<Work>, Vec<String>) = requests.into_iter().map(|asked| (asked.work, asked.because)).unzip();
+    let (asked, because): (Vec<Work>, Vec<String>) =
+        requests.into_iter().map(|asked| (asked.work, asked.because)).unzip();
     Some((asked.into_iter().reduce(merge)?, because))
 }
 
@@ -155,7 +178,8 @@ fn start_over(facts: Facts<'_>, job: &Job) -> Action {
         (work.counters, work.min_release) = (Counters::default(), None);
         because.push(format!("its raise stays pending until release {needed} runs"));
     }
-    Action::Start { work, fork: None, takes_accepted: false, because } }
+    Action::Start { work, fork: None, takes_accepted: false, because }
+}
 
 /// A `put` job that fuelcast asks for by itself.
 pub fn mend(heights: HeightRange, reason: &str) -> Work {
@@ -176,7 +200,12 @@ pub fn mend(heights: HeightRange, reason: &str) -> Work {
 fn reorg(fork: Fork, kept: HeightRange) -> Request {
     let because = format!("the node's history differs from block {} on", fork.height);
     let heights = HeightRange::new(fork.height, kept.to.max(fork.height));
-    let work = Work { cause: Cause::Reorg, strategy: Strategy::Delete, open_ended: true, ..mend(heights, &because) };
+    let work = Work {
+        cause: Cause::Reorg,
+        strategy: Strategy::Delete,
+        open_ended: true,
+        ..mend(heights, &because)
+    };
     Request { work, because }
 }
 
@@ -184,19 +213,28 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
     const BECAUSE: &str = "verify found faults";
     let published = facts.published;
     let in_hand = published.republish.as_ref().and_then(|job| job.work.repair.as_ref());
-    let asked = facts.repair.filter(|asked| ![published.repaired.as_ref(), in_hand].contains(&Some(&asked.id)))?;
-    
+    let asked = facts
+        .repair
+        .filter(|asked| ![published.repaired.as_ref(), in_hand].contains(&Some(&asked.id)))?;
+
     if !facts.settings.allow {
         notices.push(Notice::RepairRefused(asked.heights));
         return None;
     }
     let within = |height: Height| height.max(kept.from).min(kept.to);
-    let heights = HeightRange::new(within(asked.heights.from), within(asked.heights.to.max(asked.heights.from)));
+    let heights = HeightRange::new(
+        within(asked.heights.from),
+        within(asked.heights.to.max(asked.heights.from)),
+    );
     if let Some(until) = waits_for_node(facts, heights) {
         notices.push(Notice::Pending { what: format!("the repair of {}", asked.heights), until });
         return None;
     }
-    let work = Work { open_ended: asked.heights.to > kept.to, repair: Some(asked.id.clone()), ..mend(heights, BECAUSE) };
+    let work = Work {
+        open_ended: asked.heights.to > kept.to,
+        repair: Some(asked.id.clone()),
+        ..mend(heights, BECAUSE)
+    };
     Some(Request { work, because: BECAUSE.to_owned() })
 }
 
@@ -208,7 +246,9 @@ fn waits_for_node(facts: Facts<'_>, heights: HeightRange) -> Option<String> {
             Some(format!("its range starts at the node's first block, {}, or later", node.from))
         }
         // After a fork, the blocks above the node's tip are not wanted any more.
-        Some(node) if node.to < heights.to && facts.fork.is_none() => Some(format!("the node reaches block {}", heights.to)),
+        Some(node) if node.to < heights.to && facts.fork.is_none() => {
+            Some(format!("the node reaches block {}", heights.to))
+        }
         Some(_) => None,
     }
 }

@@ -14,7 +14,9 @@ pub enum Notice {
     RepairRefused(HeightRange),
     #[error("{what} stays pending until {until}")]
     Pending { what: String, until: String },
-    #[error("{what} asks for no block that the stream has ({has}), so it is used up with nothing republished")]
+    #[error(
+        "{what} asks for no block that the stream has ({has}), so it is used up with nothing republished"
+    )]
     NothingToDo { what: String, has: String },
     #[error(
         "stopped: the node's history differs from block {height} on, which takes back {depth} blocks, and \

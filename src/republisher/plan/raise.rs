@@ -27,7 +27,11 @@ pub(super) fn read(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice
     for (scopes, done, counters) in counters {
         let (name, value) = (scopes[0].0, scopes[0].1.count);
         if value < done {
-            notices.push(Notice::Lowered { variable: format!("{name}_REPUBLISH_COUNT"), value, done });
+            notices.push(Notice::Lowered {
+                variable: format!("{name}_REPUBLISH_COUNT"),
+                value,
+                done,
+            });
         } else if value > done {
             match request(facts, kept, scopes, counters) {
                 Ok(request) => raises.requests.push(request),
@@ -44,7 +48,11 @@ pub(super) fn read(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice
 }
 
 /// The raises that were accepted earlier, if nothing has come to hinder them since.
-pub(super) fn accepted(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Option<Request> {
+pub(super) fn accepted(
+    facts: Facts<'_>,
+    kept: HeightRange,
+    notices: &mut Vec<Notice>,
+) -> Option<Request> {
     let mut work = facts.published.accepted.clone().filter(|_| facts.obeys_counters)?;
     // The stream has gone on meanwhile, or a reorg has shortened it.
     work.to = if work.open_ended { kept.to } else { work.to.min(kept.to) };
@@ -52,7 +60,9 @@ pub(super) fn accepted(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<No
     (work.next_block, work.to) = (work.from.max(kept.from), work.to.max(kept.from));
     let what = format!("the raise for {}", work.range());
     let too_old = min_release(&work).filter(|needed| needed > facts.release);
-    let until = too_old.map(|needed| format!("release {needed} runs")).or_else(|| waits_for_node(facts, work.remaining(kept.to)));
+    let until = too_old
+        .map(|needed| format!("release {needed} runs"))
+        .or_else(|| waits_for_node(facts, work.remaining(kept.to)));
     notices.push(match until {
         _ if !facts.settings.allow => Notice::Refused { what },
         Some(until) => Notice::Pending { what, until },
@@ -62,24 +72,37 @@ pub(super) fn accepted(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<No
 }
 
 /// A setting from the first scope that has it, and the variable that it came from.
-fn setting<T>(scopes: &[(&str, &Scope)], suffix: &str, get: impl Fn(&Scope) -> Option<T>) -> (Option<T>, String) {
-    let found = scopes.iter().find_map(|(name, scope)| Some((get(scope)?, format!("{name}_REPUBLISH_{suffix}"))));
+fn setting<T>(
+    scopes: &[(&str, &Scope)],
+    suffix: &str,
+    get: impl Fn(&Scope) -> Option<T>,
+) -> (Option<T>, String) {
+    let found = scopes
+        .iter()
+        .find_map(|(name, scope)| Some((get(scope)?, format!("{name}_REPUBLISH_{suffix}"))));
     found.map_or_else(|| (None, "the default".into()), |(value, variable)| (Some(value), variable))
 }
 
-fn request(facts: Facts<'_>, kept: HeightRange, scopes: &[(&str, &Scope)], counters: Counters) -> Result<Request, Notice> {
+fn request(
+    facts: Facts<'_>,
+    kept: HeightRange,
+    scopes: &[(&str, &Scope)],
+    counters: Counters,
+) -> Result<Request, Notice> {
     let what = format!("{}_REPUBLISH_COUNT={}", scopes[0].0, scopes[0].1.count);
     let (start, start_source) = setting(scopes, "START_BLOCK", |scope| scope.start_block);
     let (end, end_source) = setting(scopes, "END_BLOCK", |scope| scope.end_block);
     let (strategy, strategy_source) = setting(scopes, "STRATEGY", |scope| scope.strategy);
     let (reason, reason_source) = setting(scopes, "REASON", |scope| scope.reason.clone());
-    let (min_release, release_source) = setting(scopes, "MIN_RELEASE", |scope| scope.min_release.clone());
+    let (min_release, release_source) =
+        setting(scopes, "MIN_RELEASE", |scope| scope.min_release.clone());
 
     if !facts.settings.allow {
         return Err(Notice::Refused { what });
     }
     if let Some(needed) = min_release.as_ref().filter(|needed| *needed > facts.release) {
-        let until = format!("release {needed} runs, as {release_source} asks; this is {}", facts.release);
+        let until =
+            format!("release {needed} runs, as {release_source} asks; this is {}", facts.release);
         return Err(Notice::Pending { what, until });
     }
     if let Some((start, end)) = start.zip(end).filter(|(start, end)| start > end) {
@@ -113,7 +136,7 @@ fn request(facts: Facts<'_>, kept: HeightRange, scopes: &[(&str, &Scope)], count
         to: heights.to,
         next_block: heights.from,
         // `verify` names an end beyond the chain, since it cannot unset one that is left over.
- open_ended: end.is_none_or(|end| end == LAST_HEIGHT),
+        open_ended: end.is_none_or(|end| end == LAST_HEIGHT),
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),

@@ -8,14 +8,19 @@ use crate::republisher::{Difference, Error, plan};
 impl Session<'_> {
     pub(super) async fn publish_new_block(&mut self, difference: Difference) -> Result<(), Error> {
         let height = difference.link.height;
-        self.check_link(difference.link)?; self.fork_trouble = None; if self.published().serial == 0 {
+        self.check_link(difference.link)?;
+        self.fork_trouble = None;
+        if self.published().serial == 0 {
             // Records must never be in a bucket without a state that says where the stream starts.
             self.commit().await?;
         }
         if difference.overwrites() {
             // A crash followed by a reorg, or a stranger's key. Consumers may have seen what is there.
             if self.published().republish.is_none() {
-                let work = plan::mend(HeightRange::new(height, height), "keys above the checkpoint were not the chain's");
+                let work = plan::mend(
+                    HeightRange::new(height, height),
+                    "keys above the checkpoint were not the chain's",
+                );
                 self.begin_job(Work { next_block: height + 1, ..work }).await?;
                 self.must_steer = true;
             }
@@ -32,17 +37,27 @@ impl Session<'_> {
 
     pub(super) async fn publish_job_blocks(&mut self, batch: Vec<Difference>) -> Result<(), Error> {
         if batch.is_empty() {
- // New blocks have extended what is left of the range, so it needs another lane.
- (self.lanes.job, self.must_steer) = (None, true);
-}
-if let Some(job) = self.journal.state.published.republish.as_mut().filter(|job| job.work.strategy == Strategy::Delete)
- && batch.iter().any(Difference::overwrites) {
- // The job wrote these before a crash, and the chain has forked since.
- job.phase = Phase::Withdrawing;
- (self.lanes.job, self.must_steer) = (None, true);
- return self.commit().await;
-}
-let touched = batch.iter().filter(|difference| !difference.is_empty()).map(|difference| difference.link.height);
+            // New blocks have extended what is left of the range, so it needs another lane.
+            (self.lanes.job, self.must_steer) = (None, true);
+        }
+        if let Some(job) = self
+            .journal
+            .state
+            .published
+            .republish
+            .as_mut()
+            .filter(|job| job.work.strategy == Strategy::Delete)
+            && batch.iter().any(Difference::overwrites)
+        {
+            // The job wrote these before a crash, and the chain has forked since.
+            job.phase = Phase::Withdrawing;
+            (self.lanes.job, self.must_steer) = (None, true);
+            return self.commit().await;
+        }
+        let touched = batch
+            .iter()
+            .filter(|difference| !difference.is_empty())
+            .map(|difference| difference.link.height);
         self.announce_changes(touched.collect::<Vec<_>>()).await?;
         for difference in batch {
             let height = difference.link.height;
@@ -64,7 +79,9 @@ let touched = batch.iter().filter(|difference| !difference.is_empty()).map(|diff
             return Err(Error::WrongChain { expected, found: link.chain_id });
         }
         match (history.last().filter(|_| link.height == history.next()), link.parent_id) {
-            (Some(last), Some(parent)) if ShortId::from(parent) != last => Err(Error::Diverged(link.height - 1)),
+            (Some(last), Some(parent)) if ShortId::from(parent) != last => {
+                Err(Error::Diverged(link.height - 1))
+            }
             // Only after a regenesis is it right for a node to lack the block before.
             (Some(_), None) if !link.is_genesis => Err(Error::Unlinked(link.height)),
             _ => Ok(()),

@@ -4,10 +4,12 @@ use futures::TryStreamExt;
 use tracing::info;
 
 use super::{Lanes, Session};
-use crate::layout::{HeightRange, Job, NO_HEIGHT, Phase, Ranges, Strategy, Work, height_of, now, unique_name};
+use crate::layout::{
+    HeightRange, Job, NO_HEIGHT, Phase, Ranges, Strategy, Work, height_of, now, unique_name,
+};
 use crate::reader::PublishedIds;
-use crate::republisher::lanes::{Lane, Step};
 use crate::republisher::Error;
+use crate::republisher::lanes::{Lane, Step};
 use crate::republisher::plan::{self, Fork};
 use crate::values::Height;
 
@@ -25,30 +27,45 @@ impl Session<'_> {
     pub(super) async fn rewind_to(&mut self, fork: Fork) -> Result<(), Error> {
         let reader = self.journal.reader();
         let state = &mut self.journal.state;
-        state.history = PublishedIds::new(reader, state.history.clone()).page_below(fork.height).await?;
+        state.history =
+            PublishedIds::new(reader, state.history.clone()).page_below(fork.height).await?;
         state.published.block_number = state.published.block_number.min(Some(fork.node_tip));
         self.fork = None;
         Ok(())
     }
 
-    pub(super) async fn start_job(&mut self, work: Work, because: Vec<String>) -> Result<(), Error> {
+    pub(super) async fn start_job(
+        &mut self,
+        work: Work,
+        because: Vec<String>,
+    ) -> Result<(), Error> {
         let (strategy, range) = (work.strategy, work.range());
         self.begin_job(work).await?;
         (self.lanes, self.must_steer) = (Lanes::default(), true);
         self.commit().await?;
-        info!("job {}: {strategy} {range}, for {}", self.published().changelog, because.join(", and "));
+        info!(
+            "job {}: {strategy} {range}, for {}",
+            self.published().changelog,
+            because.join(", and ")
+        );
         Ok(())
     }
 
     /// Makes `work` the job in hand, which keeps its changelog entry if there was one already.
     pub(super) async fn begin_job(&mut self, work: Work) -> Result<(), Error> {
-        let phase = if work.strategy == Strategy::Delete { Phase::Withdrawing } else { Phase::Publishing };
+        let phase =
+            if work.strategy == Strategy::Delete { Phase::Withdrawing } else { Phase::Publishing };
         let mut job = match self.journal.state.published.republish.take() {
             Some(job) => Job { work, phase, pass: job.pass + 1, ..job },
             None => {
-                self.journal.state.published.changelog = self.journal.free_changelog_number().await?;
+                self.journal.state.published.changelog =
+                    self.journal.free_changelog_number().await?;
                 Job {
-                    work, phase, pass: 1, release: self.task.policy.release.to_string(), id: unique_name(),
+                    work,
+                    phase,
+                    pass: 1,
+                    release: self.task.policy.release.to_string(),
+                    id: unique_name(),
                     started_at: now(),
                     finished_at: None,
                     first_sequence: self.journal.next_sequence(),
@@ -66,7 +83,10 @@ impl Session<'_> {
     }
 
     /// Puts heights into the changelog before they are touched, so that a crash cannot hide a change.
-    pub(super) async fn announce_changes(&mut self, heights: impl IntoIterator<Item = Height>) -> Result<(), Error> {
+    pub(super) async fn announce_changes(
+        &mut self,
+        heights: impl IntoIterator<Item = Height>,
+    ) -> Result<(), Error> {
         let Some(job) = &mut self.journal.state.published.republish else { return Ok(()) };
         let mut is_news = false;
         for height in heights {
@@ -89,7 +109,9 @@ impl Session<'_> {
 
     pub(super) async fn end_withdrawal(&mut self) -> Result<(), Error> {
         let state = &mut self.journal.state;
-        if let Some((job, block_number)) = state.published.republish.as_mut().zip(state.published.block_number) {
+        if let Some((job, block_number)) =
+            state.published.republish.as_mut().zip(state.published.block_number)
+        {
             state.runs.clear(job.work.withdrawn(block_number));
             job.phase = Phase::Publishing;
         }
@@ -110,7 +132,10 @@ impl Session<'_> {
             (job.phase, job.finished_at) = (Phase::Finished, Some(now()));
             let (written, removed) = (job.written, job.removed);
             self.commit().await?;
-            info!("job {} is finished: {written} records written, {removed} removed", self.published().changelog);
+            info!(
+                "job {} is finished: {written} records written, {removed} removed",
+                self.published().changelog
+            );
         }
         Ok(())
     }
@@ -120,7 +145,10 @@ impl Session<'_> {
         let tip = self.task.feed.tip();
         // A node that is behind says nothing about the heights above it.
         let node_is_current = self.published().next_block() <= tip.saturating_add(1);
-        let beyond = HeightRange::new(if node_is_current { tip.saturating_add(1) } else { NO_HEIGHT }, NO_HEIGHT);
+        let beyond = HeightRange::new(
+            if node_is_current { tip.saturating_add(1) } else { NO_HEIGHT },
+            NO_HEIGHT,
+        );
         if self.journal.state.runs.touching(beyond).next().is_none() {
             return Ok(());
         }

@@ -36,8 +36,8 @@ pub(super) struct Session<'a> {
     settings: RepublishSettings,
     node: Option<Result<ChainInfo, NodeError>>,
     fork: Option<Fork>,
- /// The node's tip and the stream's own, when they were last compared.
- compared: Option<(ChainInfo, Option<ShortId>)>,
+    /// The node's tip and the stream's own, when they were last compared.
+    compared: Option<(ChainInfo, Option<ShortId>)>,
     /// Why it is not known whether there is a fork.
     fork_trouble: Option<NodeError>,
     repair: Option<RepairRequest>,
@@ -84,8 +84,14 @@ impl Lanes {
 
 impl<'a> Session<'a> {
     /// Returns `Ok` only after a stop, with everything committed.
-    pub async fn run(task: &'a Republisher, lease: &Arc<Lease>, remembered: &'a mut Option<LastPublished>) -> Result<(), Error> {
-        let Some(session) = task.stop.run_until_cancelled(Self::open(task, lease, remembered)).await else {
+    pub async fn run(
+        task: &'a Republisher,
+        lease: &Arc<Lease>,
+        remembered: &'a mut Option<LastPublished>,
+    ) -> Result<(), Error> {
+        let Some(session) =
+            task.stop.run_until_cancelled(Self::open(task, lease, remembered)).await
+        else {
             return Ok(());
         };
         let mut session = session?;

@@ -22,14 +22,16 @@ impl<'a> Session<'a> {
         remembered: &'a mut Option<LastPublished>,
     ) -> Result<Self, Error> {
         let release = task.policy.release.to_string();
-        let (journal, opened) = Journal::open(task.store.clone(), lease.clone(), release, remembered.as_ref()).await?;
+        let (journal, opened) =
+            Journal::open(task.store.clone(), lease.clone(), release, remembered.as_ref()).await?;
         let mut session = Self {
             task,
             journal,
             remembered,
             settings: task.settings.borrow().clone(),
             node: None,
-            fork: None, compared: None,
+            fork: None,
+            compared: None,
             fork_trouble: None,
             repair: None,
             notices: Vec::new(),
@@ -59,7 +61,8 @@ impl<'a> Session<'a> {
             match self.task.feed.info().await {
                 Ok(node) => break node,
                 Err(error) => self.task.status.update(|status| {
-                    (status.activity, status.problem) = (Activity::Waiting, Some(error.to_string()));
+                    (status.activity, status.problem) =
+                        (Activity::Waiting, Some(error.to_string()));
                 }),
             }
             tokio::time::sleep(backoff.pause()).await;
@@ -82,14 +85,15 @@ impl<'a> Session<'a> {
     async fn recover(&mut self, from: Height) -> Result<(), Error> {
         const REASON: &str = "the bucket lost data";
         let first = self.journal.reader().span().await?.first;
- let state = &mut self.journal.state;
- // An anchor that has survived is still older than the records, which a new one is not.
- let anchor = if first == state.anchor { first } else { 0 };
- (state.anchor, state.messages) = (anchor, 0);
+        let state = &mut self.journal.state;
+        // An anchor that has survived is still older than the records, which a new one is not.
+        let anchor = if first == state.anchor { first } else { 0 };
+        (state.anchor, state.messages) = (anchor, 0);
         state.published.generation = unique_name();
         if state.published.republish.as_ref().is_some_and(|job| job.phase == Phase::Finished) {
             // Not a commit, which would vouch for what is lost.
- self.journal.copy_changelog_entry().await?; self.close_job();
+            self.journal.copy_changelog_entry().await?;
+            self.close_job();
         }
         match self.published().block_number.filter(|last| from <= *last) {
             Some(last) => {
@@ -105,21 +109,32 @@ impl<'a> Session<'a> {
     pub(super) fn lowest_job_block(&self) -> Option<Height> {
         let published = self.published();
         let works = published.republish.iter().map(|job| &job.work).chain(&published.accepted);
-        works.map(|work| work.next_block).chain(self.lanes.proof.as_ref().map(|(_, left)| left.from)).min()
+        works
+            .map(|work| work.next_block)
+            .chain(self.lanes.proof.as_ref().map(|(_, left)| left.from))
+            .min()
     }
 
     /// A job's blocks that the node no longer serves would hold the stream up for ever. With
     /// `START_BLOCK` the operator gives them up.
     pub(super) async fn give_up_unserved_blocks(&mut self, node: ChainInfo) -> Result<(), Error> {
         let Some(StartBlock::At(start)) = self.task.policy.start_block else { return Ok(()) };
-        if self.lowest_job_block().is_none_or(|needed| needed >= node.first) || !(node.first..=node.tip).contains(&start) {
+        if self.lowest_job_block().is_none_or(|needed| needed >= node.first)
+            || !(node.first..=node.tip).contains(&start)
+        {
             return Ok(());
         }
-        warn!("the node serves nothing below block {}, so the stream now starts at START_BLOCK={start}", node.first);
+        warn!(
+            "the node serves nothing below block {}, so the stream now starts at START_BLOCK={start}",
+            node.first
+        );
         let state = &mut self.journal.state;
         let published = &mut state.published;
-        for work in published.republish.iter_mut().map(|job| &mut job.work).chain(&mut published.accepted) {
-            (work.from, work.next_block, work.to) = (work.from.max(start), work.next_block.max(start), work.to.max(start));
+        for work in
+            published.republish.iter_mut().map(|job| &mut job.work).chain(&mut published.accepted)
+        {
+            (work.from, work.next_block, work.to) =
+                (work.from.max(start), work.next_block.max(start), work.to.max(start));
         }
         published.first_block = start;
         published.block_number = published.block_number.max(Some(start - 1));

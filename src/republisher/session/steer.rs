@@ -16,7 +16,8 @@ impl Session<'_> {
             stream: self.task.stream.name,
             release: &self.task.policy.release,
             max_reorg_depth: self.task.policy.max_reorg_depth,
-            settings: &self.settings, obeys_counters: self.task.policy.follows_chain,
+            settings: &self.settings,
+            obeys_counters: self.task.policy.follows_chain,
             published: self.published(),
             node: node.map(|node| HeightRange::new(node.first, self.task.feed.tip())),
             proved: self.proved,
@@ -26,7 +27,12 @@ impl Session<'_> {
     }
 
     pub(super) fn sources(&self) -> Sources<'_> {
-        Sources { stream: self.task.stream, feed: &self.task.feed, reader: self.journal.reader(), state: &self.journal.state }
+        Sources {
+            stream: self.task.stream,
+            feed: &self.task.feed,
+            reader: self.journal.reader(),
+            state: &self.journal.state,
+        }
     }
 
     pub(super) async fn steer(&mut self) -> Result<(), Error> {
@@ -43,15 +49,19 @@ impl Session<'_> {
                     continue;
                 }
                 Action::Accept { work, because } => {
- self.journal.state.published.accepted = Some(work);
- self.commit().await?;
- info!("accepted {}", because.join(", and "));
- continue;
- }
- Action::Start { work, fork, takes_accepted, because } => {
- self.journal.state.published.accepted.take_if(|_| takes_accepted);
- if let Some(fork) = fork { self.rewind_to(fork).await?; }
- if let Some(job) = &mut self.journal.state.published.republish { job.release = self.task.policy.release.to_string(); }
+                    self.journal.state.published.accepted = Some(work);
+                    self.commit().await?;
+                    info!("accepted {}", because.join(", and "));
+                    continue;
+                }
+                Action::Start { work, fork, takes_accepted, because } => {
+                    self.journal.state.published.accepted.take_if(|_| takes_accepted);
+                    if let Some(fork) = fork {
+                        self.rewind_to(fork).await?;
+                    }
+                    if let Some(job) = &mut self.journal.state.published.republish {
+                        job.release = self.task.policy.release.to_string();
+                    }
                     self.start_job(work, because).await?;
                     continue;
                 }
@@ -71,7 +81,8 @@ impl Session<'_> {
     async fn end_job_if_done(&mut self) -> Result<bool, Error> {
         let published = self.published();
         let Some(job) = &published.republish else { return Ok(false) };
-        let has_blocks_left = published.block_number.is_some_and(|last| job.work.remaining(last).len() > 0);
+        let has_blocks_left =
+            published.block_number.is_some_and(|last| job.work.remaining(last).len() > 0);
         match job.phase {
             Phase::Publishing if !has_blocks_left => self.finish_job(&job.work.clone()).await?,
             Phase::Finished => {
@@ -93,7 +104,10 @@ impl Session<'_> {
             && !job.is_some_and(|job| job.work.holds_new_blocks(last));
         let is_withdrawing = job.is_some_and(|job| job.phase == Phase::Withdrawing);
         let job_work = job
-            .filter(|job| self.fork.is_none() && !(is_withdrawing && plan::unproved(self.facts(), &job.work).is_some()))
+            .filter(|job| {
+                self.fork.is_none()
+                    && !(is_withdrawing && plan::unproved(self.facts(), &job.work).is_some())
+            })
             .map(|job| job.work.clone());
 
         self.lanes.new_blocks.take_if(|_| !wants_new_blocks);
@@ -130,7 +144,8 @@ impl Session<'_> {
     }
 
     pub(super) fn note_proved(&mut self, height: Height) {
-        self.proved = Some(HeightRange::new(self.proved.map_or(height, |proved| proved.from), height));
+        self.proved =
+            Some(HeightRange::new(self.proved.map_or(height, |proved| proved.from), height));
         if let Some((_, left)) = &mut self.lanes.proof {
             left.from = height + 1;
             self.must_steer |= left.len() == 0;

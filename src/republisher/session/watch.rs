@@ -18,7 +18,10 @@ use crate::values::Height;
 const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(500);
 
 impl Session<'_> {
-    pub(super) async fn hear_from_node(&mut self, report: Result<ChainInfo, NodeError>) -> Result<(), Error> {
+    pub(super) async fn hear_from_node(
+        &mut self,
+        report: Result<ChainInfo, NodeError>,
+    ) -> Result<(), Error> {
         self.node = Some(report.clone());
         self.must_steer = true;
         let Ok(node) = report else { return Ok(()) };
@@ -31,7 +34,9 @@ impl Session<'_> {
         let agrees = history.get(node.tip) == Some(ShortId::from(node.tip_id));
         let next_block_will_tell = self.lanes.new_blocks.is_some() && node.tip >= history.next();
         let compared = Some((node, history.last()));
-        if self.fork.is_none() && (agrees || next_block_will_tell) { self.fork_trouble.take_if(|_| agrees); } else if self.compared != compared || self.fork_trouble.is_some() {
+        if self.fork.is_none() && (agrees || next_block_will_tell) {
+            self.fork_trouble.take_if(|_| agrees);
+        } else if self.compared != compared || self.fork_trouble.is_some() {
             self.compared = compared;
             self.look_for_fork(self.fork.map_or(Height::MAX, |fork| fork.height)).await?;
         }
@@ -40,8 +45,10 @@ impl Session<'_> {
 
     pub(super) async fn diverged_at(&mut self, height: Height) -> Result<(), Error> {
         // Only the first time, since it costs the other streams their buffered blocks.
- if self.fork_trouble.is_none() { self.task.feed.forget(); }
- (self.lanes, self.compared, self.must_steer) = (Lanes::default(), None, true);
+        if self.fork_trouble.is_none() {
+            self.task.feed.forget();
+        }
+        (self.lanes, self.compared, self.must_steer) = (Lanes::default(), None, true);
         self.look_for_fork(height).await?;
         if self.fork.is_none() {
             tokio::time::sleep(PAUSE_AFTER_CONTRADICTION).await;
@@ -51,7 +58,7 @@ impl Session<'_> {
 
     async fn look_for_fork(&mut self, suspect: Height) -> Result<(), Error> {
         self.journal.flush().await?;
- let state = &self.journal.state;
+        let state = &self.journal.state;
         let mut ids = PublishedIds::new(self.journal.reader(), state.history.clone());
         let mut found = fork::find(&self.task.feed, &mut ids, state, suspect).await;
         if matches!(found, Ok(None)) && self.fork.is_some() {
@@ -85,7 +92,12 @@ impl Session<'_> {
             self.mend(plan::mend(heights, "the object store lost data")).await?;
         }
         let knows_tip = self.node.as_ref().is_some_and(Result::is_ok);
-        if knows_tip && self.journal.checkpoint().is_some_and(|stored| stored.catching_up != self.is_behind()) {
+        if knows_tip
+            && self
+                .journal
+                .checkpoint()
+                .is_some_and(|stored| stored.catching_up != self.is_behind())
+        {
             self.commit_soon();
         }
         Ok(())
@@ -96,26 +108,31 @@ impl Session<'_> {
         let node = self.node.clone().transpose();
         let published = self.published();
         let job_block = self.lowest_job_block();
- let needed = job_block.unwrap_or(published.next_block());
+        let needed = job_block.unwrap_or(published.next_block());
         let problem = match &node {
             Ok(Some(node)) if node.first > needed && job_block.is_some() => Some(format!(
                 "the job needs block {needed}, but the node starts at {0}. Use a node that has it, or give up \
                  the blocks below with START_BLOCK={0}",
                 node.first
             )),
-            Ok(Some(node)) if node.first > needed => {
-                Some(format!("the stream needs block {needed}, but the node starts at {}. Use a node that has it", node.first))
-            }
+            Ok(Some(node)) if node.first > needed => Some(format!(
+                "the stream needs block {needed}, but the node starts at {}. Use a node that has it",
+                node.first
+            )),
             Err(error) => Some(error.to_string()),
             _ => lane_trouble.or(self.fork_trouble.clone()).map(|error| error.to_string()),
         };
-        if matches!(node, Ok(Some(node)) if node.first > needed) && self.task.status.get().problem != problem {
+        if matches!(node, Ok(Some(node)) if node.first > needed)
+            && self.task.status.get().problem != problem
+        {
             problem.iter().for_each(|problem| warn!("{problem}"));
         }
         let activity = match () {
             () if self.is_halted => Activity::Halted,
             () if problem.is_some() => Activity::Waiting,
-            () if published.republish.is_some() || self.lanes.proof.is_some() => Activity::Republishing,
+            () if published.republish.is_some() || self.lanes.proof.is_some() => {
+                Activity::Republishing
+            }
             () if self.is_behind() => Activity::CatchingUp,
             () => Activity::Live,
         };
@@ -123,8 +140,9 @@ impl Session<'_> {
             (status.activity, status.problem) = (activity, problem);
             status.block_number = self.journal.checkpoint().and_then(|stored| stored.block_number);
             status.node_tip = node.ok().flatten().map(|_| self.task.feed.tip());
-            status.refuses_repair = self.notices.iter().any(|notice| matches!(notice, plan::Notice::RepairRefused(_)));
- status.notices = self.notices.iter().map(ToString::to_string).collect();
+            status.refuses_repair =
+                self.notices.iter().any(|notice| matches!(notice, plan::Notice::RepairRefused(_)));
+            status.notices = self.notices.iter().map(ToString::to_string).collect();
         });
     }
 }

@@ -17,31 +17,39 @@ impl Journal {
     pub async fn copy_outward(&mut self) -> Result<()> {
         self.copy_changelog_entry().await?;
         let published = &self.state.published;
-        let is_copied = self.checkpoint.as_ref().is_some_and(|copy| copy.serial == published.serial);
+        let is_copied =
+            self.checkpoint.as_ref().is_some_and(|copy| copy.serial == published.serial);
         if published.block_number.is_none() || is_copied {
             return Ok(());
         }
         self.copy_positions().await?;
         self.lease.check()?;
-        let (key, value) = (keys::last_published(self.store.stream()), to_json(&self.state.published)?);
-        self.checkpoint_revision = self.store.set(Book::Checkpoints, &key, value, Some(self.checkpoint_revision)).await?;
+        let (key, value) =
+            (keys::last_published(self.store.stream()), to_json(&self.state.published)?);
+        self.checkpoint_revision =
+            self.store.set(Book::Checkpoints, &key, value, Some(self.checkpoint_revision)).await?;
         self.checkpoint = Some(self.state.published.clone());
         Ok(())
     }
 
     pub async fn copy_changelog_entry(&mut self) -> Result<()> {
-        let Some(entry) = ChangelogEntry::of(self.store.stream(), &self.state.published) else { return Ok(()) };
-        let says_the_same = |copied: &ChangelogEntry| ChangelogEntry { serial: copied.serial, ..entry.clone() } == *copied;
+        let Some(entry) = ChangelogEntry::of(self.store.stream(), &self.state.published) else {
+            return Ok(());
+        };
+        let says_the_same = |copied: &ChangelogEntry| {
+            ChangelogEntry { serial: copied.serial, ..entry.clone() } == *copied
+        };
         if self.copied_entry.as_ref().is_some_and(says_the_same) {
             return Ok(());
         }
         let key = keys::changelog_entry(self.store.stream(), entry.number);
         let stored = self.store.entry(Book::Changelog, &key).await?;
         let is_current = |stored: ChangelogEntry| {
- let both_finished = (stored.state, entry.state) == (EntryState::Finished, EntryState::Finished);
- stored.id == entry.id && (stored.serial >= entry.serial || both_finished)
- };
- if !stored.parse().is_some_and(is_current) {
+            let both_finished =
+                (stored.state, entry.state) == (EntryState::Finished, EntryState::Finished);
+            stored.id == entry.id && (stored.serial >= entry.serial || both_finished)
+        };
+        if !stored.parse().is_some_and(is_current) {
             self.lease.check()?;
             self.store.set(Book::Changelog, &key, to_json(&entry)?, Some(stored.revision)).await?;
         }
@@ -59,8 +67,14 @@ impl Journal {
             let Some(entry) = stored.parse::<ChangelogEntry>() else { return Ok(number) };
             if entry.state == EntryState::Started {
                 // Its job went with the lost state, and nobody should wait for it.
-                let closed = ChangelogEntry { state: EntryState::Finished, finished_at: Some(now()), ..entry };
-                self.store.set(Book::Changelog, &key, to_json(&closed)?, Some(stored.revision)).await?;
+                let closed = ChangelogEntry {
+                    state: EntryState::Finished,
+                    finished_at: Some(now()),
+                    ..entry
+                };
+                self.store
+                    .set(Book::Changelog, &key, to_json(&closed)?, Some(stored.revision))
+                    .await?;
             }
         }
     }
@@ -70,12 +84,16 @@ impl Journal {
         let published = &self.state.published;
         // After a loss sequences are used again, so no earlier position holds.
         let (from, end) = match &self.checkpoint {
-            Some(copy) if copy.generation == published.generation => (copy.next_block(), published.next_block()),
+            Some(copy) if copy.generation == published.generation => {
+                (copy.next_block(), published.next_block())
+            }
             Some(copy) => (published.first_block, copy.next_block().max(published.next_block())),
             None => (published.first_block, published.next_block()),
         };
-        let multiples = (from.div_ceil(POSITION_INTERVAL)..end.div_ceil(POSITION_INTERVAL)).map(|n| n * POSITION_INTERVAL);
-        let first = (from == published.first_block && !from.is_multiple_of(POSITION_INTERVAL)).then_some(from);
+        let multiples = (from.div_ceil(POSITION_INTERVAL)..end.div_ceil(POSITION_INTERVAL))
+            .map(|n| n * POSITION_INTERVAL);
+        let first = (from == published.first_block && !from.is_multiple_of(POSITION_INTERVAL))
+            .then_some(from);
         let known = positions.len();
         for height in first.into_iter().chain(multiples) {
             if !positions[..known].iter().any(|(known, _)| *known == height) {
@@ -86,7 +104,9 @@ impl Journal {
         for (height, sequence) in positions {
             self.lease.check()?;
             let key = keys::position(self.store.stream(), height);
-            self.store.set(Book::Checkpoints, &key, to_json(&json!({ "sequence": sequence }))?, None).await?;
+            self.store
+                .set(Book::Checkpoints, &key, to_json(&json!({ "sequence": sequence }))?, None)
+                .await?;
         }
         Ok(())
     }

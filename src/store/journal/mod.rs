@@ -12,7 +12,8 @@ use bytes::Bytes;
 
 use super::{Lease, StreamStore, Writer, to_json};
 use crate::layout::{
-    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, StreamState, control, height_of, keys, now,
+    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, StreamState,
+    control, height_of, keys, now,
 };
 use crate::reader::{Book, Kind, Result, Snapshot, StoreError, StreamReader, checkpoint};
 use crate::streams::Encoded;
@@ -26,7 +27,8 @@ pub struct Journal {
     writer: Writer,
     /// Runs ahead of what is stored, until the next commit.
     pub state: StreamState,
-    has_committed: bool, checkpoint_revision: u64,
+    has_committed: bool,
+    checkpoint_revision: u64,
     /// The checkpoint as it is stored.
     checkpoint: Option<LastPublished>,
     copied_entry: Option<ChangelogEntry>,
@@ -57,11 +59,14 @@ impl Journal {
         if let Some(value) = entry.value {
             // A new revision makes an earlier owner's next write fail.
             let key = keys::last_published(store.stream());
-            checkpoint_revision = store.set(Book::Checkpoints, &key, value, Some(entry.revision)).await?;
+            checkpoint_revision =
+                store.set(Book::Checkpoints, &key, value, Some(entry.revision)).await?;
         }
 
-        let witness = remembered.into_iter().chain(&stored).max_by_key(|published| published.serial);
-        let Snapshot { state, unstarted, last_sequence, has_tail, lost_from, is_outdated } = Snapshot::take(&*store, witness).await?;
+        let witness =
+            remembered.into_iter().chain(&stored).max_by_key(|published| published.serial);
+        let Snapshot { state, unstarted, last_sequence, has_tail, lost_from, is_outdated } =
+            Snapshot::take(&*store, witness).await?;
         if is_outdated {
             return Err(StoreError::Conflict("another owner is still writing".into()));
         }
@@ -73,7 +78,9 @@ impl Journal {
             lease,
             release,
             state: state.unwrap_or(unstarted),
-            has_committed: false, checkpoint_revision, checkpoint: stored,
+            has_committed: false,
+            checkpoint_revision,
+            checkpoint: stored,
             copied_entry: None,
             positions: Vec::new(),
         };
@@ -106,7 +113,7 @@ impl Journal {
             self.writer.send(Kind::Control, &control::ids(full.from), to_json(&full)?).await?;
         }
         let above = HeightRange::new(height, height.saturating_add(FAR_BLOCKS));
- let nothing_above = || self.state.runs.touching(above).next().is_none();
+        let nothing_above = || self.state.runs.touching(above).next().is_none();
         if copies::has_position(&self.state.published, height) && nothing_above() {
             self.writer.fence().await?;
             self.positions.push((height, self.next_sequence()));
@@ -125,10 +132,10 @@ impl Journal {
     }
 
     pub async fn delete(&mut self, key: &str) -> Result<()> {
- if key.len() > MAX_KEY_BYTES {
- // A stranger's, so it needs no fence. With a marker's headers it could be too long for the server.
- return self.store.purge_key(key).await;
- }
+        if key.len() > MAX_KEY_BYTES {
+            // A stranger's, so it needs no fence. With a marker's headers it could be too long for the server.
+            return self.store.purge_key(key).await;
+        }
         let sequence = self.writer.send(Kind::Marker, key, Bytes::new()).await?;
         self.state.note(height_of(key), sequence, true);
         Ok(())
@@ -137,22 +144,28 @@ impl Journal {
     pub async fn commit(&mut self) -> Result<()> {
         self.lease.check()?;
         if self.state.anchor == 0 {
-            self.state.anchor = self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
+            self.state.anchor =
+                self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
         }
         let published = &mut self.state.published;
         published.serial = published.serial.saturating_add(1);
         published.epoch_timestamp = now();
-        published.republish_count = published.counters.all.saturating_add(published.counters.stream);
+        published.republish_count =
+            published.counters.all.saturating_add(published.counters.stream);
         published.release.clone_from(&self.release);
         published.format = FORMAT;
- if !std::mem::replace(&mut self.has_committed, true) { self.state.begin_term(); }
+        if !std::mem::replace(&mut self.has_committed, true) {
+            self.state.begin_term();
+        }
 
         // Not pipelined: if a rival took the slot of a record, the state could still land in its own.
         self.writer.flush().await?;
- let span = self.store.span().await?;
- if span.shows_purge(&self.state) { return Err(StoreError::Conflict("the stream's bucket was purged".into())); }
- self.state.messages = span.messages;
- self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
+        let span = self.store.span().await?;
+        if span.shows_purge(&self.state) {
+            return Err(StoreError::Conflict("the stream's bucket was purged".into()));
+        }
+        self.state.messages = span.messages;
+        self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
         self.copy_outward().await
     }
@@ -161,13 +174,14 @@ impl Journal {
     pub async fn check(&mut self) -> Result<()> {
         self.writer.flush().await?;
         let stream = self.store.stream();
-        let (checkpoint_key, entry_key) = (keys::last_published(stream), keys::changelog_entry(stream, 0));
+        let (checkpoint_key, entry_key) =
+            (keys::last_published(stream), keys::changelog_entry(stream, 0));
         let (span, checkpoint, _changelog_exists) = tokio::try_join!(
             self.store.span(),
             self.store.entry(Book::Checkpoints, &checkpoint_key),
             self.store.entry(Book::Changelog, &entry_key),
         )?;
-        
+
         if span.last != self.writer.last_sequence() || span.shows_purge(&self.state) {
             return Err(StoreError::Conflict("something else changed the stream's bucket".into()));
         }

@@ -8,14 +8,18 @@ impl Journal {
     /// The heights to repair, if the object store has lost the stream's newest object.
     pub async fn lost_objects(&mut self) -> Result<Option<HeightRange>> {
         let is_lost = self.is_newest_object_lost().await?;
-        let Some(objects) = self.state.objects.as_mut().filter(|_| is_lost) else { return Ok(None) };
+        let Some(objects) = self.state.objects.as_mut().filter(|_| is_lost) else {
+            return Ok(None);
+        };
         objects.newest = None;
         let (heights, first_block) = (objects.heights, self.state.published.first_block);
         Ok(Some(HeightRange::new(heights.from.max(first_block), heights.to.max(first_block))))
     }
 
     async fn is_newest_object_lost(&self) -> Result<bool> {
-        let Some(Objects { newest: Some((name, sequence)), .. }) = &self.state.objects else { return Ok(false) };
+        let Some(Objects { newest: Some((name, sequence)), .. }) = &self.state.objects else {
+            return Ok(false);
+        };
         Ok(self.store.object_sequence(name).await?.is_none_or(|found| found < *sequence))
     }
 
@@ -72,6 +76,8 @@ impl Journal {
 
     async fn points_to(&self, key: &str, object: &str) -> Result<bool> {
         let record = self.store.record(key).await?.filter(|message| message.kind == Kind::Record);
-        Ok(record.and_then(|record| Overflow::in_value(&record.value)).is_some_and(|to| to.object == object))
+        Ok(record
+            .and_then(|record| Overflow::in_value(&record.value))
+            .is_some_and(|to| to.object == object))
     }
 }

@@ -73,7 +73,9 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
 async fn ensure(api: &Api, wanted: &Value) -> Result<()> {
     let name = wanted["name"].as_str().unwrap_or_default();
     let mut found = match api.stream_info(name).await {
-        Err(StoreError::NoBucket(_)) => return api.call::<IgnoredAny>("STREAM.CREATE", name, wanted).await.map(drop),
+        Err(StoreError::NoBucket(_)) => {
+            return api.call::<IgnoredAny>("STREAM.CREATE", name, wanted).await.map(drop);
+        }
         found => found?.config,
     };
 
@@ -91,17 +93,25 @@ async fn ensure(api: &Api, wanted: &Value) -> Result<()> {
         None
     };
     if let Some(what) = unfit {
-        return Err(StoreError::Unusable(format!("the NATS stream {name} has {what}. Change or remove it")));
+        return Err(StoreError::Unusable(format!(
+            "the NATS stream {name} has {what}. Change or remove it"
+        )));
     }
     let replicas = found["num_replicas"].as_u64().unwrap_or(1);
     check_server(api, replicas as u8)?;
     if Some(replicas) != wanted["num_replicas"].as_u64() {
-        tracing::warn!("{name} keeps its {replicas} replicas: NATS_REPLICAS applies to new buckets only");
+        tracing::warn!(
+            "{name} keeps its {replicas} replicas: NATS_REPLICAS applies to new buckets only"
+        );
     }
 
     // A bucket made by hand lacks the control subjects.
     let mut subjects = found["subjects"].as_array().cloned().unwrap_or_default();
-    let missing = wanted["subjects"].as_array().into_iter().flatten().filter(|subject| !subjects.contains(subject));
+    let missing = wanted["subjects"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(|subject| !subjects.contains(subject));
     let missing: Vec<Value> = missing.cloned().collect();
     if let Some(config) = found.as_object_mut().filter(|_| !missing.is_empty()) {
         subjects.extend(missing);

@@ -61,20 +61,34 @@ impl StreamStore for NatsStore {
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
             headers
         });
-        let stored = self.reader.api.exchange::<Acknowledgement>(format!("{}{key}", book.key_prefix), headers, value);
+        let stored = self.reader.api.exchange::<Acknowledgement>(
+            format!("{}{key}", book.key_prefix),
+            headers,
+            value,
+        );
         stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&book.stream))
     }
 
     async fn purge_key(&self, key: &str) -> Result<()> {
- let request = serde_json::json!({ "filter": format!("{}{key}", self.reader.data.key_prefix) });
- self.reader.api.call::<serde::de::IgnoredAny>("STREAM.PURGE", &self.reader.data.stream, &request).await.map(drop)
- }
+        let request =
+            serde_json::json!({ "filter": format!("{}{key}", self.reader.data.key_prefix) });
+        self.reader
+            .api
+            .call::<serde::de::IgnoredAny>("STREAM.PURGE", &self.reader.data.stream, &request)
+            .await
+            .map(drop)
+    }
 
- async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
+    async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
         let (objects, mut bytes) = (self.objects().await?, &bytes[..]);
-        tokio::time::timeout(OBJECT_TIMEOUT, objects.put(name, &mut bytes)).await.map_err(unavailable)?.map_err(unavailable)?;
+        tokio::time::timeout(OBJECT_TIMEOUT, objects.put(name, &mut bytes))
+            .await
+            .map_err(unavailable)?
+            .map_err(unavailable)?;
         let sequence = self.object_sequence(name).await?;
-        sequence.ok_or_else(|| StoreError::Conflict(format!("the object {name} vanished as it was stored")))
+        sequence.ok_or_else(|| {
+            StoreError::Conflict(format!("the object {name} vanished as it was stored"))
+        })
     }
 
     async fn delete_object(&self, name: &str) -> Result<()> {
@@ -82,8 +96,11 @@ impl StreamStore for NatsStore {
     }
 
     async fn next_object(&self, mut sequence: u64) -> Result<Option<(u64, String)>> {
-        let (stream, filter) = (self.reader.object_stream(), &format!("$O.{}.M.>", self.reader.buckets.overflow()));
-        while let Some(raw) = self.reader.api.message(&stream, Wanted::Next { sequence, filter }).await? {
+        let (stream, filter) =
+            (self.reader.object_stream(), &format!("$O.{}.M.>", self.reader.buckets.overflow()));
+        while let Some(raw) =
+            self.reader.api.message(&stream, Wanted::Next { sequence, filter }).await?
+        {
             match serde_json::from_slice::<ObjectMeta>(&raw.value) {
                 Ok(meta) if !meta.deleted => return Ok(Some((raw.sequence, meta.name))),
                 _ => sequence = raw.sequence + 1,
@@ -107,13 +124,21 @@ impl StreamReader for NatsStore {
         self.reader.next_message(sequence).await
     }
 
-    fn messages(&self, sequences: RangeInclusive<u64>, detail: Detail) -> BoxStream<'static, Result<Message>> {
+    fn messages(
+        &self,
+        sequences: RangeInclusive<u64>,
+        detail: Detail,
+    ) -> BoxStream<'static, Result<Message>> {
         self.reader.messages(sequences, detail)
     }
 
-    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> { self.reader.filtered(pattern) }
+    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
+        self.reader.filtered(pattern)
+    }
 
-    async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> { self.reader.next_commit().await }
+    async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {
+        self.reader.next_commit().await
+    }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {
         self.reader.control(name).await

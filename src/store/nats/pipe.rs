@@ -40,8 +40,12 @@ impl NatsPipe {
 
     /// Sends a lone first write again, if it was refused although nothing else has been stored.
     async fn resend_with_skew(&mut self, refusal: &ApiError) -> Result<bool> {
-        let (Some(write), Some(counted)) = (self.first_write.take(), refusal.last_sequence()) else { return Ok(false) };
-        let is_skewed = counted >= write.sequence && self.reader.span().await?.last + 1 == write.sequence;
+        let (Some(write), Some(counted)) = (self.first_write.take(), refusal.last_sequence())
+        else {
+            return Ok(false);
+        };
+        let is_skewed =
+            counted >= write.sequence && self.reader.span().await?.last + 1 == write.sequence;
         if is_skewed {
             self.skew = counted + 1 - write.sequence;
             self.send(write.sequence, write.kind, &write.name, write.value).await?;
@@ -54,17 +58,29 @@ impl NatsPipe {
 impl Pipe for NatsPipe {
     async fn send(&mut self, sequence: u64, kind: Kind, name: &str, value: Bytes) -> Result<()> {
         self.sent += 1;
- self.first_write = (self.sent == 1).then(|| Message { sequence, kind, name: name.to_owned(), value: value.clone() });
- let mut headers = HeaderMap::new();
+        self.first_write = (self.sent == 1).then(|| Message {
+            sequence,
+            kind,
+            name: name.to_owned(),
+            value: value.clone(),
+        });
+        let mut headers = HeaderMap::new();
         headers.insert(NATS_EXPECTED_LAST_SEQUENCE, (sequence - 1 + self.skew).to_string());
         if kind == Kind::Marker {
             // Never PURGE: on 2.9 it makes lagging consumers skip other keys.
             headers.insert("KV-Operation", "DEL");
         }
-        let prefix = if kind == Kind::Control { &self.reader.control_prefix } else { &self.reader.data.key_prefix };
+        let prefix = if kind == Kind::Control {
+            &self.reader.control_prefix
+        } else {
+            &self.reader.data.key_prefix
+        };
         let subject = [prefix, name].concat();
         let client = &self.reader.api.client;
-        client.publish_with_reply_and_headers(subject, self.inbox.clone(), headers, value).await.map_err(unavailable)
+        client
+            .publish_with_reply_and_headers(subject, self.inbox.clone(), headers, value)
+            .await
+            .map_err(unavailable)
     }
 
     async fn acknowledged(&mut self) -> Result<u64> {
@@ -74,11 +90,18 @@ impl Pipe for NatsPipe {
             None => tokio::time::timeout(Api::TIMEOUT, self.answers.next()).await.ok().flatten(),
         };
         let Some(answer) = answer.filter(|answer| answer.status.is_none()) else {
-            return Err(StoreError::Unavailable(format!("{} did not acknowledge a write", self.reader.data.stream)));
+            return Err(StoreError::Unavailable(format!(
+                "{} did not acknowledge a write",
+                self.reader.data.stream
+            )));
         };
         match serde_json::from_slice(&answer.payload).map_err(unavailable)? {
-            Acknowledgement { error: Some(error), .. } if self.resend_with_skew(&error).await? => self.acknowledged().await,
- Acknowledgement { error: Some(error), .. } => Err(error.about(&self.reader.data.stream)),
+            Acknowledgement { error: Some(error), .. } if self.resend_with_skew(&error).await? => {
+                self.acknowledged().await
+            }
+            Acknowledgement { error: Some(error), .. } => {
+                Err(error.about(&self.reader.data.stream))
+            }
             Acknowledgement { seq, .. } => Ok(seq),
         }
     }

@@ -1,6 +1,6 @@
 //! NATS fails, and the publisher recovers without a restart.
 
-use fuelcast::chain::sim::Traffic;
+use fuelcast::internals::chain::sim::Traffic;
 use serde_json::{Value, json};
 
 use crate::support::nats::{self, Nats};

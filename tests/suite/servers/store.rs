@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fuelcast::layout::{ApiVersion, Buckets, HeightRange, Runs, height_of};
-use fuelcast::reader::nats::{Api, NatsReader};
-use fuelcast::reader::{
+use fuelcast::internals::layout::{ApiVersion, Buckets, HeightRange, Runs, height_of};
+use fuelcast::internals::reader::nats::{Api, NatsReader};
+use fuelcast::internals::reader::{
     Book, ByHeight, Detail, Entry, Kind, Message, Span, StoreError, StreamReader,
 };
-use fuelcast::store::nats::NatsStore;
-use fuelcast::store::{StreamStore, Writer};
+use fuelcast::internals::store::nats::NatsStore;
+use fuelcast::internals::store::{StreamStore, Writer};
 use futures::TryStreamExt;
 
 use crate::simulation::store::{MemoryStore, Server};

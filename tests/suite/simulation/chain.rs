@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fuelcast::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
-use fuelcast::layout::Overflow;
+use fuelcast::internals::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
+use fuelcast::internals::layout::Overflow;
+use fuelcast::internals::streams::{Encoded, Object, StreamDef};
 use fuelcast::records::Id;
-use fuelcast::streams::{Encoded, Object, StreamDef};
 use parking_lot::Mutex;
 use sha2::Digest;
 use tokio::sync::Notify;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use fuelcast::client::{RawRecord, RawSubscription, Source};
-use fuelcast::layout::height_of;
+use fuelcast::internals::client::{RawRecord, RawSubscription, Source};
+use fuelcast::internals::layout::height_of;
 use fuelcast::{Cursor, Error, Event, Start};
 use futures::StreamExt;
 use parking_lot::Mutex;

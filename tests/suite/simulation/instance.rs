@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use fuelcast::chain::Feed;
-use fuelcast::config::RepublishSettings;
-use fuelcast::republisher::{Policy, Republisher};
-use fuelcast::telemetry::StatusHandle;
+use fuelcast::internals::chain::Feed;
+use fuelcast::internals::config::RepublishSettings;
+use fuelcast::internals::republisher::{Policy, Republisher};
+use fuelcast::internals::telemetry::StatusHandle;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};

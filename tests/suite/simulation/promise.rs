@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash};
 use std::sync::Arc;
 
-use fuelcast::layout::{
+use fuelcast::internals::layout::{
     ChangelogEntry, EntryState, LastPublished, NO_HEIGHT, Overflow, Phase, Strategy, height_of,
 };
-use fuelcast::reader::{Kind, Message};
+use fuelcast::internals::reader::{Kind, Message};
+use fuelcast::internals::store::LeaseValue;
 use fuelcast::records::Id;
-use fuelcast::store::LeaseValue;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -177,7 +177,7 @@ impl Promise {
         if (is_old_height || replaced.is_some()) && !is_announced {
             return Err("the changelog does not have that height");
         }
-        let is_withdrawn = |job: &&fuelcast::layout::Job| {
+        let is_withdrawn = |job: &&fuelcast::internals::layout::Job| {
             job.work.strategy == Strategy::Delete && !self.tampered.contains(&height)
         };
         match job.filter(is_withdrawn).filter(|_| write.kind == Kind::Record && is_old_height) {

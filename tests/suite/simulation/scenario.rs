@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::config::{RepublishSettings, Scope};
-use fuelcast::layout::{Cause, EntryState, HeightRange, NO_HEIGHT, Strategy, height_of};
-use fuelcast::reader::{ByHeight, Detail, Kind, Snapshot, StreamReader};
-use fuelcast::store::RepairRequest;
-use fuelcast::telemetry::Activity;
+use fuelcast::internals::config::{RepublishSettings, Scope};
+use fuelcast::internals::layout::{Cause, EntryState, HeightRange, NO_HEIGHT, Strategy, height_of};
+use fuelcast::internals::reader::{ByHeight, Detail, Kind, Snapshot, StreamReader};
+use fuelcast::internals::store::RepairRequest;
+use fuelcast::internals::telemetry::Activity;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tracing::info;
@@ -255,9 +255,10 @@ impl World {
             let (tip, counters) =
                 (self.node.chain.lock().tip(), self.latest_settings().counters(STREAM.name));
             let store = self.store("test");
-            let (Ok((_, Some(at))), Ok(repair)) =
-                (fuelcast::reader::checkpoint(&store).await, RepairRequest::read(&store).await)
-            else {
+            let (Ok((_, Some(at))), Ok(repair)) = (
+                fuelcast::internals::reader::checkpoint(&store).await,
+                RepairRequest::read(&store).await,
+            ) else {
                 continue;
             };
             let is_repaired = repair.is_none_or(|repair| at.repaired == Some(repair.id));
@@ -298,7 +299,7 @@ impl World {
             (self.server.lock(), self.promise.lock(), self.node.chain.lock());
         let untouched = |height: &u32| !promise.tampered.contains(height);
         for height in (FIRST..=chain.tip()).filter(untouched) {
-            let has_object = |object: fuelcast::streams::Object| {
+            let has_object = |object: fuelcast::internals::streams::Object| {
                 server.buckets[&Bucket::Objects].record(&object.name).is_some()
             };
             if !holds(&server.buckets, height, chain.id(height)) {

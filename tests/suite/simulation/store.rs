@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fuelcast::reader::{
+use fuelcast::internals::reader::{
     Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader,
 };
-use fuelcast::store::{Pipe, StreamStore};
+use fuelcast::internals::store::{Pipe, StreamStore};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;

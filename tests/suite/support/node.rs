@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use fuelcast::chain::sim::{self, SimChain, SimNode, Traffic};
+use fuelcast::internals::chain::sim::{self, SimChain, SimNode, Traffic};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -149,7 +149,7 @@ async fn respond(body: String, fault: Option<Fault>) -> Response {
 }
 
 /// A block's header as the simulator would hash it.
-pub fn header_of(block: &fuelcast::chain::Block) -> sim::SimHeader {
+pub fn header_of(block: &fuelcast::internals::chain::Block) -> sim::SimHeader {
     let header = &block.header;
     sim::SimHeader {
         da_height: header.da_height.0,

@@ -1,7 +1,7 @@
 //! A nats-server and a simulated node, for the real binary to run between.
 
-use fuelcast::chain::sim::{SimChain, Traffic};
-use fuelcast::streams;
+use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::streams;
 use tempfile::TempDir;
 
 use super::buckets::{Buckets, Contents};

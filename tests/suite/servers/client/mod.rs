@@ -18,7 +18,7 @@ async fn connect(rig: &Rig) -> Client {
 
 /// The chain's records, in chain order.
 fn truth<R: Record>(rig: &Rig, heights: std::ops::RangeInclusive<u32>) -> Vec<R> {
-    let encode = fuelcast::streams::named(R::STREAM).unwrap().encode;
+    let encode = fuelcast::internals::streams::named(R::STREAM).unwrap().encode;
     let records = heights.flat_map(|height| {
         encode(&rig.node.sim.with_chain(|chain| chain.block(height).unwrap())).unwrap()
     });

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
-use fuelcast::chain::node::HttpNode;
-use fuelcast::chain::{Need, Node};
+use fuelcast::internals::chain::node::HttpNode;
+use fuelcast::internals::chain::{Need, Node};
 use fuelcast::records::ReceiptKind;
 use serde_json::{Value, json};
 

@@ -70,7 +70,7 @@ async fn main() -> anyhow::Result<()> {
     let genesis = std::env::args().nth(1).context("usage: real-node GENESIS_JSON")?;
     let node = FuelService::new_node(config(serde_json::from_str(&genesis)?)).await?;
     let producer = fuel_core::chain_config::default_consensus_dev_key().public_key().hash();
- println!("http://{} 0x{producer}", node.bound_address);
+    println!("http://{} 0x{producer}", node.bound_address);
     tokio::task::spawn_blocking(|| std::io::copy(&mut std::io::stdin(), &mut std::io::sink()))
         .await??;
     Ok(())

@@ -6,8 +6,10 @@ import type { Cursor } from "./cursor.ts";
 import { FuelcastError } from "./errors.ts";
 import { chainOrder } from "./heights.ts";
 import type { Range } from "./heights.ts";
+import { parseObject } from "./layout.ts";
+import type { RecordValue } from "./layout.ts";
 import { wholeValue } from "./overflow.ts";
-import type { Stored } from "./scan.ts";
+import type { Migrator } from "./revisions.ts";
 import type { Store } from "./store.ts";
 import { confirms } from "./view.ts";
 import type { View } from "./view.ts";
@@ -17,16 +19,23 @@ const BATCH_BYTES = 1 << 20;
 
 /** All the records of these heights that the cursor lacks. */
 export interface Batch extends Range {
-  records: Stored[];
+  /** A value is null if it is no JSON object. */
+  records: { key: string; value: RecordValue | null }[];
 }
 
-/** Ends early if a job got in between. */
-export async function* batches(store: Store, view: View, cursor: Cursor, heights: Range): AsyncGenerator<Batch> {
+/** Ends early if a job or retention got in between. */
+export async function* batches(
+  store: Store,
+  view: View,
+  cursor: Cursor,
+  heights: Range,
+  migrator: Migrator | null,
+): AsyncGenerator<Batch> {
   let batch: Batch = { ...heights, records: [] };
   let bytes = 0;
   for await (const { height, records } of blocks(store, view.runs, heights, "values")) {
     const given = lastKeyOf(cursor, height);
-    const whole: Stored[] = [];
+    const whole: Batch["records"] = [];
     for (const record of records.filter(({ key }) => given === undefined || chainOrder(key, given) > 0)) {
       const value = await wholeValue(store, record.value);
       if (!value) {
@@ -36,7 +45,9 @@ export async function* batches(store: Store, view: View, cursor: Cursor, heights
         const reason = `the oversized value of ${record.key} is missing or damaged`;
         throw new FuelcastError("damaged_value", `${reason}; \`fuelcast verify --repair\` stores it again`);
       }
-      whole.push({ ...record, value });
+      const parsed = parseObject(value) as RecordValue | null;
+      if (parsed) await migrator?.migrate(parsed);
+      whole.push({ key: record.key, value: parsed });
       bytes += record.key.length + value.length;
     }
     for (const record of whole) batch.records.push(record);

@@ -35,8 +35,11 @@ export async function bringUpTo(store: Store, view: View, old: Cursor): Promise<
     return { ...cursor, seen: await seenIn(store, view) };
   }
   cursor.seen = await seenIn(store, view, before);
+  const expired: Range[] = [];
   for (const [number, entry] of entries) {
     const from = number === before.changelog && entry.pass === before.job?.[0] ? before.job[1] : 0;
+    const gone = { from: Math.max(from, cursor.start), to: Math.min(view.kept.from, cursor.next) - 1 };
+    expired.push(...within(entry.changed, gone));
     const end = (number === state.changelog ? cursor.seen.job?.[1] : undefined) ?? MAX_HEIGHT;
     // Above `to` a job changes only what lay beyond the checkpoint, which nobody was given.
     const news = { from: Math.max(from, view.kept.from), to: Math.min(end - 1, entry.to) };
@@ -47,7 +50,15 @@ export async function bringUpTo(store: Store, view: View, old: Cursor): Promise<
     if (!(await confirms(store, view, heights))) return null;
     correct(cursor, heights, UNANNOUNCED);
   }
+  if (expired.length > 0) store.source.warn(missedCorrection(expired));
   return cursor;
+}
+
+/** No right records can follow for heights that have expired, so they get no correction. */
+function missedCorrection(expired: Range[]): FuelcastError {
+  const { from, to } = expired.reduce((a, b) => ({ from: Math.min(a.from, b.from), to: Math.max(a.to, b.to) }));
+  const reason = `a job has changed blocks ${from} to ${to}, which expired before this subscription could be corrected`;
+  return new FuelcastError("missed_correction", reason);
 }
 
 export async function seenIn(store: Store, view: View, before?: Seen): Promise<Seen> {
@@ -114,7 +125,7 @@ async function lateHeights(store: Store, view: View, cursor: Cursor, sequence: n
     .filter((run) => run.last_sequence > sequence)
     .map((run) => ({ ...run, first_sequence: Math.max(run.first_sequence, sequence + 1) }));
   const late: Range[] = [];
-  for (const heights of delivered(cursor)) {
+  for (const heights of within(delivered(cursor), { from: view.kept.from, to: MAX_HEIGHT })) {
     for await (const { height } of blocks(store, runs, heights, "keys")) {
       const one = { from: height, to: height };
       if (firstBlocked(view, one) === height) continue;

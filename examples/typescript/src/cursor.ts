@@ -71,6 +71,12 @@ function isWhole(cursor: Cursor): boolean {
   }
 }
 
+/** Moves the start up to `height`, unless the consumer holds anything. */
+export function slideStart(cursor: Cursor, height: number): void {
+  const isUntouched = cursor.next === cursor.start && cursor.partial.length === 0;
+  if (isUntouched && cursor.start < height) cursor.start = cursor.next = height;
+}
+
 /** The heights to deliver next. */
 export function wanted(cursor: Cursor): Range {
   return { ...(cursor.replay[0] ?? { from: cursor.next, to: MAX_HEIGHT }) };

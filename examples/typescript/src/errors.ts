@@ -6,7 +6,16 @@ export type ErrorCode =
   /** An option, a cursor or the stored format cannot be used. */
   | "invalid"
   | "not_published"
+  /** The height that is wanted was never published, or has expired. */
   | "below_first_block"
+  /** The API version's buckets are deleted. */
+  | "retired"
+  /** A warning: the API version has yet to reach the chain's tip. */
+  | "syncing"
+  /** A warning: the API version is going to be retired. */
+  | "deprecated"
+  /** A warning: delivered heights have changed, and expired before they could be corrected. */
+  | "missed_correction"
   /** What is stored is no JSON object. A subscription goes on after it. */
   | "not_a_record"
   /** An oversized value is missing or fails its hash. A subscription tries it again. */

@@ -4,6 +4,15 @@ import type { Range } from "./heights.ts";
 
 export const FORMAT = 1;
 
+/** The fields that every record has. docs/streams.md lists the others. */
+export interface RecordValue {
+  schema: number;
+  height: number;
+  block_id: string;
+  time: number;
+  [field: string]: unknown;
+}
+
 /** A rectangle of heights and sequences. Every record lies in one. */
 export interface Run extends Range {
   first_sequence: number;

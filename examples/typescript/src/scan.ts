@@ -4,7 +4,7 @@
 // has nothing to give, the stream's leader is asked for the next message, and only its "none" ends a read.
 
 import { AckPolicy, DeliverPolicy } from "@nats-io/jetstream";
-import { createInbox, nanos } from "@nats-io/nats-core";
+import { nanos } from "@nats-io/nats-core";
 import { TIMEOUT_MS } from "./store.ts";
 import type { Message, Store } from "./store.ts";
 
@@ -14,6 +14,8 @@ const BATCH_MESSAGES = 1024;
 const BATCH_BYTES = 2 << 20;
 /** The server removes a consumer that a closed page left behind. */
 const IDLE_LIFETIME_MS = 30_000;
+/** `fuelcast versions list` does not count consumers with this description: they stand for nobody. */
+const READ_DESCRIPTION = "fuelcast read";
 
 export type Detail = "keys" | "values";
 
@@ -64,6 +66,7 @@ class Consumer {
   static async create(store: Store, start: number, detail: Detail): Promise<Consumer> {
     const { name } = await store.ask((manager) =>
       manager.consumers.add(`KV_${store.bucket}`, {
+        description: READ_DESCRIPTION,
         deliver_policy: DeliverPolicy.StartSequence,
         opt_start_seq: start,
         filter_subject: store.wanted,
@@ -94,14 +97,14 @@ class Consumer {
   // The library's `fetch` waits a second or more for a batch that is not full.
   private async receive(count: number): Promise<Message[]> {
     const { connection, manager } = this.store.source;
-    // The library copies the connection's `inboxPrefix` here, and a user's permissions may depend on it.
-    const inbox = createInbox(manager.getOptions().watcherPrefix);
+    const { apiPrefix = "$JS.API" } = manager.getOptions();
+    const inbox = this.store.newInbox();
     const replies = connection.subscribe(inbox);
     const timer = setTimeout(replies.unsubscribe.bind(replies), TIMEOUT_MS);
     const batch: Message[] = [];
     try {
       const request = JSON.stringify({ batch: count, max_bytes: BATCH_BYTES, no_wait: true });
-      const subject = `$JS.API.CONSUMER.MSG.NEXT.KV_${this.store.bucket}.${this.name}`;
+      const subject = `${apiPrefix}.CONSUMER.MSG.NEXT.KV_${this.store.bucket}.${this.name}`;
       connection.publish(subject, request, { reply: inbox });
       for await (const reply of replies) {
         // A status, which ends the batch.

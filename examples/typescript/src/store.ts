@@ -2,6 +2,7 @@
 
 import { JetStreamApiCodes, JetStreamApiError } from "@nats-io/jetstream";
 import type { JetStreamManager, MsgRequest, StoredMsg, StreamState } from "@nats-io/jetstream";
+import { createInbox } from "@nats-io/nats-core";
 import type { MsgHdrs, NatsConnection } from "@nats-io/nats-core";
 import { FuelcastError } from "./errors.ts";
 import { FORMAT, pageStart, parseObject } from "./layout.ts";
@@ -25,7 +26,27 @@ export interface Source {
   /** The wildcard of the keys that are wanted. */
   pattern: string;
   bucketOf: (name: string) => string;
+  /** The one bucket that all API versions share. */
+  versionsBucket: string;
+  /** The API version, as keys spell it: `0_1`. */
+  version: string;
   signal: AbortSignal | undefined;
+  warn: (warning: FuelcastError) => void;
+}
+
+/** Null if the bucket that is read does not exist. */
+export function unlessGone<T>(read: Promise<T>): Promise<T | null> {
+  return read.catch((error: unknown) => {
+    const { cause } = error as Error;
+    if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.StreamNotFound) return null;
+    throw error;
+  });
+}
+
+export function checkFormat(what: string, format: number): void {
+  if (format > FORMAT) {
+    throw new FuelcastError("invalid", `${what} is stored in format ${format}, and this client knows only ${FORMAT}`);
+  }
 }
 
 export class Store {
@@ -59,17 +80,10 @@ export class Store {
 
   /** The last state that was committed, if there is a bucket and it has one. */
   async state(): Promise<{ state: State; sequence: number } | null> {
-    const stored = await this.control("state").catch((error: unknown) => {
-      const { cause } = error as Error;
-      if (cause instanceof JetStreamApiError && cause.code === JetStreamApiCodes.StreamNotFound) return null;
-      throw error;
-    });
+    const stored = await unlessGone(this.control("state"));
     const state = stored && (parseObject(stored.data) as State | null);
     if (!stored || !state) return null;
-    if (state.format > FORMAT) {
-      const reason = `${this.bucket} is stored in format ${state.format}, and this client knows only ${FORMAT}`;
-      throw new FuelcastError("invalid", reason);
-    }
+    checkFormat(this.bucket, state.format);
     return { state, sequence: stored.seq };
   }
 
@@ -109,6 +123,11 @@ export class Store {
     };
     const writes = await this.ask(() => Promise.resolve(connection.subscribe(subject, { max: 1, callback })));
     return { heard, stop: writes.unsubscribe.bind(writes) };
+  }
+
+  newInbox(): string {
+    // The library copies the connection's `inboxPrefix` here, and a user's permissions may depend on it.
+    return createInbox(this.source.manager.getOptions().watcherPrefix);
   }
 
   last(stream: string, subject: string): Promise<StoredMsg | null> {

@@ -3,25 +3,19 @@
 import { batches } from "./batches.ts";
 import type { Batch } from "./batches.ts";
 import { bringUpTo } from "./corrections.ts";
-import { noteGiven, reach, wanted } from "./cursor.ts";
+import { noteGiven, reach, slideStart, wanted } from "./cursor.ts";
 import type { Correction, Cursor } from "./cursor.ts";
 import { FuelcastError, hasCode } from "./errors.ts";
-import { parseObject } from "./layout.ts";
+import type { RecordValue } from "./layout.ts";
+import { bePresent } from "./presence.ts";
+import type { Migrator } from "./revisions.ts";
 import type { Store } from "./store.ts";
+import type { VersionWatch } from "./version.ts";
 import { checkKept, firstBlocked, takeView } from "./view.ts";
 import { pause } from "./waiting.ts";
 
 /** How often the stream is looked at when no commit is overheard, or after a failure. */
 const POLL_MS = 1000;
-
-/** The fields that every record has. docs/streams.md lists the others. */
-export interface RecordValue {
-  schema: number;
-  height: number;
-  block_id: string;
-  time: number;
-  [field: string]: unknown;
-}
 
 export type Event =
   /** The next record. Each comes once and in chain order, apart from those that follow a correction. */
@@ -30,19 +24,27 @@ export type Event =
   | { event: "progress"; height: number }
   | ({ event: "correction" } & Correction);
 
+interface Plan {
+  /** The subscription ends after this height. */
+  last: number;
+  /** It starts at whichever height is the lowest when it first reads. */
+  startsAtFirst: boolean;
+  /** Without one, records come as they are stored. */
+  migrator: Migrator | null;
+  version: VersionWatch;
+}
+
 /** It reads only when it is iterated. After a `break`, another loop goes on with the next event. */
 export class Subscription implements AsyncIterable<Event> {
   readonly #store: Store;
-  readonly #last: number;
-  readonly #warn: (warning: FuelcastError) => void;
+  readonly #plan: Plan;
   #cursor: Cursor;
   #isIterated = false;
 
-  constructor(store: Store, cursor: Cursor, last: number, warn: (warning: FuelcastError) => void) {
+  constructor(store: Store, cursor: Cursor, plan: Plan) {
     this.#store = store;
     this.#cursor = cursor;
-    this.#last = last;
-    this.#warn = warn;
+    this.#plan = plan;
   }
 
   /** Where it stands, just after the last event that it gave out. */
@@ -54,12 +56,14 @@ export class Subscription implements AsyncIterable<Event> {
     if (this.#isIterated) throw new FuelcastError("invalid", "a subscription feeds one loop at a time");
     this.#isIterated = true;
     const { signal } = this.#store.source;
+    const leave = bePresent(this.#store);
     try {
       signal?.throwIfAborted();
       yield* this.#follow();
     } catch (error) {
       if (!signal?.aborted) throw error;
     } finally {
+      leave();
       this.#isIterated = false;
     }
   }
@@ -73,7 +77,7 @@ export class Subscription implements AsyncIterable<Event> {
         warnedOf = null;
       } catch (error) {
         if (!hasCode(error, "unavailable", "damaged_value")) throw error;
-        if (warnedOf !== error.code) this.#warn(error);
+        if (warnedOf !== error.code) this.#store.source.warn(error);
         warnedOf = error.code;
         await pause(POLL_MS, this.#store.source.signal);
       }
@@ -83,26 +87,29 @@ export class Subscription implements AsyncIterable<Event> {
   /** Gives out all that one view allows. True once the last height is delivered. */
   async *#round(): AsyncGenerator<Event, boolean> {
     const store = this.#store;
+    const { last, startsAtFirst, migrator, version } = this.#plan;
     // Before the view is taken, so that no commit is missed.
     const commit = await store.overhearCommit();
     try {
       const view = await takeView(store);
+      await (view ? version.checkIfDue() : version.check());
       if (view) {
         const cursor = await bringUpTo(store, view, this.#cursor);
         if (!cursor) return false;
         this.#cursor = cursor;
         yield* this.#owed();
+        if (startsAtFirst) slideStart(cursor, view.kept.from);
         for (let hasRead = false; ; hasRead = true) {
           const heights = wanted(cursor);
-          // A stranger may have replaced a record before it was read, which only a newer view shows.
-          if (heights.from > this.#last) {
-            checkKept(store, view, this.#last);
+          if (heights.from > last) {
+            if (cursor.start > last) checkKept(store, view, last);
+            // A stranger may have replaced a record before it was read, which only a newer view shows.
             return !hasRead;
           }
           checkKept(store, view, heights.from);
-          heights.to = Math.min(heights.to, this.#last, view.kept.to, firstBlocked(view, heights) - 1);
+          heights.to = Math.min(heights.to, last, view.kept.to, firstBlocked(view, heights) - 1);
           if (heights.to < heights.from) break;
-          for await (const batch of batches(store, view, cursor, heights)) yield* this.#give(batch);
+          for await (const batch of batches(store, view, cursor, heights, migrator)) yield* this.#give(batch);
           const wasDisturbed = wanted(cursor).from <= heights.to;
           if (wasDisturbed) return false;
         }
@@ -125,18 +132,17 @@ export class Subscription implements AsyncIterable<Event> {
 
   *#give({ records, to }: Batch): Generator<Event, void> {
     const cursor = this.#cursor;
-    const { signal } = this.#store.source;
-    for (const record of records) {
+    const { last } = this.#plan;
+    const { signal, warn } = this.#store.source;
+    for (const { key, value } of records) {
       signal?.throwIfAborted();
-      const { key } = record;
-      const value = parseObject(record.value) as RecordValue | null;
       noteGiven(cursor, key);
       if (value) yield { event: "record", key, value };
-      else this.#warn(new FuelcastError("not_a_record", `the value of ${key} is not a record`));
+      else warn(new FuelcastError("not_a_record", `the value of ${key} is not a record`));
     }
     signal?.throwIfAborted();
     reach(cursor, to + 1);
-    const isReplaying = cursor.replay.some(({ from }) => from <= this.#last);
-    if (!isReplaying) yield { event: "progress", height: Math.min(wanted(cursor).from - 1, this.#last) };
+    const isReplaying = cursor.replay.some(({ from }) => from <= last);
+    if (!isReplaying) yield { event: "progress", height: Math.min(wanted(cursor).from - 1, last) };
   }
 }

@@ -20,11 +20,10 @@ export interface View {
 
 /** Null while the stream has no block, or has lost data that its publisher has yet to notice. */
 export async function takeView(store: Store): Promise<View | null> {
-  const committed = await store.state();
+  const committed = await intactState(store);
   if (!committed) return null;
-  const { state } = committed;
-  const span = await store.span();
-  if (state.block_number === null || state.block_number < state.first_block || showsPurge(span, state)) return null;
+  const { state, span } = committed;
+  if (state.block_number === null || state.block_number < state.first_block) return null;
 
   // What was written after the state is little, so one unordered run will do for it.
   let tail: Run | undefined;
@@ -36,6 +35,18 @@ export async function takeView(store: Store): Promise<View | null> {
   }
   const kept = { from: state.first_block, to: state.block_number };
   return { state, runs: state.runs.concat(tail ?? []), sequence: span.last_seq, kept };
+}
+
+/** The last state and the bucket's span after it, unless that shows a loss. */
+async function intactState(store: Store): Promise<{ state: State; sequence: number; span: Span } | null> {
+  for (let committed = await store.state(); committed;) {
+    const span = await store.span();
+    if (!showsPurge(span, committed.state)) return { ...committed, span };
+    // Retention purges too, but only after a commit that allows for it.
+    const newer = await store.state();
+    committed = newer?.sequence === committed.sequence ? null : newer;
+  }
+  return null;
 }
 
 /** A few missing messages do not count: old markers may be cleared away. */
@@ -61,7 +72,7 @@ export function firstBlocked({ state, kept }: View, heights: Range): number {
 
 /**
  * Whether what was read of these heights since `view` was taken is whole. A job commits before it
- * writes, so one that has disturbed the read shows in the state.
+ * writes and retention before it removes, so whatever has disturbed the read shows in the state.
  */
 export async function confirms(store: Store, view: View, heights: Range): Promise<boolean> {
   const [committed, span] = await Promise.all([store.state(), store.span()]);
@@ -70,6 +81,7 @@ export async function confirms(store: Store, view: View, heights: Range): Promis
   if (before.generation !== now.generation || before.changelog !== now.changelog || before.serial > now.serial) {
     return false;
   }
+  if (now.first_block > heights.from) return false;
   const job = runningJob(before);
   if (!job) return true;
   // If the job has ended, only the changelog knows what else it changed.

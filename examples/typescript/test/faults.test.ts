@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { cpSync, renameSync, rmSync } from "node:fs";
 import { test } from "node:test";
 import { subscribe } from "../src/subscribe.ts";
-import { READER, TIP, connectTo, fatten, separate } from "./support/deployment.ts";
+import { READER, TIP, connectTo, fatten, refusalsOf, separate } from "./support/deployment.ts";
 import { assertSame, only, read, survivors } from "./support/events.ts";
 import { LIMIT, until } from "./support/processes.ts";
 
@@ -13,11 +13,7 @@ test("a read-only user rides out a server restart in the middle of a read", LIMI
   await blocks.stopPublisher();
   await fatten(blocks, 50, 59);
   const reader = await connectTo(t, blocks.url, READER);
-  const refusals = [];
-  void (async () => {
-    for await (const status of reader.status())
-      if (status.error?.name === "PermissionViolationError") refusals.push(status);
-  })();
+  const refusals = refusalsOf(reader);
 
   const [events, warnings] = [[], []];
   const subscription = await subscribe(reader, "blocks", { ...ALL, onWarning: ({ code }) => warnings.push(code) });

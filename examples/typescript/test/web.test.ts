@@ -1,24 +1,13 @@
 import assert from "node:assert/strict";
-import { existsSync } from "node:fs";
-import { delimiter, join } from "node:path";
 import { test } from "node:test";
-import { chromium } from "playwright-core";
+import { newPage, screenshot } from "./support/browser.ts";
 import { dev } from "./support/deployment.ts";
 import { only } from "./support/events.ts";
-import { LIMIT, defer, start, until } from "./support/processes.ts";
+import { LIMIT, start, until } from "./support/processes.ts";
 
 async function open(t, websocket) {
-  const executablePath = process.env.PATH.split(delimiter)
-    .map((folder) => join(folder, "chromium"))
-    .find(existsSync);
-  assert(executablePath, "chromium is not on PATH");
   const server = start(t, process.execPath, ["--import", "tsx", "web/serve.ts"], { PORT: "0" });
-  const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-  defer(t, () => browser.close());
-  const page = await browser.newPage({ viewport: { width: 1100, height: 700 } });
-  page.setDefaultTimeout(60_000);
-  const errors = [];
-  page.on("pageerror", (error) => errors.push(error));
+  const { page, errors } = await newPage(t);
   await page.goto(`${await server.prints(/Open (\S+)\n/)}?nats=${websocket}`);
   return { page, errors };
 }
@@ -45,7 +34,7 @@ test("the page drops and replaces corrected blocks", LIMIT, async (t) => {
   assert.deepEqual([dropped.note, dropped.isStruck], ["dropped", true]);
   assert.notEqual(dropped.id, value.block_id);
   assert.match(await page.locator("#status").textContent(), /^Live at block \d+/);
-  if (process.env.SCREENSHOT) await page.screenshot({ path: process.env.SCREENSHOT });
+  await screenshot(page, "web");
   assert.deepEqual(errors, []);
 });
 

@@ -17,6 +17,16 @@ export async function connectTo(t, url, options = {}) {
   return connection;
 }
 
+/** Fills with what the server refuses this connection. */
+export function refusalsOf(connection) {
+  const refusals = [];
+  void (async () => {
+    for await (const { error } of connection.status())
+      if (error?.name === "PermissionViolationError") refusals.push(error.subject);
+  })();
+  return refusals;
+}
+
 /** `fuelcast dev`. Its chain stands still unless `args` say otherwise. */
 export async function dev(t, stream, args = STILL, env = {}) {
   const ports = ["--nats-port", "0", "--websocket-port", "0"];
@@ -25,7 +35,8 @@ export async function dev(t, stream, args = STILL, env = {}) {
   const program = start(t, FUELCAST_BIN, ["dev", ...ports, ...args], { STREAMS: stream, ENV_FILE: envFile, ...env });
   const printed = (name) => program.prints(new RegExp(`${name}=(\\S+)\n`));
   const [url, websocket, node] = await Promise.all(["NATS_URL", "NATS_WEBSOCKET", "FUEL_NODE_URL"].map(printed));
-  return { ...(await deployment(t, url, stream, envFile)), websocket, node, stop: program.stop };
+  const statusPage = await program.prints(/Status: (\S+)\n/);
+  return { ...(await deployment(t, url, stream, envFile)), websocket, node, statusPage, stop: program.stop };
 }
 
 /** Overwrites blocks with large values, highest first, so that a read takes several batches. */
@@ -38,7 +49,7 @@ no_auth_user: owner
 authorization { users = [
   { user: owner, password: owner }
   { user: reader, password: reader, permissions: {
-    publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.*",
+    publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.>",
               "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*"]
     subscribe: ["_READER.>", "$KV.*.last_published.*"]
   } }
@@ -56,12 +67,8 @@ export async function separate(t, stream) {
   let server = serve("-1");
   const port = await server.prints(/client connections on 127\.0\.0\.1:(\d+)\n/);
   const url = `nats://127.0.0.1:${port}`;
-  const publisher = start(t, FUELCAST_BIN, ["run"], {
-    NATS_URL: url,
-    FUEL_NODE_URL: node,
-    STREAMS: stream,
-    ENV_FILE: envFile,
-  });
+  const settings = { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: stream, ENV_FILE: envFile };
+  let publisher = start(t, FUELCAST_BIN, ["run"], settings);
   const published = await deployment(t, url, stream, envFile);
   const whileDown = async (meanwhile) => {
     await server.stop();
@@ -69,12 +76,20 @@ export async function separate(t, stream) {
     server = serve(port);
     await until("the server to be back", () => published.state().catch(() => null));
   };
-  return { ...published, whileDown, stopPublisher: publisher.stop };
+  /** Lets the publisher's retention remove the blocks below `height`, and leaves it stopped. */
+  const expireBelow = async (height) => {
+    await publisher.stop();
+    publisher = start(t, FUELCAST_BIN, ["run"], { ...settings, RETENTION_BLOCKS: String(TIP + 1 - height) });
+    await published.reaches("blocks to expire", (now) => now.runs.every(({ from }) => from >= height));
+    await publisher.stop();
+  };
+  return { ...published, whileDown, expireBelow, stopPublisher: () => publisher.stop() };
 }
 
-async function deployment(t, url, stream, envFile) {
-  const connection = await connectTo(t, url);
-  const manager = await jetstreamManager(connection, { checkAPI: false, timeout: 2000 });
+export async function deployment(t, url, stream, envFile) {
+  const { username: user, password: pass } = new URL(url);
+  const connection = await connectTo(t, url, user ? { user, pass } : {});
+  const manager = await jetstreamManager(connection, { checkAPI: false, timeout: 10_000 });
   const bucket = `fuel_${stream}_0_1`;
   const stateSubject = `fuelcast.${bucket}.state`;
   const write = (subject, value, options = {}) => manager.jetstream().publish(subject, value, options);
@@ -87,25 +102,37 @@ async function deployment(t, url, stream, envFile) {
       ),
     );
   await reaches("the first blocks", (now) => now.block_number >= TIP);
+  const versions = async (key) =>
+    (await manager.streams.getMessage("KV_fuel_versions", { last_by_subj: `$KV.fuel_versions.${key}` }))?.json();
+  // Until then, a subscription warns that it is syncing.
+  await until("the version to be live", async () => (await versions("0_1"))?.status === "live");
 
   let count = 0;
   const cursorFile = join(scratch(t), "cursor.json");
-  const tail = async (...args) => {
-    const program = start(t, FUELCAST_BIN, ["tail", stream, "--json", ...args.map(String)], { NATS_URL: url });
-    const { code, stdout, stderr } = await program.ended;
+  const fuelcast = (...args) => start(t, FUELCAST_BIN, args.map(String), { NATS_URL: url }).ended;
+  const succeed = async (...args) => {
+    const { code, stdout, stderr } = await fuelcast(...args);
     assert.equal(code, 0, stderr);
-    return stdout
+    return stdout;
+  };
+  const tail = async (...args) =>
+    (await succeed("tail", stream, "--json", ...args))
       .split("\n")
       .filter(Boolean)
       .map((line) => JSON.parse(line));
-  };
   return {
     url,
     connection,
     manager,
     write,
     state,
+    reaches,
+    fuelcast,
+    succeed,
     tail,
+    versions,
+    setVersions: (key, value) => write(`$KV.fuel_versions.${key}`, JSON.stringify(value)),
+    consumers: async () => JSON.parse(await succeed("versions", "list", "--json")).versions[0].consumers,
     setState: (value) => write(stateSubject, JSON.stringify(value)),
     put: (key, value) => write(`$KV.${bucket}.${key}`, typeof value === "string" ? value : JSON.stringify(value)),
     remove(key) {
@@ -120,7 +147,7 @@ async function deployment(t, url, stream, envFile) {
     },
     /** Raises the stream's counter, and waits until the job is over. */
     async republish(settings) {
-      const line = ([name, value]) => `${stream.toUpperCase()}_REPUBLISH_${name}="${value}"\n`;
+      const line = ([name, value]) => `${stream.toUpperCase()}_REPUBLISH_${name}=${JSON.stringify(String(value))}\n`;
       writeFileSync(
         `${envFile}.new`,
         Object.entries({ ...settings, COUNT: ++count })

@@ -3,14 +3,20 @@ import { subscribe } from "../../src/subscribe.ts";
 
 export const only = (kind, events) => events.filter(({ event }) => event === kind);
 
-/** The events up to the end, or up to one that `isLast`, and the cursor as it comes back from storage. */
-export async function read(connection, stream, options, isLast = (event) => !event) {
-  const subscription = await subscribe(connection, stream, options);
+/** The events up to the end, or up to one that `isLast`. */
+export async function drain(subscription, isLast = (event) => !event) {
   const events = [];
   for await (const event of subscription) {
     events.push(event);
-    if (isLast(event)) break;
+    if (await isLast(event)) break;
   }
+  return events;
+}
+
+/** The same of a new subscription, and its cursor as it comes back from storage. */
+export async function read(connection, stream, options, isLast) {
+  const subscription = await subscribe(connection, stream, options);
+  const events = await drain(subscription, isLast);
   return { events, cursor: JSON.parse(JSON.stringify(subscription.cursor())) };
 }
 

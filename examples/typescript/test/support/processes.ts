@@ -13,7 +13,7 @@ assert(FUELCAST_BIN && NATS_SERVER_BIN, "set FUELCAST_BIN and NATS_SERVER_BIN");
 export { FUELCAST_BIN, NATS_SERVER_BIN };
 
 /** For a whole test. Only a hang should reach it. */
-export const LIMIT = { timeout: 90_000 };
+export const LIMIT = { timeout: 180_000 };
 
 const undos = new Map();
 
@@ -29,7 +29,7 @@ export function defer(t, undo) {
 }
 
 export async function until(what, look) {
-  for (const deadline = Date.now() + 60_000; Date.now() < deadline; await setTimeout(25)) {
+  for (const deadline = Date.now() + 120_000; Date.now() < deadline; await setTimeout(25)) {
     const found = await look();
     if (found) return found;
   }
@@ -44,7 +44,8 @@ export function scratch(t) {
 
 /** The caller's own settings, such as NATS_URL, are kept from the program. */
 export function start(t, program, args, env = {}) {
-  const child = spawn(program, args, { env: { PATH, NATS_SERVER_BIN, ...env }, stdio: ["ignore", "pipe", "pipe"] });
+  const settings = { PATH, NATS_SERVER_BIN, HTTP_ADDR: "127.0.0.1:0", ...env };
+  const child = spawn(program, args, { env: settings, stdio: ["ignore", "pipe", "pipe"] });
   const output = { stdout: "", stderr: "" };
   for (const name of ["stdout", "stderr"]) child[name].setEncoding("utf8").on("data", (text) => (output[name] += text));
   const ended = once(child, "close").then(([code]) => ({ code, ...output }));

@@ -1,0 +1,58 @@
+import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { test } from "node:test";
+import { TIP, connectTo, deployment, dev, refusalsOf } from "./support/deployment.ts";
+import { assertSame, read } from "./support/events.ts";
+import { FUELCAST_BIN, LIMIT, NATS_SERVER_BIN, scratch, start, until } from "./support/processes.ts";
+
+const PASSWORDS = { PUBLISHER_PASSWORD: "writes", DAPP_PASSWORD: "reads" };
+
+async function serve(t, config) {
+  const file = join(scratch(t), "nats.conf");
+  writeFileSync(file, `listen: "127.0.0.1:-1"\n${config}`);
+  const server = start(t, NATS_SERVER_BIN, ["-c", file], PASSWORDS);
+  return { ...server, address: await server.prints(/client connections on (\S+)\n/) };
+}
+
+async function publishTo(t, url) {
+  const { node } = await dev(t, "blocks");
+  start(t, FUELCAST_BIN, ["run"], { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: "blocks" });
+  return deployment(t, url, "blocks");
+}
+
+test("the DApp role of config/nats.conf allows all that a subscription does", LIMIT, async (t) => {
+  const shipped = readFileSync(new URL("../../../config/nats.conf", import.meta.url), "utf8");
+  const config = shipped.replace(/store_dir: "[^"]*"/, `store_dir: "${scratch(t)}"`);
+  assert.notEqual(config, shipped);
+  const { address } = await serve(t, config);
+  const blocks = await publishTo(t, `nats://publisher:${PASSWORDS.PUBLISHER_PASSWORD}@${address}`);
+
+  const dapp = await connectTo(t, address, { user: "dapp", pass: PASSWORDS.DAPP_PASSWORD });
+  const refusals = refusalsOf(dapp);
+  const { events } = await read(dapp, "blocks", { from: 0, to: TIP, revision: 1 });
+  assertSame(events, await blocks.tail("--to", TIP));
+
+  // The one refusal comes after any other, and shows that they are heard.
+  dapp.publish("$KV.fuel_blocks_0_1.0", "{}");
+  await until("the write to be refused", () => refusals.length > 0);
+  assert.deepEqual(refusals, ["$KV.fuel_blocks_0_1.0"]);
+});
+
+test("a JetStream domain is reached through a leaf node", LIMIT, async (t) => {
+  const hub = await serve(
+    t,
+    `jetstream { domain: hub, store_dir: "${scratch(t)}" }\nleafnodes { host: 127.0.0.1, port: -1 }`,
+  );
+  const remote = await hub.prints(/leafnode connections on (\S+)\n/);
+  const leaf = await serve(t, `leafnodes { remotes: [{ url: "nats://${remote}" }] }`);
+  const { tail } = await publishTo(t, `nats://${hub.address}`);
+
+  const connection = await connectTo(t, leaf.address);
+  await until("the leaf to join", () => connection.request("$JS.hub.API.INFO").catch(() => null));
+  // A pull that went astray would only make the read slow.
+  const astray = connection.subscribe("$JS.API.>");
+  const { events } = await read(connection, "blocks", { from: 0, to: TIP, domain: "hub" });
+  assertSame(events, await tail("--to", TIP));
+  assert.equal(astray.getReceived(), 0);
+});

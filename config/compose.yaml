@@ -1,0 +1,53 @@
+# NATS, and two API versions side by side. docs/deploying.md has the steps.
+name: fuelcast
+
+x-publisher: &publisher
+  env_file: fuelcast.env
+  depends_on: [nats]
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+# These win over fuelcast.env.
+x-environment: &environment
+  FUEL_NODE_URL: ${FUEL_NODE_URL:?the node, as a container reaches it}
+  NATS_URL: nats://nats:4222
+  NATS_USER: publisher
+  NATS_PASSWORD: ${PUBLISHER_PASSWORD:?a password that starts with a letter}
+  HTTP_ADDR: 0.0.0.0:8080
+  # A folder, because a mounted file goes stale when an editor replaces it.
+  ENV_FILE: /etc/fuelcast/counters
+
+services:
+  nats:
+    image: docker.io/library/nats:2.10.27-alpine
+    command: [--config, /etc/nats/nats.conf]
+    environment:
+      PUBLISHER_PASSWORD: ${PUBLISHER_PASSWORD:?a password that starts with a letter}
+      DAPP_PASSWORD: ${DAPP_PASSWORD:?a password that starts with a letter}
+    ports: ["127.0.0.1:4222:4222"]
+    volumes: ["./nats.conf:/etc/nats/nats.conf:ro", "nats:/data"]
+    restart: unless-stopped
+
+  fuelcast-0-1:
+    <<: *publisher
+    # Each version stays on a release that writes its schemas.
+    image: ${IMAGE_0_1:-fuelcast:0.1.0}
+    environment:
+      <<: *environment
+      API_VERSION: "0.1"
+    ports: ["127.0.0.1:8081:8080"]
+    volumes: ["./counters/0.1:/etc/fuelcast/counters:ro"]
+
+  fuelcast-0-2:
+    <<: *publisher
+    image: ${IMAGE_0_2:-fuelcast:0.1.0}
+    environment:
+      <<: *environment
+      API_VERSION: "0.2"
+    ports: ["127.0.0.1:8082:8080"]
+    volumes: ["./counters/0.2:/etc/fuelcast/counters:ro"]
+
+volumes:
+  nats:

@@ -31,11 +31,16 @@ mod layout;
 mod reader;
 mod streams;
 mod values;
+mod versions;
 
 #[cfg(feature = "publisher")]
 mod chain;
 #[cfg(feature = "publisher")]
 mod config;
+#[cfg(feature = "publisher")]
+mod daemon;
+#[cfg(feature = "publisher")]
+mod dates;
 #[cfg(feature = "publisher")]
 mod republisher;
 #[cfg(feature = "publisher")]
@@ -60,6 +65,8 @@ pub mod internals {
         chain,
         client,
         config,
+        daemon,
+        dates,
         layout,
         reader,
         republisher,
@@ -67,7 +74,8 @@ pub mod internals {
         streams,
         telemetry,
         values,
-        verify
+        verify,
+        versions
     );
 }
 
@@ -82,3 +90,4 @@ pub use client::{
 };
 pub use layout::{ApiVersion, Cause, ChangelogEntry, EntryState, HeightRange, Strategy};
 pub use streams::records;
+pub use versions::{VersionInfo, VersionStatus};

@@ -3,9 +3,6 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-/// The command could not run, or refused to.
-const COULD_NOT_RUN: u8 = 2;
-
 fn run() -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(fuelcast::cli::main());
@@ -20,6 +17,6 @@ fn main() -> ExitCode {
             // With standard error closed there is nobody left to tell.
             let _ = writeln!(std::io::stderr(), "error: {line}");
         }
-        ExitCode::from(COULD_NOT_RUN)
+        ExitCode::from(fuelcast::cli::COULD_NOT_RUN)
     })
 }

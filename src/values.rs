@@ -137,3 +137,18 @@ macro_rules! deserialize_from_text {
     )*};
 }
 deserialize_from_text!(Id, Hex, U64);
+
+macro_rules! described_as_text {
+    ($($scalar:ty = $pattern:literal),*) => {$(
+        impl schemars::JsonSchema for $scalar {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($scalar).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "pattern": $pattern })
+            }
+        }
+    )*};
+}
+described_as_text!(Id = "^0x[0-9a-f]{64}$", Hex = "^0x[0-9a-f]*$", U64 = "^[0-9]{1,20}$");

@@ -13,7 +13,7 @@ install_packages() {
 need_toolchain() {
   command -v cargo >/dev/null || PATH=$PATH:$HOME/.cargo/bin
   if ! command -v cargo >/dev/null; then
-    echo "Rust 1.93 or newer is needed. Install it from https://rustup.rs, then run this again." >&2
+    echo "Rust 1.94 or newer is needed. Install it from https://rustup.rs, then run this again." >&2
     exit 2
   fi
   if ! command -v cc >/dev/null && command -v apt-get >/dev/null; then

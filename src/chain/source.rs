@@ -15,6 +15,8 @@ pub struct ChainInfo {
     pub first: Height,
     pub tip: Height,
     pub tip_id: Id,
+    /// Unix seconds.
+    pub tip_time: Option<i64>,
 }
 
 /// Consecutive checked blocks, and the node's tip when it sent them.

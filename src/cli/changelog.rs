@@ -2,14 +2,13 @@
 
 use std::process::ExitCode;
 
-use super::{connect, keys};
+use super::keys;
 use crate::client::Error;
-use crate::layout::{ChangelogEntry, EntryState, HeightRange};
+use crate::dates;
+use crate::layout::{ChangelogEntry, HeightRange};
 use crate::streams::StreamDef;
+use crate::telemetry::entries::{changed, state};
 use crate::text::printable;
-
-/// More would bury the rest of the entry. `--json` has them all.
-const MAX_SHOWN_RANGES: usize = 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
-    let (client, settings) = connect::client().await?;
+    let (client, settings) = super::client().await?;
     let (mut entries, mut unpublished) = (Vec::new(), Vec::new());
     let streams = keys::chosen(&args.streams, &settings.streams);
     for stream in &streams {
@@ -50,28 +49,9 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn started(entry: &ChangelogEntry) -> String {
-    let time = i64::try_from(entry.started_at)
-        .ok()
-        .and_then(|seconds| time::OffsetDateTime::from_unix_timestamp(seconds).ok());
-    time.map_or(entry.started_at.to_string(), |time| {
-        format!("{} {:02}:{:02} UTC", time.date(), time.hour(), time.minute())
-    })
-}
-
-fn changed(entry: &ChangelogEntry) -> String {
-    let (shown, rest) = entry.changed.split_at(entry.changed.len().min(MAX_SHOWN_RANGES));
-    let mut parts: Vec<String> = shown.iter().map(ToString::to_string).collect();
-    parts.extend(
-        rest.iter().copied().reduce(HeightRange::hull).map(|rest| format!("and parts of {rest}")),
-    );
-    let ranges = if parts.is_empty() { "nothing".into() } else { parts.join(", ") };
-    if entry.state == EntryState::Started { format!("{ranges} so far") } else { ranges }
-}
-
 fn readable(entry: &ChangelogEntry) -> String {
     let ChangelogEntry { number, cause, strategy, written, removed, .. } = entry;
-    let state = if entry.state == EntryState::Started { "running" } else { "finished" };
+    let state = state(entry);
     let reason = entry
         .reason
         .as_deref()
@@ -80,7 +60,7 @@ fn readable(entry: &ChangelogEntry) -> String {
     format!(
         "{}.{number}  {}  {cause}, by {strategy} over {}  {state}\n  changed: {} ({written} written, {removed} removed)\n{reason}",
         printable(&entry.stream),
-        started(entry),
+        dates::shown(entry.started_at),
         HeightRange::new(entry.from, entry.to),
         changed(entry),
     )
@@ -92,7 +72,7 @@ fn markdown(entries: &[ChangelogEntry]) -> String {
             (escaped(&entry.stream), escaped(entry.reason.as_deref().unwrap_or_default()));
         format!(
             "| {} | {stream} | {} | {} | {reason} |\n",
-            started(entry),
+            dates::shown(entry.started_at),
             entry.cause,
             changed(entry)
         )

@@ -1,7 +1,7 @@
 //! `fuelcast dev`: a local nats-server, a simulated chain and the publisher, all gone when it stops.
 
 use std::io::IsTerminal;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::local_nats::LocalNats;
 use crate::chain::sim::{self, SimChain, SimNode, Traffic};
 use crate::config::{self, Settings};
+use crate::daemon::Daemon;
 use crate::telemetry::logs::PROGRESS;
 use crate::telemetry::{StatusHandle, StreamStatus};
 use crate::urls::without_secrets;
@@ -54,6 +55,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let nats = LocalNats::start(folder.path(), args.nats_port, args.websocket_port).await?;
     // Never the settings' own NATS: a simulated chain must not reach real buckets.
     (settings.nats_urls, settings.nats_replicas) = (vec![nats.url.parse()?], 1);
+    settings.nats_access = Default::default();
     let mut tasks = Vec::new();
     let node = if let Some(url) = settings.node_urls.first() {
         without_secrets(url)
@@ -64,12 +66,9 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         tasks.push(AbortOnDropHandle::new(tokio::spawn(simulate(listener, args))));
         url
     };
-    super::print(welcome(&settings, &nats, &node, &env_file))?;
-
-    let statuses: Vec<StatusHandle> =
-        settings.streams.iter().map(|_| StatusHandle::default()).collect();
-    let shown = settings.streams.iter().map(|stream| stream.name).zip(statuses.clone()).collect();
-    tasks.push(AbortOnDropHandle::new(tokio::spawn(show_progress(shown))));
+    let daemon = Daemon::new(settings.clone()).await?;
+    super::print(welcome(&settings, &nats, &node, daemon.listener.local_addr()?, &env_file))?;
+    tasks.push(AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone()))));
     if std::io::stdin().is_terminal() {
         // From a terminal, SIGHUP means that it was closed, and nats-server must not be left behind.
         let (mut hangups, stop) = (signal(SignalKind::hangup())?, stop.clone());
@@ -78,12 +77,18 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             stop.cancel();
         })));
     }
-    let published = super::run::publish(settings, statuses, stop).await;
+    let published = daemon.publish(stop).await;
     nats.stop().await?;
     published.map(|()| ExitCode::SUCCESS)
 }
 
-fn welcome(settings: &Settings, nats: &LocalNats, node: &str, env_file: &str) -> String {
+fn welcome(
+    settings: &Settings,
+    nats: &LocalNats,
+    node: &str,
+    http: SocketAddr,
+    env_file: &str,
+) -> String {
     let stream = settings.streams.first().map_or("blocks", |stream| stream.name);
     let (counter, count) = (
         format!("{}_REPUBLISH_COUNT", stream.to_ascii_uppercase()),
@@ -95,7 +100,7 @@ fn welcome(settings: &Settings, nats: &LocalNats, node: &str, env_file: &str) ->
         false => format!("echo {counter}={count} >> {quoted}"),
     };
     format!(
-        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n\
+        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\nStatus: http://{http}/\n\
          Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
         nats.url, nats.websocket_url
     )
@@ -134,9 +139,9 @@ async fn simulate(listener: tokio::net::TcpListener, args: Args) {
 async fn show_progress(streams: Vec<(&'static str, StatusHandle)>) {
     let describe = |status: StreamStatus| match (status.block_number, status.node_tip) {
         (Some(height), Some(tip)) => {
-            format!("{} at block {height} of {}", status.activity, tip.max(height))
+            format!("{} at block {height} of {}", status.state(), tip.max(height))
         }
-        _ => status.activity.to_string(),
+        _ => status.state(),
     };
     let style = ProgressStyle::with_template("  {prefix:<13} {wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use serde_json::value::RawValue;
 
-use super::{connect, keys};
+use super::keys;
 use crate::streams::StreamDef;
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub struct Args {
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let key = keys::key(&args.stream, &args.key)?;
     let source =
-        connect::client().await?.0.source(args.stream.name, keys::pattern(&args.stream, &[])?);
+        super::client().await?.0.source(args.stream.name, keys::pattern(&args.stream, &[])?);
     let record = source
         .get(&key)
         .await?

@@ -1,29 +1,47 @@
 //! The command line.
 
+mod cancel;
 mod changelog;
-mod connect;
+mod deployment;
 mod dev;
 mod get;
+mod health;
 mod keys;
 mod local_nats;
-mod run;
+mod output;
+mod plan;
+mod schema;
+mod status;
 mod tail;
 mod verify;
+mod versions;
 
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use self::deployment::Deployment;
+use crate::client::Client;
+use crate::config::{self, Settings, SettingsError};
+use crate::daemon::Daemon;
 use crate::telemetry::logs;
 
 /// Publishes the Fuel blockchain to NATS, proves what it stored, and corrects it in place.
 ///
 /// Settings come from the environment and from the file that ENV_FILE names.
 #[derive(Parser)]
-#[command(name = "fuelcast", version)]
+#[command(
+    name = "fuelcast",
+    version,
+    after_help = "Examples:
+  fuelcast dev                                      try it, with nothing else running
+  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast run  publish a node's chain
+  fuelcast status --watch                           see how the streams are doing
+  fuelcast tail outputs --from 0                    read a stream"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,6 +59,19 @@ enum Command {
         after_help = "Examples:\n  fuelcast dev\n  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast dev"
     )]
     Dev(dev::Args),
+    /// Show each stream's height, lag, state, owner, counters and job
+    #[command(
+        after_help = "Examples:\n  fuelcast status --watch\n  API_VERSION=0.2 fuelcast status --json"
+    )]
+    Status(status::Args),
+    /// Say what the settings would republish, and change nothing
+    #[command(
+        after_help = "Examples:\n  fuelcast plan --env-file candidate.env\n  fuelcast plan --since \"2026-12-24 18:00\" --until 2026-12-25"
+    )]
+    Plan(plan::Args),
+    /// End a mistaken job, and refill what it has withdrawn
+    #[command(after_help = "Example:\n  fuelcast cancel outputs")]
+    Cancel(cancel::Args),
     /// Recompute records from the node and compare them with the buckets
     #[command(
         after_help = "Examples:\n  fuelcast verify\n  fuelcast verify outputs utxos --from 1000 --to 2000 --repair"
@@ -59,20 +90,96 @@ enum Command {
         after_help = "Examples:\n  fuelcast changelog\n  fuelcast changelog outputs --markdown"
     )]
     Changelog(changelog::Args),
+    /// List, copy, deprecate and retire API versions
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  fuelcast versions list\n  fuelcast versions deprecate 0.1 --sunset 2027-03-31"
+    )]
+    Versions(versions::Command),
+    /// Print, compare and drop the streams' schemas
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  fuelcast schema show outputs\n  fuelcast schema check"
+    )]
+    Schema(schema::Command),
+    /// Ask the publisher at HTTP_ADDR whether it is alive, for a container's health check
+    #[command(after_help = "Example:\n  fuelcast health")]
+    Health,
+    /// Print a shell's completions
+    #[command(
+        after_help = "Examples:\n  source <(fuelcast completions bash)\n  fuelcast completions zsh > ~/.zfunc/_fuelcast"
+    )]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
+
+/// The command could not run, or refused to.
+pub const COULD_NOT_RUN: u8 = 2;
 
 /// Runs the command in the process's arguments. An error means that it could not run, or refused to.
 pub async fn main() -> anyhow::Result<ExitCode> {
     let command = Cli::parse().command;
-    logs::init(if matches!(command, Command::Run | Command::Dev(_)) { "info" } else { "warn" });
+    // Settings that are refused are reported by the command, in the format that the environment asks for.
+    let asks_for_json = || {
+        config::environment()
+            .get("LOG_FORMAT")
+            .is_some_and(|format| format.eq_ignore_ascii_case("json"))
+    };
+    let logs_json = settings().map_or_else(|_| asks_for_json(), |settings| settings.logs_json);
+    logs::init(
+        if matches!(command, Command::Run | Command::Dev(_)) { "info" } else { "warn" },
+        logs_json,
+    );
+    match carry_out(command).await {
+        Err(error) if logs_json => {
+            tracing::error!("{error:#}");
+            Ok(ExitCode::from(COULD_NOT_RUN))
+        }
+        outcome => outcome,
+    }
+}
+
+async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run => run::command().await,
+        Command::Run => run().await,
         Command::Dev(args) => dev::command(args).await,
+        Command::Status(args) => status::command(args).await,
+        Command::Plan(args) => plan::command(args).await,
+        Command::Cancel(args) => cancel::command(args).await,
         Command::Verify(args) => verify::command(args).await,
         Command::Tail(args) => tail::command(args).await,
         Command::Get(args) => get::command(args).await,
         Command::Changelog(args) => changelog::command(args).await,
+        Command::Versions(command) => versions::command(command).await,
+        Command::Schema(command) => schema::command(command).await,
+        Command::Health => health::command().await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "fuelcast", &mut script);
+            print(String::from_utf8_lossy(&script))?;
+            Ok(ExitCode::SUCCESS)
+        }
     }
+}
+
+async fn run() -> anyhow::Result<ExitCode> {
+    let stop = stop_on_signal()?;
+    let settings = settings()?;
+    settings.require_node()?;
+    Daemon::new(settings).await?.publish(stop).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn settings() -> Result<Settings, SettingsError> {
+    Settings::load(config::environment())
+}
+
+/// A client for the deployment that the settings name.
+async fn client() -> anyhow::Result<(Client, Settings)> {
+    let settings = settings()?;
+    Ok((Client::over(settings.connect().await?, &settings.buckets).await?, settings))
 }
 
 /// Cancelled by SIGTERM or SIGINT, which from now on no longer end the process by themselves.

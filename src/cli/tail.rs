@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{connect, keys};
+use super::keys;
 use crate::client::{Correction, Cursor, Error, Event, RawRecord, RawSubscription, Start};
 use crate::streams::StreamDef;
 use crate::text::{excerpt, printable};
@@ -61,7 +61,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         (None, None, Some(_)) => Start::First,
         (None, None, None) => Start::Tip,
     };
-    let source = connect::client().await?.0.source(args.stream.name, pattern);
+    let source = super::client().await?.0.source(args.stream.name, pattern);
     let mut events =
         RawSubscription::open(source, start).await?.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;

@@ -4,19 +4,16 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use futures::future::try_join_all;
-use indicatif::{ProgressBar, ProgressStyle};
+
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{connect, keys};
+use super::{Deployment, keys, output};
 use crate::chain::Feed;
-use crate::config::{self, Settings};
-use crate::reader::nats::Api;
-use crate::republisher::Republisher;
+
 use crate::streams::StreamDef;
-use crate::telemetry::StatusHandle;
-use crate::telemetry::logs::PROGRESS;
+
 use crate::values::Height;
 use crate::verify::{self, Checker, Report};
 
@@ -42,8 +39,7 @@ pub struct Args {
 #[derive(Clone)]
 struct Verification {
     args: Args,
-    settings: Settings,
-    api: Api,
+    deployment: Deployment,
     feed: Feed,
     stop: CancellationToken,
 }
@@ -52,12 +48,12 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     if let Some((from, to)) = args.from.zip(args.to).filter(|(from, to)| from > to) {
         bail!("--from {from} is above --to {to}");
     }
-    let settings = Settings::load(config::environment())?;
+    let settings = super::settings()?;
     settings.require_node()?;
-    let api = Api::connect(&settings.nats_urls).await?;
-    let feed = connect::feed(&settings, &api).await?;
-    let wanted = keys::chosen(&args.streams, &settings.streams);
-    let verification = Verification { args, settings, api, feed, stop: super::stop_on_signal()? };
+    let deployment = Deployment::open(settings).await?;
+    let feed = deployment.feed().await?;
+    let wanted = keys::chosen(&args.streams, &deployment.settings.streams);
+    let verification = Verification { args, deployment, feed, stop: super::stop_on_signal()? };
 
     let tasks = wanted
         .iter()
@@ -69,13 +65,13 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             None => unstarted.push(stream.name),
         }
     }
-    let Verification { args, settings, .. } = verification;
+    let Verification { args, deployment, .. } = verification;
     if let Some(stream) =
         unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
     {
         bail!(
             "nothing is published in {}. Check NATS_URL, API_VERSION and BUCKET_PREFIX",
-            settings.buckets.data(stream)
+            deployment.settings.buckets.data(stream)
         );
     }
 
@@ -100,22 +96,12 @@ impl Verification {
         let Some(faulty) = report.tally.faulty_heights().filter(|_| self.args.repair) else {
             return Ok(Some(report));
         };
-        if !self.settings.republish.allow {
+        if !self.deployment.settings.republish.allow {
             report.notes.push("the repair is refused, because ALLOW_REPUBLISHING is false".into());
             return Ok(Some(report));
         }
-        let (_unchanging, settings) = tokio::sync::watch::channel(self.settings.republish.clone());
-        let standby = Republisher {
-            stream,
-            store: connect::store(&self.settings, &self.api, &stream),
-            feed: self.feed.clone(),
-            policy: connect::policy(&self.settings, false)?,
-            settings,
-            status: StatusHandle::default(),
-            stop: self.stop.child_token(),
-        };
-        let bar = Self::bar(stream, "{prefix:<12} {spinner} repairing");
-        bar.enable_steady_tick(std::time::Duration::from_millis(100));
+        let standby = self.deployment.standby(stream, self.feed.clone(), &self.stop)?;
+        let bar = output::spinner(stream.name, "repairing");
         let repaired = verify::repair(standby, faulty).await;
         drop(bar);
         if let Err(error) = repaired {
@@ -129,14 +115,9 @@ impl Verification {
     }
 
     async fn check(&self, stream: StreamDef) -> anyhow::Result<Option<Report>> {
-        let bar =
-            Self::bar(stream, "{prefix:<12} {wide_bar} {human_pos}/{human_len} blocks, {eta} left");
-        let progress = |done, total| {
-            bar.set_length(total);
-            bar.set_position(done);
-        };
+        let progress = output::progress(stream.name, "blocks");
         let checked = async {
-            let store = connect::store(&self.settings, &self.api, &stream);
+            let store = self.deployment.store(&stream);
             match Checker::open(stream, store, self.feed.clone()).await? {
                 Some(checker) => {
                     checker.check(self.args.from, self.args.to, progress).await.map(Some)
@@ -145,12 +126,5 @@ impl Verification {
             }
         };
         Ok(self.stop.run_until_cancelled(checked).await.context("interrupted")??)
-    }
-
-    /// Shown on a terminal only, and cleared when it is dropped.
-    fn bar(stream: StreamDef, template: &str) -> ProgressBar {
-        let style =
-            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        PROGRESS.add(ProgressBar::new(0).with_style(style).with_prefix(stream.name))
     }
 }

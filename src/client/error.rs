@@ -1,6 +1,6 @@
 //! Why the client cannot answer.
 
-use crate::layout::HeightRange;
+use crate::layout::{ApiVersion, HeightRange};
 use crate::reader::StoreError;
 use crate::values::Height;
 
@@ -23,13 +23,29 @@ pub enum Error {
         reason: String,
     },
     /// The stream has no block yet.
-    #[error(
-        "nothing is published in {bucket}. Check the NATS URL, the API version and the bucket prefix"
-    )]
+    #[error("nothing is published in {bucket}. {advice}")]
     #[non_exhaustive]
     NotPublished {
         /// The bucket that was looked for.
         bucket: String,
+        /// What to check, or which versions there are.
+        advice: String,
+    },
+    /// The API version's buckets are deleted.
+    #[error("{notice}")]
+    #[non_exhaustive]
+    Retired {
+        /// The version.
+        version: ApiVersion,
+        /// Says so, and names the other versions.
+        notice: String,
+    },
+    /// The newest live version was asked for, and this build can read none.
+    #[error("no live API version can be read by this build. {alternatives}")]
+    #[non_exhaustive]
+    NoLiveVersion {
+        /// Names the versions that there are.
+        alternatives: String,
     },
     /// The stream starts above the height that was asked for.
     #[error("{bucket} has no block {height}: its lowest height is {first_block}")]
@@ -81,6 +97,13 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn not_published(bucket: String) -> Self {
+        Self::NotPublished {
+            bucket,
+            advice: "Check the NATS URL, the API version and the bucket prefix".into(),
+        }
+    }
+
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into() }
     }

@@ -3,8 +3,10 @@
 mod cursor;
 mod error;
 mod filter;
+mod options;
 mod reads;
 mod subscription;
+mod version;
 mod view;
 
 use std::ops::RangeBounds;
@@ -13,79 +15,30 @@ use std::sync::Arc;
 pub use self::cursor::{Correction, Cursor};
 pub use self::error::Error;
 pub use self::filter::Filter;
+pub use self::options::Options;
 pub use self::reads::TransactionParts;
 pub use self::subscription::{Event, RawSubscription, Start, Subscription};
-pub use self::view::{RawRecord, Source};
+use self::version::Deployment;
+pub use self::view::{RawRecord, Source, View};
 use crate::layout::{ApiVersion, Buckets, ChangelogEntry, keys};
-use crate::reader::nats::{Api, NatsReader};
-use crate::reader::{Book, StreamReader};
+use crate::reader::Book;
+use crate::reader::nats::Api;
 use crate::records::{Block, Height, Id, Identifier, IdentifierKind, Record};
+use crate::streams::schema_of;
 use crate::text::excerpt;
-use crate::urls;
-
-/// Which deployment a [`Client`] reads.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    api_version: Option<ApiVersion>,
-    bucket_prefix: Option<String>,
-}
-
-impl Options {
-    /// Defaults to the `API_VERSION` variable, and then to [`ApiVersion::CURRENT`].
-    #[must_use]
-    pub fn api_version(self, version: ApiVersion) -> Self {
-        Self { api_version: Some(version), ..self }
-    }
-
-    /// Defaults to the `BUCKET_PREFIX` variable, and then to `fuel`.
-    #[must_use]
-    pub fn bucket_prefix(self, prefix: impl Into<String>) -> Self {
-        Self { bucket_prefix: Some(prefix.into()), ..self }
-    }
-
-    /// Connects to one NATS URL, or to one of several with commas between. A URL may hold
-    /// `user:password@` or `token@`. A connection that was made once is restored whenever it breaks.
-    pub async fn connect(self, nats_url: &str) -> Result<Client, Error> {
-        let variable = |name| {
-            std::env::var(name)
-                .ok()
-                .map(|text| text.trim().to_owned())
-                .filter(|text| !text.is_empty())
-        };
-        let version = match (self.api_version, variable("API_VERSION")) {
-            (Some(version), _) => version,
-            (None, Some(text)) => text.parse().map_err(|error| {
-                Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
-            })?,
-            (None, None) => ApiVersion::CURRENT,
-        };
-        let prefix = self
-            .bucket_prefix
-            .or_else(|| variable("BUCKET_PREFIX"))
-            .unwrap_or(Buckets::DEFAULT_PREFIX.into());
-        if !Buckets::is_valid_prefix(&prefix) {
-            return Err(Error::invalid(format!(
-                "the bucket prefix {} is not {}",
-                excerpt(&prefix),
-                Buckets::PREFIX_RULE
-            )));
-        }
-        let urls = urls::list(nats_url, urls::nats)
-            .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
-        Ok(Client::over(Api::connect(&urls).await?, Buckets { prefix, version }))
-    }
-}
+use crate::versions::{Migrator, Registry, VersionInfo};
 
 /// Reads one deployment's streams. It needs only read permissions, and is cheap to clone.
 #[derive(Clone)]
 pub struct Client {
-    api: Api,
-    buckets: Buckets,
+    deployment: Deployment,
 }
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client").field("buckets", &self.buckets).finish_non_exhaustive()
+        f.debug_struct("Client")
+            .field("buckets", &self.deployment.buckets())
+            .finish_non_exhaustive()
     }
 }
 
@@ -95,23 +48,37 @@ impl Client {
         Options::default().connect(nats_url).await
     }
 
-    pub(crate) fn over(api: Api, buckets: Buckets) -> Self {
-        Self { api, buckets }
+    /// Fails if the version is retired, and warns if it is not live.
+    pub(crate) async fn over(api: Api, buckets: &Buckets) -> Result<Self, Error> {
+        let deployment =
+            Deployment { registry: Registry::new(api, &buckets.prefix), version: buckets.version };
+        deployment.check().await?;
+        Ok(Self { deployment })
     }
 
     /// The API version whose buckets this reads.
     pub fn api_version(&self) -> ApiVersion {
-        self.buckets.version
+        self.deployment.version
     }
 
+    /// Every API version of the deployment, oldest first, with its status and any sunset.
+    pub async fn versions(&self) -> Result<Vec<VersionInfo>, Error> {
+        Ok(self.deployment.registry.all().await?)
+    }
+
+    /// Its records come as they are stored.
     pub(crate) fn source(&self, stream: &str, pattern: String) -> Source {
-        let reader: Arc<dyn StreamReader> =
-            Arc::new(NatsReader::new(self.api.clone(), self.buckets.clone(), stream));
-        Source::new(reader, self.buckets.data(stream), pattern)
+        let reader = Arc::new(self.deployment.reader(stream));
+        let mut source = Source::new(reader, self.deployment.buckets().data(stream), pattern);
+        source.deployment = Some(self.deployment.clone());
+        source
     }
 
     fn source_of<R: Record>(&self, filter: &Filter<R>) -> Source {
-        self.source(R::STREAM, filter.pattern())
+        let mut source = self.source(R::STREAM, filter.pattern());
+        source.migrator =
+            Some(Arc::new(Migrator::new(source.reader.clone(), R::REVISION, schema_of::<R>)));
+        source
     }
 
     /// Follows the records that match `filter`, from `start` on.
@@ -173,9 +140,7 @@ impl Client {
 
     /// A stream's changelog, oldest first. `stream` is a name such as [`Record::STREAM`].
     pub async fn changelog(&self, stream: &str) -> Result<Vec<ChangelogEntry>, Error> {
-        if stream.is_empty()
-            || !stream.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
-        {
+        if !Buckets::is_stream_name(stream) {
             return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
         }
         let source = self.source(stream, String::new());

@@ -121,7 +121,7 @@ impl Source {
                 };
             let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
             if blocked.is_none()
-                && let Some(records) = self.read_parts(&view, &parts).await?
+                && let Some(records) = self.read_parts(&view, &parts, bounds.0.is_none()).await?
             {
                 return Ok((records, view));
             }
@@ -133,25 +133,29 @@ impl Source {
         }
     }
 
-    /// `None` if a job got in between.
+    /// `None` if a job got in between. With `from_first`, heights that expire meanwhile are left out.
     async fn read_parts(
         &self,
         view: &View,
         parts: &[HeightRange],
+        from_first: bool,
     ) -> Result<Option<Vec<RawRecord>>, Error> {
         let mut records = Vec::new();
         for part in parts {
             let mut blocks = self.blocks(&view.state.runs, *part, Detail::Values);
-            while let Some((_, messages)) = blocks.next().await? {
+            while let Some((height, messages)) = blocks.next().await? {
                 for message in messages {
-                    records.push(self.whole(message).await);
+                    records.push((height, self.whole(message).await));
                 }
             }
-            if !self.confirms(view, *part).await? {
+            let confirmed = self.confirms_from(view, *part).await?;
+            let Some(first_block) = confirmed.filter(|first| from_first || *first <= part.from)
+            else {
                 return Ok(None);
-            }
+            };
+            records.retain(|(height, _)| *height >= first_block);
         }
-        records.into_iter().collect::<Result<_, _>>().map(Some)
+        records.into_iter().map(|(_, record)| record).collect::<Result<_, _>>().map(Some)
     }
 }
 

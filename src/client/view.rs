@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::Error;
+use super::version::Deployment;
 use crate::layout::{
     HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of,
 };
@@ -13,6 +14,7 @@ use crate::reader::{ByHeight, Detail, Message, Snapshot, StoreError, StreamReade
 use crate::streams::chain_order;
 use crate::text::{excerpt, printable};
 use crate::values::{Height, Id};
+use crate::versions::Migrator;
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
@@ -75,6 +77,15 @@ impl View {
         blocked.min_by_key(|blocked| blocked.from)
     }
 
+    /// The start of `wanted`, as far as it can be read now.
+    pub fn readable(&self, wanted: HeightRange) -> Option<HeightRange> {
+        let heights = wanted.overlap(HeightRange::new(0, self.kept.to))?;
+        match self.first_blocked(heights) {
+            Some(blocked) => heights.without(blocked).find(|part| part.from == heights.from),
+            None => Some(heights),
+        }
+    }
+
     /// Whether no job has touched these heights between this view and the state `later`.
     fn outlasts(&self, later: &LastPublished, heights: HeightRange) -> bool {
         let before = self.published();
@@ -109,11 +120,21 @@ pub struct Source {
     pub bucket: String,
     pub pattern: String,
     matching: Arc<dyn StreamReader>,
+    /// Without one, records come as they are stored.
+    pub(super) migrator: Option<Arc<Migrator>>,
+    pub(super) deployment: Option<Deployment>,
 }
 
 impl Source {
     pub fn new(reader: Arc<dyn StreamReader>, bucket: String, pattern: String) -> Self {
-        Self { matching: reader.filtered(&pattern), reader, bucket, pattern }
+        Self {
+            matching: reader.filtered(&pattern),
+            reader,
+            bucket,
+            pattern,
+            migrator: None,
+            deployment: None,
+        }
     }
 
     /// Drops what is cached of the bucket's sequences.
@@ -122,7 +143,7 @@ impl Source {
     }
 
     /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
-    pub(super) async fn view(&self) -> Result<Option<View>, StoreError> {
+    pub(crate) async fn view(&self) -> Result<Option<View>, StoreError> {
         let committed = match Snapshot::committed(&*self.reader).await {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
@@ -135,21 +156,44 @@ impl Source {
     }
 
     pub(super) async fn published_view(&self) -> Result<View, Error> {
-        self.view().await?.ok_or_else(|| Error::NotPublished { bucket: self.bucket.clone() })
+        match self.view().await? {
+            Some(view) => Ok(view),
+            None => Err(self.absence().await),
+        }
+    }
+
+    /// Why there is no view.
+    pub(super) async fn absence(&self) -> Error {
+        match &self.deployment {
+            Some(deployment) => deployment.absence(self.bucket.clone()).await,
+            None => Error::not_published(self.bucket.clone()),
+        }
     }
 
     /// Whether what was read of these heights since `view` was taken is whole. A job commits before it
     /// writes, so one that has disturbed the read shows in the state.
-    pub(super) async fn confirms(
+    pub(crate) async fn confirms(
         &self,
         view: &View,
         heights: HeightRange,
     ) -> Result<bool, StoreError> {
+        Ok(self
+            .confirms_from(view, heights)
+            .await?
+            .is_some_and(|first_block| first_block <= heights.from))
+    }
+
+    /// The same for those of them that have not expired meanwhile, which start at the returned height.
+    pub(super) async fn confirms_from(
+        &self,
+        view: &View,
+        heights: HeightRange,
+    ) -> Result<Option<Height>, StoreError> {
         let ((_, state), span) =
             tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
-        Ok(state.is_some_and(|state| {
-            !span.shows_purge(&state) && view.outlasts(&state.published, heights)
-        }))
+        let confirming = state
+            .filter(|state| !span.shows_purge(state) && view.outlasts(&state.published, heights));
+        Ok(confirming.map(|state| state.published.first_block))
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
@@ -163,7 +207,7 @@ impl Source {
         })
     }
 
-    pub(super) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
+    pub(crate) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
         Blocks {
             stored: ByHeight::new(&self.matching, runs, heights, detail),
             pattern: self.pattern.clone(),
@@ -171,8 +215,17 @@ impl Source {
         }
     }
 
-    /// The record with its whole value, which is fetched and checked if it is oversized.
-    pub(super) async fn whole(&self, message: Message) -> Result<RawRecord, Error> {
+    /// The record with its whole value, migrated to the revision that is wanted.
+    pub(crate) async fn whole(&self, message: Message) -> Result<RawRecord, Error> {
+        let mut record = self.as_stored(message).await?;
+        if let Some(migrator) = &self.migrator {
+            record.value = migrator.migrate(record.value).await?;
+        }
+        Ok(record)
+    }
+
+    /// An oversized value is fetched and checked.
+    async fn as_stored(&self, message: Message) -> Result<RawRecord, Error> {
         let Message { name: key, value, .. } = message;
         let may_point = value.len() <= MAX_POINTER_BYTES
             && str::from_utf8(&value).is_ok_and(|text| text.contains("\"overflow\""));
@@ -187,7 +240,7 @@ impl Source {
 }
 
 /// The matching records of a range, a height at a time.
-pub(super) struct Blocks {
+pub(crate) struct Blocks {
     stored: ByHeight,
     pattern: String,
     peeked: Option<Message>,

@@ -1,5 +1,6 @@
 //! Settings: read from the environment and `ENV_FILE`, checked, and read again while running.
 
+mod connect;
 mod dotenv;
 mod env_file;
 mod names;
@@ -9,9 +10,11 @@ mod republish;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use reqwest::header::HeaderMap;
 use serde::Deserialize;
 use url::Url;
 
@@ -21,8 +24,12 @@ use self::parse::Problems;
 pub use self::reload::follow_env_file;
 pub use self::republish::{ALL_STREAMS, RepublishSettings, Scope};
 use crate::layout::{ApiVersion, Buckets};
+use crate::reader::nats::Access;
 use crate::streams::{self, StreamDef};
 use crate::values::Height;
+
+pub const DEFAULT_HTTP_ADDR: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 /// Variables by name. None is empty.
 pub type Variables = BTreeMap<String, String>;
@@ -47,9 +54,11 @@ pub enum StartBlock {
 pub struct Settings {
     /// Empty if `FUEL_NODE_URL` is not set.
     pub node_urls: Vec<Url>,
+    pub node_headers: HeaderMap,
     pub node_page_blocks: u32,
     pub node_parallel_pages: usize,
     pub nats_urls: Vec<Url>,
+    pub nats_access: Access,
     pub nats_replicas: u8,
     pub buckets: Buckets,
     pub streams: Vec<StreamDef>,
@@ -58,6 +67,11 @@ pub struct Settings {
     pub max_reorg_depth: u32,
     pub lease_lifetime: Duration,
     pub audit_blocks_per_minute: u32,
+    pub max_versions: u32,
+    /// `None` if `HTTP_ADDR` is not set.
+    pub http_addr: Option<SocketAddr>,
+    pub stuck_after: Duration,
+    pub logs_json: bool,
     pub republish: RepublishSettings,
     pub source: Source,
 }
@@ -73,6 +87,10 @@ pub struct Source {
 impl Source {
     fn merged(&self) -> Variables {
         self.environment.clone().into_iter().chain(self.from_file.clone()).collect()
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.environment.contains_key(name) || self.from_file.contains_key(name)
     }
 
     pub fn warn_of_unused(&self) {
@@ -105,6 +123,11 @@ struct Text {
     max_reorg_depth: Option<String>,
     lease_seconds: Option<String>,
     audit_blocks_per_minute: Option<String>,
+    max_versions: Option<String>,
+    http_addr: Option<String>,
+    stuck_seconds: Option<String>,
+    log_format: Option<String>,
+    fuel_node_header: Option<String>,
 }
 
 /// The process's environment, without empty values.
@@ -126,7 +149,12 @@ impl Settings {
         let environment: Variables = unquoted.filter(|(_, value)| !value.is_empty()).collect();
         let env_file = environment.get("ENV_FILE").map(PathBuf::from);
         let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
-        Self::parse(Source { environment, env_file, from_file })
+        let settings = Self::parse(Source { environment, env_file, from_file })?;
+        settings
+            .nats_access
+            .options(&settings.nats_urls)
+            .map_err(|problem| SettingsError(vec![problem]))?;
+        Ok(settings)
     }
 
     fn parse(source: Source) -> Result<Self, SettingsError> {
@@ -140,6 +168,10 @@ impl Settings {
         let nats_url = text.nats_url.or_else(|| Some("nats://127.0.0.1:4222".into()));
         let settings = Self {
             node_urls: problems.urls("FUEL_NODE_URL", text.fuel_node_url, parse::node_url),
+            node_headers: problems
+                .secret("FUEL_NODE_HEADER", text.fuel_node_header, parse::headers)
+                .unwrap_or_default(),
+            nats_access: Access::default().or_variables(|name| variables.get(name).cloned()),
             node_page_blocks: problems
                 .number("NODE_PAGE_BLOCKS", text.node_page_blocks, 1..=1_000)
                 .unwrap_or(10),
@@ -174,6 +206,16 @@ impl Settings {
             audit_blocks_per_minute: problems
                 .number("AUDIT_BLOCKS_PER_MINUTE", text.audit_blocks_per_minute, 0..=1_000_000)
                 .unwrap_or(60),
+            max_versions: problems
+                .number("MAX_VERSIONS", text.max_versions, 1..=1_000)
+                .unwrap_or(3),
+            http_addr: problems.value("HTTP_ADDR", text.http_addr, parse::address),
+            stuck_after: Duration::from_secs(
+                problems.number("STUCK_SECONDS", text.stuck_seconds, 1..=86_400).unwrap_or(60),
+            ),
+            logs_json: problems
+                .value("LOG_FORMAT", text.log_format, parse::is_json)
+                .unwrap_or(false),
             republish: RepublishSettings::parse(&variables, &mut problems),
             source,
         };

@@ -12,23 +12,38 @@ pub(super) const FIXED: &[&str] = &[
     "AUDIT_BLOCKS_PER_MINUTE",
     "BUCKET_PREFIX",
     "ENV_FILE",
+    "FUEL_NODE_HEADER",
     "FUEL_NODE_URL",
+    "HTTP_ADDR",
     "LEASE_SECONDS",
+    "LOG_FORMAT",
     "MAX_REORG_DEPTH",
+    "MAX_VERSIONS",
+    "NATS_CA",
+    "NATS_CERT",
+    "NATS_CREDS",
+    "NATS_DOMAIN",
+    "NATS_KEY",
+    "NATS_NKEY",
+    "NATS_PASSWORD",
     "NATS_REPLICAS",
+    "NATS_TOKEN",
     "NATS_URL",
+    "NATS_USER",
     "NODE_PAGE_BLOCKS",
     "NODE_PARALLEL_PAGES",
     "RETENTION_BLOCKS",
     "START_BLOCK",
     "STREAMS",
+    "STUCK_SECONDS",
 ];
 
 const SUFFIXES: [&str; 6] =
     ["COUNT", "START_BLOCK", "END_BLOCK", "STRATEGY", "REASON", "MIN_RELEASE"];
 
 /// Close to a name of ours, but common in other programs' settings.
-const FOREIGN: [&str; 3] = ["APP_VERSION", "PIP_VERSION", "ENV_FILES"];
+const FOREIGN: [&str; 6] =
+    ["APP_VERSION", "PIP_VERSION", "ENV_FILES", "HTTPS_ADDR", "MAX_VERSION", "LOGFORMAT"];
 
 /// No slip of the hand makes a name this long, and comparing it would be slow.
 const MAX_NAME_BYTES: usize = 100;
@@ -57,8 +72,8 @@ pub(super) fn near_misses(variables: &Variables) -> Vec<String> {
     });
     let message = |(name, value): (&String, &String)| {
         let meant = meant_by(name, &known, variables)?;
-        // A URL may hold a password.
-        let value = if meant.ends_with("_URL") { "…".into() } else { excerpt(value) };
+        let may_be_secret = meant.starts_with("NATS_") || meant.starts_with("FUEL_NODE_");
+        let value = if may_be_secret { "…".into() } else { excerpt(value) };
         Some(format!(
             "{}={value} is not a setting, and would do nothing. Did you mean {meant}?",
             excerpt(name)

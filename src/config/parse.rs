@@ -1,9 +1,11 @@
 //! Reads single values. Each parser's error says what is allowed.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use semver::Version;
 use url::Url;
 
@@ -18,6 +20,8 @@ pub const HEIGHTS: RangeInclusive<Height> = 0..=LAST_HEIGHT;
 
 /// A reason is copied into every commit of its job.
 const MAX_REASON_BYTES: usize = 4096;
+
+const MAX_HEADERS: usize = 32;
 
 type Parsed<T> = Result<T, String>;
 
@@ -40,6 +44,18 @@ impl Problems {
             self.0.push(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(&text)))
         };
         parse(text.trim()).map_err(complain).ok()
+    }
+
+    /// The same for a value that must not be shown.
+    pub fn secret<T>(
+        &mut self,
+        name: &str,
+        text: Option<String>,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Option<T> {
+        parse(text?.trim())
+            .map_err(|allowed| self.0.push(format!("{name} is not valid. Allowed: {allowed}")))
+            .ok()
     }
 
     pub fn number<T>(
@@ -146,4 +162,38 @@ pub fn node_url(text: &str) -> Parsed<Url> {
         path => format!("{}/v1/graphql", path.strip_suffix("/v1").unwrap_or(&path)),
     });
     Ok(url)
+}
+
+pub fn headers(text: &str) -> Parsed<HeaderMap> {
+    let header = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        let mut value =
+            HeaderValue::from_str(value.trim()).ok().filter(|value| !value.is_empty())?;
+        value.set_sensitive(true);
+        Some((name.trim().parse::<HeaderName>().ok()?, value))
+    };
+    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let headers = (lines.len() <= MAX_HEADERS).then(|| lines.into_iter().map(header).collect());
+    headers
+        .flatten()
+        .ok_or_else(|| format!("`Name: value`, or up to {MAX_HEADERS} of them on separate lines"))
+}
+
+pub fn address(text: &str) -> Parsed<SocketAddr> {
+    let address =
+        match text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/').rsplit_once(':') {
+            Some(("", port)) => format!("0.0.0.0:{port}"),
+            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+            Some((host, port)) => format!("{host}:{port}"),
+            None => String::new(),
+        };
+    address.parse().map_err(|_| "an IP address and a port, such as 127.0.0.1:8080".into())
+}
+
+pub fn is_json(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "json" => Ok(true),
+        "text" | "plain" | "pretty" | "human" => Ok(false),
+        _ => Err("text or json".into()),
+    }
 }

@@ -14,11 +14,12 @@ use crate::text::excerpt;
 const SETTLED_READS: u32 = 3;
 const READ_INTERVAL: Duration = Duration::from_millis(300);
 
-/// Sends each good change to `settings`. Runs until it is dropped.
+/// Sends each good change to `settings`, and tells `is_usable` of every change. Runs until it is dropped.
 pub async fn follow_env_file(
     at_start: Source,
     mut hangups: Signal,
     settings: watch::Sender<RepublishSettings>,
+    mut is_usable: impl FnMut(bool),
 ) {
     let mut in_force = at_start.merged();
     let mut handled = Ok(at_start.from_file.clone());
@@ -44,7 +45,9 @@ pub async fn follow_env_file(
         }
 
         handled = latest.clone();
-        match reread(&at_start, latest.clone()) {
+        let reread = reread(&at_start, latest.clone());
+        is_usable(reread.is_ok());
+        match reread {
             Ok(new) => {
                 log_changes(&at_start.merged(), &in_force, &new.source);
                 in_force = new.source.merged();

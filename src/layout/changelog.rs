@@ -54,6 +54,9 @@ pub struct ChangelogEntry {
     pub removed: u64,
     /// The heights that a DApp must aggregate again.
     pub changed: Vec<HeightRange>,
+    /// Whether an operator ended it early. `to` is then as far as it got.
+    #[serde(default)]
+    pub cancelled: bool,
     /// The job's pass.
     pub(crate) pass: u64,
     /// The commit that this was copied from. An entry is never replaced by an older copy.
@@ -83,6 +86,7 @@ impl ChangelogEntry {
             written: job.written,
             removed: job.removed,
             changed: job.changed.as_slice().to_vec(),
+            cancelled: job.work.is_cancelled,
             pass: job.pass,
             serial: published.serial,
         })

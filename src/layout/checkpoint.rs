@@ -12,6 +12,9 @@ pub struct LastPublished {
     /// Every record from `first_block` to here is stored, apart from the range in `republish`.
     /// `None` only before the first block, when there is no checkpoint yet.
     pub block_number: Option<Height>,
+    /// The time of that block, where it is known.
+    #[serde(default)]
+    pub block_time: Option<i64>,
     /// The revision of the last record or marker that this covers.
     pub last_sequence: u64,
     pub epoch_timestamp: u64,
@@ -123,6 +126,12 @@ pub struct Work {
     pub min_release: Option<String>,
     /// The repair request that finishing carries out.
     pub repair: Option<String>,
+    /// It follows a reorg or mends a loss, so it cannot be cancelled.
+    #[serde(default)]
+    pub is_required: bool,
+    /// All that is left of it is to make whole what it had begun.
+    #[serde(default)]
+    pub is_cancelled: bool,
 }
 
 impl Work {
@@ -174,4 +183,7 @@ pub struct Job {
     pub written: u64,
     pub removed: u64,
     pub changed: Ranges,
+    /// The highest height that it has written a delete marker for.
+    #[serde(default)]
+    pub withdrawn_to: Option<Height>,
 }

@@ -49,10 +49,10 @@ impl IdPage {
     }
 
     /// Adds the next block's id. If that starts a new page, returns the full one.
-    pub fn push(&mut self, id: Id) -> Option<Self> {
+    pub fn push(&mut self, id: impl Into<ShortId>) -> Option<Self> {
         let is_full = self.next().is_multiple_of(Self::BLOCKS) && self.last().is_some();
         let full = is_full.then(|| std::mem::replace(self, Self::empty_at(self.next())));
-        self.ids.0.extend(ShortId::from(id).0);
+        self.ids.0.extend(id.into().0);
         full
     }
 

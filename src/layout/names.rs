@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 /// A version of the published format, such as 0.1. Each has its own buckets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ApiVersion {
@@ -13,11 +15,28 @@ pub struct ApiVersion {
 impl ApiVersion {
     /// The version that this build's record types belong to.
     pub const CURRENT: Self = Self { major: 0, minor: 1 };
+
+    /// As bucket names and keys spell it.
+    pub(crate) fn suffix(self) -> String {
+        format!("{}_{}", self.major, self.minor)
+    }
 }
 
 impl fmt::Display for ApiVersion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+impl Serialize for ApiVersion {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for ApiVersion {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 
@@ -51,8 +70,17 @@ impl Buckets {
         (1..=64).contains(&prefix.len()) && prefix.bytes().all(allowed)
     }
 
+    pub fn is_stream_name(name: &str) -> bool {
+        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+    }
+
+    /// The one bucket that all versions share.
+    pub fn versions(prefix: &str) -> String {
+        format!("{prefix}_versions")
+    }
+
     pub fn data(&self, stream: &str) -> String {
-        format!("{}_{stream}_{}_{}", self.prefix, self.version.major, self.version.minor)
+        format!("{}_{stream}_{}", self.prefix, self.version.suffix())
     }
 
     pub fn checkpoints(&self) -> String {
@@ -68,7 +96,7 @@ impl Buckets {
     }
 }
 
-/// Keys in the checkpoints and changelog buckets.
+/// Keys in the checkpoints, changelog and versions buckets.
 pub mod keys {
     use crate::values::Height;
 
@@ -88,6 +116,15 @@ pub mod keys {
         format!("repair.{stream}")
     }
 
+    pub fn cancel(stream: &str) -> String {
+        format!("cancel.{stream}")
+    }
+
+    /// It follows the version, as in `0_1.schema.blocks`.
+    pub fn schema(stream: &str) -> String {
+        format!("schema.{stream}")
+    }
+
     pub fn changelog_entry(stream: &str, number: u64) -> String {
         format!("{stream}.{number}")
     }
@@ -103,6 +140,14 @@ pub mod control {
     pub const FENCE: &str = "fence";
     /// Older than every record that was written with it in place, so a purge takes it first.
     pub const ANCHOR: &str = "anchor";
+
+    /// Nothing is ever written here. A subscription shows that it exists by a consumer of it.
+    pub const PRESENCE: &str = "presence";
+
+    /// An anchor for a time when older messages have expired.
+    pub fn spare_anchor(sequence: u64) -> String {
+        format!("{ANCHOR}.{sequence}")
+    }
 
     pub fn subject_prefix(bucket: &str) -> String {
         format!("fuelcast.{bucket}.")

@@ -38,13 +38,23 @@ pub struct Runs(Vec<Run>);
 
 impl FromIterator<Run> for Runs {
     fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
-        Self(runs.into_iter().collect())
+        let mut runs: Vec<Run> = runs.into_iter().collect();
+        runs.sort_by_key(|run| run.first_sequence);
+        Self(runs)
     }
 }
 
 impl Runs {
     /// The list is part of every state message, and a reader may hold a consumer per run.
     pub const MAX: usize = 64;
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Run> {
+        self.0.iter()
+    }
 
     /// The runs that may hold records of these heights.
     pub fn touching(&self, heights: HeightRange) -> impl Iterator<Item = &Run> {

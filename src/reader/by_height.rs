@@ -80,22 +80,42 @@ impl ByHeight {
     }
 }
 
-/// A sequence before which no record of `height` or above lies, if the bucket may have any.
+/// A sequence before which no record of these heights lies, if the bucket may have any.
 pub async fn lowest_sequence(
     reader: &dyn StreamReader,
     runs: &Runs,
-    height: Height,
+    heights: HeightRange,
 ) -> Result<Option<u64>> {
     let mut lowest = None;
-    for run in runs.touching(HeightRange::new(height, Height::MAX)) {
-        let sequence = seek(reader, run, height).await?;
-        lowest = Some(sequence.min(lowest.unwrap_or(u64::MAX)));
+    for run in runs.touching(heights) {
+        let sequence = first_sequence(reader, run, Kind::Record, heights.from).await?;
+        lowest = lowest.into_iter().chain(sequence).min();
     }
     Ok(lowest)
 }
 
-/// Bisects a run for a sequence shortly before its first record of `height` or above.
-async fn seek(reader: &dyn StreamReader, run: &Run, height: Height) -> Result<u64> {
+/// Where the part of a run of `kind` from `height` on starts, if anything of that may be left.
+pub async fn first_sequence(
+    reader: &dyn StreamReader,
+    run: &Run,
+    kind: Kind,
+    height: Height,
+) -> Result<Option<u64>> {
+    if run.to < height || run.from >= height || !run.ordered {
+        return Ok((run.to >= height).then_some(run.first_sequence));
+    }
+    let mut messages =
+        reader.messages(seek(reader, run, kind, height).await?..=run.last_sequence, Detail::Keys);
+    while let Some(message) = messages.try_next().await? {
+        if message.kind == kind && (height..=run.to).contains(&height_of(&message.name)) {
+            return Ok(Some(message.sequence));
+        }
+    }
+    Ok(None)
+}
+
+/// Bisects a run for a sequence shortly before its first message of `height` or above.
+async fn seek(reader: &dyn StreamReader, run: &Run, kind: Kind, height: Height) -> Result<u64> {
     let (mut low, mut high) = (run.first_sequence, run.last_sequence);
     if !run.ordered || height <= run.from {
         return Ok(low);
@@ -103,7 +123,7 @@ async fn seek(reader: &dyn StreamReader, run: &Run, height: Height) -> Result<u6
     while high.saturating_sub(low) > SEEK_PRECISION {
         let middle = low.midpoint(high);
         let mut probe = middle;
-        // Markers, control messages and other runs' records say nothing, so look further on.
+        // Other kinds and other runs' messages say nothing, so look further on.
         let below = loop {
             let Some(message) =
                 reader.next_message(probe).await?.filter(|found| found.sequence <= high)
@@ -111,7 +131,7 @@ async fn seek(reader: &dyn StreamReader, run: &Run, height: Height) -> Result<u6
                 break None;
             };
             let found = height_of(&message.name);
-            if message.kind == Kind::Record && run.heights().contains(found) {
+            if message.kind == kind && run.heights().contains(found) {
                 break (found < height).then_some(message.sequence);
             }
             probe = message.sequence + 1 + 2 * (probe - middle);
@@ -143,7 +163,7 @@ fn ordered(
     detail: Detail,
 ) -> Records {
     let opened = async move {
-        let start = seek(&*reader, &run, wanted.from).await?;
+        let start = seek(&*reader, &run, Kind::Record, wanted.from).await?;
         Ok::<_, StoreError>(records_of(&*reader, run, start, detail))
     };
     stream::once(opened)

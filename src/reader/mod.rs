@@ -14,9 +14,9 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::de::DeserializeOwned;
 
-pub use self::by_height::{ByHeight, lowest_sequence};
+pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
 pub use self::ids::PublishedIds;
-pub use self::snapshot::{Snapshot, checkpoint};
+pub use self::snapshot::{Snapshot, checkpoint, parse_stored};
 use crate::layout::StreamState;
 
 /// Sorted by what the caller should do.
@@ -38,6 +38,14 @@ pub enum StoreError {
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+/// `None` if the bucket does not exist.
+pub fn unless_gone<T>(read: Result<T>) -> Result<Option<T>> {
+    match read {
+        Err(StoreError::NoBucket(_)) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
 /// A message in a data bucket's NATS stream.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Message {
@@ -55,11 +63,13 @@ pub enum Kind {
     Control,
 }
 
-/// The two buckets that all streams keep their bookkeeping in.
+/// The buckets that all streams keep their bookkeeping in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Book {
     Checkpoints,
     Changelog,
+    /// This version's part of the versions bucket.
+    Schemas,
 }
 
 /// A key's value in a [`Book`]. A key that was never written has revision 0 and no value.

@@ -25,11 +25,16 @@ pub struct Snapshot {
 /// The checkpoint's entry, and its value unless that is missing or unreadable.
 pub async fn checkpoint(reader: &dyn StreamReader) -> Result<(Entry, Option<LastPublished>)> {
     let entry = reader.entry(Book::Checkpoints, &keys::last_published(reader.stream())).await?;
-    let published = entry.value.as_deref().map(|value| parse(reader, value)).transpose()?.flatten();
+    let published =
+        entry.value.as_deref().map(|value| parse_stored(reader, value)).transpose()?.flatten();
     Ok((entry, published))
 }
 
-fn parse<T: DeserializeOwned>(reader: &dyn StreamReader, value: &[u8]) -> Result<Option<T>> {
+/// `None` if it is unreadable, and an error if it is of a newer format.
+pub fn parse_stored<T: DeserializeOwned>(
+    reader: &dyn StreamReader,
+    value: &[u8],
+) -> Result<Option<T>> {
     #[derive(Deserialize)]
     struct Format {
         format: u32,
@@ -48,7 +53,7 @@ impl Snapshot {
     /// The last state that was committed, with nothing checked, and its sequence.
     pub async fn committed(reader: &dyn StreamReader) -> Result<(u64, Option<StreamState>)> {
         let Some(message) = reader.control(control::STATE).await? else { return Ok((0, None)) };
-        Ok((message.sequence, parse(reader, &message.value)?))
+        Ok((message.sequence, parse_stored(reader, &message.value)?))
     }
 
     /// `witness` is the newest checkpoint known, read before this call.
@@ -59,11 +64,20 @@ impl Snapshot {
     /// The same, from a state that has just been read.
     pub async fn after(
         reader: &dyn StreamReader,
-        (committed_at, committed): (u64, Option<StreamState>),
+        (mut committed_at, mut committed): (u64, Option<StreamState>),
         witness: Option<&LastPublished>,
     ) -> Result<Self> {
-        let span = reader.span().await?;
-        let was_purged = committed.as_ref().is_some_and(|state| span.shows_purge(state));
+        let (span, was_purged) = loop {
+            let span = reader.span().await?;
+            if !committed.as_ref().is_some_and(|state| span.shows_purge(state)) {
+                break (span, false);
+            }
+            // Retention purges too, but only after a commit that allows for it.
+            match Self::committed(reader).await? {
+                (sequence, _) if sequence == committed_at => break (span, true),
+                newer => (committed_at, committed) = newer,
+            }
+        };
 
         let (state_sequence, mut state, lost_from) = match (committed, witness) {
             (Some(mut state), witness) => {
@@ -79,7 +93,12 @@ impl Snapshot {
                     state.published =
                         LastPublished { block_number, last_sequence, ..newer.clone() };
                 }
-                (committed_at, Some(state), lost_from)
+                // Retention may have moved on since the state that survived.
+                let first_block = state.published.first_block;
+                if state.history.next() < first_block {
+                    state.history = IdPage::empty_at(first_block);
+                }
+                (committed_at, Some(state), lost_from.map(|from| from.max(first_block)))
             }
             (None, Some(witness)) => {
                 let published = LastPublished { last_sequence: 0, ..witness.clone() };

@@ -1,11 +1,17 @@
 //! Compares what is stored for a block with what should be.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
 
 use super::Error;
 use crate::chain::{Block, Link};
-use crate::reader::{Message, StreamReader};
+use crate::layout::Overflow;
+use crate::reader::{Message, StoreError, StreamReader};
 use crate::streams::{Encoded, StreamDef};
+use crate::values::Id;
+use crate::versions::{Migrator, revision_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -16,40 +22,16 @@ pub enum Fault {
 /// What it takes to make one height right. For a new block, that is all of its records.
 pub struct Difference {
     pub link: Link,
-    /// In chain order.
+    pub time: i64,
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
+    /// The records that are right in another revision of the schema: that revision, and this build's record.
+    pub aged: Vec<(u32, Encoded)>,
     /// The key and the object of each oversized value that is right.
     pub kept_objects: Vec<(String, String)>,
 }
 
 impl Difference {
-    pub async fn find(
-        stream: &StreamDef,
-        reader: &dyn StreamReader,
-        block: &Block,
-        mut stored: BTreeMap<String, Message>,
-    ) -> Result<Self, Error> {
-        let records = (stream.encode)(block)?;
-        let (mut puts, mut kept_objects) = (Vec::new(), Vec::new());
-        for record in records {
-            match (stored.remove(&record.key), &record.object) {
-                (None, _) => puts.push((Fault::Missing, record)),
-                (Some(found), _) if found.value != record.value => {
-                    puts.push((Fault::Wrong, record))
-                }
-                (Some(_), None) => {}
-                (Some(_), Some(object))
-                    if reader.object(&object.name).await?.as_ref() == Some(&object.bytes) =>
-                {
-                    kept_objects.push((record.key, object.name.clone()));
-                }
-                (Some(_), Some(_)) => puts.push((Fault::Wrong, record)),
-            }
-        }
-        Ok(Self { link: block.link(), puts, strays: stored.into_keys().collect(), kept_objects })
-    }
-
     pub fn is_empty(&self) -> bool {
         self.puts.is_empty() && self.strays.is_empty()
     }
@@ -58,4 +40,97 @@ impl Difference {
     pub fn overwrites(&self) -> bool {
         !self.strays.is_empty() || self.puts.iter().any(|(fault, _)| *fault == Fault::Wrong)
     }
+
+    /// Also writes the records that are older than `revision`. Newer ones stay, with all their fields.
+    pub fn renew(&mut self, revision: u32) {
+        let older = self.aged.extract_if(.., |(stored, _)| *stored < revision);
+        self.puts.extend(older.map(|(_, record)| (Fault::Wrong, record)));
+    }
+}
+
+pub struct Comparer {
+    stream: StreamDef,
+    reader: Arc<dyn StreamReader>,
+    migrator: Migrator,
+}
+
+impl Comparer {
+    pub fn new(stream: StreamDef, reader: Arc<dyn StreamReader>) -> Self {
+        Self {
+            migrator: Migrator::new(reader.clone(), stream.revision, stream.schema),
+            stream,
+            reader,
+        }
+    }
+
+    pub async fn difference(
+        &self,
+        block: &Block,
+        mut stored: BTreeMap<String, Message>,
+    ) -> Result<Difference, Error> {
+        let (mut puts, mut aged, mut kept_objects) = (Vec::new(), Vec::new(), Vec::new());
+        for record in (self.stream.encode)(block)? {
+            let Some(found) = stored.remove(&record.key) else {
+                puts.push((Fault::Missing, record));
+                continue;
+            };
+            if found.value == record.value {
+                match &record.object {
+                    Some(object)
+                        if self.reader.object(&object.name).await?.as_ref()
+                            != Some(&object.bytes) =>
+                    {
+                        puts.push((Fault::Wrong, record));
+                    }
+                    Some(object) => kept_objects.push((record.key, object.name.clone())),
+                    None => {}
+                }
+            } else if let Some(revision) = self.right_for_its_age(&found.value, &record).await? {
+                kept_objects.extend(
+                    Overflow::in_value(&found.value).map(|overflow| (found.name, overflow.object)),
+                );
+                aged.push((revision, record));
+            } else {
+                puts.push((Fault::Wrong, record));
+            }
+        }
+        Ok(Difference {
+            link: block.link(),
+            time: block.time,
+            puts,
+            strays: stored.into_keys().collect(),
+            aged,
+            kept_objects,
+        })
+    }
+
+    /// The revision of a stored value, if that is another one and the value is right in it.
+    async fn right_for_its_age(
+        &self,
+        stored: &[u8],
+        own: &Encoded,
+    ) -> Result<Option<u32>, StoreError> {
+        if revision_of(stored).is_none_or(|revision| revision == self.stream.revision) {
+            return Ok(None);
+        }
+        let own = own.object.as_ref().map_or(&own.value, |object| &object.bytes);
+        let Some(overflow) = Overflow::in_value(stored) else {
+            return self.migrator.agreeing_revision(stored, own).await;
+        };
+        match self.reader.object(&overflow.object).await? {
+            Some(whole)
+                if Id::sha256(&[&whole]) == overflow.sha256 && is_pointer_to(stored, &whole) =>
+            {
+                self.migrator.agreeing_revision(&whole, own).await
+            }
+            _ => Ok(None),
+        }
+    }
+}
+
+/// Whether the fields that a pointer keeps are those of the whole value.
+fn is_pointer_to(pointer: &[u8], whole: &[u8]) -> bool {
+    let fields = |value| serde_json::from_slice::<Map<String, Value>>(value).unwrap_or_default();
+    let whole = fields(whole);
+    fields(pointer).iter().all(|(name, value)| name == "overflow" || whole.get(name) == Some(value))
 }

@@ -2,6 +2,7 @@
 
 use crate::chain::NotUnderstood;
 use crate::reader::StoreError;
+use crate::telemetry::ErrorCause;
 use crate::values::Height;
 
 #[derive(Debug, thiserror::Error)]
@@ -29,5 +30,16 @@ impl Error {
     /// stops the start, but later only its own stream.
     pub fn is_fatal(&self) -> bool {
         matches!(self, Self::Refused(_))
+    }
+
+    pub fn cause(&self) -> ErrorCause {
+        match self {
+            Self::Store(StoreError::Conflict(_)) => ErrorCause::Conflict,
+            Self::Store(StoreError::NoBucket(_) | StoreError::Unavailable(_)) => ErrorCause::Nats,
+            Self::Store(StoreError::Unusable(_)) | Self::Refused(_) => ErrorCause::Refused,
+            Self::NotUnderstood(_) => ErrorCause::Block,
+            Self::Diverged(_) | Self::Unlinked(_) | Self::WrongChain { .. } => ErrorCause::Chain,
+            Self::Panicked => ErrorCause::Panic,
+        }
     }
 }

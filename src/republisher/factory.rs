@@ -43,7 +43,7 @@ impl RepublisherFactory {
             stop: self.stop.clone(),
         };
         // At the highest level, so that no log filter strips the stream's name from a message.
-        let span = tracing::error_span!("stream", name = %stream.name);
+        let span = tracing::error_span!("publish", stream = %stream.name);
         self.tasks.spawn(republisher.run().instrument(span));
     }
 

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{Difference, Error};
+use super::{Comparer, Difference, Error};
 use crate::chain::{ChainInfo, Feed, NodeError, Reader};
 use crate::layout::{HeightRange, LAST_HEIGHT, NO_HEIGHT, ShortId, StreamState};
 use crate::reader::{ByHeight, Detail, PublishedIds, StreamReader};
@@ -65,13 +65,12 @@ impl Lane {
         let stored = ByHeight::new(&reader, &state.runs, heights, Detail::Values);
         Self::reading(feed.read(heights.from, heights.to), |blocks| {
             stream::try_unfold(
-                (blocks, stored, reader),
-                move |(mut blocks, mut stored, reader)| async move {
+                (blocks, stored, Comparer::new(stream, reader)),
+                move |(mut blocks, mut stored, comparer)| async move {
                     let Some(block) = blocks.next().await else { return Ok(None) };
                     let difference =
-                        Difference::find(&stream, &*reader, &block, stored.at(block.height).await?)
-                            .await?;
-                    Ok(Some((Step::NewBlock(difference), (blocks, stored, reader))))
+                        comparer.difference(&block, stored.at(block.height).await?).await?;
+                    Ok(Some((Step::NewBlock(difference), (blocks, stored, comparer))))
                 },
             )
         })
@@ -83,7 +82,13 @@ impl Lane {
         let ids = PublishedIds::new(reader.clone(), state.history.clone());
         Self::reading(feed.read(heights.from, heights.to), |blocks| {
             stream::try_unfold(
-                JobReader { stream, reader, blocks, stored, ids },
+                JobReader {
+                    revision: stream.revision,
+                    comparer: Comparer::new(stream, reader),
+                    blocks,
+                    stored,
+                    ids,
+                },
                 async |mut job| Ok(Some((Step::JobBlocks(job.batch().await?), job))),
             )
         })
@@ -118,8 +123,8 @@ impl Lane {
 }
 
 struct JobReader {
-    stream: StreamDef,
-    reader: Arc<dyn StreamReader>,
+    revision: u32,
+    comparer: Comparer,
     blocks: Reader,
     stored: ByHeight,
     ids: PublishedIds,
@@ -140,7 +145,9 @@ impl JobReader {
                 return Err(Error::Diverged(block.height));
             }
             let stored = self.stored.at(block.height).await?;
-            batch.push(Difference::find(&self.stream, &*self.reader, &block, stored).await?);
+            let mut difference = self.comparer.difference(&block, stored).await?;
+            difference.renew(self.revision);
+            batch.push(difference);
             bytes += block.weight_bytes;
             if batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES && Instant::now() < deadline {
                 next = timeout_at(deadline, self.blocks.next()).await.ok().flatten();

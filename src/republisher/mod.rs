@@ -4,6 +4,7 @@
 //! with different causes. `plan` decides without IO, and a `session` carries that out.
 
 mod compare;
+mod errand;
 mod error;
 mod factory;
 mod fork;
@@ -22,7 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
-pub use self::compare::{Difference, Fault};
+pub use self::compare::{Comparer, Difference, Fault};
 pub use self::error::Error;
 pub use self::factory::RepublisherFactory;
 use self::session::Session;
@@ -33,7 +34,7 @@ use crate::layout::LastPublished;
 use crate::reader::StoreError;
 use crate::store::{Lease, StreamStore};
 use crate::streams::StreamDef;
-use crate::telemetry::{Activity, StatusHandle};
+use crate::telemetry::{Activity, StatusHandle, StreamStatus};
 use crate::values::Height;
 
 const MAX_RESTART_PAUSE: Duration = Duration::from_secs(5);
@@ -51,7 +52,7 @@ pub struct Policy {
     pub retention_blocks: Option<Height>,
     pub max_reorg_depth: u32,
     pub lease_lifetime: Duration,
-    /// False for `verify --repair`, which only runs jobs.
+    /// False for `verify --repair` and `cancel`, which only run jobs.
     pub follows_chain: bool,
 }
 
@@ -93,12 +94,14 @@ impl Republisher {
             if got_further || started.elapsed() > 2 * MAX_RESTART_PAUSE {
                 backoff.reset();
             }
+            self.status.update(|status| status.is_owner = lease.check().is_ok());
             self.report(&error);
             if self.stop.run_until_cancelled(sleep(backoff.pause())).await.is_none() {
                 break Ok(());
             }
         };
-        self.status.update(|status| status.activity = Activity::Stopped);
+        self.status
+            .update(|status| (status.activity, status.is_owner) = (Activity::Stopped, false));
         if let Ok(Err(error)) = timeout(STOP_GRACE, lease.release()).await {
             debug!("no lease was released: {error}");
         }
@@ -133,18 +136,22 @@ impl Republisher {
         let standing_by = |owner: &str| {
             if !std::mem::replace(&mut stood_by, true) {
                 info!("standing by: the stream is owned by {}", crate::text::excerpt(owner));
-                self.status
-                    .update(|status| (status.activity, status.problem) = (Activity::Standby, None));
+                self.status.update(|status| {
+                    *status =
+                        StreamStatus { activity: Activity::Standby, ..StreamStatus::default() }
+                });
             }
         };
         lease.acquire(standing_by).await?;
         if stood_by {
             info!("taking over");
         }
+        self.status.update(|status| status.is_owner = true);
         Ok(())
     }
 
     fn report(&self, error: &Error) {
+        self.status.measure(|metrics| metrics.errors(error.cause()).inc());
         let problem = error.to_string();
         let is_news = self.status.get().problem.as_ref() != Some(&problem);
         match error {

@@ -11,12 +11,17 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{StreamStore, to_json};
-use crate::layout::keys;
-use crate::reader::{Book, Result, StoreError};
+use crate::layout::{keys, now};
+use crate::reader::{Book, Result, StoreError, StreamReader, unless_gone};
 use crate::telemetry::{StatusHandle, StreamStatus};
 
 /// How often a standby looks, which bounds the takeover after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(150);
+
+const RENEWALS_PER_LIFETIME: u32 = 6;
+
+/// How long a report waits for a sign of life.
+const MAX_WATCH: Duration = Duration::from_secs(2);
 
 /// A stored lifetime beyond this is taken for damage.
 const MAX_LIFETIME: Duration = Duration::from_secs(600);
@@ -26,9 +31,45 @@ pub struct LeaseValue {
     /// `None` once released.
     pub owner: Option<String>,
     pub lifetime_ms: u64,
+    /// Unix seconds, by the owner's clock. Only reports go by it.
+    #[serde(default)]
+    pub renewed_at: u64,
     /// What the owner says of the stream, for those who have only NATS to ask.
     #[serde(default)]
     pub status: StreamStatus,
+}
+
+impl LeaseValue {
+    /// The value, and its key's revision.
+    pub async fn read(reader: &dyn StreamReader) -> Result<(u64, Option<Self>)> {
+        let entry = reader.entry(Book::Checkpoints, &keys::lease(reader.stream())).await?;
+        Ok((entry.revision, entry.parse()))
+    }
+
+    /// The lease, if its owner seems to be alive. One that looks old is watched for a renewal, since
+    /// the owner's clock may be off.
+    pub async fn held(reader: &dyn StreamReader) -> Result<Option<Self>> {
+        let owned = |value: Option<Self>| value.filter(|value| value.owner.is_some());
+        let (revision, value) = unless_gone(Self::read(reader).await)?.unwrap_or_default();
+        let Some(value) = owned(value) else { return Ok(None) };
+        if now().abs_diff(value.renewed_at) <= value.lifetime().as_secs() / 2 {
+            return Ok(Some(value));
+        }
+        let deadline =
+            Instant::now() + (value.lifetime() / RENEWALS_PER_LIFETIME * 3 / 2).min(MAX_WATCH);
+        while Instant::now() < deadline {
+            sleep(STANDBY_POLL).await;
+            match unless_gone(Self::read(reader).await)?.unwrap_or_default() {
+                (same, _) if same == revision => {}
+                (_, renewed) => return Ok(owned(renewed)),
+            }
+        }
+        Ok(None)
+    }
+
+    fn lifetime(&self) -> Duration {
+        Duration::from_millis(self.lifetime_ms).min(MAX_LIFETIME)
+    }
 }
 
 pub struct Lease {
@@ -52,15 +93,11 @@ impl Lease {
         Self { store, key, owner, lifetime, status, valid_until: Mutex::new(Instant::now()) }
     }
 
-    async fn read(&self) -> Result<(u64, Option<LeaseValue>)> {
-        let entry = self.store.entry(Book::Checkpoints, &self.key).await?;
-        Ok((entry.revision, entry.parse()))
-    }
-
     async fn write(&self, owner: Option<&str>, revision: u64) -> Result<()> {
         let value = LeaseValue {
             owner: owner.map(str::to_owned),
             lifetime_ms: self.lifetime.as_millis() as u64,
+            renewed_at: now(),
             status: self.status.get(),
         };
         let sent_at = Instant::now();
@@ -73,16 +110,16 @@ impl Lease {
     pub async fn acquire(&self, mut standing_by: impl FnMut(&str)) -> Result<()> {
         let mut unchanged: Option<(u64, Instant)> = None;
         loop {
-            let (revision, value) = self.read().await?;
-            if let Some(LeaseValue { owner: Some(other), lifetime_ms, .. }) = value
-                && other != self.owner
+            let (revision, value) = LeaseValue::read(&*self.store).await?;
+            if let Some(value) = value
+                && let Some(other) = value.owner.as_ref().filter(|other| **other != self.owner)
             {
                 let since = unchanged
                     .filter(|(seen, _)| *seen == revision)
                     .map_or_else(Instant::now, |(_, at)| at);
                 unchanged = Some((revision, since));
-                if since.elapsed() < Duration::from_millis(lifetime_ms).min(MAX_LIFETIME) {
-                    standing_by(&other);
+                if since.elapsed() < value.lifetime() {
+                    standing_by(other);
                     sleep(STANDBY_POLL).await;
                     continue;
                 }
@@ -96,7 +133,7 @@ impl Lease {
 
     /// Fails unless the stored lease is this process's. Returns its revision.
     pub async fn confirm(&self) -> Result<u64> {
-        match self.read().await? {
+        match LeaseValue::read(&*self.store).await? {
             (revision, Some(value)) if value.owner.as_ref() == Some(&self.owner) => Ok(revision),
             _ => Err(StoreError::Conflict("the lease is no longer this process's".into())),
         }
@@ -116,7 +153,7 @@ impl Lease {
         loop {
             let deadline = *self.valid_until.lock();
             let renewal = async {
-                sleep(self.lifetime / 6).await;
+                sleep(self.lifetime / RENEWALS_PER_LIFETIME).await;
                 self.check()?;
                 self.write(Some(&self.owner), self.confirm().await?).await
             };

@@ -1,9 +1,10 @@
-//! All that writes to NATS: the buckets, the ordered writer, commits, leases and repair requests.
+//! All that writes to NATS: the buckets, the ordered writer, commits, leases, schemas and requests.
 
 mod journal;
 mod lease;
 pub mod nats;
-mod repair;
+mod requests;
+mod schemas;
 mod writer;
 
 use async_trait::async_trait;
@@ -11,9 +12,10 @@ use bytes::Bytes;
 
 pub use self::journal::Journal;
 pub use self::lease::{Lease, LeaseValue};
-pub use self::repair::RepairRequest;
+pub use self::requests::{CancelRequest, RepairRequest};
+pub use self::schemas::{check_schema, drop_revision, register_schema};
 pub use self::writer::Writer;
-use crate::reader::{Book, Kind, Result, StoreError, StreamReader};
+use crate::reader::{Book, Kind, Message, Result, StoreError, StreamReader};
 
 /// One stream's access to the store. After any error but a conflict, a write may still land later.
 #[async_trait]
@@ -31,6 +33,15 @@ pub trait StreamStore: StreamReader {
 
     /// Removes a key and leaves no marker.
     async fn purge_key(&self, key: &str) -> Result<()>;
+
+    /// The same for a record or marker whose sequence is known, which is far quicker.
+    async fn erase(&self, message: &Message) -> Result<()>;
+
+    /// Removes every message below `sequence`.
+    async fn purge_below(&self, sequence: u64) -> Result<()>;
+
+    /// Removes a key of a book, and leaves no marker.
+    async fn unset(&self, book: Book, key: &str) -> Result<()>;
 
     /// Returns the sequence of the object's description.
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
@@ -51,7 +62,7 @@ pub trait Pipe: Send + Sync {
     async fn acknowledged(&mut self) -> Result<u64>;
 }
 
-fn to_json(value: &impl serde::Serialize) -> Result<Bytes> {
+pub fn to_json(value: &impl serde::Serialize) -> Result<Bytes> {
     serde_json::to_vec(value)
         .map(Bytes::from)
         .map_err(|error| StoreError::Unusable(error.to_string()))

@@ -1,5 +1,6 @@
 //! `blocks`: one record per block.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::{kinds, record};
@@ -14,7 +15,7 @@ kinds! {
 }
 
 /// What a genesis block commits to.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Genesis {
     /// The hash of the chain's configuration.
@@ -31,7 +32,7 @@ pub struct Genesis {
 
 record! {
     /// A block's header and seal.
-    Block in "blocks", key() {
+    Block in "blocks", revision 1, key() {
         /// The block format, such as `V1`.
         version: String,
         /// The header format, such as `V1`.

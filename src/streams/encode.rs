@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::Record;
+use super::{Record, schema_of};
 use crate::chain::{Block, NotUnderstood};
 use crate::layout::{MAX_VALUE_BYTES, Overflow};
 use crate::values::Id;
+use crate::versions::Schema;
 
 /// How a record type is made from a block.
-pub(super) trait Derive: Record {
+pub trait Derive: Record {
     /// Emits the block's records in chain order. The result may depend on nothing but the block.
     fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood>;
 }
@@ -25,15 +27,22 @@ pub struct StreamDef {
     /// Text as a token is spelt in keys. The error says what is allowed.
     pub spell_token: fn(&str, &str) -> Result<String, String>,
     pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
+    /// A value of this revision as it is stored under a key, with its fields in the stream's own order.
+    pub encode_value: fn(String, Value) -> serde_json::Result<Encoded>,
+    pub revision: u32,
+    pub schema: fn() -> Schema,
 }
 
 impl StreamDef {
-    pub(super) const fn of<R: Derive>() -> Self {
+    pub const fn of<R: Derive>() -> Self {
         Self {
             name: R::STREAM,
             tokens: R::TOKENS,
             spell_token: R::spell_token,
             encode: encode_block::<R>,
+            encode_value: |key, value| encode(key, &serde_json::from_value::<R>(value)?),
+            revision: R::REVISION,
+            schema: schema_of::<R>,
         }
     }
 }
@@ -56,15 +65,14 @@ pub struct Object {
 
 fn encode_block<R: Derive>(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
     let mut records = Vec::new();
-    R::derive(block, &mut |record| records.push(encode(&record)))?;
+    R::derive(block, &mut |record| records.push(encode(record.key(), &record)))?;
     records
         .into_iter()
         .collect::<Result<_, _>>()
         .map_err(|error| NotUnderstood::new(block.height, format!("a record has no JSON: {error}")))
 }
 
-fn encode<R: Record>(record: &R) -> serde_json::Result<Encoded> {
-    let key = record.key();
+fn encode<R: Record>(key: String, record: &R) -> serde_json::Result<Encoded> {
     let mut whole = Vec::with_capacity(1024);
     serde_json::to_writer(&mut whole, record)?;
     if whole.len() <= MAX_VALUE_BYTES {

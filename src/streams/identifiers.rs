@@ -17,7 +17,7 @@ kinds! {
 
 record! {
     /// An id that a transaction touches.
-    Identifier in "identifiers", key(tx_index, tx_id, kind, id) {
+    Identifier in "identifiers", revision 1, key(tx_index, tx_id, kind, id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

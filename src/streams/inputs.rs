@@ -1,5 +1,6 @@
 //! `inputs`: one record per input of a transaction.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::record::{Status, kinds, record};
@@ -15,7 +16,7 @@ kinds! {
 }
 
 /// A transaction's place in the chain.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct TxPointer {
     /// Its block's height.
@@ -26,7 +27,7 @@ pub struct TxPointer {
 
 record! {
     /// An input of a transaction.
-    Input in "inputs", key(tx_index, tx_id, index, kind, owner, asset_id) {
+    Input in "inputs", revision 1, key(tx_index, tx_id, index, kind, owner, asset_id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -13,7 +13,7 @@ kinds! {
 
 record! {
     /// An event that a contract or script logged.
-    Log in "logs", key(tx_index, tx_id, index, status, contract_id, log_id) {
+    Log in "logs", revision 1, key(tx_index, tx_id, index, status, contract_id, log_id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

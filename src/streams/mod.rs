@@ -16,10 +16,12 @@ mod encode;
 mod fuel;
 
 #[cfg(feature = "internals")]
-pub use encode::Object;
+pub use encode::{Derive, Object};
 #[cfg(feature = "publisher")]
 pub use encode::{Encoded, StreamDef};
-pub use record::Record;
+#[cfg(feature = "internals")]
+pub use record::sealed::Sealed;
+pub use record::{Record, schema_of};
 pub(crate) use record::{Token, chain_order};
 
 /// The record types, one per stream, and the types of their fields.
@@ -38,17 +40,28 @@ pub mod records {
     pub use crate::values::{Height, Hex, Id, ParseValueError, U64};
 }
 
-/// Every stream that this build publishes.
-#[cfg(feature = "publisher")]
-pub const ALL: &[StreamDef] = &[
-    StreamDef::of::<blocks::Block>(),
-    StreamDef::of::<transactions::Transaction>(),
-    StreamDef::of::<inputs::Input>(),
-    StreamDef::of::<outputs::Output>(),
-    StreamDef::of::<receipts::Receipt>(),
-    StreamDef::of::<logs::Log>(),
-    StreamDef::of::<utxos::Utxo>(),
-    StreamDef::of::<identifiers::Identifier>(),
+macro_rules! all_streams {
+    ($($record:ty),* $(,)?) => {
+        /// Every stream that this build publishes.
+        #[cfg(feature = "publisher")]
+        pub const ALL: &[StreamDef] = &[$(StreamDef::of::<$record>()),*];
+
+        /// Each stream's name, and the schema that this build has for it.
+        pub fn schemas() -> Vec<(&'static str, crate::versions::Schema)> {
+            vec![$((<$record>::STREAM, schema_of::<$record>())),*]
+        }
+    };
+}
+
+all_streams![
+    blocks::Block,
+    transactions::Transaction,
+    inputs::Input,
+    outputs::Output,
+    receipts::Receipt,
+    logs::Log,
+    utxos::Utxo,
+    identifiers::Identifier,
 ];
 
 /// The stream of that name, in either case.

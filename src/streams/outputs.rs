@@ -16,7 +16,7 @@ kinds! {
 
 record! {
     /// An output of a transaction.
-    Output in "outputs", key(tx_index, tx_id, index, kind, owner, asset_id) {
+    Output in "outputs", revision 1, key(tx_index, tx_id, index, kind, owner, asset_id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -24,7 +24,7 @@ kinds! {
 
 record! {
     /// One step of a script's execution.
-    Receipt in "receipts", key(tx_index, tx_id, index, status, kind, from, to, asset_id) {
+    Receipt in "receipts", revision 1, key(tx_index, tx_id, index, status, kind, from, to, asset_id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

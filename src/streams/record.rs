@@ -6,15 +6,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::values::{Id, U64};
-
-/// The revision that every record names in `schema`.
-#[cfg(feature = "publisher")]
-pub(crate) const SCHEMA: u32 = 1;
+use crate::versions::Schema;
 
 /// The record type of one stream. Only this crate's types implement it.
 pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed {
     /// The stream's name, such as `outputs`.
     const STREAM: &'static str;
+    /// The revision of the stream's schema that this type is. The client migrates records to it.
+    const REVISION: u32;
     /// The fields that make up the key, in order. The first is always `height`.
     const TOKENS: &'static [&'static str];
 
@@ -22,8 +21,12 @@ pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed
     fn key(&self) -> String;
 }
 
-pub(crate) mod sealed {
-    pub trait Sealed {
+pub fn schema_of<R: Record>() -> Schema {
+    Schema::of::<R>(R::REVISION, R::TOKENS)
+}
+
+pub mod sealed {
+    pub trait Sealed: schemars::JsonSchema {
         /// Text as the token `name` is spelt in keys. The error says what is allowed.
         fn spell_token(name: &str, text: &str) -> Result<String, String>;
     }
@@ -96,17 +99,19 @@ pub(crate) fn chain_order(key: &str) -> (Option<u32>, bool, Option<u32>, &str) {
 }
 
 /// Declares a stream's record type. `key` lists the fields that follow the height in its key.
+/// `revision` rises with every change of the fields, and `fuelcast schema check` says when.
 /// Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
 macro_rules! record {
     (
         $(#[$meta:meta])*
-        $name:ident in $stream:literal, key($($token:ident),*) {
+        $name:ident in $stream:literal, revision $revision:literal, key($($token:ident),*) {
             $($(#[$field_meta:meta])* $field:ident: $field_type:ty,)*
         }
         $(optional { $($(#[$optional_meta:meta])* $optional:ident: $optional_type:ty,)* })?
     ) => {
         $(#[$meta])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[non_exhaustive]
         pub struct $name {
             /// The revision of this record's schema.
@@ -138,6 +143,7 @@ macro_rules! record {
 
         impl $crate::streams::Record for $name {
             const STREAM: &'static str = $stream;
+            const REVISION: u32 = $revision;
             const TOKENS: &'static [&'static str] = &["height" $(, stringify!($token))*];
 
             fn key(&self) -> String {
@@ -157,7 +163,7 @@ macro_rules! record {
             /// A record with only the fields that come from its block.
             fn in_block(block: &$crate::chain::Block) -> Self {
                 Self {
-                    schema: $crate::streams::record::SCHEMA,
+                    schema: $revision,
                     height: block.height,
                     block_id: block.id,
                     time: block.time,
@@ -195,6 +201,19 @@ macro_rules! kinds {
                     $(Self::$variant => $text,)*
                     Self::Unknown => "unknown",
                 }
+            }
+        }
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({
+                    "type": "string",
+                    $crate::versions::KINDS_KEYWORD: Self::NAMES,
+                })
             }
         }
 

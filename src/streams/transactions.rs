@@ -1,5 +1,6 @@
 //! `transactions`: one record per transaction, with all but its inputs, outputs and receipts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::TxPointer;
@@ -27,7 +28,7 @@ kinds! {
 }
 
 /// The limits that a transaction sets on itself. One that it does not set is `None`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Policies {
     /// What it pays the producer beyond the fee.
@@ -45,7 +46,7 @@ pub struct Policies {
 }
 
 /// One slot of a new contract's storage.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct StorageSlot {
     /// The slot's key.
@@ -55,7 +56,7 @@ pub struct StorageSlot {
 }
 
 /// The contract that collects a block's fees, before the mint.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MintInput {
     /// The contract.
@@ -71,7 +72,7 @@ pub struct MintInput {
 }
 
 /// The contract that collects a block's fees, after the mint.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct MintOutput {
     /// The index of the contract's input.
@@ -84,7 +85,7 @@ pub struct MintOutput {
 
 record! {
     /// A transaction and how it ended.
-    Transaction in "transactions", key(tx_index, tx_id, kind, status) {
+    Transaction in "transactions", revision 1, key(tx_index, tx_id, kind, status) {
         /// Its place in the block, from 0.
         tx_index: u32,
         /// Its id.

@@ -22,7 +22,7 @@ kinds! {
 
 record! {
     /// A change to the set of unspent outputs.
-    Utxo in "utxos", key(tx_index, tx_id, index, event, kind, owner, asset_id) {
+    Utxo in "utxos", revision 1, key(tx_index, tx_id, index, event, kind, owner, asset_id) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -22,7 +22,7 @@ impl Write for AboveProgress {
 }
 
 /// Logs to standard error. `RUST_LOG` overrides `level`.
-pub fn init(level: &str) {
+pub fn init(level: &str, as_json: bool) {
     let filter = std::env::var("RUST_LOG").ok().filter(|filter| !filter.trim().is_empty());
     let filter = filter.unwrap_or_else(|| format!("warn,fuelcast={level}"));
     let log = tracing_subscriber::fmt()
@@ -32,5 +32,8 @@ pub fn init(level: &str) {
         .log_internal_errors(false)
         .with_writer(|| AboveProgress);
     // Fails only if a log is set up already.
-    let _ = log.try_init();
+    let _ = match as_json {
+        true => log.with_ansi(false).json().flatten_event(true).with_span_list(false).try_init(),
+        false => log.try_init(),
+    };
 }

@@ -52,7 +52,7 @@ pub async fn audit(
         next = Some(heights.to.saturating_add(1));
 
         let rounds = checkers.into_iter().map(|(checker, status)| {
-            let span = tracing::error_span!("stream", name = %checker.stream.name);
+            let span = tracing::error_span!("audit", stream = %checker.stream.name);
             async move {
                 if let Err(error) = round(checker, heights, status).await {
                     debug!("the audit skipped {heights}: {error}");
@@ -75,11 +75,17 @@ async fn round(
     if tally.faults() > 0 {
         // The stream may be about to follow a reorg that the audit saw first.
         tokio::time::sleep(Duration::from_secs(3)).await;
-        if checker.was_disturbed().await? || status.get().activity != Activity::Live {
+        if checker.was_disturbed(tally.faulty_heights()).await?
+            || status.get().activity != Activity::Live
+        {
             return Ok(());
         }
         tally = checker.compare(heights, |_| {}).await?;
     }
+    status.measure(|metrics| {
+        metrics.audit_blocks.inc_by(heights.len());
+        metrics.audit_faults.inc_by(tally.faults());
+    });
     status.update(|status| {
         status.audit.blocks += heights.len();
         status.audit.faults += tally.faults();

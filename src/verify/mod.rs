@@ -19,7 +19,7 @@ use crate::layout::{HeightRange, Job, NO_HEIGHT, ShortId, StreamState, height_of
 use crate::reader::{
     ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, checkpoint,
 };
-use crate::republisher::{self, Difference};
+use crate::republisher::{self, Comparer};
 use crate::streams::StreamDef;
 use crate::values::Height;
 
@@ -58,6 +58,8 @@ pub struct Checker {
     feed: Feed,
     state: StreamState,
     stalled_job: Option<Job>,
+    /// Blocks below this expired before they could be checked.
+    expired_below: Height,
 }
 
 /// What the bucket holds now, or `None` if the stream has no block yet.
@@ -84,7 +86,14 @@ impl Checker {
         feed: Feed,
     ) -> Result<Option<Self>, Error> {
         let state = current_state(&*reader).await?;
-        Ok(state.map(|state| Self { stream, reader, feed, state, stalled_job: None }))
+        Ok(state.map(|state| Self {
+            stream,
+            reader,
+            feed,
+            state,
+            stalled_job: None,
+            expired_below: 0,
+        }))
     }
 
     /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
@@ -153,17 +162,22 @@ impl Checker {
         }
         let last = to.unwrap_or(NO_HEIGHT);
         tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
+        heights.from = heights.from.max(self.expired_below);
         Ok(Report::new(name, &self.state.published, heights, tally, notes))
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.
     async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
         for _ in 0..MAX_TRIES {
+            let first_block = self.state.published.first_block;
             let tally = match part {
                 Part::Blocks(heights) => self.compare(heights, &progress).await?,
                 Part::BeyondChain { last } => self.beyond_chain(last).await?,
             };
-            if tally.faults() == 0 || !self.was_disturbed().await? {
+            if tally.faults() == 0 || !self.was_disturbed(tally.faulty_heights()).await? {
+                if matches!(part, Part::Blocks(heights) if heights.from < first_block) {
+                    self.expired_below = first_block;
+                }
                 return Ok(tally);
             }
             self.wait_for_job().await?;
@@ -174,13 +188,16 @@ impl Checker {
         )))
     }
 
-    /// Reads the state again, and says whether a job may have run since it was last read.
-    async fn was_disturbed(&mut self) -> Result<bool, Error> {
+    /// Reads the state again, and says whether a job may have run since it was last read, or some of
+    /// the `faulty` heights have expired.
+    async fn was_disturbed(&mut self, faulty: Option<HeightRange>) -> Result<bool, Error> {
         let Some(state) = current_state(&*self.reader).await? else { return Ok(false) };
         let before = std::mem::replace(&mut self.state, state).published;
         let now = &self.state.published;
         let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
+        let has_expired = faulty.is_some_and(|faulty| faulty.from < now.first_block);
         Ok(job_moves
+            || has_expired
             || (&before.generation, before.changelog, &before.republish)
                 != (&now.generation, now.changelog, &now.republish))
     }
@@ -193,7 +210,7 @@ impl Checker {
                 break;
             }
             sleep(Duration::from_millis(100)).await;
-            self.was_disturbed().await?;
+            self.was_disturbed(None).await?;
             if self.state.published.republish != Some(job) {
                 moved_at = Instant::now();
             }
@@ -203,11 +220,11 @@ impl Checker {
 
     async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
         let mut tally = Tally::default();
-        // A reorg may have shortened the stream since the check began.
-        let heights = HeightRange::new(
-            part.from,
-            part.to.min(self.state.published.block_number.unwrap_or(0)),
-        );
+        // A reorg or retention may have shortened the stream since the check began.
+        let Some(heights) = self.state.published.kept().and_then(|kept| kept.overlap(part)) else {
+            return Ok(tally);
+        };
+        let comparer = Comparer::new(self.stream, self.reader.clone());
         let mut stored = ByHeight::new(&self.reader, &self.state.runs, heights, Detail::Values);
         let mut blocks = self.feed.read(heights.from, heights.to);
         for height in heights.from..=heights.to {
@@ -217,10 +234,8 @@ impl Checker {
                 return Err(blocks.trouble()().unwrap_or_else(silence).into());
             };
             let records = stored.at(height).await?;
-            records.values().for_each(|record| tally.count_stored(record));
-            tally.count_faults(
-                &Difference::find(&self.stream, &*self.reader, &block, records).await?,
-            );
+            let difference = comparer.difference(&block, records.clone()).await?;
+            tally.count(&records, &difference);
             progress(height);
         }
         Ok(tally)

@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Error;
-use crate::layout::{HeightRange, keys};
-use crate::reader::{Book, checkpoint};
+use crate::layout::HeightRange;
+use crate::reader::checkpoint;
 use crate::republisher::Republisher;
 use crate::store::{LeaseValue, RepairRequest, StreamStore};
 
@@ -15,21 +15,10 @@ const STALL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Returns once a job has covered `heights`. After an error the request stays pending.
 pub async fn repair(standby: Republisher, heights: HeightRange) -> Result<(), Error> {
-    let (store, stop) = (standby.store.clone(), standby.stop.clone());
+    let store = standby.store.clone();
     store.prepare().await?;
     RepairRequest::file(&*store, heights).await?;
-    let watched = async {
-        let outcome = stop.run_until_cancelled(carried_out(&*store)).await;
-        stop.cancel();
-        outcome
-    };
-    let ran = async {
-        let outcome = standby.run().await;
-        stop.cancel();
-        outcome
-    };
-    let (ran, watched) = tokio::join!(ran, watched);
-    ran?;
+    let watched = standby.run_until(carried_out(&*store)).await?;
     watched.unwrap_or_else(|| {
         Err(Error::CannotCheck("the repair was interrupted, and stays pending".into()))
     })
@@ -43,10 +32,7 @@ async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
         if request.is_none_or(|request| published.repaired == Some(request.id)) {
             return Ok(());
         }
-        let lease = store
-            .entry(Book::Checkpoints, &keys::lease(store.stream()))
-            .await?
-            .parse::<LeaseValue>();
+        let (_, lease) = LeaseValue::read(store).await?;
         let status = lease
             .filter(|lease| lease.owner.is_some())
             .map(|lease| lease.status)

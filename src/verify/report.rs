@@ -78,6 +78,12 @@ impl fmt::Display for Report {
         if self.repaired > 0 {
             writeln!(f, "  repaired {} records", self.repaired)?;
         }
+        for (revision, records) in &tally.other_revisions {
+            writeln!(
+                f,
+                "  {records} are right in revision {revision} of the schema, which is not this build's"
+            )?;
+        }
         for (kind, faults) in
             [("missing", &tally.missing), ("wrong", &tally.wrong), ("stray", &tally.stray)]
         {

@@ -1,5 +1,7 @@
 //! Counts what a check finds, in bounded memory.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use crate::layout::{HeightRange, Ranges};
@@ -42,7 +44,10 @@ pub struct Tally {
     /// The records that are stored.
     pub records: u64,
     /// The exclusive or of `sha256(key, 0x00, value)` over them, so the order of writing does not matter.
+    /// One that is right in another revision counts with its value in this build's.
     pub checksum: Id,
+    /// How many are right in another revision of the schema, by revision.
+    pub other_revisions: BTreeMap<u32, u64>,
     pub missing: Faults,
     pub wrong: Faults,
     pub stray: Faults,
@@ -65,12 +70,19 @@ impl Tally {
         self.checksum.0.iter_mut().zip(hash.0).for_each(|(sum, byte)| *sum ^= byte);
     }
 
-    pub(super) fn count_stored(&mut self, record: &Message) {
-        self.records += 1;
-        self.mix(Id::sha256(&[record.name.as_bytes(), &[0], &record.value]));
+    /// Mixing a record in a second time takes it out again.
+    fn mix_record(&mut self, key: &str, value: &[u8]) {
+        self.mix(Id::sha256(&[key.as_bytes(), &[0], value]));
     }
 
-    pub(super) fn count_faults(&mut self, difference: &Difference) {
+    pub(super) fn count(&mut self, stored: &BTreeMap<String, Message>, difference: &Difference) {
+        self.records += stored.len() as u64;
+        stored.values().for_each(|record| self.mix_record(&record.name, &record.value));
+        for (revision, own) in &difference.aged {
+            *self.other_revisions.entry(*revision).or_default() += 1;
+            stored.get(&own.key).into_iter().for_each(|old| self.mix_record(&old.name, &old.value));
+            self.mix_record(&own.key, &own.value);
+        }
         let height = difference.link.height;
         for (fault, record) in &difference.puts {
             match fault {
@@ -84,6 +96,9 @@ impl Tally {
     pub(super) fn absorb(&mut self, other: Self) {
         self.records += other.records;
         self.mix(other.checksum);
+        for (revision, records) in other.other_revisions {
+            *self.other_revisions.entry(revision).or_default() += records;
+        }
         self.missing.absorb(other.missing);
         self.wrong.absorb(other.wrong);
         self.stray.absorb(other.stray);

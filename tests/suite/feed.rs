@@ -30,7 +30,7 @@ struct CountingNode {
 #[async_trait]
 impl Node for CountingNode {
     async fn info(&self) -> Result<ChainInfo, NodeError> {
-        Ok(ChainInfo { chain_id: 0, first: 0, tip: TIP, tip_id: Id::ZERO })
+        Ok(ChainInfo { chain_id: 0, first: 0, tip: TIP, tip_id: Id::ZERO, tip_time: None })
     }
 
     async fn id_at(&self, _: u32) -> Result<Option<Id>, NodeError> {
@@ -122,9 +122,8 @@ async fn a_stream_that_panics_is_restarted_with_backoff_and_holds_up_no_other() 
     static PANICS: AtomicU32 = AtomicU32::new(0);
     let healthy = StreamDef {
         name: "test",
-        tokens: &["height"],
-        spell_token: |_, text| Ok(text.into()),
         encode: |_| Ok(Vec::new()),
+        ..fuelcast::internals::streams::ALL[0]
     };
     let panicking = StreamDef {
         encode: |block| match block.height == 500 && PANICS.fetch_add(1, Relaxed) < 9 {

@@ -122,4 +122,7 @@ fn the_first_format_still_reads_whole() {
     round_trip::<fuelcast::internals::layout::ChangelogEntry>(&stored["changelog"]);
     round_trip::<fuelcast::internals::store::LeaseValue>(&stored["lease"]);
     round_trip::<fuelcast::internals::store::RepairRequest>(&stored["repair"]);
+    round_trip::<fuelcast::internals::store::CancelRequest>(&stored["cancel"]);
+    round_trip::<fuelcast::VersionInfo>(&stored["version"]);
+    round_trip::<fuelcast::internals::versions::History>(&stored["schemas"]);
 }

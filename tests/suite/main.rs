@@ -4,11 +4,13 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod dates;
 mod feed;
 mod layout;
 mod mainnet;
 mod plan;
 mod records;
+mod schemas;
 mod servers;
 mod settings;
 mod simulation;

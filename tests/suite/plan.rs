@@ -5,6 +5,7 @@ use fuelcast::internals::layout::{
     Cause, Counters, HeightRange, Job, LastPublished, Phase, Strategy as How, Work,
 };
 use fuelcast::internals::republisher::plan::{Action, Facts, Fork, Notice, Plan, merge, plan};
+use fuelcast::internals::store::CancelRequest;
 use proptest::prelude::*;
 use semver::Version;
 
@@ -21,6 +22,7 @@ struct Case {
     fork: Option<Fork>,
     node: Option<HeightRange>,
     proved: Option<HeightRange>,
+    cancel: Option<CancelRequest>,
 }
 
 impl Case {
@@ -34,7 +36,7 @@ impl Case {
     }
 
     fn first_plan(&self) -> Plan {
-        let Self { settings, published, release, fork, node, proved } = self;
+        let Self { settings, published, release, fork, node, proved, .. } = self;
         let (fork, node, proved) = (*fork, *node, *proved);
         plan(Facts {
             stream: "logs",
@@ -47,6 +49,7 @@ impl Case {
             proved,
             fork,
             repair: None,
+            cancel: self.cancel.as_ref(),
         })
     }
 
@@ -91,6 +94,7 @@ fn job(work: Work, release: &Version) -> Job {
         written: 0,
         removed: 0,
         changed,
+        withdrawn_to: None,
     }
 }
 
@@ -115,6 +119,8 @@ fn work() -> impl Strategy<Value = Work> {
             counters,
             min_release: None,
             repair: None,
+            is_required: false,
+            is_cancelled: false,
         },
     )
 }
@@ -154,6 +160,7 @@ fn case() -> impl Strategy<Value = Case> {
                 fork: None,
                 node: EVERYTHING,
                 proved: EVERYTHING,
+                cancel: None,
             }
         },
     )
@@ -165,6 +172,26 @@ fn fork(depth: u32) -> Option<Fork> {
 
 proptest! {
     #![proptest_config(property_config())]
+
+    #[test]
+    fn a_cancel_ends_only_the_work_that_it_saw(mut case in case(), work in work(), is_required in any::<bool>(), is_raised_since in any::<bool>()) {
+        let mut in_hand = job(Work { is_required, ..work }, &case.release);
+        in_hand.changed.add(HeightRange { from: in_hand.work.next_block, to: in_hand.work.next_block });
+        case.published.republish = Some(in_hand.clone());
+        case.cancel = Some(CancelRequest::of(&case.published));
+        if is_raised_since {
+            case.published.republish.as_mut().unwrap().work.counters.stream = 9;
+        }
+        match case.first_plan().action {
+            Action::CutShort(left) => {
+                prop_assert!(!is_required && !is_raised_since && left.is_cancelled && !left.open_ended);
+                // A block that was begun is finished, and `delete` has withdrawn them all.
+                let to = if left.strategy == How::Put { in_hand.work.next_block } else { in_hand.work.to };
+                prop_assert_eq!((left.next_block, left.to, left.counters), (in_hand.work.next_block, to, in_hand.work.counters));
+            }
+            _ => prop_assert!(is_required || is_raised_since),
+        }
+    }
 
     #[test]
     fn a_job_starts_exactly_when_a_counter_is_above_what_was_reached(case in case()) {

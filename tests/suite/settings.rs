@@ -208,13 +208,19 @@ fn a_nodes_url_works_with_or_without_its_path() {
 }
 
 #[test]
-fn the_settings_page_names_every_variable() {
+fn the_settings_page_names_every_variable_and_no_other() {
     let page = include_str!("../../docs/settings.md");
     for name in config::variable_names() {
         let shown = name
             .split_once("_REPUBLISH_")
             .map_or(name.clone(), |(_, suffix)| format!("X_REPUBLISH_{suffix}"));
         assert!(page.contains(&format!("| `{shown}` |")), "{shown}");
+    }
+    for listed in page.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()) {
+        assert!(
+            config::variable_names().contains(&listed.replace("X_REPUBLISH", "ALL_REPUBLISH")),
+            "{listed}"
+        );
     }
 }
 

@@ -7,7 +7,7 @@ mod convoy;
 mod fetch;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -41,6 +41,7 @@ struct Shared {
     /// Wakes fetchers that wait for room.
     advanced: Notify,
     tip: AtomicU32,
+    failures: AtomicU64,
     info: tokio::sync::Mutex<Option<(Instant, Result<ChainInfo, NodeError>)>>,
     trouble_logged_at: Mutex<Option<Instant>>,
 }
@@ -54,6 +55,7 @@ impl Feed {
             arrived: Notify::new(),
             advanced: Notify::new(),
             tip: AtomicU32::new(0),
+            failures: AtomicU64::new(0),
             info: tokio::sync::Mutex::default(),
             trouble_logged_at: Mutex::default(),
         }))
@@ -82,6 +84,11 @@ impl Feed {
         self.0.tip.load(Relaxed)
     }
 
+    /// How many requests to the node have failed.
+    pub fn failures(&self) -> u64 {
+        self.0.failures.load(Relaxed)
+    }
+
     /// For questions that must not be answered from a buffer.
     pub fn node(&self) -> &dyn Node {
         &*self.0.node
@@ -103,6 +110,7 @@ impl Feed {
 
 impl Shared {
     fn log_trouble(&self, error: &NodeError) {
+        self.failures.fetch_add(1, Relaxed);
         let mut logged_at = self.trouble_logged_at.lock();
         if logged_at.is_none_or(|at| at.elapsed() > TROUBLE_LOG_INTERVAL) {
             *logged_at = Some(Instant::now());

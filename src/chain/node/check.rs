@@ -11,6 +11,10 @@ use crate::values::{Height, Id, U64};
 /// The TAI64 label of the Unix epoch as Fuel counts it, with 10 leap seconds and not today's 37.
 pub const TAI64_UNIX_EPOCH: u64 = (1 << 62) + 10;
 
+pub fn unix_time(tai64: U64) -> i64 {
+    tai64.0.wrapping_sub(TAI64_UNIX_EPOCH) as i64
+}
+
 /// Why a reply cannot be used.
 #[derive(Debug, thiserror::Error)]
 pub enum Flaw {
@@ -77,7 +81,7 @@ pub fn block(sent: wire::Block, chain_id: u64, parent_id: Option<Id>) -> Result<
         id,
         parent_id,
         chain_id,
-        time: header.tai64.0.wrapping_sub(TAI64_UNIX_EPOCH) as i64,
+        time: unix_time(header.tai64),
         version,
         header,
         consensus,

@@ -1,13 +1,16 @@
 //! One node's HTTP endpoint: sends a query, and sorts out the ways in which that fails.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::Instant;
 use url::Url;
 
+use super::secrets::Secrets;
 use super::wire;
 use crate::text::{cause_chain, excerpt};
 use crate::urls::without_secrets;
@@ -38,12 +41,18 @@ pub struct Endpoint {
     url: Url,
     /// The URL without anything that could be a secret, for messages.
     pub name: String,
+    secrets: Arc<Secrets>,
     quiet_until: Mutex<Instant>,
 }
 
 impl Endpoint {
-    pub fn new(url: Url) -> Self {
-        Self { name: without_secrets(&url), url, quiet_until: Mutex::new(Instant::now()) }
+    pub fn new(url: Url, headers: &HeaderMap) -> Self {
+        Self {
+            name: without_secrets(&url),
+            secrets: Arc::new(Secrets::of(&url, headers)),
+            url,
+            quiet_until: Mutex::new(Instant::now()),
+        }
     }
 
     /// Sends `query`, and passes the reply's data through `finish`, off the runtime if it is large.
@@ -74,9 +83,10 @@ impl Endpoint {
             body.extend_from_slice(&chunk);
         }
         if body.len() <= PARSE_INLINE_BYTES {
-            return parse(body).map(finish);
+            return parse(body, &self.secrets).map(finish);
         }
-        let parsed = tokio::task::spawn_blocking(move || parse(body).map(finish)).await;
+        let secrets = self.secrets.clone();
+        let parsed = tokio::task::spawn_blocking(move || parse(body, &secrets).map(finish)).await;
         parsed.map_err(|error| Failure::Other(error.to_string()))?
     }
 
@@ -87,6 +97,9 @@ impl Endpoint {
         }
         match response.status() {
             StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => Failure::TimedOut,
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Failure::Other(format!(
+                "it answered HTTP {status}. Check FUEL_NODE_HEADER, or the user and password in FUEL_NODE_URL"
+            )),
             status => Failure::Other(format!("it answered HTTP {status}")),
         }
     }
@@ -108,7 +121,7 @@ fn transport_failure(error: reqwest::Error) -> Failure {
     Failure::Other(cause_chain(&error.without_url()))
 }
 
-fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Failure> {
+fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, Failure> {
     let (errors, malformed) = match serde_json::from_slice::<wire::Reply<T>>(&body) {
         Ok(wire::Reply { data: Some(data), errors })
             if errors.as_ref().is_none_or(Vec::is_empty) =>
@@ -125,7 +138,12 @@ fn parse<T: DeserializeOwned>(body: Vec<u8>) -> Result<T, Failure> {
     Err(match errors.into_iter().flatten().next().map(|error| error.message) {
         Some(message) if message.contains("too complex") => Failure::TooComplex,
         Some(message) if message.contains("required fuel block height") => Failure::NotReached,
-        Some(message) => Failure::Other(format!("it answered: {}", excerpt(&message))),
-        None => Failure::Other(format!("its reply is not Fuel's GraphQL: {}", excerpt(&malformed))),
+        Some(message) => {
+            Failure::Other(format!("it answered: {}", excerpt(&secrets.hidden_in(&message))))
+        }
+        None => Failure::Other(format!(
+            "its reply is not Fuel's GraphQL: {}",
+            excerpt(&secrets.hidden_in(&malformed))
+        )),
     })
 }

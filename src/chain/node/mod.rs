@@ -3,6 +3,7 @@
 pub mod check;
 mod endpoint;
 mod query;
+mod secrets;
 pub mod wire;
 
 use std::sync::OnceLock;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join_all;
 use parking_lot::Mutex;
+use reqwest::header::HeaderMap;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
@@ -54,7 +56,7 @@ pub struct HttpNode {
 }
 
 impl HttpNode {
-    pub fn new(urls: &[Url], page_blocks: u32) -> Result<Self, NodeError> {
+    pub fn new(urls: &[Url], headers: &HeaderMap, page_blocks: u32) -> Result<Self, NodeError> {
         if urls.is_empty() {
             return Err(NodeError::failed("FUEL_NODE_URL is not set"));
         }
@@ -63,6 +65,11 @@ impl HttpNode {
             .connect_timeout(SMALL_QUERY_TIMEOUT)
             .read_timeout(SILENCE_TIMEOUT)
             .timeout(REQUEST_TIMEOUT);
+        if !headers.is_empty() {
+            // reqwest would pass all but the standard ones on to any other host.
+            http =
+                http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
+        }
         if urls.iter().all(|url| url.scheme() == "http") {
             // A machine without CA certificates can still read a plain node.
             http = http.tls_certs_only([]);
@@ -71,7 +78,7 @@ impl HttpNode {
             http: http
                 .build()
                 .map_err(|error| NodeError::failed(crate::text::cause_chain(&error)))?,
-            endpoints: urls.iter().cloned().map(Endpoint::new).collect(),
+            endpoints: urls.iter().map(|url| Endpoint::new(url.clone(), headers)).collect(),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
             chain_id: OnceLock::new(),
@@ -142,6 +149,7 @@ impl HttpNode {
             first: first.height,
             tip: data.chain.latest_block.height,
             tip_id: data.chain.latest_block.id,
+            tip_time: data.chain.latest_block.header.map(|header| check::unix_time(header.time)),
         })
     }
 

@@ -11,8 +11,9 @@ macro_rules! chain {
     };
 }
 
-const INFO: &str =
-    concat!("query Info { ", chain!(), " blocks(first: 1) { nodes { height id } } }");
+const INFO: &str = "query Info { \
+    chain { consensusParameters { chainId } latestBlock { height id header { time } } } \
+    blocks(first: 1) { nodes { height id } } }";
 
 const ID_AT: &str =
     concat!("query IdAt($height: U32) { ", chain!(), " block(height: $height) { height id } }");

@@ -49,6 +49,12 @@ pub struct BlockRef {
     #[serde(deserialize_with = "decimal_u32")]
     pub height: Height,
     pub id: Id,
+    pub header: Option<Stamp>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Stamp {
+    pub time: U64,
 }
 
 #[derive(Deserialize)]

@@ -28,6 +28,7 @@ const FIRST_BLOCK_TIME: u64 = 1_750_000_000;
 
 struct SimBlock {
     id: Id,
+    tai64: U64,
     /// The block as a reply holds it, encoded once.
     json: String,
     /// The wallets after this block, from which a fork goes on.
@@ -112,7 +113,12 @@ impl SimChain {
             "transactions": executed.iter().map(|tx| tx.to_json(height)).collect::<Value>(),
         });
         self.earlier_ids.push(&id.0);
-        self.blocks.push(SimBlock { id, json: json.to_string(), wallets });
+        self.blocks.push(SimBlock {
+            id,
+            tai64: U64(header.tai64),
+            json: json.to_string(),
+            wallets,
+        });
     }
 
     fn consensus(&self, block_id: Id, is_genesis: bool) -> Value {

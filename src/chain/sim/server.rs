@@ -55,7 +55,7 @@ impl SimNode {
             let block = height.and_then(|height| Some((height, chain.served(height)?)));
             json!(
                 block
-                    .map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id }))
+                    .map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id, "header": { "time": block.tai64 } }))
             )
         };
         let fields = match request["operationName"].as_str() {

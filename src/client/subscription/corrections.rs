@@ -50,8 +50,9 @@ pub(super) async fn bring_up_to(
     for entry in &entries {
         let is_same_pass =
             |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
-        let from =
-            before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled).max(view.kept.from);
+        let settled = before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled);
+        warn_of_expired(entry, cursor.start.max(settled)..view.kept.from.min(cursor.next));
+        let from = settled.max(view.kept.from);
         let end = cursor
             .seen
             .job
@@ -83,6 +84,17 @@ pub(super) async fn bring_up_to(
         cursor.correct(*heights, UNANNOUNCED);
     }
     Ok(Outcome::Continued)
+}
+
+/// No right records can follow for heights that have expired, so they get no correction.
+fn warn_of_expired(entry: &ChangelogEntry, expired: std::ops::Range<Height>) {
+    let expired = expired.end.checked_sub(1).map(|to| HeightRange::new(expired.start, to));
+    let missed = entry.changed.iter().filter_map(|changed| changed.overlap(expired?));
+    if let Some(missed) = missed.reduce(HeightRange::hull) {
+        tracing::warn!(
+            "a job has changed {missed}, which expired before this subscription could be corrected"
+        );
+    }
 }
 
 fn tip(view: &View) -> Option<(Height, Hex)> {
@@ -193,7 +205,11 @@ async fn late_heights(
     sequence: u64,
 ) -> Result<Ranges, Error> {
     let mut late = Ranges::default();
-    for heights in cursor.delivered() {
+    for heights in cursor
+        .delivered()
+        .into_iter()
+        .filter_map(|delivered| delivered.overlap(HeightRange::new(view.kept.from, Height::MAX)))
+    {
         let mut runs = Vec::new();
         for run in view.state.runs.above(sequence, 0).touching(heights) {
             if !starts_above(source, run, heights.to).await? {

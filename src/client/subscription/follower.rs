@@ -7,6 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Start, corrections};
 use crate::backoff::Backoff;
+use crate::client::version::Attendance;
 use crate::client::view::{Blocks, View};
 use crate::client::{Cursor, Error, RawRecord, Source};
 use crate::layout::{HeightRange, NO_HEIGHT};
@@ -41,6 +42,9 @@ pub(super) struct Follower {
     next_commit: Option<BoxFuture<'static, ()>>,
     /// No record at or above this height lies at or below this sequence, which saves a search per block.
     floor: Option<(Height, u64)>,
+    /// The subscription starts at whichever height is the lowest when it first reads.
+    starts_at_first: bool,
+    _attendance: Option<Attendance>,
     has_read: bool,
     pause: Duration,
 }
@@ -84,9 +88,14 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
 }
 
 impl Follower {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: Source, starts_at_first: bool) -> Self {
         Self {
+            _attendance: source
+                .deployment
+                .as_ref()
+                .map(|deployment| deployment.attend(source.reader.stream())),
             source,
+            starts_at_first,
             view: None,
             reading: None,
             next_commit: None,
@@ -129,8 +138,20 @@ impl Follower {
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
         let Some(view) = &self.view else { return self.look_again(cursor).await };
         let wanted = cursor.wanted();
+        let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
+        if self.starts_at_first && is_untouched && cursor.start < view.kept.from {
+            let start = view.kept.from;
+            return Ok(Some(Batch::Cursor(Box::new(Cursor {
+                start,
+                next: start,
+                ..cursor.clone()
+            }))));
+        }
         if wanted.from > last {
-            self.source.check_kept(view, last)?;
+            if cursor.start > last {
+                self.source.check_kept(view, last)?;
+            }
+
             // A stranger may have replaced a record before it was read, which only a newer view shows.
             if std::mem::take(&mut self.has_read) {
                 self.view = None;
@@ -139,11 +160,8 @@ impl Follower {
             return Ok(Some(Batch::End));
         }
         self.source.check_kept(view, wanted.from)?;
-        let readable = wanted.overlap(HeightRange::new(0, last.min(view.kept.to)));
-        let readable = readable.and_then(|heights| match view.first_blocked(heights) {
-            Some(blocked) => heights.without(blocked).find(|part| part.from == heights.from),
-            None => Some(heights),
-        });
+        let readable =
+            wanted.overlap(HeightRange::new(0, last)).and_then(|wanted| view.readable(wanted));
         let Some(heights) = readable else {
             let next_block = view.published().next_block();
             if view.state.runs.touching(HeightRange::new(next_block, NO_HEIGHT)).next().is_none() {
@@ -170,6 +188,9 @@ impl Follower {
     async fn look_again(&mut self, cursor: &Cursor) -> Result<Option<Batch>, Error> {
         self.next_commit = Some(self.source.reader.next_commit().await?);
         let Some(view) = self.source.view().await? else {
+            if let retired @ Error::Retired { .. } = self.source.absence().await {
+                return Err(retired);
+            }
             self.wait().await;
             self.start_anew();
             return Ok(None);

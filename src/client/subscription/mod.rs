@@ -109,8 +109,9 @@ enum Work {
 
 impl RawSubscription {
     pub async fn open(source: Source, start: Start) -> Result<Self, Error> {
+        let starts_at_first = matches!(start, Start::First);
         let cursor = follower::first_cursor(&source, start).await?;
-        let work = Work::Idle(Box::new(Follower::new(source)));
+        let work = Work::Idle(Box::new(Follower::new(source, starts_at_first)));
         Ok(Self { cursor, last: Height::MAX, records: VecDeque::new(), completes: None, work })
     }
 

@@ -1,5 +1,6 @@
 //! JetStream's API, spoken directly: async-nats's wrappers fail on 2.9 and hide error codes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_nats::{HeaderMap, Request};
@@ -10,11 +11,18 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::Kv;
 use crate::reader::{Result, StoreError};
 
 #[derive(Clone)]
 pub struct Api {
     pub client: async_nats::Client,
+    pub domain: Option<Arc<str>>,
+}
+
+/// The bucket behind a NATS stream.
+pub fn bucket_of(stream: &str) -> &str {
+    stream.split_once('_').map_or(stream, |(_, bucket)| bucket)
 }
 
 #[derive(Debug, Deserialize)]
@@ -36,7 +44,7 @@ impl ApiError {
     }
 
     pub fn about(self, stream: &str) -> StoreError {
-        let bucket = stream.split_once('_').map_or(stream, |(_, bucket)| bucket);
+        let bucket = bucket_of(stream);
         match self.err_code {
             Self::NO_STREAM => StoreError::NoBucket(bucket.to_owned()),
             code if Self::WRONG_LAST_SEQUENCE.contains(&code) => StoreError::Conflict(format!(
@@ -60,6 +68,7 @@ pub struct StreamInfo {
 #[derive(Deserialize)]
 pub struct StreamCounts {
     pub messages: u64,
+    pub bytes: u64,
     pub first_seq: u64,
     pub last_seq: u64,
 }
@@ -90,7 +99,19 @@ impl Api {
     pub const TIMEOUT: Duration = Duration::from_secs(4);
 
     pub fn subject(&self, endpoint: &str) -> String {
-        format!("$JS.API.{endpoint}")
+        match &self.domain {
+            Some(domain) => format!("$JS.{domain}.API.{endpoint}"),
+            None => format!("$JS.API.{endpoint}"),
+        }
+    }
+
+    /// What a key's subject starts with when it is written. A leaf node passes no `$KV` subject to another domain.
+    pub fn write_prefix(&self, bucket: &Kv) -> String {
+        if self.domain.is_some() {
+            self.subject(&bucket.key_prefix)
+        } else {
+            bucket.key_prefix.clone()
+        }
     }
 
     /// Sends any request that JetStream answers with JSON. The inner error is the server's refusal.
@@ -130,8 +151,9 @@ impl Api {
         stream: &str,
         body: &Value,
     ) -> Result<T> {
-        let reply =
-            self.exchange(self.subject(&format!("{verb}.{stream}")), None, body.to_string().into());
+        // Some endpoints refuse any body.
+        let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
+        let reply = self.exchange(self.subject(&format!("{verb}.{stream}")), None, body);
         reply.await?.map_err(|error| error.about(stream))
     }
 

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use async_nats::{ConnectErrorKind, ConnectOptions, Event};
-use percent_encoding::percent_decode_str;
+use async_nats::{ConnectErrorKind, Event};
+
 use tracing::{debug, info, warn};
 use url::Url;
 
-use super::Api;
+use super::{Access, Api};
 use crate::reader::{Result, StoreError};
 use crate::text::cause_chain;
 use crate::urls::without_secrets;
@@ -18,8 +18,10 @@ const MAX_RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 
 impl Api {
     /// Makes one attempt. Once it has succeeded, the connection is restored for ever.
-    pub async fn connect(urls: &[Url]) -> Result<Self> {
-        let mut options = ConnectOptions::new()
+    pub async fn connect(urls: &[Url], access: &Access) -> Result<Self> {
+        let options = access
+            .options(urls)
+            .map_err(StoreError::Unusable)?
             .name("fuelcast")
             .ping_interval(PING_INTERVAL)
             .max_reconnects(None)
@@ -32,26 +34,22 @@ impl Api {
                 Event::ServerError(error) => warn!("NATS: {error}"),
                 event => debug!("NATS: {event}"),
             });
-        if let Some(url) = urls.iter().find(|url| !url.username().is_empty()) {
-            let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            options = match url.password() {
-                Some(password) => {
-                    options.user_and_password(decoded(url.username()), decoded(password))
-                }
-                None => options.token(decoded(url.username())),
-            };
-        }
         let servers: Vec<String> = urls.iter().map(without_secrets).collect();
         let client = options.connect(&servers).await.map_err(|error| {
             let problem =
                 format!("cannot connect to {}: {}", servers.join(", "), cause_chain(&error));
             match error.kind() {
                 ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
-                    StoreError::Unusable(format!("{problem}. Check the credentials in NATS_URL"))
+                    StoreError::Unusable(format!("{problem}. Check the credentials"))
+                }
+                _ if ["certificate", "Certificate"].iter().any(|word| problem.contains(word)) => {
+                    StoreError::Unusable(format!(
+                        "{problem}. Check NATS_CA, NATS_CERT and NATS_KEY"
+                    ))
                 }
                 _ => StoreError::Unavailable(problem),
             }
         })?;
-        Ok(Self { client })
+        Ok(Self { client, domain: access.domain.as_deref().map(Into::into) })
     }
 }

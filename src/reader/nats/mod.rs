@@ -1,6 +1,8 @@
 //! Reads a stream from a real NATS server.
 
+mod access;
 mod api;
+mod audience;
 mod connect;
 mod scan;
 
@@ -16,7 +18,8 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-pub use self::api::{Api, ApiError, RawMessage, Wanted};
+pub use self::access::{Access, Secret};
+pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
 use super::{Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader};
 use crate::layout::{Buckets, control, keys};
 
@@ -34,6 +37,10 @@ pub struct Kv {
 impl Kv {
     pub fn new(bucket: &str) -> Self {
         Self { stream: format!("KV_{bucket}"), key_prefix: format!("$KV.{bucket}.") }
+    }
+
+    pub fn name(&self) -> &str {
+        bucket_of(&self.stream)
     }
 }
 
@@ -80,10 +87,14 @@ impl NatsReader {
     }
 
     pub fn book(&self, book: Book) -> Kv {
-        Kv::new(&match book {
-            Book::Checkpoints => self.buckets.checkpoints(),
-            Book::Changelog => self.buckets.changelog(),
-        })
+        match book {
+            Book::Checkpoints => Kv::new(&self.buckets.checkpoints()),
+            Book::Changelog => Kv::new(&self.buckets.changelog()),
+            Book::Schemas => {
+                let Kv { stream, key_prefix } = Kv::new(&Buckets::versions(&self.buckets.prefix));
+                Kv { stream, key_prefix: format!("{key_prefix}{}.", self.buckets.version.suffix()) }
+            }
+        }
     }
 
     pub fn object_stream(&self) -> String {
@@ -105,14 +116,25 @@ impl NatsReader {
         Ok(self.api.message(&self.data.stream, wanted).await?.map(|raw| self.message(raw)))
     }
 
-    async fn object_meta(&self, name: &str) -> Result<Option<(u64, ObjectMeta)>> {
+    pub fn meta_subject(&self, name: &str) -> String {
         let encoded = base64::engine::general_purpose::URL_SAFE.encode(name);
-        let subject = format!("$O.{}.M.{encoded}", self.buckets.overflow());
+        format!("$O.{}.M.{encoded}", self.buckets.overflow())
+    }
+
+    pub fn chunks_subject(&self, meta: &ObjectMeta) -> String {
+        format!("$O.{}.C.{}", self.buckets.overflow(), meta.nuid)
+    }
+
+    pub async fn object_meta(&self, name: &str) -> Result<Option<(u64, ObjectMeta)>> {
+        let subject = self.meta_subject(name);
         let raw = self.api.message(&self.object_stream(), Wanted::Last(&subject)).await?;
         let meta = raw.and_then(|raw| {
             Some((raw.sequence, serde_json::from_slice::<ObjectMeta>(&raw.value).ok()?))
         });
-        Ok(meta.filter(|(_, meta)| !meta.deleted))
+        // A stranger's description could name a wildcard for its chunks.
+        let is_plain =
+            |nuid: &str| !nuid.is_empty() && nuid.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        Ok(meta.filter(|(_, meta)| !meta.deleted && is_plain(&meta.nuid)))
     }
 }
 
@@ -186,7 +208,7 @@ impl StreamReader for NatsReader {
     /// Chunk by chunk from the leader: async-nats's reader waits for ever for a chunk that is gone.
     async fn object(&self, name: &str) -> Result<Option<Bytes>> {
         let Some((_, meta)) = self.object_meta(name).await? else { return Ok(None) };
-        let filter = &format!("$O.{}.C.{}", self.buckets.overflow(), meta.nuid);
+        let filter = &self.chunks_subject(&meta);
         let (mut bytes, mut sequence) = (Vec::new(), 1);
         while bytes.len() < meta.size {
             let Some(chunk) =

@@ -193,6 +193,7 @@ impl Consumer {
                 "opt_start_seq": start,
                 "filter_subject": reader.filter.as_deref().unwrap_or_default(),
                 "ack_policy": "none",
+                "description": super::audience::READ_DESCRIPTION,
                 "headers_only": detail == Detail::Keys,
                 "mem_storage": true,
                 "num_replicas": 1,

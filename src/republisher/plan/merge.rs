@@ -37,6 +37,8 @@ pub fn merge(older: Work, newer: Work) -> Work {
             (older, newer) => older.or(newer),
         },
         repair: newer.repair.or(older.repair),
+        is_required: older.is_required || newer.is_required,
+        is_cancelled: false,
     }
 }
 

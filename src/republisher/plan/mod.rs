@@ -1,5 +1,6 @@
 //! Decides what a stream does next, from its settings and its checkpoint. No IO.
 
+mod cancel;
 mod merge;
 mod notice;
 mod raise;
@@ -10,7 +11,7 @@ pub use self::merge::merge;
 pub use self::notice::Notice;
 use crate::config::RepublishSettings;
 use crate::layout::{Cause, Counters, HeightRange, Job, LastPublished, Phase, Strategy, Work};
-use crate::store::RepairRequest;
+use crate::store::{CancelRequest, RepairRequest};
 use crate::values::Height;
 
 /// Where the node's history parts from the stream's.
@@ -38,6 +39,7 @@ pub struct Facts<'a> {
     pub proved: Option<HeightRange>,
     pub fork: Option<Fork>,
     pub repair: Option<&'a RepairRequest>,
+    pub cancel: Option<&'a CancelRequest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,6 +65,10 @@ pub enum Action {
         takes_accepted: bool,
         because: Vec<String>,
     },
+    /// Count the accepted raises as carried out, because they are cancelled.
+    DropAccepted(Counters),
+    /// Make this what is left of the job in hand, because it is cancelled.
+    CutShort(Work),
     /// Publish nothing: the fork is too deep to follow unasked.
     Halt,
 }
@@ -95,13 +101,14 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
         };
     };
     let job = published.republish.as_ref();
-    if let Some(job) = job {
-        if job.phase == Phase::Finished {
-            return Action::CarryOn;
-        }
-        if job.release != facts.release.to_string() {
-            return start_over(facts, job);
-        }
+    if job.is_some_and(|job| job.phase == Phase::Finished) {
+        return Action::CarryOn;
+    }
+    if let Some(action) = cancel::obey(facts) {
+        return action;
+    }
+    if let Some(job) = job.filter(|job| job.release != facts.release.to_string()) {
+        return start_over(facts, job);
     }
 
     let raises = if facts.obeys_counters {
@@ -194,6 +201,8 @@ pub fn mend(heights: HeightRange, reason: &str) -> Work {
         counters: Counters::default(),
         min_release: None,
         repair: None,
+        is_required: true,
+        is_cancelled: false,
     }
 }
 
@@ -233,6 +242,7 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
     let work = Work {
         open_ended: asked.heights.to > kept.to,
         repair: Some(asked.id.clone()),
+        is_required: false,
         ..mend(heights, BECAUSE)
     };
     Some(Request { work, because: BECAUSE.to_owned() })

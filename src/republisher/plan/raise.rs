@@ -54,10 +54,10 @@ pub(super) fn accepted(
     notices: &mut Vec<Notice>,
 ) -> Option<Request> {
     let mut work = facts.published.accepted.clone().filter(|_| facts.obeys_counters)?;
-    // The stream has gone on meanwhile, or a reorg has shortened it.
+    // The stream has gone on meanwhile, or a reorg or retention has shortened it.
     work.to = if work.open_ended { kept.to } else { work.to.min(kept.to) };
-    work.from = work.from.max(kept.from).min(work.to);
-    (work.next_block, work.to) = (work.from.max(kept.from), work.to.max(kept.from));
+    work.from = work.from.min(work.to).max(kept.from);
+    (work.next_block, work.to) = (work.from, work.to.max(kept.from));
     let what = format!("the raise for {}", work.range());
     let too_old = min_release(&work).filter(|needed| needed > facts.release);
     let until = too_old
@@ -141,6 +141,8 @@ fn request(
         counters,
         min_release: min_release.map(|release| release.to_string()),
         repair: None,
+        is_required: false,
+        is_cancelled: false,
     };
     Ok(Request { work, because })
 }

@@ -1,5 +1,7 @@
 //! Writes blocks, new or again.
 
+use tokio::time::Instant;
+
 use super::Session;
 use crate::chain::Link;
 use crate::layout::{HeightRange, Phase, ShortId, Strategy, Work};
@@ -7,7 +9,7 @@ use crate::republisher::{Difference, Error, plan};
 
 impl Session<'_> {
     pub(super) async fn publish_new_block(&mut self, difference: Difference) -> Result<(), Error> {
-        let height = difference.link.height;
+        let (height, started) = (difference.link.height, Instant::now());
         self.check_link(difference.link)?;
         self.fork_trouble = None;
         if self.published().serial == 0 {
@@ -26,11 +28,16 @@ impl Session<'_> {
             }
             self.announce_changes([height]).await?;
         }
+        let time = difference.time;
         self.write(difference).await?;
-        self.journal.state.published.block_number = Some(height);
+        let published = &mut self.journal.state.published;
+        (published.block_number, published.block_time) = (Some(height), Some(time));
         self.commit_soon();
         if !self.is_behind() {
             self.commit().await?;
+            self.task
+                .status
+                .measure(|metrics| metrics.latency.observe(started.elapsed().as_secs_f64()));
         }
         Ok(())
     }
@@ -46,7 +53,7 @@ impl Session<'_> {
             .published
             .republish
             .as_mut()
-            .filter(|job| job.work.strategy == Strategy::Delete)
+            .filter(|job| job.work.strategy == Strategy::Delete && !job.work.is_cancelled)
             && batch.iter().any(Difference::overwrites)
         {
             // The job wrote these before a crash, and the chain has forked since.
@@ -62,6 +69,9 @@ impl Session<'_> {
         for difference in batch {
             let height = difference.link.height;
             self.check_link(difference.link)?;
+            if self.published().block_number == Some(height) {
+                self.journal.state.published.block_time = Some(difference.time);
+            }
             self.write(difference).await?;
             if let Some(job) = &mut self.journal.state.published.republish {
                 job.work.next_block = height + 1;
@@ -90,6 +100,14 @@ impl Session<'_> {
 
     async fn write(&mut self, difference: Difference) -> Result<(), Error> {
         self.journal.begin_block(difference.link.height, difference.link.id).await?;
+        self.task.status.measure(|metrics| {
+            let bytes = difference.puts.iter().map(|(_, record)| {
+                record.value.len() + record.object.as_ref().map_or(0, |object| object.bytes.len())
+            });
+            metrics.bytes_written.inc_by(bytes.sum::<usize>() as u64);
+            metrics.records_written.inc_by(difference.puts.len() as u64);
+            metrics.records_removed.inc_by(difference.strays.len() as u64);
+        });
         for (_, record) in difference.puts {
             self.journal.put(record).await?;
         }

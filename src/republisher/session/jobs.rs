@@ -5,7 +5,7 @@ use tracing::info;
 
 use super::{Lanes, Session};
 use crate::layout::{
-    HeightRange, Job, NO_HEIGHT, Phase, Ranges, Strategy, Work, height_of, now, unique_name,
+    HeightRange, IdPage, Job, NO_HEIGHT, Phase, Ranges, Strategy, Work, height_of, now, unique_name,
 };
 use crate::reader::PublishedIds;
 use crate::republisher::Error;
@@ -27,10 +27,17 @@ impl Session<'_> {
     pub(super) async fn rewind_to(&mut self, fork: Fork) -> Result<(), Error> {
         let reader = self.journal.reader();
         let state = &mut self.journal.state;
-        state.history =
-            PublishedIds::new(reader, state.history.clone()).page_below(fork.height).await?;
+        state.history = match fork.height <= state.published.first_block {
+            // The fork may lie lower still, so the ids of expired blocks say nothing.
+            true => IdPage::empty_at(fork.height),
+            false => {
+                PublishedIds::new(reader, state.history.clone()).page_below(fork.height).await?
+            }
+        };
+        state.published.block_time = None;
         state.published.block_number = state.published.block_number.min(Some(fork.node_tip));
         self.fork = None;
+        self.task.status.measure(|metrics| metrics.reorgs.inc());
         Ok(())
     }
 
@@ -53,8 +60,11 @@ impl Session<'_> {
 
     /// Makes `work` the job in hand, which keeps its changelog entry if there was one already.
     pub(super) async fn begin_job(&mut self, work: Work) -> Result<(), Error> {
-        let phase =
-            if work.strategy == Strategy::Delete { Phase::Withdrawing } else { Phase::Publishing };
+        let phase = if work.strategy == Strategy::Delete && !work.is_cancelled {
+            Phase::Withdrawing
+        } else {
+            Phase::Publishing
+        };
         let mut job = match self.journal.state.published.republish.take() {
             Some(job) => Job { work, phase, pass: job.pass + 1, ..job },
             None => {
@@ -72,6 +82,7 @@ impl Session<'_> {
                     written: 0,
                     removed: 0,
                     changed: Ranges::default(),
+                    withdrawn_to: None,
                 }
             }
         };
@@ -79,6 +90,18 @@ impl Session<'_> {
             job.changed.add(job.work.range());
         }
         self.journal.state.published.republish = Some(job);
+        Ok(())
+    }
+
+    /// What a cancelled job has withdrawn is refilled by comparing, so what it has not stays in place.
+    pub(super) async fn cut_job_short(&mut self, work: Work) -> Result<(), Error> {
+        let range = work.range();
+        if let Some(job) = &mut self.journal.state.published.republish {
+            (job.work, job.phase) = (work, Phase::Publishing);
+        }
+        (self.lanes.job, self.proved) = (None, None);
+        self.commit().await?;
+        info!("job {} is cancelled, and ends once {range} is whole", self.published().changelog);
         Ok(())
     }
 
@@ -103,6 +126,7 @@ impl Session<'_> {
         for key in keys {
             self.journal.delete(key).await?;
         }
+        self.task.status.measure(|metrics| metrics.records_removed.inc_by(keys.len() as u64));
         self.commit_soon();
         Ok(())
     }
@@ -132,6 +156,14 @@ impl Session<'_> {
             (job.phase, job.finished_at) = (Phase::Finished, Some(now()));
             let (written, removed) = (job.written, job.removed);
             self.commit().await?;
+            self.task.status.measure(|metrics| metrics.jobs(work.cause).inc());
+            // What the audit found may be mended now, and if not it finds it again.
+            self.task.status.update(|status| {
+                status
+                    .audit
+                    .last_faults
+                    .take_if(|faults| work.range().hull(*faults) == work.range());
+            });
             info!(
                 "job {} is finished: {written} records written, {removed} removed",
                 self.published().changelog
@@ -164,9 +196,10 @@ impl Session<'_> {
     /// Counts a finished job as carried out. The changelog must say so already.
     pub(super) fn close_job(&mut self) {
         let published = &mut self.journal.state.published;
-        if let Some(Job { work, .. }) = published.republish.take() {
-            published.counters = published.counters.highest(work.counters);
-            published.repaired = work.repair.or(published.repaired.take());
+        if let Some(job) = published.republish.take() {
+            published.counters = published.counters.highest(job.work.counters);
+            published.repaired = job.work.repair.clone().or(published.repaired.take());
+            self.allow_for_replay(&job);
         }
     }
 }

@@ -3,6 +3,8 @@
 mod blocks;
 mod jobs;
 mod open;
+mod retain;
+mod show;
 mod steer;
 mod watch;
 
@@ -20,7 +22,7 @@ use super::{Error, Republisher};
 use crate::chain::{ChainInfo, NodeError};
 use crate::config::RepublishSettings;
 use crate::layout::{HeightRange, LastPublished, ShortId};
-use crate::store::{Journal, Lease, RepairRequest};
+use crate::store::{CancelRequest, Journal, Lease, RepairRequest};
 
 /// How long work may go uncommitted while there is more of it. At the tip, every block is committed.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
@@ -41,6 +43,11 @@ pub(super) struct Session<'a> {
     /// Why it is not known whether there is a fork.
     fork_trouble: Option<NodeError>,
     repair: Option<RepairRequest>,
+    cancel: Option<CancelRequest>,
+    /// The revision of the key that this owner's schema is registered in.
+    schema_key_revision: u64,
+    /// No block expires before this.
+    retention_resumes: Instant,
     notices: Vec<Notice>,
     is_halted: bool,
     proved: Option<HeightRange>,
@@ -125,6 +132,7 @@ impl<'a> Session<'a> {
                         self.commit().await?;
                     } else {
                         self.check_buckets().await?;
+                        self.retain().await?;
                         check_due = Instant::now() + CHECK_INTERVAL;
                     }
                 }
@@ -166,7 +174,7 @@ impl<'a> Session<'a> {
         if self.node.as_ref().is_some_and(Result::is_ok) || self.commit_due.is_some() {
             self.journal.state.published.catching_up = self.is_behind();
         }
-        self.commit_due = None;
+        (self.commit_due, self.journal.state.copied_from) = (None, None);
         self.journal.commit().await?;
         *self.remembered = self.journal.checkpoint().cloned();
         self.show_status();

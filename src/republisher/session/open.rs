@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::{error, info, warn};
 
 use super::{Lanes, Session};
@@ -11,8 +12,8 @@ use crate::chain::ChainInfo;
 use crate::config::StartBlock;
 use crate::layout::{HeightRange, IdPage, LastPublished, Phase, Work, unique_name};
 use crate::republisher::{Error, Republisher, plan, start};
-use crate::store::{Journal, Lease};
-use crate::telemetry::Activity;
+use crate::store::{CancelRequest, Journal, Lease, register_schema};
+use crate::telemetry::{Activity, ErrorCause};
 use crate::values::Height;
 
 impl<'a> Session<'a> {
@@ -24,6 +25,7 @@ impl<'a> Session<'a> {
         let release = task.policy.release.to_string();
         let (journal, opened) =
             Journal::open(task.store.clone(), lease.clone(), release, remembered.as_ref()).await?;
+        let cancel = CancelRequest::read(&*task.store).await?;
         let mut session = Self {
             task,
             journal,
@@ -34,6 +36,9 @@ impl<'a> Session<'a> {
             compared: None,
             fork_trouble: None,
             repair: None,
+            cancel,
+            schema_key_revision: 0,
+            retention_resumes: Instant::now(),
             notices: Vec::new(),
             is_halted: false,
             proved: None,
@@ -51,7 +56,15 @@ impl<'a> Session<'a> {
             session.journal.copy_outward().await?;
             *session.remembered = session.journal.checkpoint().cloned();
         }
+        session.register_schema().await?;
         Ok(session)
+    }
+
+    pub(super) async fn register_schema(&mut self) -> Result<(), Error> {
+        let schema = (self.task.stream.schema)();
+        self.schema_key_revision =
+            register_schema(&*self.task.store, &schema, self.journal.position_of(&schema)).await?;
+        Ok(())
     }
 
     /// Writes nothing yet, so that a mistaken `START_BLOCK` binds only once it has been reached.
@@ -84,11 +97,13 @@ impl<'a> Session<'a> {
     /// The checkpoint must stop vouching at once, so this does not wait for the node.
     async fn recover(&mut self, from: Height) -> Result<(), Error> {
         const REASON: &str = "the bucket lost data";
+        self.task.status.measure(|metrics| metrics.errors(ErrorCause::Loss).inc());
         let first = self.journal.reader().span().await?.first;
         let state = &mut self.journal.state;
         // An anchor that has survived is still older than the records, which a new one is not.
         let anchor = if first == state.anchor { first } else { 0 };
         (state.anchor, state.messages) = (anchor, 0);
+        state.spare_anchors.clear();
         state.published.generation = unique_name();
         if state.published.republish.as_ref().is_some_and(|job| job.phase == Phase::Finished) {
             // Not a commit, which would vouch for what is lost.

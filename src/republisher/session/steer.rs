@@ -23,6 +23,7 @@ impl Session<'_> {
             proved: self.proved,
             fork: self.fork,
             repair: self.repair.as_ref(),
+            cancel: self.cancel.as_ref(),
         }
     }
 
@@ -63,6 +64,17 @@ impl Session<'_> {
                         job.release = self.task.policy.release.to_string();
                     }
                     self.start_job(work, because).await?;
+                    continue;
+                }
+                Action::DropAccepted(counters) => {
+                    let published = &mut self.journal.state.published;
+                    (published.counters, published.accepted) = (counters, None);
+                    self.commit().await?;
+                    info!("the raise is cancelled before its job has begun");
+                    continue;
+                }
+                Action::CutShort(work) => {
+                    self.cut_job_short(work).await?;
                     continue;
                 }
                 Action::Prove(heights) => Some(heights),

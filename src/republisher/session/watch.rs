@@ -1,4 +1,4 @@
-//! Keeps an eye on the node and the buckets, and says how the stream is doing.
+//! Keeps an eye on the node and the buckets.
 
 use std::time::Duration;
 
@@ -6,12 +6,12 @@ use tracing::warn;
 
 use super::{Lanes, Session};
 use crate::chain::{ChainInfo, NodeError};
-use crate::layout::ShortId;
-use crate::reader::PublishedIds;
+use crate::layout::{ShortId, keys};
+use crate::reader::{Book, PublishedIds};
 use crate::republisher::fork::{self, SearchError};
 use crate::republisher::{Error, plan};
-use crate::store::RepairRequest;
-use crate::telemetry::Activity;
+use crate::store::{CancelRequest, RepairRequest};
+use crate::telemetry::ErrorCause;
 use crate::values::Height;
 
 /// Keeps a node that contradicts itself from being asked in a tight loop.
@@ -86,9 +86,19 @@ impl Session<'_> {
 
     pub(super) async fn check_buckets(&mut self) -> Result<(), Error> {
         let reader = self.journal.reader();
-        let ((), repair) = tokio::try_join!(self.journal.check(), RepairRequest::read(&*reader))?;
-        (self.repair, self.must_steer) = (repair, true);
+        let schema_key = keys::schema(reader.stream());
+        let ((), repair, cancel, schemas) = tokio::try_join!(
+            self.journal.check(),
+            RepairRequest::read(&*reader),
+            CancelRequest::read(&*reader),
+            reader.entry(Book::Schemas, &schema_key),
+        )?;
+        (self.repair, self.cancel, self.must_steer) = (repair, cancel, true);
+        if schemas.revision != self.schema_key_revision {
+            self.register_schema().await?;
+        }
         if let Some(heights) = self.journal.lost_objects().await? {
+            self.task.status.measure(|metrics| metrics.errors(ErrorCause::Loss).inc());
             self.mend(plan::mend(heights, "the object store lost data")).await?;
         }
         let knows_tip = self.node.as_ref().is_some_and(Result::is_ok);
@@ -101,48 +111,5 @@ impl Session<'_> {
             self.commit_soon();
         }
         Ok(())
-    }
-
-    pub(super) fn show_status(&mut self) {
-        let lane_trouble = self.lanes.all().into_iter().flatten().find_map(|lane| lane.trouble());
-        let node = self.node.clone().transpose();
-        let published = self.published();
-        let job_block = self.lowest_job_block();
-        let needed = job_block.unwrap_or(published.next_block());
-        let problem = match &node {
-            Ok(Some(node)) if node.first > needed && job_block.is_some() => Some(format!(
-                "the job needs block {needed}, but the node starts at {0}. Use a node that has it, or give up \
-                 the blocks below with START_BLOCK={0}",
-                node.first
-            )),
-            Ok(Some(node)) if node.first > needed => Some(format!(
-                "the stream needs block {needed}, but the node starts at {}. Use a node that has it",
-                node.first
-            )),
-            Err(error) => Some(error.to_string()),
-            _ => lane_trouble.or(self.fork_trouble.clone()).map(|error| error.to_string()),
-        };
-        if matches!(node, Ok(Some(node)) if node.first > needed)
-            && self.task.status.get().problem != problem
-        {
-            problem.iter().for_each(|problem| warn!("{problem}"));
-        }
-        let activity = match () {
-            () if self.is_halted => Activity::Halted,
-            () if problem.is_some() => Activity::Waiting,
-            () if published.republish.is_some() || self.lanes.proof.is_some() => {
-                Activity::Republishing
-            }
-            () if self.is_behind() => Activity::CatchingUp,
-            () => Activity::Live,
-        };
-        self.task.status.update(|status| {
-            (status.activity, status.problem) = (activity, problem);
-            status.block_number = self.journal.checkpoint().and_then(|stored| stored.block_number);
-            status.node_tip = node.ok().flatten().map(|_| self.task.feed.tip());
-            status.refuses_repair =
-                self.notices.iter().any(|notice| matches!(notice, plan::Notice::RepairRefused(_)));
-            status.notices = self.notices.iter().map(ToString::to_string).collect();
-        });
     }
 }

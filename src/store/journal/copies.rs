@@ -1,9 +1,14 @@
 //! Copies a committed state to where plain NATS clients look: changelog, positions and checkpoint.
 
+use std::iter::once;
+
 use serde_json::json;
 
 use super::{Journal, to_json};
-use crate::layout::{ChangelogEntry, EntryState, LastPublished, POSITION_INTERVAL, keys, now};
+use crate::layout::{
+    ChangelogEntry, EntryState, FAR_BLOCKS, HeightRange, LastPublished, POSITION_INTERVAL, keys,
+    now,
+};
 use crate::reader::{Book, Result, lowest_sequence};
 use crate::values::Height;
 
@@ -90,14 +95,21 @@ impl Journal {
             Some(copy) => (published.first_block, copy.next_block().max(published.next_block())),
             None => (published.first_block, published.next_block()),
         };
-        let multiples = (from.div_ceil(POSITION_INTERVAL)..end.div_ceil(POSITION_INTERVAL))
-            .map(|n| n * POSITION_INTERVAL);
-        let first = (from == published.first_block && !from.is_multiple_of(POSITION_INTERVAL))
-            .then_some(from);
+        let multiples = multiples_between(from, end);
+        let first_block = published.first_block;
+        let earlier_first = self
+            .checkpoint
+            .as_ref()
+            .map(|copy| copy.first_block)
+            .filter(|earlier| *earlier < first_block);
+        let first = (from <= first_block || earlier_first.is_some()).then_some(first_block);
         let known = positions.len();
-        for height in first.into_iter().chain(multiples) {
+        for height in first.into_iter().chain(multiples.filter(|height| *height > first_block)) {
             if !positions[..known].iter().any(|(known, _)| *known == height) {
-                let lowest = lowest_sequence(&*self.store, &self.state.runs, height).await?;
+                // A key far beyond the chain is a stranger's, and no record.
+                let heights =
+                    HeightRange::new(height, published.next_block().saturating_add(FAR_BLOCKS));
+                let lowest = lowest_sequence(&*self.store, &self.state.runs, heights).await?;
                 positions.push((height, lowest.unwrap_or(self.next_sequence())));
             }
         }
@@ -108,6 +120,22 @@ impl Journal {
                 .set(Book::Checkpoints, &key, to_json(&json!({ "sequence": sequence }))?, None)
                 .await?;
         }
+        // Before the checkpoint forgets where the stream used to start.
+        for height in earlier_first
+            .into_iter()
+            .flat_map(|from| once(from).chain(multiples_between(from + 1, first_block)))
+        {
+            self.lease.check()?;
+            self.store
+                .unset(Book::Checkpoints, &keys::position(self.store.stream(), height))
+                .await?;
+        }
         Ok(())
     }
+}
+
+/// The heights from `from` to just below `end` that have a position by their number.
+fn multiples_between(from: Height, end: Height) -> impl Iterator<Item = Height> {
+    (from.div_ceil(POSITION_INTERVAL)..end.div_ceil(POSITION_INTERVAL))
+        .map(|n| n * POSITION_INTERVAL)
 }

@@ -4,6 +4,7 @@
 //! to the changelog, the positions and last the checkpoint. So nothing outside is ever ahead of the data.
 
 mod copies;
+mod expiry;
 mod objects;
 
 use std::sync::Arc;
@@ -12,12 +13,13 @@ use bytes::Bytes;
 
 use super::{Lease, StreamStore, Writer, to_json};
 use crate::layout::{
-    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, StreamState,
-    control, height_of, keys, now,
+    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, ShortId,
+    StreamState, control, height_of, keys, now,
 };
 use crate::reader::{Book, Kind, Result, Snapshot, StoreError, StreamReader, checkpoint};
 use crate::streams::Encoded;
-use crate::values::{Height, Id};
+use crate::values::Height;
+use crate::versions::{Applied, Schema};
 
 /// Must not be used again after an error: open another, which finds out what really landed.
 pub struct Journal {
@@ -105,8 +107,19 @@ impl Journal {
         self.writer.last_sequence() + 1
     }
 
+    /// Where a schema applies from, if this owner is the first to write it.
+    pub fn position_of(&self, schema: &Schema) -> Applied {
+        Applied {
+            revision: schema.revision,
+            from_block: self.state.published.next_block(),
+            from_sequence: self.next_sequence(),
+            release: self.release.clone(),
+            since: now(),
+        }
+    }
+
     /// Call before a block's records are written.
-    pub async fn begin_block(&mut self, height: Height, id: Id) -> Result<()> {
+    pub async fn begin_block(&mut self, height: Height, id: impl Into<ShortId>) -> Result<()> {
         if height == self.state.history.next()
             && let Some(full) = self.state.history.push(id)
         {
@@ -142,6 +155,11 @@ impl Journal {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
+        self.commit_before_removing(0, 0).await
+    }
+
+    /// Commits a state that stays true when all below a sequence goes, and `others` messages above it.
+    async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<()> {
         self.lease.check()?;
         if self.state.anchor == 0 {
             self.state.anchor =
@@ -164,7 +182,8 @@ impl Journal {
         if span.shows_purge(&self.state) {
             return Err(StoreError::Conflict("the stream's bucket was purged".into()));
         }
-        self.state.messages = span.messages;
+        self.state.messages =
+            span.messages.saturating_sub(below.saturating_sub(span.first) + others);
         self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
         self.copy_outward().await

@@ -50,10 +50,13 @@ impl Journal {
             return Ok(());
         }
         let (mut sequence, mut newest, mut unused) = (1, None, Vec::new());
+        let mut kept: Option<HeightRange> = None;
         while let Some((found, name)) = self.store.next_object(sequence).await? {
             sequence = found + 1;
             let Some(key) = Overflow::key_of(self.store.stream(), &name) else { continue };
             if !heights.contains(height_of(key)) || self.points_to(key, &name).await? {
+                let height = HeightRange::new(height_of(key), height_of(key));
+                kept = Some(kept.map_or(height, |kept| kept.hull(height)));
                 newest = Some((name, found));
             } else {
                 unused.push(name);
@@ -70,6 +73,24 @@ impl Journal {
             // Deletions are not fenced, so each is made under a lease that was just seen to hold.
             self.lease.check()?;
             self.store.delete_object(&name).await?;
+        }
+        self.forget_expired_objects(kept).await
+    }
+
+    /// Keeps retention from listing all objects again until the lowest of those `kept` expires.
+    async fn forget_expired_objects(&mut self, kept: Option<HeightRange>) -> Result<()> {
+        let first_block = self.state.published.first_block;
+        // Objects that were lost are not listed, and their heights are needed to mend them.
+        let is_lost = self.is_newest_object_lost().await?;
+        let Some(objects) =
+            self.state.objects.as_mut().filter(|objects| objects.heights.from < first_block)
+        else {
+            return Ok(());
+        };
+        match kept {
+            _ if is_lost => {}
+            Some(kept) => objects.heights.from = kept.from.min(objects.heights.to),
+            None => self.state.objects = None,
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::layout::MAX_VALUE_BYTES;
 use crate::reader::nats::{Api, Kv, NatsReader};
 use crate::reader::{Book, Result, StoreError};
+use crate::versions::{Registry, life};
 
 /// The largest value, and room for its headers.
 const MIN_PAYLOAD_BYTES: usize = MAX_VALUE_BYTES + 1024;
@@ -19,26 +20,29 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
             "name": bucket.stream,
             "subjects": prefixes.iter().flatten().map(|prefix| format!("{prefix}>")).collect::<Value>(),
             "max_msgs_per_subject": 1,
-            "deny_delete": true,
         })
     };
+    let registry = Registry::new(api.clone(), &reader.buckets.prefix);
+    ensure(api, kv(&registry.bucket(), None), replicas).await?;
+    // Before any other bucket, so that a retired version's are not made again.
+    life::begin(&registry, reader.buckets.version).await?;
+
+    // Bookkeeping is replaced all the time, which costs more in a compressed file. 2.9 ignores this.
+    let mut data = kv(&reader.data, Some(&reader.control_prefix));
+    data["compression"] = "s2".into();
     let overflow = reader.buckets.overflow();
     let configs = [
         kv(&reader.book(Book::Checkpoints), None),
         kv(&reader.book(Book::Changelog), None),
-        kv(&reader.data, Some(&reader.control_prefix)),
+        data,
         json!({
+            "compression": "s2",
             "name": reader.object_stream(),
             "subjects": [format!("$O.{overflow}.C.>"), format!("$O.{overflow}.M.>")],
         }),
     ];
-    for mut config in configs {
-        config["storage"] = "file".into();
-        config["discard"] = "new".into();
-        config["num_replicas"] = replicas.into();
-        config["allow_rollup_hdrs"] = true.into();
-        config["allow_direct"] = true.into();
-        ensure(api, &config).await?;
+    for config in configs {
+        ensure(api, config, replicas).await?;
     }
     Ok(())
 }
@@ -46,7 +50,9 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
 fn check_server(api: &Api, replicas: u8) -> Result<()> {
     let server = api.client.try_server_info().filter(|server| !server.version.is_empty());
     let server = server.ok_or_else(|| StoreError::Unavailable("not connected yet".into()))?;
-    let refusal = if !server.jetstream && server.cluster.is_none() {
+    // With a domain, JetStream may be on another server than this one.
+    let is_alone = server.cluster.is_none() && api.domain.is_none();
+    let refusal = if !server.jetstream && is_alone {
         "the NATS server has JetStream off. Start it with `--jetstream`".to_owned()
     } else if !api.client.is_server_compatible(2, 9, 0) {
         format!("the NATS server is version {}, and 2.9 or newer is needed", server.version)
@@ -61,7 +67,7 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
              older clusters, and the server is {}",
             server.version
         )
-    } else if replicas > 1 && server.cluster.is_none() {
+    } else if replicas > 1 && is_alone {
         format!("NATS_REPLICAS={replicas} needs a cluster, and the NATS server is in none")
     } else {
         return Ok(());
@@ -70,11 +76,16 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
 }
 
 /// An existing bucket keeps the operator's settings, such as its size limit and placement.
-async fn ensure(api: &Api, wanted: &Value) -> Result<()> {
+async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<()> {
+    wanted["storage"] = "file".into();
+    wanted["discard"] = "new".into();
+    wanted["num_replicas"] = replicas.into();
+    wanted["allow_rollup_hdrs"] = true.into();
+    wanted["allow_direct"] = true.into();
     let name = wanted["name"].as_str().unwrap_or_default();
     let mut found = match api.stream_info(name).await {
         Err(StoreError::NoBucket(_)) => {
-            return api.call::<IgnoredAny>("STREAM.CREATE", name, wanted).await.map(drop);
+            return api.call::<IgnoredAny>("STREAM.CREATE", name, &wanted).await.map(drop);
         }
         found => found?.config,
     };

@@ -2,23 +2,22 @@
 
 mod buckets;
 mod pipe;
+mod writes;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_nats::HeaderMap;
-use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use async_nats::jetstream::object_store::ObjectStore;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
-use self::pipe::{Acknowledgement, NatsPipe};
+use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
 use crate::layout::WINDOW;
-use crate::reader::nats::{NatsReader, ObjectMeta, Wanted, unavailable};
+use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{Book, Detail, Entry, Message, Result, Span, StoreError, StreamReader};
 
 /// Ample for the largest value that a block can hold.
@@ -35,7 +34,11 @@ impl NatsStore {
     }
 
     async fn objects(&self) -> Result<ObjectStore> {
-        let jetstream = async_nats::jetstream::new(self.reader.api.client.clone());
+        let Api { client, domain } = self.reader.api.clone();
+        let jetstream = match domain {
+            Some(domain) => async_nats::jetstream::with_domain(client, domain),
+            None => async_nats::jetstream::new(client),
+        };
         jetstream.get_object_store(self.reader.buckets.overflow()).await.map_err(unavailable)
     }
 }
@@ -55,28 +58,27 @@ impl StreamStore for NatsStore {
     }
 
     async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {
-        let book = self.reader.book(book);
-        let headers = expected.map(|revision| {
-            let mut headers = HeaderMap::new();
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
-            headers
-        });
-        let stored = self.reader.api.exchange::<Acknowledgement>(
-            format!("{}{key}", book.key_prefix),
-            headers,
-            value,
-        );
-        stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&book.stream))
+        self.reader.api.put(&self.reader.book(book), key, value, expected).await
     }
 
     async fn purge_key(&self, key: &str) -> Result<()> {
-        let request =
-            serde_json::json!({ "filter": format!("{}{key}", self.reader.data.key_prefix) });
-        self.reader
-            .api
-            .call::<serde::de::IgnoredAny>("STREAM.PURGE", &self.reader.data.stream, &request)
-            .await
-            .map(drop)
+        let Kv { stream, key_prefix } = &self.reader.data;
+        self.reader.api.purge_subject(stream, &format!("{key_prefix}{key}")).await
+    }
+
+    async fn erase(&self, message: &Message) -> Result<()> {
+        self.reader.api.erase(&self.reader.data, &message.name, message.sequence).await
+    }
+
+    async fn purge_below(&self, sequence: u64) -> Result<()> {
+        self.reader.api.purge_below(&self.reader.data.stream, sequence).await
+    }
+
+    async fn unset(&self, book: Book, key: &str) -> Result<()> {
+        match self.entry(book, key).await?.revision {
+            0 => Ok(()),
+            sequence => self.reader.api.erase(&self.reader.book(book), key, sequence).await,
+        }
     }
 
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {
@@ -91,8 +93,12 @@ impl StreamStore for NatsStore {
         })
     }
 
+    /// Purges it, since the usual deletion leaves a description behind for ever.
     async fn delete_object(&self, name: &str) -> Result<()> {
-        self.objects().await?.delete(name).await.map_err(unavailable)
+        let Some((_, meta)) = self.reader.object_meta(name).await? else { return Ok(()) };
+        let (api, stream) = (&self.reader.api, self.reader.object_stream());
+        api.purge_subject(&stream, &self.reader.chunks_subject(&meta)).await?;
+        api.purge_subject(&stream, &self.reader.meta_subject(name)).await
     }
 
     async fn next_object(&self, mut sequence: u64) -> Result<Option<(u64, String)>> {

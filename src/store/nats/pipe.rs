@@ -21,6 +21,7 @@ pub struct Acknowledgement {
 
 pub struct NatsPipe {
     reader: NatsReader,
+    key_prefix: String,
     inbox: Subject,
     answers: Subscriber,
     /// How far the counter that the server checks is ahead of the stream's real last sequence.
@@ -35,7 +36,15 @@ impl NatsPipe {
     pub async fn open(reader: NatsReader) -> Result<Self> {
         let inbox = Subject::from(reader.api.client.new_inbox());
         let answers = reader.api.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-        Ok(Self { reader, inbox, answers, skew: 0, sent: 0, first_write: None })
+        Ok(Self {
+            key_prefix: reader.api.write_prefix(&reader.data),
+            reader,
+            inbox,
+            answers,
+            skew: 0,
+            sent: 0,
+            first_write: None,
+        })
     }
 
     /// Sends a lone first write again, if it was refused although nothing else has been stored.
@@ -70,11 +79,8 @@ impl Pipe for NatsPipe {
             // Never PURGE: on 2.9 it makes lagging consumers skip other keys.
             headers.insert("KV-Operation", "DEL");
         }
-        let prefix = if kind == Kind::Control {
-            &self.reader.control_prefix
-        } else {
-            &self.reader.data.key_prefix
-        };
+        let prefix =
+            if kind == Kind::Control { &self.reader.control_prefix } else { &self.key_prefix };
         let subject = [prefix, name].concat();
         let client = &self.reader.api.client;
         client

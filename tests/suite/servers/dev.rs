@@ -9,7 +9,8 @@ fn start(env: &[(&str, &str)]) -> Process {
     let (program, path) = (nats::program(), std::env::var("PATH").unwrap());
     Process::start(
         &["dev", "--nats-port", "0", "--websocket-port", "0"],
-        &[&[("NATS_SERVER_BIN", &*program), ("PATH", &*path)], env].concat(),
+        &[&[("NATS_SERVER_BIN", &*program), ("PATH", &*path), ("HTTP_ADDR", "127.0.0.1:0")], env]
+            .concat(),
     )
 }
 

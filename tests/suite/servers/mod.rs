@@ -1,13 +1,17 @@
 //! The real binary against a real nats-server, whichever `NATS_SERVER_BIN` names.
 
+mod access;
 mod client;
 mod dev;
 mod nats_faults;
 mod node_faults;
+mod operating;
 mod owners;
 mod publish;
 mod reorgs;
 mod republish;
+mod retention;
 mod start;
 mod store;
 mod verify;
+mod versions;

@@ -32,7 +32,7 @@ macro_rules! on_both_stores {
             $(#[tokio::test]
             async fn $case() {
                 let nats = Nats::start().await;
-                let api = Api::connect(&[nats.url().parse().unwrap()]).await.unwrap();
+                let api = Api::connect(&[nats.url().parse().unwrap()], &Default::default()).await.unwrap();
                 let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
                 super::$case(Arc::new(NatsStore::new(NatsReader::new(api, buckets, "test"), 1))).await;
             })*
@@ -46,6 +46,7 @@ on_both_stores!(
     a_write_lands_only_in_its_slot_but_the_next_may_fit_again,
     a_fence_shuts_out_every_write_in_flight,
     entries_compare_and_set,
+    removals_take_what_is_named_and_leave_no_marker,
     objects_are_stored_listed_and_deleted,
     long_reads_leave_nothing_out,
     scattered_records_are_read_by_height,
@@ -157,6 +158,27 @@ async fn entries_compare_and_set(store: Store) {
         Entry { revision: second, value: Some("3".into()) }
     );
     assert_eq!(store.entry(Book::Changelog, "a").await.unwrap(), Entry::default());
+}
+
+async fn removals_take_what_is_named_and_leave_no_marker(store: Store) {
+    write(&store, (1..=6).map(|key| record(key, "value"))).await;
+    let message = async |key| store.record(key).await.unwrap();
+    let (third, fifth) = (message("3").await.unwrap(), message("5").await.unwrap());
+    store.purge_below(1).await.unwrap();
+    assert!(message("1").await.is_some());
+
+    store.purge_below(third.sequence).await.unwrap();
+    store.erase(&fifth).await.unwrap();
+    store.erase(&fifth).await.unwrap();
+    store.purge_key("*").await.unwrap();
+    let left = store.messages(1..=u64::MAX - 1, Detail::Keys).map_ok(|message| message.name);
+    assert_eq!(left.try_collect::<Vec<_>>().await.unwrap(), ["3", "4", "6"]);
+
+    store.set(Book::Checkpoints, "position", "{}".into(), None).await.unwrap();
+    for _ in 0..2 {
+        store.unset(Book::Checkpoints, "position").await.unwrap();
+        assert_eq!(store.entry(Book::Checkpoints, "position").await.unwrap(), Entry::default());
+    }
 }
 
 async fn objects_are_stored_listed_and_deleted(store: Store) {

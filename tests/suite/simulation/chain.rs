@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use fuelcast::internals::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
 use fuelcast::internals::layout::Overflow;
 use fuelcast::internals::streams::{Encoded, Object, StreamDef};
+use fuelcast::internals::versions::Schema;
 use fuelcast::records::Id;
 use parking_lot::Mutex;
 use sha2::Digest;
@@ -21,6 +22,9 @@ pub const STREAM: StreamDef = StreamDef {
     tokens: &["height", "tx_index", "flavour"],
     spell_token: |_, text| Ok(text.into()),
     encode,
+    encode_value: |_, _| unreachable!(),
+    revision: 1,
+    schema: || Schema::of::<String>(1, STREAM.tokens),
 };
 
 fn encode(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
@@ -124,6 +128,7 @@ impl Node for MemoryNode {
             first: FIRST,
             tip: chain.served_tip(),
             tip_id: chain.id(chain.served_tip()),
+            tip_time: None,
         })
         .await
     }

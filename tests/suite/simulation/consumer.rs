@@ -94,11 +94,23 @@ pub struct Consumer {
 }
 
 impl Consumer {
-    pub fn start(store: MemoryStore, mut rng: fastrand::Rng, promise: Arc<Mutex<Promise>>) -> Self {
+    pub fn start(
+        store: MemoryStore,
+        mut rng: fastrand::Rng,
+        promise: Arc<Mutex<Promise>>,
+        blocks_expire: bool,
+    ) -> Self {
         let start = FIRST + rng.u32(..2);
         let totals = Arc::new(Mutex::new(Totals { start, ..Totals::default() }));
         let is_calm = Arc::new(AtomicBool::new(false));
-        let task = tokio::spawn(consume(store, rng, promise, totals.clone(), is_calm.clone()));
+        let task = tokio::spawn(consume(
+            store,
+            rng,
+            promise,
+            totals.clone(),
+            is_calm.clone(),
+            blocks_expire,
+        ));
         Self { totals, is_calm, _task: AbortOnDropHandle::new(task) }
     }
 
@@ -123,6 +135,7 @@ async fn consume(
     promise: Arc<Mutex<Promise>>,
     totals: Arc<Mutex<Totals>>,
     is_calm: Arc<AtomicBool>,
+    blocks_expire: bool,
 ) {
     let mut saved: Option<String> = None;
     loop {
@@ -131,7 +144,9 @@ async fn consume(
         let start = saved
             .as_ref()
             .map_or(first, |saved| serde_json::from_str::<Cursor>(saved).unwrap().into());
-        if let Ok(mut events) = RawSubscription::open(source, start).await {
+        let opened = RawSubscription::open(source, start).await;
+        let mut left_behind_at = opened.as_ref().err().and_then(lowest_height);
+        if let Ok(mut events) = opened {
             // It is stopped after some events, in the middle of a block as likely as not, or while it waits.
             let (mut events_left, patience) =
                 (rng.u32(1..40), Duration::from_millis(rng.u64(1..2_000)));
@@ -155,6 +170,10 @@ async fn consume(
                 let applied = match event {
                     Some(Ok(event)) => totals.lock().apply(event, &promise.lock()),
                     Some(Err(Error::DamagedValue { .. })) => Ok(()),
+                    Some(Err(error @ Error::BelowFirstBlock { .. })) if blocks_expire => {
+                        left_behind_at = lowest_height(&error);
+                        break;
+                    }
                     other => Err(format!("the subscription ends with {other:?}")),
                 };
                 if let Err(complaint) = applied {
@@ -164,9 +183,17 @@ async fn consume(
             }
             saved = Some(serde_json::to_string(events.cursor()).unwrap());
         }
+        if let Some(start) = left_behind_at {
+            (*totals.lock(), saved) = (Totals { start, ..Totals::default() }, None);
+            continue;
+        }
         let longest_ms = [10, 100, 3_000][rng.usize(..3)];
         sleep(Duration::from_millis(rng.u64(1..longest_ms))).await;
     }
+}
+
+fn lowest_height(error: &Error) -> Option<u32> {
+    if let Error::BelowFirstBlock { first_block, .. } = error { Some(*first_block) } else { None }
 }
 
 fn brief(event: &Event<RawRecord>) -> String {

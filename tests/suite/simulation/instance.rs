@@ -37,6 +37,7 @@ impl Instance {
         settings: RepublishSettings,
         release: u64,
         max_reorg_depth: u32,
+        retention_blocks: Option<u32>,
     ) -> Self {
         let span = tracing::error_span!("instance", name = store.client);
         let (settings, watched) = watch::channel(settings);
@@ -47,7 +48,7 @@ impl Instance {
                 owner: store.client.clone(),
                 release: semver::Version::new(0, release, 0),
                 start_block: None,
-                retention_blocks: None,
+                retention_blocks,
                 max_reorg_depth,
                 lease_lifetime: LEASE,
                 follows_chain: true,

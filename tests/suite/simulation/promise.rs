@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::chain::{Chain, records};
-use super::store::{Bucket, Buckets};
+use super::store::{Bucket, Buckets, REMOVAL};
 
 pub const STRANGER: &str = "stranger";
 
@@ -105,6 +105,9 @@ impl Promise {
                 Ok(())
             }
             Bucket::Data if write.kind != Kind::Control => self.record(buckets, write),
+            Bucket::Data if write.name.starts_with(REMOVAL) => {
+                self.removal(height_of(&write.name[REMOVAL.len()..]))
+            }
             Bucket::Data if write.name == "state" => {
                 self.last_state = write.value.clone();
                 Ok(())
@@ -138,6 +141,14 @@ impl Promise {
 
     fn is_damaged(&self, checkpoint: &LastPublished) -> bool {
         self.damaged.contains(&checkpoint.generation)
+    }
+
+    fn removal(&self, height: u32) -> Result<(), &'static str> {
+        let has_expired =
+            self.checkpoint.as_ref().is_some_and(|checkpoint| height < checkpoint.first_block);
+        (has_expired || self.has_lost || self.tampered.contains(&height))
+            .then_some(())
+            .ok_or("first_block has not passed that height")
     }
 
     fn record(&self, buckets: &Buckets, write: &Message) -> Result<(), &'static str> {
@@ -178,7 +189,9 @@ impl Promise {
             return Err("the changelog does not have that height");
         }
         let is_withdrawn = |job: &&fuelcast::internals::layout::Job| {
-            job.work.strategy == Strategy::Delete && !self.tampered.contains(&height)
+            job.work.strategy == Strategy::Delete
+                && !job.work.is_cancelled
+                && !self.tampered.contains(&height)
         };
         match job.filter(is_withdrawn).filter(|_| write.kind == Kind::Record && is_old_height) {
             Some(job) if job.phase == Phase::Withdrawing || replaced.is_some() => {

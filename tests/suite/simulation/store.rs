@@ -82,15 +82,23 @@ pub enum Bucket {
     Checkpoints,
     Changelog,
     Objects,
+    Schemas,
 }
 
 impl From<Book> for Bucket {
     fn from(book: Book) -> Self {
-        if book == Book::Checkpoints { Self::Checkpoints } else { Self::Changelog }
+        match book {
+            Book::Checkpoints => Self::Checkpoints,
+            Book::Changelog => Self::Changelog,
+            Book::Schemas => Self::Schemas,
+        }
     }
 }
 
 pub type Buckets = BTreeMap<Bucket, Log>;
+
+/// Starts the name of the control message by which the observer sees that a record is removed.
+pub const REMOVAL: &str = "removes ";
 
 /// Sees each write just before it lands.
 pub type Observer = Box<dyn FnMut(&Buckets, &str, Bucket, &Message) + Send>;
@@ -201,6 +209,38 @@ impl MemoryStore {
         }
         sleep(TIMEOUT).await;
         Err(timed_out())
+    }
+
+    async fn remove(
+        &self,
+        bucket: Bucket,
+        is_removed: impl Fn(&Message) -> bool + Send + 'static,
+    ) -> Result<()> {
+        let client = self.client.clone();
+        self.request(move |server| {
+            let removed: Vec<Message> = server
+                .log(bucket)?
+                .messages
+                .values()
+                .filter(|message| is_removed(message))
+                .cloned()
+                .collect();
+            for message in removed {
+                if (bucket, message.kind) == (Bucket::Data, Kind::Record) {
+                    let notice = Message {
+                        kind: Kind::Control,
+                        name: format!("{REMOVAL}{}", message.name),
+                        ..message.clone()
+                    };
+                    (server.observer)(&server.buckets, &client, bucket, &notice);
+                }
+                let log = server.buckets.get_mut(&bucket).unwrap();
+                log.messages.remove(&message.sequence);
+                log.subjects.remove(&(message.kind == Kind::Control, message.name));
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn read<T>(
@@ -316,7 +356,13 @@ impl StreamReader for MemoryStore {
 impl StreamStore for MemoryStore {
     async fn prepare(&self) -> Result<()> {
         self.request(|server| {
-            for bucket in [Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects] {
+            for bucket in [
+                Bucket::Data,
+                Bucket::Checkpoints,
+                Bucket::Changelog,
+                Bucket::Objects,
+                Bucket::Schemas,
+            ] {
                 server.buckets.entry(bucket).or_default();
             }
             Ok(())
@@ -373,13 +419,22 @@ impl StreamStore for MemoryStore {
     }
 
     async fn purge_key(&self, key: &str) -> Result<()> {
-        let subject = (false, key.to_owned());
-        self.request(move |server| {
-            let log = server.buckets.entry(Bucket::Data).or_default();
-            log.subjects.remove(&subject).and_then(|sequence| log.messages.remove(&sequence));
-            Ok(())
-        })
-        .await
+        let key = key.to_owned();
+        self.remove(Bucket::Data, move |message| message.name == key).await
+    }
+
+    async fn erase(&self, message: &Message) -> Result<()> {
+        let sequence = message.sequence;
+        self.remove(Bucket::Data, move |message| message.sequence == sequence).await
+    }
+
+    async fn purge_below(&self, sequence: u64) -> Result<()> {
+        self.remove(Bucket::Data, move |message| message.sequence < sequence).await
+    }
+
+    async fn unset(&self, book: Book, key: &str) -> Result<()> {
+        let key = key.to_owned();
+        self.remove(book.into(), move |message| message.name == key).await
     }
 
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {

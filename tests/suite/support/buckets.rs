@@ -69,7 +69,10 @@ impl Buckets {
 
     /// From the leader; `None` also while NATS cannot answer.
     pub async fn json(&self, bucket: &str, key: &str) -> Option<Value> {
-        let name = self.name(bucket);
+        self.json_in(&self.name(bucket), key).await
+    }
+
+    async fn json_in(&self, name: &str, key: &str) -> Option<Value> {
         // Asking a stream that is just being created for a message can crash nats-server 2.9.10.
         let stream = self
             .jetstream
@@ -80,6 +83,25 @@ impl Buckets {
         let message =
             stream.get_last_raw_message_by_subject(&format!("$KV.{name}.{key}")).await.ok()?;
         serde_json::from_slice(&message.payload).ok()
+    }
+
+    /// A key of the versions bucket; null if there is none.
+    pub async fn versions(&self, key: &str) -> Value {
+        self.json_in("fuel_versions", key).await.unwrap_or_default()
+    }
+
+    pub async fn version_becomes(&self, suffix: &str, status: &str) {
+        until_true(&format!("{suffix} {status}"), async || {
+            self.versions(suffix).await["status"] == status
+        })
+        .await;
+    }
+
+    /// The names of all NATS streams, sorted.
+    pub async fn nats_streams(&self) -> Vec<String> {
+        let mut names: Vec<String> = self.jetstream.stream_names().try_collect().await.unwrap();
+        names.sort();
+        names
     }
 
     /// Null if there is none.

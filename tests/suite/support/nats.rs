@@ -34,6 +34,7 @@ pub fn version() -> semver::Version {
 pub struct Nats {
     pub name: String,
     port: u16,
+    domain: &'static str,
     folder: TempDir,
     server: Option<Child>,
 }
@@ -44,9 +45,13 @@ impl Nats {
     }
 
     pub async fn with_config(extra: &str) -> Self {
-        let port = free_port();
-        let mut nats =
-            Self { name: format!("n{port}"), port, folder: TempDir::new().unwrap(), server: None };
+        Self::in_domain("", extra).await
+    }
+
+    /// An empty domain is none.
+    pub async fn in_domain(domain: &'static str, extra: &str) -> Self {
+        let (port, folder) = (free_port(), TempDir::new().unwrap());
+        let mut nats = Self { name: format!("n{port}"), port, domain, folder, server: None };
         nats.configure(extra);
         nats.resume().await;
         nats
@@ -68,7 +73,8 @@ impl Nats {
     pub fn configure(&self, extra: &str) {
         let (name, port, folder) = (&self.name, self.port, self.folder.path().display());
         let config = format!(
-            "server_name: {name}\nlisten: 127.0.0.1:{port}\njetstream {{ store_dir: \"{folder}\" }}\n{extra}"
+            "server_name: {name}\nlisten: 127.0.0.1:{port}\njetstream {{ store_dir: \"{folder}\", domain: {:?} }}\n{extra}",
+            self.domain
         );
         std::fs::write(self.folder.path().join("nats.conf"), config).unwrap();
     }

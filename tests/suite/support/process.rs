@@ -75,6 +75,39 @@ impl Process {
         until_true(&format!("{text:?} in the log"), async || self.log().contains(text)).await;
     }
 
+    /// The status and body of one of the publisher's HTTP endpoints.
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let address =
+            || Some(self.log().split_once("its status is at ")?.1.split_once("/\n")?.0.to_owned());
+        let url = until("the HTTP address", async || address()).await + path;
+        let response =
+            reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// The value of the one series that has this name and these labels, if there is one.
+    pub async fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        let (_, text) = self.get("/metrics").await;
+        let is_it = |line: &&str| {
+            line.starts_with(&format!("fuelcast_{name}{{"))
+                && labels.iter().all(|label| line.contains(label))
+        };
+        let values: Vec<f64> = text
+            .lines()
+            .filter(is_it)
+            .map(|line| line.rsplit(' ').next().unwrap().parse().unwrap())
+            .collect();
+        assert!(values.len() < 2, "{name} {labels:?} in {text}");
+        values.first().copied()
+    }
+
+    pub async fn metric_reaches(&self, name: &str, labels: &[&str], value: f64) {
+        until_true(&format!("{name} {labels:?} at {value}"), async || {
+            self.metric(name, labels).await == Some(value)
+        })
+        .await;
+    }
+
     pub fn signal(&self, which: Signal) {
         signal(&self.child, which);
     }

@@ -1,6 +1,7 @@
 //! A nats-server and a simulated node, for the real binary to run between.
 
 use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::config::Variables;
 use fuelcast::internals::streams;
 use tempfile::TempDir;
 
@@ -66,7 +67,8 @@ impl Rig {
         std::fs::write(self.env_file(), text).unwrap();
     }
 
-    pub fn start(&self, args: &[&str], env: Env) -> Process {
+    /// A later entry of `env` wins.
+    pub fn variables(&self, env: Env) -> Variables {
         let (nats, streams, env_file) =
             (urls(&self.servers), self.streams.join(","), self.env_file());
         let replicas = self.servers.len().to_string();
@@ -77,9 +79,30 @@ impl Rig {
             ("STREAMS", &streams),
             ("ENV_FILE", &env_file),
             ("LEASE_SECONDS", "2"),
+            ("HTTP_ADDR", "127.0.0.1:0"),
             ("AUDIT_BLOCKS_PER_MINUTE", "0"),
         ];
-        Process::start(args, &[&usual, env].concat())
+        usual.iter().chain(env).map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    }
+
+    pub fn start(&self, args: &[&str], env: Env) -> Process {
+        let variables = self.variables(env);
+        Process::start(
+            args,
+            &variables.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>(),
+        )
+    }
+
+    /// A command, run to its end.
+    pub async fn command(&self, args: &[&str]) -> Ended {
+        self.start(args, &[]).ended().await
+    }
+
+    /// What a command that succeeds prints with `--json`.
+    pub async fn json(&self, args: &[&str]) -> serde_json::Value {
+        let ended = self.command(&[args, &["--json"]].concat()).await;
+        assert_eq!(ended.code, 0, "{}{}", ended.stdout, ended.stderr);
+        ended.json()
     }
 
     pub fn run(&self, env: Env) -> Process {

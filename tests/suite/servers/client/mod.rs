@@ -12,12 +12,12 @@ use crate::support::node::Fault;
 use crate::support::rig::Rig;
 use crate::support::until;
 
-async fn connect(rig: &Rig) -> Client {
+pub async fn connect(rig: &Rig) -> Client {
     Client::connect(&rig.servers[0].url()).await.unwrap()
 }
 
 /// The chain's records, in chain order.
-fn truth<R: Record>(rig: &Rig, heights: std::ops::RangeInclusive<u32>) -> Vec<R> {
+pub fn truth<R: Record>(rig: &Rig, heights: std::ops::RangeInclusive<u32>) -> Vec<R> {
     let encode = fuelcast::internals::streams::named(R::STREAM).unwrap().encode;
     let records = heights.flat_map(|height| {
         encode(&rig.node.sim.with_chain(|chain| chain.block(height).unwrap())).unwrap()
@@ -31,7 +31,10 @@ fn truth<R: Record>(rig: &Rig, heights: std::ops::RangeInclusive<u32>) -> Vec<R>
 }
 
 /// The records, and the corrections' ranges, up to and including the next progress at `height`.
-async fn up_to<R: Record>(events: &mut Subscription<R>, height: u32) -> (Vec<R>, Vec<(u32, u32)>) {
+pub async fn up_to<R: Record>(
+    events: &mut Subscription<R>,
+    height: u32,
+) -> (Vec<R>, Vec<(u32, u32)>) {
     let (mut records, mut corrections) = (Vec::new(), Vec::new());
     loop {
         let next = async || {
@@ -47,7 +50,7 @@ async fn up_to<R: Record>(events: &mut Subscription<R>, height: u32) -> (Vec<R>,
 }
 
 /// Runs a `delete` job that stalls with the range withdrawn, until the node behaves again.
-async fn withdraw(rig: &Rig, stream: &str, from: u32, to: u32) {
+pub async fn withdraw(rig: &Rig, stream: &str, from: u32, to: u32) {
     let mut reads = 0;
     rig.node.misbehave(move |asked| {
         let is_the_jobs = asked.page.is_some_and(|(first, _)| first == from);

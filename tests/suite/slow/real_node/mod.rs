@@ -209,7 +209,12 @@ async fn the_simulator_behaves_like_the_real_node() {
 
 async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
     let client = |page_blocks| {
-        HttpNode::new(&[format!("{url}/v1/graphql").parse().unwrap()], page_blocks).unwrap()
+        HttpNode::new(
+            &[format!("{url}/v1/graphql").parse().unwrap()],
+            &Default::default(),
+            page_blocks,
+        )
+        .unwrap()
     };
     let node = client(10);
     let (info, page) = (node.info().await.unwrap(), node.page(0, 10, Need::Now).await.unwrap());

@@ -1,21 +1,23 @@
 //! One seed: a spell of trouble, then calm, after which the buckets must hold exactly the chain.
 
+mod outcome;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use fuelcast::internals::config::{RepublishSettings, Scope};
-use fuelcast::internals::layout::{Cause, EntryState, HeightRange, NO_HEIGHT, Strategy, height_of};
-use fuelcast::internals::reader::{ByHeight, Detail, Kind, Snapshot, StreamReader};
-use fuelcast::internals::store::RepairRequest;
+use fuelcast::internals::layout::{HeightRange, Strategy};
+use fuelcast::internals::reader::Kind;
+use fuelcast::internals::store::{CancelRequest, RepairRequest};
 use fuelcast::internals::telemetry::Activity;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tracing::info;
 
-use super::chain::{FIRST, MemoryNode, STREAM, records};
-use super::consumer::{Consumer, true_total};
+use super::chain::{FIRST, MemoryNode, STREAM};
+use super::consumer::Consumer;
 use super::instance::{Instance, LEASE};
-use super::promise::{Promise, STRANGER, holds};
+use super::promise::{Promise, STRANGER};
 use super::store::{Bucket, Log, MemoryStore, Server};
 
 const STEPS: u32 = 30;
@@ -34,6 +36,9 @@ struct World {
     fragile: Option<Bucket>,
     backup: Option<Log>,
     has_stranger: bool,
+    retention: Option<u32>,
+    /// No request to the store ever fails.
+    is_reliable: bool,
     consumer: Consumer,
 }
 
@@ -68,12 +73,16 @@ impl World {
                 .copied();
         let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
         let has_stranger = rng.bool();
+        let retention = (rng.u32(..3) == 0).then(|| rng.u32(1..16));
         let consumer = Consumer::start(
             MemoryStore { server: server.clone(), client: "consumer".into() },
             rng.fork(),
             promise.clone(),
+            retention.is_some(),
         );
+        let is_reliable = server.lock().fault_rate == 0.0;
         let mut world = Self {
+            is_reliable,
             consumer,
             rng,
             server,
@@ -85,6 +94,7 @@ impl World {
             fragile,
             backup: None,
             has_stranger,
+            retention,
         };
         world.start_instance(0, 1);
         world
@@ -107,6 +117,7 @@ impl World {
             self.settings[settings].clone(),
             release,
             MAX_REORG_DEPTH,
+            self.retention,
         ));
     }
 
@@ -128,7 +139,7 @@ impl World {
     async fn step(&mut self) {
         self.instances.retain(|instance| !instance.has_ended());
         let (rng, count) = (&mut self.rng, self.instances.len());
-        match rng.u32(..20) {
+        match rng.u32(..21) {
             _ if count == 0 => self.start_instance(self.settings.len() - 1, 1),
             0..5 => self.node.change(|chain| chain.grow(rng.u32(1..5))),
             5..7 => {
@@ -158,6 +169,13 @@ impl World {
                         .await;
             }
             18 | 19 => self.lose(),
+            20 => {
+                let request = self.promise.lock().checkpoint.as_ref().map(CancelRequest::of);
+                if let Some(request) = request {
+                    info!("an operator cancels {request:?}");
+                    let _ = request.file(&self.store("cancel")).await;
+                }
+            }
             _ => {}
         }
     }
@@ -268,6 +286,7 @@ impl World {
                 && at.counters == counters
                 && is_repaired
                 && !at.catching_up
+                && self.retention.is_none_or(|kept| at.first_block + kept > tip)
             {
                 return Ok(());
             }
@@ -277,133 +296,5 @@ impl World {
             self.instances[0].status.get(),
             self.promise.lock().checkpoint
         ))
-    }
-
-    async fn check_outcome(&mut self) -> Result<(), String> {
-        self.check_records()?;
-        self.check_changelog()?;
-        self.check_consumer().await?;
-        if self.has_stranger {
-            let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
-            self.raise("ALL", Scope { strategy, ..Scope::default() });
-            self.settle().await?;
-            self.promise.lock().tampered.clear();
-            self.check_records()?;
-        }
-        self.check_positions()?;
-        self.check_index().await
-    }
-
-    fn check_records(&self) -> Result<(), String> {
-        let (server, promise, chain) =
-            (self.server.lock(), self.promise.lock(), self.node.chain.lock());
-        let untouched = |height: &u32| !promise.tampered.contains(height);
-        for height in (FIRST..=chain.tip()).filter(untouched) {
-            let has_object = |object: fuelcast::internals::streams::Object| {
-                server.buckets[&Bucket::Objects].record(&object.name).is_some()
-            };
-            if !holds(&server.buckets, height, chain.id(height)) {
-                return Err(format!("in the end, height {height} is not the chain's"));
-            }
-            if !records(height, chain.id(height))
-                .into_iter()
-                .filter_map(|record| record.object)
-                .all(has_object)
-            {
-                return Err(format!("in the end, an object of height {height} is missing"));
-            }
-        }
-        let mut heights = server.buckets[&Bucket::Data]
-            .records_starting("")
-            .map(|record| height_of(&record.name));
-        match heights.find(|height| *height > chain.tip() && untouched(height)) {
-            Some(height) => Err(format!("in the end, there is a stray at {height}")),
-            None => Ok(()),
-        }
-    }
-
-    /// A consumer that only sums per height and obeys corrections ends with the chain's true totals.
-    async fn check_consumer(&self) -> Result<(), String> {
-        self.consumer.settle().await;
-        self.unbroken()?;
-        let totals = self.consumer.totals();
-        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
-        if totals.progress != Some(chain.tip()) {
-            return Err(format!("the consumer ends at {:?}", totals.progress));
-        }
-        for height in
-            (totals.start..=chain.tip() + 20).filter(|height| !promise.tampered.contains(height))
-        {
-            let expected =
-                if height <= chain.tip() { true_total(height, chain.id(height)) } else { 0 };
-            if totals.by_height.get(&height).copied().unwrap_or(0) != expected {
-                return Err(format!("the consumer's total for {height} is wrong"));
-            }
-        }
-        Ok(())
-    }
-
-    fn check_changelog(&self) -> Result<(), String> {
-        let promise = self.promise.lock();
-        let republishes =
-            promise.entries.values().filter(|entry| entry.cause == Cause::Republish).count();
-        // An older release that finishes a job leaves its raise for the newer one to carry out again.
-        let gated = self
-            .settings
-            .iter()
-            .filter(|settings| settings.scopes.values().any(|scope| scope.min_release.is_some()))
-            .count();
-        if !promise.has_lost
-            && promise.entries.values().any(|entry| entry.state != EntryState::Finished)
-        {
-            return Err("an entry never finished".into());
-        }
-        if !promise.has_lost && gated == 0 && republishes >= self.settings.len() {
-            return Err(format!("{republishes} jobs ran for {} raises", self.settings.len() - 1));
-        }
-        Ok(())
-    }
-
-    fn check_positions(&self) -> Result<(), String> {
-        let (server, tip) = (self.server.lock(), self.node.chain.lock().tip());
-        for height in [FIRST, 1000].into_iter().filter(|height| *height <= tip) {
-            let position = server.buckets[&Bucket::Checkpoints]
-                .record(&format!("position.test.{height}"))
-                .ok_or("a position is missing")?;
-            let sequence =
-                serde_json::from_slice::<serde_json::Value>(&position.value).unwrap()["sequence"]
-                    .as_u64()
-                    .unwrap();
-            if server.buckets[&Bucket::Data]
-                .records_starting("")
-                .any(|record| height_of(&record.name) >= height && record.sequence < sequence)
-            {
-                return Err(format!("a record lies before the position of {height}"));
-            }
-        }
-        Ok(())
-    }
-
-    /// A reader that trusts the runs must get every record, in height order.
-    async fn check_index(&self) -> Result<(), String> {
-        let reader: Arc<dyn StreamReader> = Arc::new(self.store("test"));
-        let state = Snapshot::take(&*reader, None).await.unwrap().state.unwrap();
-        let mut stored = ByHeight::new(
-            &reader,
-            &state.runs,
-            HeightRange { from: 0, to: NO_HEIGHT },
-            Detail::Values,
-        );
-        let mut read = Vec::new();
-        while let Some(record) = stored.next_up_to(NO_HEIGHT).await.unwrap() {
-            read.push((height_of(&record.name), record.name));
-        }
-        let is_ordered = read.is_sorted_by_key(|(height, _)| *height);
-        read.sort();
-        read.dedup();
-        let count = self.server.lock().buckets[&Bucket::Data].records_starting("").count();
-        (is_ordered && read.len() == count)
-            .then_some(())
-            .ok_or("the runs do not describe the bucket".into())
     }
 }

@@ -1,0 +1,304 @@
+//! `fuelcast versions`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use futures::future::join_all;
+use indicatif::{HumanBytes, HumanCount};
+use serde_json::json;
+use time::Date;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+use super::{Deployment, keys, output};
+use crate::client::Client;
+use crate::dates;
+use crate::layout::ApiVersion;
+use crate::streams::StreamDef;
+use crate::text::{excerpt, printable};
+use crate::versions::copy::{self, Copy};
+use crate::versions::survey::{self, Survey};
+use crate::versions::{VersionStatus, life};
+
+const MAX_NOTE_BYTES: usize = 4096;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show each version's status, lag, size and consumers
+    #[command(after_help = "Example:\n  fuelcast versions list --json")]
+    List {
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Seed a new version from an old one, without the node. Run it again to go on
+    #[command(after_help = "Example:\n  fuelcast versions copy 0.1 0.2")]
+    Copy {
+        /// The version to read
+        from: ApiVersion,
+        /// The version to write, in this build's schemas
+        to: ApiVersion,
+        /// The streams to copy [default: those in STREAMS]
+        #[arg(value_name = "STREAM", value_parser = keys::stream)]
+        streams: Vec<StreamDef>,
+        /// Print the outcome as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Tell a version's users that it is going away
+    #[command(
+        after_help = "Example:\n  fuelcast versions deprecate 0.1 --sunset 2027-03-31 --note \"move to 0.2\""
+    )]
+    Deprecate {
+        /// The version
+        version: ApiVersion,
+        /// The day from which it may be retired, in UTC
+        #[arg(long, value_name = "DATE", value_parser = dates::day)]
+        sunset: Date,
+        /// What its users should do
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+        /// Print its entry as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Delete a version's buckets, for good
+    #[command(after_help = "Example:\n  fuelcast versions retire 0.1")]
+    Retire {
+        /// The version
+        version: ApiVersion,
+        /// Do not ask
+        #[arg(long, short)]
+        yes: bool,
+        /// Also before its sunset, and while a publisher holds it, which then stops
+        #[arg(long)]
+        force: bool,
+        /// Print the outcome as JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub async fn command(command: Command) -> anyhow::Result<ExitCode> {
+    let deployment = Deployment::open(super::settings()?).await?;
+    match command {
+        Command::List { json } => list(&deployment, json).await,
+        Command::Copy { from, to, streams, json } => {
+            copy(deployment, from, to, &streams, json).await
+        }
+        Command::Deprecate { version, sunset, note, json } => {
+            deprecate(&deployment, version, sunset, note.as_deref(), json).await
+        }
+        Command::Retire { version, yes, force, json } => {
+            retire(&deployment, version, yes, force, json).await
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn list(deployment: &Deployment, as_json: bool) -> anyhow::Result<()> {
+    let node_tip = match deployment.feed_if_set().await? {
+        Some(feed) => feed.info().await.ok().map(|node| node.tip),
+        None => None,
+    };
+    let versions = survey::all(&deployment.registry(), node_tip).await?;
+    let warning = survey::excess(
+        versions.iter().map(|survey| &survey.info),
+        deployment.settings.max_versions,
+    );
+    warning.iter().for_each(|warning| warn!("{warning}"));
+    output::report(as_json, &json!({ "versions": versions, "warning": warning }), || {
+        if versions.is_empty() {
+            return format!("{} has no version yet.\n", deployment.registry().bucket().name());
+        }
+        let head = [
+            "version",
+            "status",
+            "height",
+            "lag",
+            "records",
+            "bytes",
+            "consumers",
+            "publishers",
+            "sunset",
+            "note",
+        ];
+        output::table(head, versions.iter().map(cells)).concat()
+    })
+}
+
+fn cells(survey: &Survey) -> [String; 10] {
+    let or_dash = |text: Option<String>| text.map_or("-".into(), |text| excerpt(&text));
+    [
+        survey.info.version.to_string(),
+        survey.info.status.to_string(),
+        or_dash(survey.block_number.map(|height| height.to_string())),
+        or_dash(survey.lag_blocks.map(|lag| lag.to_string())),
+        HumanCount(survey.records).to_string(),
+        HumanBytes(survey.bytes).to_string(),
+        survey.consumers.to_string(),
+        survey.publishers.len().to_string(),
+        or_dash(survey.info.sunset.clone()),
+        or_dash(survey.info.note.clone()),
+    ]
+}
+
+async fn copy(
+    mut deployment: Deployment,
+    from: ApiVersion,
+    to: ApiVersion,
+    streams: &[StreamDef],
+    as_json: bool,
+) -> anyhow::Result<()> {
+    if from == to {
+        bail!("both versions are {from}");
+    }
+    let registry = deployment.registry();
+    life::known(&registry, from).await?;
+    let client = Client::over(deployment.api.clone(), &registry.buckets_of(from)).await?;
+    deployment.settings.buckets.version = to;
+    let (policy, stop) = (deployment.settings.policy(false)?, super::stop_on_signal()?);
+    let mut tasks = Vec::new();
+    for stream in keys::chosen(streams, &deployment.settings.streams) {
+        let source = client.source(stream.name, keys::pattern(&stream, &[])?);
+        let copy = Copy {
+            stream,
+            from,
+            source,
+            target: deployment.store(&stream),
+            policy: policy.clone(),
+            stop: stop.clone(),
+        };
+        tasks.push(AbortOnDropHandle::new(tokio::spawn(async move {
+            copy.run(output::progress(stream.name, "blocks")).await
+        })));
+    }
+    let mut reports = Vec::new();
+    for report in join_all(tasks).await {
+        reports.push(
+            report?.context("the copy stopped, and goes on from there when it is run again")?,
+        );
+    }
+    let check = format!("API_VERSION={to} fuelcast verify");
+    output::report(
+        as_json,
+        &json!({ "from": from, "to": to, "streams": reports, "check_with": check }),
+        || {
+            let lines: String = reports.iter().map(copied).collect();
+            format!(
+                "{lines}Start the publisher of {to}, which goes on from here. A copy carries over any wrong record, so then run:\n  {check}\n"
+            )
+        },
+    )
+}
+
+fn copied(report: &copy::Report) -> String {
+    let mut lines = vec![match report.blocks {
+        Some(blocks) => format!(
+            "{:<12} has blocks {blocks}; {} records copied now",
+            report.stream,
+            HumanCount(report.records)
+        ),
+        None => format!("{:<12} not copied", report.stream),
+    }];
+    lines.extend(report.left.iter().map(|why| format!("  left for the publisher: {why}")));
+    if !report.changes.is_empty() {
+        lines.push(format!(
+            "  migrated: {}. `verify --repair` fills in what only the node knows",
+            report.changes.join("; ")
+        ));
+    }
+    if report.unreadable > 0 {
+        lines.push(format!("  {} values were no records, and are left out", report.unreadable));
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}
+
+async fn deprecate(
+    deployment: &Deployment,
+    version: ApiVersion,
+    sunset: Date,
+    note: Option<&str>,
+    as_json: bool,
+) -> anyhow::Result<()> {
+    if note.is_some_and(|note| note.len() > MAX_NOTE_BYTES) {
+        bail!("--note is longer than {MAX_NOTE_BYTES} bytes");
+    }
+    let registry = deployment.registry();
+    let info = life::deprecate(&registry, version, sunset, note).await?;
+    let all = registry.all().await?;
+    if sunset <= dates::today() {
+        warn!("{sunset} has come already, so its users get no notice");
+    }
+    if all.iter().all(|other| other.status != VersionStatus::Live) {
+        warn!("no version is live, so its users have nowhere to go");
+    }
+    output::report(as_json, &info, || {
+        format!("Its clients are now told: {}\n", info.notice(&all).unwrap_or_default())
+    })
+}
+
+async fn retire(
+    deployment: &Deployment,
+    version: ApiVersion,
+    yes: bool,
+    force: bool,
+    as_json: bool,
+) -> anyhow::Result<()> {
+    let registry = deployment.registry();
+    let check = async || {
+        let info = life::known(&registry, version).await?;
+        let objections = if force {
+            Vec::new()
+        } else {
+            life::objections(&registry, &info, dates::today()).await?
+        };
+        if !objections.is_empty() {
+            bail!(
+                "API version {version} is not retired, because {}. --force does it anyway",
+                objections.join(", and ")
+            );
+        }
+        Ok(info)
+    };
+    let mut info = check().await?;
+    if !yes {
+        confirm(&survey::one(&registry, info).await?).await?;
+        // The answer may have taken a while.
+        info = check().await?;
+    }
+    let deleted = life::retire(&registry, &info).await?;
+    output::report(
+        as_json,
+        &json!({ "version": version, "status": VersionStatus::Retired, "deleted": deleted }),
+        || {
+            format!(
+                "API version {version} is retired. Deleted: {}\n",
+                if deleted.is_empty() { "nothing".into() } else { deleted.join(", ") }
+            )
+        },
+    )
+}
+
+async fn confirm(survey: &Survey) -> anyhow::Result<()> {
+    let (version, records, bytes) =
+        (survey.info.version, HumanCount(survey.records), HumanBytes(survey.bytes));
+    let what = format!(
+        "This deletes API version {version} for good: {records} records, {bytes}, {} consumers connected",
+        survey.consumers
+    );
+    if !std::io::stdin().is_terminal() {
+        bail!("{what}. There is no terminal to ask on, so pass --yes");
+    }
+    std::io::Write::write_all(
+        &mut std::io::stderr(),
+        format!("{what}.\nType {version} to go on: ").as_bytes(),
+    )?;
+    let answer =
+        tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
+    if answer.and_then(|answer| answer.trim().parse().ok()) != Some(version) {
+        bail!("that was not {version}, so nothing is deleted");
+    }
+    Ok(())
+}

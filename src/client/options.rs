@@ -1,0 +1,137 @@
+//! How a client connects, and to which deployment.
+
+use std::path::PathBuf;
+
+use super::{Client, Error};
+use crate::layout::{ApiVersion, Buckets};
+use crate::reader::nats::{Access, Api, Secret};
+use crate::text::excerpt;
+use crate::versions::{Registry, VersionInfo};
+use crate::{streams, urls};
+
+/// Which deployment a [`Client`] reads, and how it is let in.
+///
+/// What is not set here comes from the variables that the publisher reads, which each method names.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    version: Option<Wanted>,
+    bucket_prefix: Option<String>,
+    access: Access,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Wanted {
+    Exactly(ApiVersion),
+    NewestLive,
+}
+
+impl Options {
+    /// Defaults to `API_VERSION`, and then to [`ApiVersion::CURRENT`].
+    pub fn api_version(self, version: ApiVersion) -> Self {
+        Self { version: Some(Wanted::Exactly(version)), ..self }
+    }
+
+    /// Takes the newest version that is live at the time of connecting, and whose every stream this
+    /// build can read. A [`Cursor`](super::Cursor) belongs to one version.
+    pub fn newest_live_version(self) -> Self {
+        Self { version: Some(Wanted::NewestLive), ..self }
+    }
+
+    /// Defaults to `BUCKET_PREFIX`, and then to `fuel`.
+    pub fn bucket_prefix(self, prefix: impl Into<String>) -> Self {
+        Self { bucket_prefix: Some(prefix.into()), ..self }
+    }
+
+    /// Logs in with a `.creds` file. Defaults to `NATS_CREDS`.
+    pub fn creds_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.access.creds_file = Some(path.into());
+        self
+    }
+
+    /// Logs in with an nkey's seed, or the path of a file that holds one. Defaults to `NATS_NKEY`.
+    pub fn nkey(mut self, seed: impl Into<String>) -> Self {
+        self.access.nkey = Some(Secret(seed.into()));
+        self
+    }
+
+    /// Logs in with a token. Defaults to `NATS_TOKEN`.
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.access.token = Some(Secret(token.into()));
+        self
+    }
+
+    /// Logs in as a user. Defaults to `NATS_USER` and `NATS_PASSWORD`.
+    pub fn user_and_password(
+        mut self,
+        user: impl Into<String>,
+        password: impl Into<String>,
+    ) -> Self {
+        (self.access.user, self.access.password) =
+            (Some(user.into()), Some(Secret(password.into())));
+        self
+    }
+
+    /// Requires TLS, and trusts the certificates in this PEM file. Defaults to `NATS_CA`.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.access.ca_file = Some(path.into());
+        self
+    }
+
+    /// Requires TLS, and shows this certificate. Both files are PEM. Defaults to `NATS_CERT` and `NATS_KEY`.
+    pub fn client_certificate(mut self, cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        (self.access.cert_file, self.access.key_file) = (Some(cert.into()), Some(key.into()));
+        self
+    }
+
+    /// The JetStream domain that holds the buckets. Defaults to `NATS_DOMAIN`.
+    pub fn jetstream_domain(mut self, domain: impl Into<String>) -> Self {
+        self.access.domain = Some(domain.into());
+        self
+    }
+
+    /// Connects to one NATS URL, or to one of several with commas between. A URL may hold
+    /// `user:password@` or `token@`. A connection that was made once is restored whenever it breaks.
+    ///
+    /// A retired version is an [`Error::Retired`]. One that is syncing or deprecated logs a warning
+    /// through `tracing`, and [`Client::versions`] says the same to a program.
+    pub async fn connect(self, nats_url: &str) -> Result<Client, Error> {
+        let wanted = match (self.version, variable("API_VERSION")) {
+            (Some(wanted), _) => wanted,
+            (None, Some(text)) => Wanted::Exactly(text.parse().map_err(|error| {
+                Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
+            })?),
+            (None, None) => Wanted::Exactly(ApiVersion::CURRENT),
+        };
+        let prefix = self
+            .bucket_prefix
+            .or_else(|| variable("BUCKET_PREFIX"))
+            .unwrap_or(Buckets::DEFAULT_PREFIX.into());
+        if !Buckets::is_valid_prefix(&prefix) {
+            return Err(Error::invalid(format!(
+                "the bucket prefix {} is not {}",
+                excerpt(&prefix),
+                Buckets::PREFIX_RULE
+            )));
+        }
+        let urls = urls::list(nats_url, urls::nats)
+            .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
+        let api = Api::connect(&urls, &self.access.or_variables(variable)).await?;
+        let version = match wanted {
+            Wanted::Exactly(version) => version,
+            Wanted::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
+        };
+        Client::over(api, &Buckets { prefix, version }).await
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+async fn newest_live(registry: &Registry) -> Result<ApiVersion, Error> {
+    let all = registry.all().await?;
+    let newest = registry.newest_readable(&all, &streams::schemas()).await?;
+    newest
+        .ok_or_else(|| Error::NoLiveVersion { alternatives: VersionInfo::alternatives(all.iter()) })
+}

@@ -1,0 +1,95 @@
+//! What a client says of its API version's status, and how its subscriptions are counted.
+
+use std::time::Duration;
+
+use tokio::task::AbortHandle;
+use tracing::warn;
+
+use super::Error;
+use crate::layout::{ApiVersion, Buckets};
+use crate::reader::nats::NatsReader;
+use crate::versions::{Registry, VersionInfo, VersionStatus};
+
+/// How often a subscription looks whether its version has been deprecated.
+const LOOK_INTERVAL: Duration = Duration::from_secs(30);
+
+/// One API version of one deployment.
+#[derive(Clone)]
+pub struct Deployment {
+    pub registry: Registry,
+    pub version: ApiVersion,
+}
+
+/// A subscription counts as a consumer of its version until this is dropped.
+pub struct Attendance(AbortHandle);
+
+impl Drop for Attendance {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Deployment {
+    pub fn buckets(&self) -> Buckets {
+        self.registry.buckets_of(self.version)
+    }
+
+    pub fn reader(&self, stream: &str) -> NatsReader {
+        self.registry.reader(self.version, stream)
+    }
+
+    /// The version's status and what to say of it, unless it is live. NATS being away is no news.
+    async fn notice(&self) -> Option<(VersionStatus, String)> {
+        let all = self.registry.all().await.ok()?;
+        let own = all.iter().find(|info| info.version == self.version)?;
+        Some((own.status, own.notice(&all)?))
+    }
+
+    /// Fails if the version is retired, and warns if it is not live.
+    pub async fn check(&self) -> Result<(), Error> {
+        match self.notice().await {
+            Some((VersionStatus::Retired, notice)) => {
+                return Err(Error::Retired { version: self.version, notice });
+            }
+            Some((_, notice)) => warn!("{notice}"),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Why a bucket has nothing.
+    pub async fn absence(&self, bucket: String) -> Error {
+        let all = self.registry.all().await.unwrap_or_default();
+        let own = all.iter().find(|info| info.version == self.version);
+        match own.map(|own| (own.status, own.notice(&all))) {
+            Some((VersionStatus::Retired, Some(notice))) => {
+                Error::Retired { version: self.version, notice }
+            }
+            Some((_, Some(advice))) => Error::NotPublished { bucket, advice },
+            None if !all.is_empty() => {
+                Error::NotPublished { bucket, advice: VersionInfo::alternatives(all.iter()) }
+            }
+            _ => Error::not_published(bucket),
+        }
+    }
+
+    /// Shows a subscription to `fuelcast versions list`, and warns when its version is deprecated under it.
+    pub fn attend(&self, stream: &str) -> Attendance {
+        let (deployment, reader) = (self.clone(), self.reader(stream));
+        let watch = async move {
+            let mut told = deployment.notice().await;
+            loop {
+                tokio::time::sleep(LOOK_INTERVAL).await;
+                if let Some(news @ (VersionStatus::Deprecated, _)) = deployment.notice().await
+                    && told.as_ref() != Some(&news)
+                {
+                    warn!("{}", news.1);
+                    told = Some(news);
+                }
+            }
+        };
+        Attendance(
+            tokio::spawn(async move { tokio::join!(reader.be_present(), watch) }).abort_handle(),
+        )
+    }
+}

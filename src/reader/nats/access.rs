@@ -1,0 +1,182 @@
+//! How to be let into NATS: credentials, TLS and the JetStream domain. For publisher and client alike.
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use async_nats::ConnectOptions;
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::text::excerpt;
+
+/// Far above any credentials file or bundle of certificates.
+const MAX_FILE_BYTES: u64 = 4 << 20;
+
+/// Text that must never be shown.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("…")
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    pub creds_file: Option<PathBuf>,
+    /// A seed, or the path of a file that holds one.
+    pub nkey: Option<Secret>,
+    pub token: Option<Secret>,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub ca_file: Option<PathBuf>,
+    pub cert_file: Option<PathBuf>,
+    pub key_file: Option<PathBuf>,
+    pub domain: Option<String>,
+}
+
+impl Access {
+    /// Fills what is unset from variables. Credentials are one choice, so they are not mixed with those.
+    pub fn or_variables(self, variable: impl Fn(&str) -> Option<String>) -> Self {
+        let has_credentials = !self.ways().is_empty();
+        let credential = |name| variable(name).filter(|_| !has_credentials);
+        let path = |name| variable(name).map(PathBuf::from);
+        Self {
+            creds_file: self.creds_file.or(credential("NATS_CREDS").map(PathBuf::from)),
+            nkey: self.nkey.or(credential("NATS_NKEY").map(Secret)),
+            token: self.token.or(credential("NATS_TOKEN").map(Secret)),
+            user: self.user.or(credential("NATS_USER")),
+            password: self.password.or(credential("NATS_PASSWORD").map(Secret)),
+            ca_file: self.ca_file.or(path("NATS_CA")),
+            cert_file: self.cert_file.or(path("NATS_CERT")),
+            key_file: self.key_file.or(path("NATS_KEY")),
+            domain: self.domain.or(variable("NATS_DOMAIN")),
+        }
+    }
+
+    fn ways(&self) -> Vec<&'static str> {
+        let ways = [
+            (self.creds_file.is_some(), "NATS_CREDS"),
+            (self.nkey.is_some(), "NATS_NKEY"),
+            (self.token.is_some(), "NATS_TOKEN"),
+            (self.user.is_some(), "NATS_USER"),
+        ];
+        ways.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
+    }
+
+    /// Reads the files, and checks what can be checked without a server. No error shows a secret.
+    pub fn options(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
+        let is_domain = |domain: &&String| crate::layout::Buckets::is_valid_prefix(domain);
+        if let Some(domain) = self.domain.as_ref().filter(|domain| !is_domain(domain)) {
+            let allowed = crate::layout::Buckets::PREFIX_RULE;
+            return Err(format!(
+                "NATS_DOMAIN={} is not valid. Allowed: {allowed}",
+                excerpt(domain)
+            ));
+        }
+        self.with_tls(self.with_credentials(urls)?)
+    }
+
+    fn with_credentials(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
+        let options = ConnectOptions::new();
+        if let [one, other, ..] = self.ways()[..] {
+            return Err(format!("{one} and {other} are both set. Allowed: one way to log in"));
+        }
+        if self.user.is_some() != self.password.is_some() {
+            return Err(
+                "only one of NATS_USER and NATS_PASSWORD is set. Allowed: both or neither".into()
+            );
+        }
+        // The URL is the more particular setting.
+        if let Some(url) = urls.iter().find(|url| !url.username().is_empty()) {
+            let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+            return Ok(match url.password() {
+                Some(password) => {
+                    options.user_and_password(decoded(url.username()), decoded(password))
+                }
+                None => options.token(decoded(url.username())),
+            });
+        }
+        Ok(match self {
+            Self { creds_file: Some(path), .. } => options
+                .credentials(&text_of("NATS_CREDS", path)?)
+                .map_err(|_| unusable("NATS_CREDS", path, "it holds no user JWT and seed"))?,
+            Self { nkey: Some(Secret(nkey)), .. } => options.nkey(seed(nkey)?),
+            Self { token: Some(Secret(token)), .. } => options.token(token.clone()),
+            Self { user: Some(user), password: Some(Secret(password)), .. } => {
+                options.user_and_password(user.clone(), password.clone())
+            }
+            _ => options,
+        })
+    }
+
+    /// The files are read again at each reconnection, so renewed certificates need no restart.
+    fn with_tls(&self, mut options: ConnectOptions) -> Result<ConnectOptions, String> {
+        let pem = |name, path: &PathBuf, label: &str| match text_of(name, path)?
+            .contains(&format!("{label}-----"))
+        {
+            true => Ok(path.clone()),
+            false => {
+                Err(unusable(name, path, &format!("it holds no {} in PEM", label.to_lowercase())))
+            }
+        };
+        if let Some(path) = &self.ca_file {
+            options = options
+                .add_root_certificates(pem("NATS_CA", path, "CERTIFICATE")?)
+                .require_tls(true);
+        }
+        match (&self.cert_file, &self.key_file) {
+            (Some(cert), Some(key)) => {
+                let (cert, key) =
+                    (pem("NATS_CERT", cert, "CERTIFICATE")?, pem("NATS_KEY", key, "PRIVATE KEY")?);
+                Ok(options.add_client_certificate(cert, key).require_tls(true))
+            }
+            (None, None) => Ok(options),
+            _ => Err("only one of NATS_CERT and NATS_KEY is set. Allowed: both or neither".into()),
+        }
+    }
+}
+
+fn seed(setting: &str) -> Result<String, String> {
+    let in_text = |text: &str| {
+        let is_seed =
+            |word: &&str| word.starts_with("SU") && nkeys::KeyPair::from_seed(word).is_ok();
+        text.split_whitespace().find(is_seed).map(str::to_owned)
+    };
+    // The setting may be a mistyped seed, so it is not shown even as a path.
+    let seed =
+        in_text(setting).or_else(|| in_text(&text_of("NATS_NKEY", Path::new(setting)).ok()?));
+    seed.ok_or("NATS_NKEY is not valid. Allowed: a user's seed, which starts with SU, or the path of a readable file that holds one".into())
+}
+
+fn text_of(name: &str, path: &Path) -> Result<String, String> {
+    let read = || {
+        // A pipe would block.
+        if !std::fs::metadata(path)?.is_file() {
+            return Err(std::io::Error::other("it is not a file"));
+        }
+        let mut text = String::new();
+        match std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64
+        {
+            ..=MAX_FILE_BYTES => {
+                Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n") + "\n")
+            }
+            _ => Err(std::io::Error::other("it is larger than 4 MiB")),
+        }
+    };
+    read().map_err(|error| unusable(name, path, &error.to_string()))
+}
+
+fn unusable(name: &str, path: &Path, why: &str) -> String {
+    let path = path.to_string_lossy();
+    // The file's content is sometimes put in the place of its path.
+    if path.contains("-----")
+        || path.contains('\n')
+        || (!path.contains(['/', '.']) && path.len() > 40)
+    {
+        return format!("{name} is not valid. Allowed: the path of a file, and not its content");
+    }
+    format!("{name}={} cannot be used: {why}", excerpt(&path))
+}

@@ -1,0 +1,169 @@
+//! Removes a stream's oldest blocks: `first_block` rises first, and then what lies below it goes.
+//!
+//! Most of that is the start of the bucket, and goes in one purge. What a job wrote later goes a message at a time.
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Journal;
+use crate::layout::{FAR_BLOCKS, HeightRange, IdPage, Run, Runs, control, height_of};
+use crate::reader::{Detail, Kind, Message, Result, first_sequence};
+use crate::values::Height;
+
+/// The most single messages that one call removes, since new blocks wait for it.
+const MAX_ERASED: usize = 2_048;
+const ERASED_AT_ONCE: usize = 64;
+
+/// How many anchors are spread over the blocks that are kept.
+const SPARE_ANCHORS: Height = 16;
+
+/// A run, and the sequence from which it is kept, if any of it is.
+type Cut = (Run, Option<u64>);
+
+impl Journal {
+    /// Whether anything below `first_block` may still be stored.
+    pub fn has_expired_data(&self) -> bool {
+        let state = &self.state;
+        let lowest_heights = state.runs.iter().chain(state.marker_runs.iter()).map(|run| run.from);
+        let objects = state.objects.iter().map(|objects| objects.heights.from);
+        lowest_heights.chain(objects).any(|height| height < state.published.first_block)
+    }
+
+    /// Makes `first_block` the lowest height kept. Call it again while [`Self::has_expired_data`].
+    /// The state is to be committed afterwards.
+    pub async fn expire_below(&mut self, first_block: Height) -> Result<()> {
+        let Some(expired) = first_block.checked_sub(1).map(|to| HeightRange::new(0, to)) else {
+            return Ok(());
+        };
+        self.writer.fence().await?;
+        self.writer.flush().await?;
+        let records = self.cuts(&self.state.runs, Kind::Record, first_block).await?;
+        let markers = self.cuts(&self.state.marker_runs, Kind::Marker, first_block).await?;
+        // A stranger's key beyond the chain must not hold on to all that came after it.
+        let chain_end = self.state.published.next_block().saturating_add(FAR_BLOCKS);
+        let starts = records
+            .iter()
+            .chain(&markers)
+            .filter(|(run, _)| run.from < chain_end)
+            .filter_map(|(_, start)| *start);
+        let kept_from = starts
+            .chain(self.oldest_needed_ids(first_block).await?)
+            .fold(self.next_sequence(), u64::min);
+
+        let mut stragglers = Vec::new();
+        self.find_stragglers(&records, Kind::Record, expired, kept_from, &mut stragglers).await?;
+        self.find_stragglers(&markers, Kind::Marker, expired, kept_from, &mut stragglers).await?;
+        if self.state.published.first_block != first_block {
+            self.state.published.first_block = first_block;
+            self.positions.retain(|(height, _)| *height > first_block);
+            self.positions.push((first_block, kept_from));
+        }
+        self.move_anchor(kept_from).await?;
+        self.commit_before_removing(kept_from, stragglers.len() as u64).await?;
+
+        // Removals are not fenced, so they are made under a lease that was just seen to hold.
+        self.lease.check()?;
+        self.store.purge_below(kept_from).await?;
+        let erase = |message: Message| {
+            let (store, lease) = (self.store.clone(), self.lease.clone());
+            async move {
+                lease.check()?;
+                store.erase(&message).await
+            }
+        };
+        let is_all = stragglers.len() < MAX_ERASED;
+        stream::iter(stragglers)
+            .map(erase)
+            .buffer_unordered(ERASED_AT_ONCE)
+            .try_collect::<()>()
+            .await?;
+        if is_all {
+            self.state.runs = remainder(&records, first_block, kept_from);
+            self.state.marker_runs = remainder(&markers, first_block, kept_from);
+            self.delete_unused_objects(expired).await?;
+        }
+        Ok(())
+    }
+
+    async fn cuts(&self, runs: &Runs, kind: Kind, first_block: Height) -> Result<Vec<Cut>> {
+        let mut cuts = Vec::new();
+        for run in runs.iter() {
+            cuts.push((*run, first_sequence(&*self.store, run, kind, first_block).await?));
+        }
+        Ok(cuts)
+    }
+
+    /// The sequence of the oldest page of ids that a search for a fork may ask for.
+    async fn oldest_needed_ids(&self, first_block: Height) -> Result<Option<u64>> {
+        let stored_pages = IdPage::start_of(first_block)..IdPage::start_of(self.state.history.from);
+        for height in stored_pages.step_by(IdPage::BLOCKS as usize) {
+            if let Some(page) = self.store.control(&control::ids(height)).await? {
+                return Ok(Some(page.sequence));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds the expired messages that a purge below `kept_from` leaves.
+    async fn find_stragglers(
+        &self,
+        cuts: &[Cut],
+        kind: Kind,
+        expired: HeightRange,
+        kept_from: u64,
+        found: &mut Vec<Message>,
+    ) -> Result<()> {
+        for (run, start) in cuts {
+            let Some(heights) = run.heights().overlap(expired) else { continue };
+            let last = start.filter(|_| run.ordered).map_or(run.last_sequence, |start| start - 1);
+            let mut messages =
+                self.store.messages(run.first_sequence.max(kept_from)..=last, Detail::Keys);
+            while found.len() < MAX_ERASED
+                && let Some(message) = messages.try_next().await?
+            {
+                if message.kind == kind && heights.contains(height_of(&message.name)) {
+                    found.push(message);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the oldest anchor that will survive, and now and then writes one for later.
+    async fn move_anchor(&mut self, kept_from: u64) -> Result<()> {
+        let published = &self.state.published;
+        let (height, spacing) = (
+            published.next_block(),
+            (published.next_block() - published.first_block) / SPARE_ANCHORS,
+        );
+        self.state.spare_anchors.retain(|(_, sequence)| *sequence >= kept_from);
+        let is_due = self
+            .state
+            .spare_anchors
+            .last()
+            .is_none_or(|(last, _)| height.saturating_sub(*last) > spacing);
+        // A stranger's key, or a job, can keep old anchors from expiring.
+        if is_due && self.state.spare_anchors.len() <= 2 * SPARE_ANCHORS as usize {
+            let name = control::spare_anchor(self.next_sequence());
+            let sequence = self.writer.send(Kind::Control, &name, Bytes::new()).await?;
+            self.state.spare_anchors.push((height, sequence));
+        }
+        if self.state.anchor < kept_from {
+            self.state.anchor =
+                self.state.spare_anchors.first().map_or(0, |(_, sequence)| *sequence);
+        }
+        Ok(())
+    }
+}
+
+fn remainder(cuts: &[Cut], first_block: Height, kept_from: u64) -> Runs {
+    let kept = |(run, start): &Cut| {
+        let first_sequence = (*start)?.max(kept_from);
+        (first_sequence <= run.last_sequence).then_some(Run {
+            from: run.from.max(first_block),
+            first_sequence,
+            ..*run
+        })
+    };
+    cuts.iter().filter_map(kept).collect()
+}

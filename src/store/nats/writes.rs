@@ -1,0 +1,67 @@
+//! Single writes and removals, in JetStream's own terms.
+
+use async_nats::HeaderMap;
+use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::pipe::Acknowledgement;
+use crate::reader::nats::{Api, Kv, Wanted};
+use crate::reader::{Result, StoreError};
+
+impl Api {
+    /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
+    pub async fn put(
+        &self,
+        bucket: &Kv,
+        key: &str,
+        value: Bytes,
+        expected: Option<u64>,
+    ) -> Result<u64> {
+        let headers = expected.map(|revision| {
+            let mut headers = HeaderMap::new();
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+            headers
+        });
+        let stored =
+            self.exchange::<Acknowledgement>(self.write_prefix(bucket) + key, headers, value);
+        stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&bucket.stream))
+    }
+
+    pub(super) async fn purge_subject(&self, stream: &str, subject: &str) -> Result<()> {
+        // A stranger's key can be a wildcard, which would take every record that it matches.
+        if subject.split('.').any(|token| token == "*" || token == ">") {
+            return Ok(());
+        }
+        self.call::<IgnoredAny>("STREAM.PURGE", stream, &json!({ "filter": subject }))
+            .await
+            .map(drop)
+    }
+
+    pub(super) async fn purge_below(&self, stream: &str, sequence: u64) -> Result<()> {
+        // The server takes a lower bound for none, and purges everything.
+        if sequence < 2 {
+            return Ok(());
+        }
+        self.call::<IgnoredAny>("STREAM.PURGE", stream, &json!({ "seq": sequence })).await.map(drop)
+    }
+
+    /// Removes the message of `key` that has this sequence.
+    pub(super) async fn erase(&self, bucket: &Kv, key: &str, sequence: u64) -> Result<()> {
+        let request = json!({ "seq": sequence, "no_erase": true }).to_string().into();
+        let endpoint = self.subject(&format!("STREAM.MSG.DELETE.{}", bucket.stream));
+        let Err(refusal) = self.exchange::<IgnoredAny>(endpoint, None, request).await? else {
+            return Ok(());
+        };
+        if let gone @ StoreError::NoBucket(_) = refusal.about(&bucket.stream) {
+            return Err(gone);
+        }
+        // Either it is gone already, or the bucket was made by hand and allows only purges.
+        let subject = format!("{}{key}", bucket.key_prefix);
+        match self.message(&bucket.stream, Wanted::Last(&subject)).await? {
+            Some(_) => self.purge_subject(&bucket.stream, &subject).await,
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The HTTP endpoints. They only read.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use tokio::net::TcpListener;
+use tracing::warn;
+
+use super::{Monitor, page};
+use crate::config::DEFAULT_HTTP_ADDR;
+
+const CHANGELOG_ENTRIES: usize = 20;
+
+/// The page needs its own styles and nothing else, so no text on it could ever run.
+const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+
+/// An address that was asked for must work. The default gives way to a second process on one machine.
+pub async fn listen(address: Option<SocketAddr>) -> Result<TcpListener, String> {
+    let wanted = address.unwrap_or(DEFAULT_HTTP_ADDR);
+    let unusable = |error| format!("HTTP_ADDR={wanted} cannot be used: {error}");
+    match TcpListener::bind(wanted).await {
+        Err(error) if address.is_none() => {
+            warn!("{wanted} cannot be used ({error}), so any free port is; HTTP_ADDR names one");
+            TcpListener::bind((wanted.ip(), 0)).await.map_err(unusable)
+        }
+        bound => bound.map_err(unusable),
+    }
+}
+
+pub fn router(monitor: Arc<Monitor>) -> Router {
+    Router::new()
+        .route("/", get(status_page))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .route("/status", get(status))
+        .with_state(monitor)
+}
+
+async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, String) {
+    match monitor.hindrances().await {
+        none if none.is_empty() => (StatusCode::OK, "ready\n".into()),
+        hindrances => (StatusCode::SERVICE_UNAVAILABLE, hindrances.join("\n") + "\n"),
+    }
+}
+
+async fn metrics(State(monitor): State<Arc<Monitor>>) -> Response {
+    match monitor.metrics() {
+        Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
+
+async fn status(State(monitor): State<Arc<Monitor>>) -> Response {
+    Json(monitor.report().await).into_response()
+}
+
+async fn status_page(State(monitor): State<Arc<Monitor>>) -> Response {
+    let report = monitor.report().await;
+    let changelog = monitor.changelog(&report, CHANGELOG_ENTRIES).await;
+    let page = page::render(&report, changelog.as_deref()).into_string();
+    ([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(page)).into_response()
+}

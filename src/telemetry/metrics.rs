@@ -1,0 +1,224 @@
+//! The Prometheus metrics. Counters run as things happen, and gauges are set from the status at a scrape.
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, Opts, Registry,
+    Result, TextEncoder,
+};
+
+use super::StreamStatus;
+use crate::layout::{ApiVersion, Cause};
+
+const LATENCY_BUCKETS: [f64; 12] =
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+
+const STATES: [&str; 10] = [
+    "starting",
+    "standby",
+    "catching_up",
+    "live",
+    "republishing",
+    "waiting",
+    "halted",
+    "failing",
+    "stuck",
+    "stopped",
+];
+
+/// A gauge of a stream's status: its name, its help, and its value where that is known.
+type Reading = (&'static str, &'static str, fn(&StreamStatus) -> Option<f64>);
+
+/// These are the owner's to tell.
+const READINGS: [Reading; 8] = [
+    ("block_height", "The stream's checkpoint", |status| status.block_number.map(f64::from)),
+    ("block_timestamp_seconds", "The time of the checkpoint's block", |status| {
+        status.block_time.map(|time| time as f64)
+    }),
+    ("node_height", "The node's tip", |status| status.node_tip.map(f64::from)),
+    ("lag_blocks", "Blocks from the checkpoint to the node's tip", |status| {
+        status.lag_blocks().map(f64::from)
+    }),
+    ("lag_seconds", "Chain time from the checkpoint to the node's tip", |status| {
+        status.lag_seconds().map(|lag| lag as f64)
+    }),
+    ("job_active", "1 while a job runs", |status| Some(status.job.is_some().into())),
+    ("job_progress_ratio", "How much of the job is done; 0 without one", |status| {
+        Some(status.job.as_ref().map_or(0.0, |job| job.percent as f64 / 100.0))
+    }),
+    ("job_remaining_seconds", "The job's time left; 0 without one or an estimate", |status| {
+        Some(status.job.as_ref().and_then(|job| job.seconds_left).unwrap_or(0) as f64)
+    }),
+];
+
+#[derive(Clone, Copy, Debug)]
+pub enum ErrorCause {
+    Node,
+    Nats,
+    /// Another writer got in first.
+    Conflict,
+    /// A bucket lost data.
+    Loss,
+    /// A block cannot be understood.
+    Block,
+    /// The node's chain is not the stream's.
+    Chain,
+    /// A setting, bucket or schema is refused.
+    Refused,
+    Panic,
+}
+
+const ERROR_CAUSES: [&str; 8] =
+    ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic"];
+const JOB_CAUSES: [Cause; 3] = [Cause::Repair, Cause::Republish, Cause::Reorg];
+
+pub struct Metrics {
+    version: String,
+    registry: Registry,
+}
+
+/// What a stream's task counts.
+pub struct StreamMetrics {
+    pub records_written: IntCounter,
+    pub records_removed: IntCounter,
+    pub bytes_written: IntCounter,
+    pub reorgs: IntCounter,
+    pub audit_blocks: IntCounter,
+    pub audit_faults: IntCounter,
+    pub latency: Histogram,
+    jobs: Vec<IntCounter>,
+    errors: Vec<IntCounter>,
+}
+
+impl StreamMetrics {
+    pub fn jobs(&self, cause: Cause) -> &IntCounter {
+        &self.jobs[cause as usize]
+    }
+
+    pub fn errors(&self, cause: ErrorCause) -> &IntCounter {
+        &self.errors[cause as usize]
+    }
+}
+
+fn registered<C: Collector + Clone + 'static>(
+    registry: &Registry,
+    collector: Result<C>,
+) -> Result<C> {
+    let collector = collector?;
+    registry.register(Box::new(collector.clone())).map(|()| collector)
+}
+
+impl Metrics {
+    pub fn new(version: ApiVersion) -> Self {
+        Self { version: version.to_string(), registry: Registry::new() }
+    }
+
+    fn options(&self, name: &str, help: &str) -> Opts {
+        Opts::new(format!("fuelcast_{name}"), help).const_label("version", &self.version)
+    }
+
+    /// Every series starts at zero, or `increase` would miss its first event.
+    pub fn of_stream(&self, stream: &str) -> Result<StreamMetrics> {
+        let options = |name, help| self.options(name, help).const_label("stream", stream);
+        let counter =
+            |name, help| registered(&self.registry, IntCounter::with_opts(options(name, help)));
+        let by_cause = |name, help, causes: &[String]| {
+            let counters =
+                registered(&self.registry, IntCounterVec::new(options(name, help), &["cause"]))?;
+            causes
+                .iter()
+                .map(|cause| counters.get_metric_with_label_values(&[cause]))
+                .collect::<Result<Vec<_>>>()
+        };
+        let latency = options(
+            "publish_latency_seconds",
+            "From a new block's records being made to its checkpoint, at the tip",
+        );
+        let latency =
+            HistogramVec::new(HistogramOpts::from(latency).buckets(LATENCY_BUCKETS.into()), &[]);
+        Ok(StreamMetrics {
+            records_written: counter("records_written_total", "Records sent to NATS")?,
+            records_removed: counter("records_removed_total", "Delete markers sent to NATS")?,
+            bytes_written: counter(
+                "bytes_written_total",
+                "Bytes of the records' values, oversized ones included",
+            )?,
+            reorgs: counter("reorgs_total", "Forks that the stream has followed")?,
+            audit_blocks: counter(
+                "audit_blocks_total",
+                "Blocks that the background audit has checked",
+            )?,
+            audit_faults: counter(
+                "audit_faults_total",
+                "Missing, wrong and stray records that it has found",
+            )?,
+            latency: registered(&self.registry, latency)?
+                .get_metric_with_label_values::<&str>(&[])?,
+            jobs: by_cause(
+                "jobs_total",
+                "Jobs that have finished",
+                &JOB_CAUSES.map(|cause| cause.to_string()),
+            )?,
+            errors: by_cause(
+                "errors_total",
+                "Failures. One of the node counts for every stream",
+                &ERROR_CAUSES.map(str::to_owned),
+            )?,
+        })
+    }
+
+    /// All metrics in the text format. `flags` are the process's own gauges.
+    pub fn render(
+        &self,
+        streams: &[(&str, StreamStatus)],
+        flags: &[(&str, &str, bool)],
+    ) -> Result<String> {
+        let gauges = Registry::new();
+        let gauge = |name, help, labels: &[&str]| {
+            registered(&gauges, GaugeVec::new(self.options(name, help), labels))
+        };
+        gauge("build_info", "Always 1", &["release"])?
+            .get_metric_with_label_values(&[env!("CARGO_PKG_VERSION")])?
+            .set(1.0);
+        for (name, help, is_set) in flags {
+            gauge(name, help, &[])?
+                .get_metric_with_label_values::<&str>(&[])?
+                .set((*is_set).into());
+        }
+        for (name, help, read) in READINGS {
+            let gauge = gauge(name, help, &["stream"])?;
+            for (stream, status) in streams.iter().filter(|(_, status)| status.is_owner) {
+                if let Some(value) = read(status) {
+                    gauge.get_metric_with_label_values(&[stream])?.set(value);
+                }
+            }
+        }
+        let lease = gauge("lease_held", "1 if this process owns the stream", &["stream"])?;
+        let state = gauge(
+            "stream_state",
+            "1 for the state that the stream is in here",
+            &["stream", "state"],
+        )?;
+        let held = gauge(
+            "counters_held",
+            "Raises and repairs that start no job, by why",
+            &["stream", "state"],
+        )?;
+        for (stream, status) in streams {
+            lease.get_metric_with_label_values(&[stream])?.set(status.is_owner.into());
+            for name in STATES {
+                state
+                    .get_metric_with_label_values(&[stream, name])?
+                    .set((status.state() == name).into());
+            }
+            let counts = if status.is_owner { status.held } else { Default::default() };
+            for (why, count) in [
+                ("refused", counts.refused),
+                ("pending", counts.pending),
+                ("lowered", counts.lowered),
+            ] {
+                held.get_metric_with_label_values(&[stream, why])?.set(count.into());
+            }
+        }
+        TextEncoder::new().encode_to_string(&[gauges.gather(), self.registry.gather()].concat())
+    }
+}

@@ -1,0 +1,190 @@
+//! Each way into NATS, for the publisher, the commands and the client.
+
+use std::path::Path;
+use std::process::Command;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use fuelcast::Options;
+use nkeys::KeyPair;
+use serde_json::{Value, json};
+
+use super::{publish_and_read, rig};
+use crate::support::nats::{Nats, free_port};
+use crate::support::process::Env;
+use crate::support::rig::Rig;
+
+async fn refusal(rig: &Rig, url: &str, env: Env<'_>, words: &[&str]) -> String {
+    let ended = rig.run(&[&[("NATS_URL", url)], env].concat()).ended().await;
+    ended.assert_refused(words);
+    ended.stderr
+}
+
+#[tokio::test]
+async fn by_token() {
+    let (rig, nats) =
+        (rig().await, Nats::with_config("authorization { token: right-secret }").await);
+    let options = Options::default().token("right-secret");
+    let mut said = format!("{options:?}");
+    said += &refusal(&rig, &nats.url(), &[("NATS_TOKEN", "wrong-secret")], &["credentials"]).await;
+    said += &publish_and_read(&rig, &nats.url(), &[("NATS_TOKEN", "right-secret")], options).await;
+    assert!(!said.contains("secret"), "{said}");
+}
+
+#[tokio::test]
+async fn by_user_and_password() {
+    let nats = Nats::with_config("authorization { user: fuel, password: right-secret }").await;
+    let (rig, user) = (rig().await, ("NATS_USER", "fuel"));
+    let options = Options::default().user_and_password("fuel", "right-secret");
+    let mut said =
+        refusal(&rig, &nats.url(), &[user, ("NATS_PASSWORD", "wrong-secret")], &["credentials"])
+            .await;
+    said += &refusal(&rig, &nats.url(), &[user], &["NATS_PASSWORD"]).await;
+    said += &refusal(
+        &rig,
+        &nats.url(),
+        &[user, ("NATS_PASWORD", "secret")],
+        &["Did you mean NATS_PASSWORD"],
+    )
+    .await;
+    said +=
+        &publish_and_read(&rig, &nats.url(), &[user, ("NATS_PASSWORD", "right-secret")], options)
+            .await;
+    assert!(!said.contains("secret"), "{said}");
+}
+
+#[tokio::test]
+async fn by_nkey() {
+    let (rig, user) = (rig().await, KeyPair::new_user());
+    let nats = Nats::with_config(&format!(
+        "authorization {{ users: [{{ nkey: {} }}] }}",
+        user.public_key()
+    ))
+    .await;
+    let (seed, stranger) = (user.seed().unwrap(), KeyPair::new_user().seed().unwrap());
+    let file = rig.folder.path().join("user.nk");
+    std::fs::write(&file, format!("{seed}\r\n")).unwrap();
+
+    let mut said = refusal(&rig, &nats.url(), &[("NATS_NKEY", &stranger)], &["credentials"]).await;
+    said += &refusal(&rig, &nats.url(), &[("NATS_NKEY", &seed[..50])], &["NATS_NKEY"]).await;
+    let env = [("NATS_NKEY", file.to_str().unwrap())];
+    said += &publish_and_read(&rig, &nats.url(), &env, Options::default().nkey(&seed)).await;
+    assert!(!said.contains(&seed[..40]) && !said.contains(&stranger), "{said}");
+}
+
+fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
+    claims["version"] = 2.into();
+    let part = |value: Value| URL_SAFE_NO_PAD.encode(value.to_string());
+    let body = json!({ "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let signed = format!("{}.{}", part(json!({ "typ": "JWT", "alg": "ed25519-nkey" })), part(body));
+    format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
+}
+
+#[tokio::test]
+async fn by_creds_file() {
+    let (operator, user) = (KeyPair::new_operator(), KeyPair::new_user());
+    let (system, account) = (KeyPair::new_account(), KeyPair::new_account());
+    let unlimited = json!({
+        "subs": -1, "data": -1, "payload": -1, "conn": -1,
+        "mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1,
+    });
+    let config = format!(
+        "operator: {}\nsystem_account: {1}\nresolver: MEMORY\nresolver_preload {{ {1}: {2}, {3}: {4} }}",
+        jwt(&operator, &operator, json!({ "type": "operator" })),
+        system.public_key(),
+        jwt(&operator, &system, json!({ "type": "account" })),
+        account.public_key(),
+        jwt(&operator, &account, json!({ "type": "account", "limits": unlimited })),
+    );
+    let (rig, nats, seed) = (rig().await, Nats::with_config(&config).await, user.seed().unwrap());
+    let creds = format!(
+        "-----BEGIN NATS USER JWT-----\n{}\n------END NATS USER JWT------\n\n\
+         -----BEGIN USER NKEY SEED-----\n{seed}\n------END USER NKEY SEED------\n",
+        jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }))
+    );
+    let file = rig.folder.path().join("user.creds");
+    std::fs::write(&file, format!("\u{feff}{}", creds.replace('\n', "\r\n"))).unwrap();
+
+    let mut said = refusal(&rig, &nats.url(), &[], &["credentials"]).await;
+    said +=
+        &refusal(&rig, &nats.url(), &[("NATS_CREDS", &creds)], &["NATS_CREDS", "not its content"])
+            .await;
+    said += &refusal(&rig, &nats.url(), &[("NATS_CREDS", &rig.env_file())], &["no user JWT"]).await;
+    let env = [("NATS_CREDS", file.to_str().unwrap())];
+    said += &publish_and_read(&rig, &nats.url(), &env, Options::default().creds_file(&file)).await;
+    assert!(!said.contains(&seed), "{said}");
+}
+
+/// Writes `{name}.pem` and `{name}.key`, and returns their paths.
+fn certificate(folder: &Path, name: &str, signer: Option<&str>) -> (String, String) {
+    let path = |name: &str, end: &str| format!("{}/{name}.{end}", folder.display());
+    let mut openssl = Command::new("openssl");
+    openssl.args([
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-days",
+        "2",
+        "-subj",
+        &format!("/CN={name}"),
+    ]);
+    openssl.args(["-out", &path(name, "pem"), "-keyout", &path(name, "key")]);
+    if let Some(signer) = signer {
+        openssl.args(["-CA", &path(signer, "pem"), "-CAkey", &path(signer, "key")]);
+        openssl.args([
+            "-addext",
+            "basicConstraints=CA:FALSE",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+        ]);
+    }
+    let made = openssl.output().expect("this test needs OpenSSL 3");
+    assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+    (path(name, "pem"), path(name, "key"))
+}
+
+#[tokio::test]
+async fn by_tls_with_a_private_ca_and_a_client_certificate() {
+    let rig = rig().await;
+    let make = |name, signer| certificate(rig.folder.path(), name, signer);
+    let ((ca, _), (other_ca, _)) = (make("ca", None), make("other", None));
+    let ((server, server_key), (cert, key)) =
+        (make("server", Some("ca")), make("client", Some("ca")));
+    let config = format!(
+        "tls {{ cert_file: {server:?}, key_file: {server_key:?}, ca_file: {ca:?}, verify: true, timeout: 20 }}"
+    );
+    let nats = Nats::with_config(&config).await;
+    let url = nats.url().replace("nats://", "tls://");
+
+    let env = [("NATS_CERT", &*cert), ("NATS_KEY", &key), ("NATS_CA", &ca)];
+    refusal(&rig, &url, &[&env[..], &[("NATS_CA", &other_ca)]].concat(), &["NATS_CA"]).await;
+    refusal(&rig, &url, &[&env[..], &[("NATS_KEY", &cert)]].concat(), &["NATS_KEY", "private key"])
+        .await;
+    rig.start(&["status"], &[("NATS_URL", &url), env[2]])
+        .ended()
+        .await
+        .assert_refused(&["cannot connect"]);
+    let options = Options::default().ca_file(&ca).client_certificate(&cert, &key);
+    assert!(!publish_and_read(&rig, &url, &env, options).await.contains("PRIVATE KEY"));
+}
+
+#[tokio::test]
+async fn through_a_leaf_node_to_a_jetstream_domain() {
+    let port = free_port();
+    let hub = Nats::in_domain("hub", &format!("leafnodes {{ listen: 127.0.0.1:{port} }}")).await;
+    let leaf = Nats::in_domain(
+        "leaf",
+        &format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{port}\" }}] }}"),
+    )
+    .await;
+    let options = Options::default().jetstream_domain("hub");
+    publish_and_read(&rig().await, &leaf.url(), &[("NATS_DOMAIN", "hub")], options).await;
+
+    let streams_at = async |nats: &Nats| {
+        crate::support::buckets::Buckets::connect(&nats.url()).await.nats_streams().await
+    };
+    assert!(streams_at(&hub).await.contains(&"KV_fuel_logs_0_1".into()));
+    assert_eq!(streams_at(&leaf).await, [""; 0]);
+}

@@ -1,0 +1,87 @@
+//! The roles of `config/nats.conf`.
+
+use async_nats::{ConnectOptions, Event, HeaderMap};
+use fuelcast::records::Log;
+use fuelcast::{Filter, Options, Start};
+use futures::StreamExt;
+
+use super::{TIP, publish_and_read, rig};
+use crate::servers::client::{truth, up_to};
+use crate::support::nats::Nats;
+
+async fn server() -> Nats {
+    let shipped = include_str!("../../../../config/nats.conf")
+        .lines()
+        .filter(|line| !line.starts_with("jetstream"));
+    let passwords = ["PUBLISHER_PASSWORD = writes", "DAPP_PASSWORD = reads"];
+    Nats::with_config(&passwords.into_iter().chain(shipped).collect::<Vec<_>>().join("\n")).await
+}
+
+const PUBLISHER: [(&str, &str); 2] = [("NATS_USER", "publisher"), ("NATS_PASSWORD", "writes")];
+
+fn dapp() -> Options {
+    Options::default().user_and_password("dapp", "reads")
+}
+
+#[tokio::test]
+async fn both_roles_are_enough_for_their_work() {
+    let (rig, nats) = (rig().await, server().await);
+    let said = publish_and_read(&rig, &nats.url(), &PUBLISHER, dapp()).await;
+    assert!(!said.to_lowercase().contains("permissions"), "{said}");
+
+    let _publisher = rig.run(&[PUBLISHER[0], PUBLISHER[1], ("NATS_URL", &nats.url())]);
+    let client = dapp().connect(&nats.url()).await.unwrap();
+    let mut events = client.subscribe(Filter::<Log>::all(), Start::Height(TIP)).await.unwrap();
+    up_to(&mut events, TIP).await;
+    rig.node.fork(TIP, 2);
+    assert_eq!(up_to(&mut events, TIP + 1).await, (truth(&rig, TIP..=TIP + 1), vec![(TIP, TIP)]));
+    assert_eq!(client.changelog("logs").await.unwrap().len(), 2);
+
+    let plain = ConnectOptions::with_user_and_password("dapp".into(), "reads".into())
+        .connect(nats.url())
+        .await
+        .unwrap();
+    let logs = async_nats::jetstream::new(plain).get_key_value("fuel_logs_0_1").await.unwrap();
+    let watched = logs.watch_with_history("1.>").await.unwrap().next().await.unwrap().unwrap();
+    assert_eq!(logs.get(&watched.key).await.unwrap(), Some(watched.value));
+}
+
+#[tokio::test]
+async fn a_dapp_cannot_write_purge_or_delete() {
+    let (rig, nats) = (rig().await, server().await);
+    let url = nats.url();
+    let env = [PUBLISHER[0], PUBLISHER[1], ("NATS_URL", &url)];
+    let publisher = rig.run(&env);
+    publisher.logs("API version 0.1 is live").await;
+    publisher.stop().await;
+
+    let (refused, mut refusals) = tokio::sync::mpsc::unbounded_channel();
+    let dapp = ConnectOptions::with_user_and_password("dapp".into(), "reads".into())
+        .event_callback(move |event| {
+            if let Event::ServerError(error) = event {
+                refused.send(error.to_string()).unwrap();
+            }
+            async {}
+        });
+    let dapp = dapp.connect(&url).await.unwrap();
+    for subject in [
+        "$KV.fuel_logs_0_1.1",
+        "$KV.fuel_checkpoints_0_1.last_published.logs",
+        "$KV.fuel_versions.0_1",
+        "$O.fuel_overflow_0_1.M.x",
+        "fuelcast.fuel_logs_0_1.state",
+        "$JS.API.$KV.fuel_logs_0_1.1",
+        "$JS.API.STREAM.PURGE.KV_fuel_logs_0_1",
+        "$JS.API.STREAM.DELETE.KV_fuel_logs_0_1",
+        "$JS.API.STREAM.UPDATE.KV_fuel_logs_0_1",
+        "$JS.API.STREAM.MSG.DELETE.KV_fuel_logs_0_1",
+        "$JS.API.STREAM.CREATE.other",
+    ] {
+        dapp.publish_with_reply_and_headers(subject, dapp.new_inbox(), HeaderMap::new(), "".into())
+            .await
+            .unwrap();
+        let refusal = crate::support::until(subject, async || refusals.try_recv().ok()).await;
+        assert!(refusal.to_lowercase().contains("permissions violation"), "{subject}: {refusal}");
+    }
+    assert_eq!(rig.start(&["verify"], &env).ended().await.code, 0);
+}

@@ -1,0 +1,6 @@
+//! What an operator on call uses: status, plan, cancel, probes, metrics and logs.
+
+mod cancel;
+mod plan;
+mod probes;
+mod status;

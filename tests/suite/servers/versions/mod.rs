@@ -1,0 +1,6 @@
+//! Schema revisions and API versions, with record types that stand for later releases.
+
+mod copy;
+mod life;
+mod releases;
+mod revisions;

@@ -1,0 +1,174 @@
+//! What must be true once the trouble has passed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fuelcast::internals::config::Scope;
+use fuelcast::internals::layout::{
+    Cause, EntryState, HeightRange, NO_HEIGHT, Overflow, Strategy, height_of,
+};
+use fuelcast::internals::reader::{ByHeight, Detail, Snapshot, StreamReader};
+use tokio::time::sleep;
+
+use super::World;
+use crate::simulation::chain::{STREAM, records};
+use crate::simulation::consumer::true_total;
+use crate::simulation::promise::holds;
+use crate::simulation::store::Bucket;
+
+impl World {
+    fn first_block(&self) -> u32 {
+        self.promise.lock().checkpoint.as_ref().unwrap().first_block
+    }
+
+    async fn check_expired(&self) -> Result<(), String> {
+        // Past the time that a job's subscribers are given.
+        sleep(Duration::from_secs(8)).await;
+        let (first_block, server) = (self.first_block(), self.server.lock());
+        let records =
+            server.buckets[&Bucket::Data].records_starting("").map(|record| &*record.name);
+        // An object that lands late, after its writer has died, is known to nobody.
+        let objects = server.buckets[&Bucket::Objects]
+            .records_starting("")
+            .filter(|_| self.is_reliable && self.started == 1 && self.fragile.is_none());
+        let mut keys =
+            records.chain(objects.filter_map(|object| Overflow::key_of(STREAM.name, &object.name)));
+        keys.find(|key| height_of(key) < first_block)
+            .map_or(Ok(()), |key| Err(format!("{key} has not expired")))
+    }
+
+    pub(super) async fn check_outcome(&mut self) -> Result<(), String> {
+        self.check_records()?;
+        self.check_changelog()?;
+        self.check_consumer().await?;
+        if self.has_stranger {
+            let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
+            self.raise("ALL", Scope { strategy, ..Scope::default() });
+            self.settle().await?;
+            self.promise.lock().tampered.clear();
+            self.check_records()?;
+        }
+        if self.retention.is_some() {
+            self.check_expired().await?;
+        }
+        self.check_positions()?;
+        self.check_index().await
+    }
+
+    fn check_records(&self) -> Result<(), String> {
+        let first_block = self.first_block();
+        let (server, promise, chain) =
+            (self.server.lock(), self.promise.lock(), self.node.chain.lock());
+        let untouched = |height: &u32| !promise.tampered.contains(height);
+        for height in (first_block..=chain.tip()).filter(untouched) {
+            let has_object = |object: fuelcast::internals::streams::Object| {
+                server.buckets[&Bucket::Objects].record(&object.name).is_some()
+            };
+            if !holds(&server.buckets, height, chain.id(height)) {
+                return Err(format!("in the end, height {height} is not the chain's"));
+            }
+            if !records(height, chain.id(height))
+                .into_iter()
+                .filter_map(|record| record.object)
+                .all(has_object)
+            {
+                return Err(format!("in the end, an object of height {height} is missing"));
+            }
+        }
+        let mut heights = server.buckets[&Bucket::Data]
+            .records_starting("")
+            .map(|record| height_of(&record.name));
+        match heights.find(|height| *height > chain.tip() && untouched(height)) {
+            Some(height) => Err(format!("in the end, there is a stray at {height}")),
+            None => Ok(()),
+        }
+    }
+
+    /// A consumer that only sums per height and obeys corrections ends with the chain's true totals.
+    async fn check_consumer(&self) -> Result<(), String> {
+        self.consumer.settle().await;
+        self.unbroken()?;
+        let (totals, first_block) = (self.consumer.totals(), self.first_block());
+        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
+        if totals.progress != Some(chain.tip()) {
+            return Err(format!("the consumer ends at {:?}", totals.progress));
+        }
+        for height in (totals.start.max(first_block)..=chain.tip() + 20)
+            .filter(|height| !promise.tampered.contains(height))
+        {
+            let expected =
+                if height <= chain.tip() { true_total(height, chain.id(height)) } else { 0 };
+            if totals.by_height.get(&height).copied().unwrap_or(0) != expected {
+                return Err(format!("the consumer's total for {height} is wrong"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_changelog(&self) -> Result<(), String> {
+        let promise = self.promise.lock();
+        let republishes =
+            promise.entries.values().filter(|entry| entry.cause == Cause::Republish).count();
+        // An older release that finishes a job leaves its raise for the newer one to carry out again.
+        let gated = self
+            .settings
+            .iter()
+            .filter(|settings| settings.scopes.values().any(|scope| scope.min_release.is_some()))
+            .count();
+        if !promise.has_lost
+            && promise.entries.values().any(|entry| entry.state != EntryState::Finished)
+        {
+            return Err("an entry never finished".into());
+        }
+        if !promise.has_lost && gated == 0 && republishes >= self.settings.len() {
+            return Err(format!("{republishes} jobs ran for {} raises", self.settings.len() - 1));
+        }
+        Ok(())
+    }
+
+    fn check_positions(&self) -> Result<(), String> {
+        let (first_block, server, tip) =
+            (self.first_block(), self.server.lock(), self.node.chain.lock().tip());
+        for height in
+            [first_block, 1000].into_iter().filter(|height| (first_block..=tip).contains(height))
+        {
+            let position = server.buckets[&Bucket::Checkpoints]
+                .record(&format!("position.test.{height}"))
+                .ok_or("a position is missing")?;
+            let sequence =
+                serde_json::from_slice::<serde_json::Value>(&position.value).unwrap()["sequence"]
+                    .as_u64()
+                    .unwrap();
+            if server.buckets[&Bucket::Data]
+                .records_starting("")
+                .any(|record| height_of(&record.name) >= height && record.sequence < sequence)
+            {
+                return Err(format!("a record lies before the position of {height}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// A reader that trusts the runs must get every record, in height order.
+    async fn check_index(&self) -> Result<(), String> {
+        let reader: Arc<dyn StreamReader> = Arc::new(self.store("test"));
+        let state = Snapshot::take(&*reader, None).await.unwrap().state.unwrap();
+        let mut stored = ByHeight::new(
+            &reader,
+            &state.runs,
+            HeightRange { from: 0, to: NO_HEIGHT },
+            Detail::Values,
+        );
+        let mut read = Vec::new();
+        while let Some(record) = stored.next_up_to(NO_HEIGHT).await.unwrap() {
+            read.push((height_of(&record.name), record.name));
+        }
+        let is_ordered = read.is_sorted_by_key(|(height, _)| *height);
+        read.sort();
+        read.dedup();
+        let count = self.server.lock().buckets[&Bucket::Data].records_starting("").count();
+        (is_ordered && read.len() == count)
+            .then_some(())
+            .ok_or("the runs do not describe the bucket".into())
+    }
+}

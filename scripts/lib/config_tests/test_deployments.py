@@ -1,0 +1,121 @@
+"""With no engine or cluster, each container's settings are given to a plain process."""
+
+import json
+import re
+
+import kubernetes_validate
+import yaml
+from support import CONFIG, FUELCAST, NATS_SERVER, Case, free_address, get, run
+
+VERSIONS = ["0.1", "0.2"]
+KUBERNETES_RELEASES = ["1.30", "1.37"]
+
+
+class Deployment(Case):
+    def start_publisher(self, env, files=(), **local):
+        """Returns its HTTP address, and the folder that stands for its mounted counters."""
+        address, counters = free_address(), self.folder / f"counters-{len(self.started)}"
+        counters.mkdir()
+        for name, value in files:
+            (counters / name).write_text(value)
+        self.start(FUELCAST, "run", env=env | local | {"HTTP_ADDR": address, "ENV_FILE": str(counters)})
+        return address, counters
+
+    def assert_versions_are_apart(self, publishers):
+        """Both publish, and a raise in the first one's counters reaches only that one."""
+
+        def seen():
+            reports = [json.loads(get(address, "/status")) for address, _ in publishers]
+            return [
+                (report["version"], {(of["state"], (of["counters"] or {}).get("all")) for of in report["streams"]})
+                for report in reports
+            ]
+
+        def expected(*counts):
+            return [(version, {("live", count)}) for version, count in zip(VERSIONS, counts)]
+
+        self.eventually(lambda: self.assertEqual(seen(), expected(0, 0)))
+        (publishers[0][1] / "ALL_REPUBLISH_COUNT").write_text("1")
+        self.eventually(lambda: self.assertEqual(seen(), expected(1, 0)))
+
+
+class Compose(Deployment):
+    def test_runs_two_versions_side_by_side(self):
+        _, node = self.start_dev(STREAMS="blocks")
+        env = {"FUEL_NODE_URL": node, "PUBLISHER_PASSWORD": "first", "DAPP_PASSWORD": "second", "HOME": str(self.folder)}
+        resolved = run("docker-compose", "--file", CONFIG / "compose.yaml", "config", "--format=json", env=env)
+        services = json.loads(resolved)["services"]
+
+        def mounted_at(service, target):
+            (source,) = [volume["source"] for volume in service["volumes"] if volume["target"] == target]
+            return source
+
+        nats, nats_address = services.pop("nats"), free_address()
+        with open(mounted_at(nats, nats["command"][-1])) as file:
+            config = file.read()
+        store = re.search(r'store_dir: "(.*)"', config)[1]
+        self.assertEqual(mounted_at(nats, store), "nats")
+        (self.folder / "nats.conf").write_text(config.replace(store, str(self.folder)) + f"listen: {nats_address}\n")
+        self.start(NATS_SERVER, *nats["command"][:-1], self.folder / "nats.conf", env=nats["environment"])
+
+        publishers, own = [], []
+        for _, service in sorted(services.items()):
+            env, (port,) = service["environment"], service["ports"]
+            self.assertEqual(env["HTTP_ADDR"], f"0.0.0.0:{port['target']}")
+            self.assertEqual(env["NATS_URL"], f"nats://nats:{nats['ports'][0]['target']}")
+            own.append((mounted_at(service, env["ENV_FILE"]), f"{port['host_ip']}:{port['published']}"))
+            publishers.append(self.start_publisher(env, NATS_URL=f"nats://{nats_address}"))
+        self.assertEqual([folder for folder, _ in own], [str(CONFIG / "counters" / version) for version in VERSIONS])
+        (scraped,) = yaml.safe_load((CONFIG / "prometheus/prometheus.yaml").read_text())["scrape_configs"]
+        self.assertEqual([address for _, address in own], scraped["static_configs"][0]["targets"])
+        self.assert_versions_are_apart(publishers)
+
+
+def rendered(version):
+    manifests = yaml.safe_load_all(run("kubectl", "kustomize", CONFIG / "kubernetes" / version))
+    return {manifest["kind"]: manifest for manifest in manifests}
+
+
+class Kubernetes(Deployment):
+    def test_manifests_fit_the_schemas(self):
+        for version in VERSIONS:
+            for manifest in rendered(version).values():
+                for release in KUBERNETES_RELEASES:
+                    kubernetes_validate.validate(manifest, release, strict=True)
+
+    def test_versions_share_no_object_and_no_pod(self):
+        all_versions = [rendered(version) for version in VERSIONS]
+        for own in all_versions:
+            for other in all_versions:
+                labels = other["Deployment"]["spec"]["template"]["metadata"]["labels"]
+                for selector in own["Service"]["spec"]["selector"], own["Deployment"]["spec"]["selector"]["matchLabels"]:
+                    self.assertEqual(selector.items() <= labels.items(), own is other)
+                for kind in own:
+                    self.assertEqual(own[kind]["metadata"]["name"] == other[kind]["metadata"]["name"], own is other)
+
+    def test_pods_answer_their_probes_and_follow_their_own_counters(self):
+        nats, node = self.start_dev(STREAMS="blocks", BUCKET_PREFIX="other")
+        publishers = []
+        for manifests in map(rendered, VERSIONS):
+            pod, counters = manifests["Deployment"]["spec"]["template"], manifests["ConfigMap"]
+            (container,) = pod["spec"]["containers"]
+            fields = {f"metadata.labels['{name}']": value for name, value in pod["metadata"]["labels"].items()}
+            env = {
+                one["name"]: one.get("value") or fields[one["valueFrom"]["fieldRef"]["fieldPath"]]
+                for one in container["env"]
+            }
+
+            (mount,) = [mount for mount in container["volumeMounts"] if mount["mountPath"] == env["ENV_FILE"]]
+            self.assertFalse(mount.keys() & {"subPath", "subPathExpr"})
+            volume = {"name": mount["name"], "configMap": {"name": counters["metadata"]["name"]}}
+            self.assertIn(volume, pod["spec"]["volumes"])
+
+            address, folder = self.start_publisher(env, counters["data"].items(), NATS_URL=nats, FUEL_NODE_URL=node)
+            publishers.append((address, folder))
+            ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+            # Liveness must not depend on NATS or the node, as /readyz does.
+            self.assertEqual(container["livenessProbe"]["httpGet"]["path"], "/healthz")
+            for probe in container["livenessProbe"]["httpGet"], container["readinessProbe"]["httpGet"]:
+                self.assertEqual(env["HTTP_ADDR"], f"0.0.0.0:{ports[probe['port']]}")
+                self.eventually(lambda: get(address, probe["path"]))
+        self.assert_versions_are_apart(publishers)

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { subscribe } from "../src/subscribe.ts";
-import { READER, TIP, connectTo, fatten, separate } from "./support/deployment.ts";
+import { READER, connectTo, fatten, separate } from "./support/deployment.ts";
 import { drain } from "./support/events.ts";
 import { LIMIT, until } from "./support/processes.ts";
 

@@ -8,7 +8,7 @@ import { connect, headers } from "@nats-io/transport-node";
 import { FUELCAST_BIN, NATS_SERVER_BIN, defer, scratch, start, until } from "./processes.ts";
 
 /** The simulated chain's height when it starts. */
-export const TIP = 200;
+export const TIP = 201;
 const STILL = ["--block-ms", "3600000"];
 
 export async function connectTo(t, url, options = {}) {
@@ -74,6 +74,8 @@ export async function separate(t, stream) {
     await server.stop();
     await meanwhile(data);
     server = serve(port);
+    // A request that is made before then is lost, and waits out its timeout.
+    await until("a new connection", () => published.connection.rtt().then(Number.isFinite, () => false));
     await until("the server to be back", () => published.state().catch(() => null));
   };
   /** Lets the publisher's retention remove the blocks below `height`, and leaves it stopped. */

@@ -41,6 +41,8 @@ mod config;
 mod daemon;
 #[cfg(feature = "publisher")]
 mod dates;
+#[cfg(feature = "mirror")]
+mod mirror;
 #[cfg(feature = "publisher")]
 mod republisher;
 #[cfg(feature = "publisher")]
@@ -68,6 +70,7 @@ pub mod internals {
         daemon,
         dates,
         layout,
+        mirror,
         reader,
         republisher,
         store,
@@ -85,9 +88,9 @@ pub mod internals {
 pub mod cli;
 
 pub use client::{
-    Client, Correction, Cursor, Error, Event, Filter, Options, Start, Subscription,
-    TransactionParts,
+    Client, Correction, Cursor, Error, Event, Filter, Mirror, Options, RawRecord, Start,
+    Subscription, TransactionParts,
 };
 pub use layout::{ApiVersion, Cause, ChangelogEntry, EntryState, HeightRange, Strategy};
 pub use streams::records;
-pub use versions::{VersionInfo, VersionStatus};
+pub use versions::{Schema, VersionInfo, VersionStatus};

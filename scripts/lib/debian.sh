@@ -1,5 +1,15 @@
 # shellcheck shell=bash
-# Borrows programs from Debian's archive without installing them. Needs nats.sh, for the cache and the mirror.
+# Borrows programs from Debian's archive without installing them.
+
+FUELCAST_CACHE=${FUELCAST_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/fuelcast}
+
+# The mirror that this machine already uses for Debian's main archive.
+debian_mirror() {
+  local codename
+  codename=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  # shellcheck disable=SC2016 # apt expands $(REPO_URI) itself.
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $codename" | head -n 1
+}
 
 # Unpacks packages of a suite, without their dependencies, and prints the folder. Only the first use fetches.
 # apt gets a private source list and state folder, so this needs no root and starts no service.

@@ -4,6 +4,7 @@ use anyhow::{anyhow, bail};
 
 use crate::streams::{self, StreamDef};
 use crate::text::excerpt;
+use crate::values::Height;
 
 pub fn stream(name: &str) -> Result<StreamDef, String> {
     streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
@@ -17,6 +18,13 @@ pub fn chosen(named: &[StreamDef], otherwise: &[StreamDef]) -> Vec<StreamDef> {
         .filter(|stream| wanted.iter().any(|wanted| wanted.name == stream.name))
         .copied()
         .collect()
+}
+
+pub fn check_heights(from: Option<Height>, to: Option<Height>) -> anyhow::Result<()> {
+    match from.zip(to) {
+        Some((from, to)) if from > to => bail!("--from {from} is above --to {to}"),
+        _ => Ok(()),
+    }
 }
 
 fn spell(stream: &StreamDef, name: &str, text: &str) -> anyhow::Result<String> {

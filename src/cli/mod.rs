@@ -8,6 +8,8 @@ mod get;
 mod health;
 mod keys;
 mod local_nats;
+#[cfg(feature = "mirror")]
+mod mirror;
 mod output;
 mod plan;
 mod schema;
@@ -82,6 +84,12 @@ enum Command {
         after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin --cursor place.json --json"
     )]
     Tail(tail::Args),
+    /// Keep tables in SQLite or PostgreSQL equal to the streams
+    #[cfg(feature = "mirror")]
+    #[command(
+        after_help = "Examples:\n  fuelcast mirror sqlite://fuel.db\n  fuelcast mirror postgres://dapp@127.0.0.1/fuel outputs --from 1000 --filter kind=coin"
+    )]
+    Mirror(mirror::Args),
     /// Print one record
     #[command(after_help = "Example:\n  fuelcast get blocks 42")]
     Get(get::Args),
@@ -128,10 +136,13 @@ pub async fn main() -> anyhow::Result<ExitCode> {
             .is_some_and(|format| format.eq_ignore_ascii_case("json"))
     };
     let logs_json = settings().map_or_else(|_| asks_for_json(), |settings| settings.logs_json);
-    logs::init(
-        if matches!(command, Command::Run | Command::Dev(_)) { "info" } else { "warn" },
-        logs_json,
-    );
+    let level = match command {
+        Command::Run | Command::Dev(_) => "info",
+        #[cfg(feature = "mirror")]
+        Command::Mirror(_) => "info",
+        _ => "warn",
+    };
+    logs::init(level, logs_json);
     match carry_out(command).await {
         Err(error) if logs_json => {
             tracing::error!("{error:#}");
@@ -150,6 +161,8 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Cancel(args) => cancel::command(args).await,
         Command::Verify(args) => verify::command(args).await,
         Command::Tail(args) => tail::command(args).await,
+        #[cfg(feature = "mirror")]
+        Command::Mirror(args) => mirror::command(args).await,
         Command::Get(args) => get::command(args).await,
         Command::Changelog(args) => changelog::command(args).await,
         Command::Versions(command) => versions::command(command).await,

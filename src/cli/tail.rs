@@ -11,10 +11,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::keys;
-use crate::client::{Correction, Cursor, Error, Event, RawRecord, RawSubscription, Start};
 use crate::streams::StreamDef;
 use crate::text::{excerpt, printable};
 use crate::values::Height;
+use crate::{Correction, Cursor, Error, Event, RawRecord, Start, Subscription};
 
 /// Thousands of corrections could be owed, each with its reason.
 const MAX_CURSOR_BYTES: u64 = 64 << 20;
@@ -50,9 +50,7 @@ enum Line<'a> {
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
-    if let Some((from, to)) = args.from.zip(args.to).filter(|(from, to)| from > to) {
-        bail!("--from {from} is above --to {to}");
-    }
+    keys::check_heights(args.from, args.to)?;
     let pattern = keys::pattern(&args.stream, &args.filter)?;
     let start = match (args.cursor.as_deref().map(load).transpose()?.flatten(), args.from, args.to)
     {
@@ -61,9 +59,8 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         (None, None, Some(_)) => Start::First,
         (None, None, None) => Start::Tip,
     };
-    let source = super::client().await?.0.source(args.stream.name, pattern);
-    let mut events =
-        RawSubscription::open(source, start).await?.until(args.to.unwrap_or(Height::MAX));
+    let events = super::client().await?.0.subscribe_raw(args.stream.name, &pattern, start).await?;
+    let mut events = events.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;
 
     let mut out = BufWriter::new(std::io::stdout());
@@ -82,7 +79,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn follow(
     args: &Args,
-    events: &mut RawSubscription,
+    events: &mut Subscription<RawRecord>,
     out: &mut impl Write,
 ) -> anyhow::Result<()> {
     settle(args, events, out)?;
@@ -108,7 +105,11 @@ async fn follow(
 }
 
 /// Prints first and saves second, so that a crash repeats lines and never loses one.
-fn settle(args: &Args, events: &RawSubscription, out: &mut impl Write) -> anyhow::Result<()> {
+fn settle(
+    args: &Args,
+    events: &Subscription<RawRecord>,
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
     out.flush()?;
     let Some(path) = &args.cursor else { return Ok(()) };
     save(path, events.cursor())

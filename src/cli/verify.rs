@@ -45,9 +45,7 @@ struct Verification {
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
-    if let Some((from, to)) = args.from.zip(args.to).filter(|(from, to)| from > to) {
-        bail!("--from {from} is above --to {to}");
-    }
+    keys::check_heights(args.from, args.to)?;
     let settings = super::settings()?;
     settings.require_node()?;
     let deployment = Deployment::open(settings).await?;

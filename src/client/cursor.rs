@@ -65,6 +65,16 @@ impl Cursor {
         self.wanted().from.checked_sub(1).filter(|height| *height >= self.start)
     }
 
+    /// The height at which the subscription first started.
+    pub fn first_height(&self) -> Height {
+        self.start
+    }
+
+    /// The chain that it belongs to.
+    pub fn chain_id(&self) -> u64 {
+        self.chain_id
+    }
+
     /// The heights to deliver next.
     pub(super) fn wanted(&self) -> HeightRange {
         self.replay.first().copied().unwrap_or(HeightRange::new(self.next, Height::MAX))

@@ -17,16 +17,16 @@ pub use self::error::Error;
 pub use self::filter::Filter;
 pub use self::options::Options;
 pub use self::reads::TransactionParts;
-pub use self::subscription::{Event, RawSubscription, Start, Subscription};
+pub use self::subscription::{Event, Mirror, RawSubscription, Start, Subscription};
 use self::version::Deployment;
 pub use self::view::{RawRecord, Source, View};
-use crate::layout::{ApiVersion, Buckets, ChangelogEntry, keys};
+use crate::layout::{ApiVersion, Buckets, ChangelogEntry, MAX_KEY_BYTES, keys};
 use crate::reader::Book;
 use crate::reader::nats::Api;
 use crate::records::{Block, Height, Id, Identifier, IdentifierKind, Record};
 use crate::streams::schema_of;
 use crate::text::excerpt;
-use crate::versions::{Migrator, Registry, VersionInfo};
+use crate::versions::{History, Migrator, Registry, Schema, VersionInfo};
 
 /// Reads one deployment's streams. It needs only read permissions, and is cheap to clone.
 #[derive(Clone)]
@@ -74,6 +74,13 @@ impl Client {
         source
     }
 
+    fn source_named(&self, stream: &str) -> Result<Source, Error> {
+        if !Buckets::is_stream_name(stream) {
+            return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
+        }
+        Ok(self.source(stream, String::new()))
+    }
+
     fn source_of<R: Record>(&self, filter: &Filter<R>) -> Source {
         let mut source = self.source(R::STREAM, filter.pattern());
         source.migrator =
@@ -87,7 +94,42 @@ impl Client {
         filter: Filter<R>,
         start: Start,
     ) -> Result<Subscription<R>, Error> {
-        Ok(Subscription::typed(RawSubscription::open(self.source_of(&filter), start).await?))
+        let raw = RawSubscription::open(self.source_of(&filter), start).await?;
+        Ok(Subscription::new(raw, |record| record.parse()))
+    }
+
+    /// The same with each record as it is stored, for a program that must follow revisions newer than itself.
+    ///
+    /// `pattern` has a value or `*` for each token of the key, as [`Filter::pattern`] makes it.
+    pub async fn subscribe_raw(
+        &self,
+        stream: &str,
+        pattern: &str,
+        start: Start,
+    ) -> Result<Subscription<RawRecord>, Error> {
+        let tokens =
+            self.schemas(stream).await?.last().map(|schema| schema.key.clone()).unwrap_or_default();
+        let is_token = |token: &str| token == "*" || reads::is_token(token);
+        if pattern.len() > MAX_KEY_BYTES
+            || pattern.split('.').count() != tokens.len()
+            || !pattern.split('.').all(is_token)
+        {
+            let (pattern, key) = (excerpt(pattern), excerpt(&tokens.join(".")));
+            return Err(Error::invalid(format!(
+                "{pattern} needs a value or * for each token of {key}"
+            )));
+        }
+        let raw = RawSubscription::open(self.source(stream, pattern.into()), start).await?;
+        Ok(Subscription::new(raw, Ok))
+    }
+
+    /// A stream's registered revisions, lowest first. Each is there before its first record.
+    pub async fn schemas(&self, stream: &str) -> Result<Vec<Schema>, Error> {
+        let source = self.source_named(stream)?;
+        match History::read(&*source.reader).await?.1 {
+            history if history.revisions.is_empty() => Err(source.absence().await),
+            history => Ok(history.schemas().cloned().collect()),
+        }
     }
 
     /// The records of these heights that match `filter` and are published, in chain order.
@@ -140,10 +182,7 @@ impl Client {
 
     /// A stream's changelog, oldest first. `stream` is a name such as [`Record::STREAM`].
     pub async fn changelog(&self, stream: &str) -> Result<Vec<ChangelogEntry>, Error> {
-        if !Buckets::is_stream_name(stream) {
-            return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
-        }
-        let source = self.source(stream, String::new());
+        let source = self.source_named(stream)?;
         let mut entries = Vec::new();
         for number in 1..=source.published_view().await?.published().changelog {
             entries.extend(

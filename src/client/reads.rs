@@ -55,16 +55,16 @@ impl Bounds {
     }
 }
 
+pub(super) fn is_token(token: &str) -> bool {
+    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 impl Source {
     fn republishing(&self, heights: HeightRange) -> Error {
         Error::Republishing { bucket: self.bucket.clone(), heights }
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<RawRecord>, Error> {
-        let is_token = |token: &str| {
-            !token.is_empty()
-                && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
-        };
         if key.len() > MAX_KEY_BYTES || !key.split('.').all(is_token) {
             return Err(Error::invalid(format!("{} is not a record's key", excerpt(key))));
         }

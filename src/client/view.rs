@@ -19,14 +19,18 @@ use crate::versions::Migrator;
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
 
-/// A record's key and whole value.
-#[derive(Clone, Debug)]
+/// A record as it is stored, in whichever revision it was written.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RawRecord {
+    /// Its key.
     pub key: String,
+    /// Its JSON; the whole of it, also if it is oversized.
     pub value: Bytes,
 }
 
 impl RawRecord {
+    /// Reads the value as any type.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let unreadable = |error: serde_json::Error| Error::NotARecord {
             key: printable(&self.key),

@@ -71,7 +71,8 @@ impl Buckets {
     }
 
     pub fn is_stream_name(name: &str) -> bool {
-        !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
+        (1..=64).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_')
     }
 
     /// The one bucket that all versions share.
@@ -151,6 +152,11 @@ pub mod control {
 
     pub fn subject_prefix(bucket: &str) -> String {
         format!("fuelcast.{bucket}.")
+    }
+
+    /// Where an owner says that it has committed. No stream stores this, so a reader may listen without being able to write.
+    pub fn commit_notice(bucket: &str) -> String {
+        format!("fuelcast.committed.{bucket}")
     }
 
     /// The page of block ids that holds `height`.

@@ -28,6 +28,9 @@ pub trait StreamStore: StreamReader {
 
     async fn pipe(&self) -> Result<Box<dyn Pipe>>;
 
+    /// Tells subscribers that there is a new state. It may get lost.
+    async fn announce_commit(&self);
+
     /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
     async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64>;
 

@@ -22,7 +22,7 @@ pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed
 }
 
 pub fn schema_of<R: Record>() -> Schema {
-    Schema::of::<R>(R::REVISION, R::TOKENS)
+    crate::versions::describe::<R>(R::REVISION, R::TOKENS)
 }
 
 pub mod sealed {

@@ -20,4 +20,4 @@ pub use self::history::{Applied, History, Refusal};
 pub use self::info::{VersionInfo, VersionStatus};
 pub use self::migrator::{Migrator, revision_of};
 pub use self::registry::Registry;
-pub use self::schema::{KINDS_KEYWORD, Schema};
+pub use self::schema::{KINDS_KEYWORD, Schema, describe};

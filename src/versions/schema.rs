@@ -8,8 +8,11 @@ use serde_json::Value;
 /// Lists a field's known kinds. It is no `enum`, because a reader must allow for later ones.
 pub const KINDS_KEYWORD: &str = "x-kinds";
 
+/// One revision of a stream's format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Schema {
+    /// What its records have in `schema`.
     pub revision: u32,
     /// The fields that make up a key, in order.
     pub key: Vec<String>,
@@ -17,15 +20,13 @@ pub struct Schema {
     pub value: Value,
 }
 
-impl Schema {
-    pub fn of<T: JsonSchema>(revision: u32, key: &[&str]) -> Self {
-        let settings = SchemaSettings::draft2020_12()
-            .for_serialize()
-            .with(|settings| settings.inline_subschemas = true);
-        Self {
-            revision,
-            key: key.iter().map(ToString::to_string).collect(),
-            value: settings.into_generator().into_root_schema_for::<T>().to_value(),
-        }
+pub fn describe<T: JsonSchema>(revision: u32, key: &[&str]) -> Schema {
+    let settings = SchemaSettings::draft2020_12()
+        .for_serialize()
+        .with(|settings| settings.inline_subschemas = true);
+    Schema {
+        revision,
+        key: key.iter().map(ToString::to_string).collect(),
+        value: settings.into_generator().into_root_schema_for::<T>().to_value(),
     }
 }

@@ -8,7 +8,8 @@ use crate::support::process::Process;
 
 /// The transactions' schema, changed.
 fn edited(revision: u32, edit: impl FnOnce(&mut Value)) -> Schema {
-    let mut schema = Schema { revision, ..(streams::named("transactions").unwrap().schema)() };
+    let mut schema = (streams::named("transactions").unwrap().schema)();
+    schema.revision = revision;
     edit(&mut schema.value);
     schema
 }
@@ -38,7 +39,8 @@ fn migrated(history: &History, from: u32, to: &Schema, mut value: Value) -> Valu
 #[test]
 fn any_other_change_is_refused_by_the_name_of_its_field() {
     let first = history(&[&edited(1, |_| {})]);
-    let changes: [(&str, fn(&mut Value)); 8] = [
+    type Edit = fn(&mut Value);
+    let changes: [(&str, Edit); 8] = [
         ("`fee` is added", |value| add(value, "fee", json!({ "type": "string" }), true)),
         ("`total_gas` is removed", |value| remove(value, "total_gas")),
         ("`total_fee` changes", |value| {
@@ -62,7 +64,8 @@ fn any_other_change_is_refused_by_the_name_of_its_field() {
         let refusal = first.allows(&edited(2, edit)).unwrap_err().to_string();
         assert!(refusal.contains(words) && refusal.contains("raise API_VERSION"), "{refusal}");
     }
-    let other_key = Schema { key: vec!["height".into()], ..edited(2, |_| {}) };
+    let mut other_key = edited(2, |_| {});
+    other_key.key.truncate(1);
     assert!(first.allows(&other_key).unwrap_err().to_string().contains("the key changes"));
 }
 

@@ -112,10 +112,10 @@ export class Store {
     return { sequence, key: isRecord ? subject.slice(prefix.length) : null, value };
   }
 
-  /** Overhears the next write of the checkpoint, which needs no consumer. It may be missed. */
+  /** Listens for the notice of the stream's next commit, which needs no consumer. It may be missed. */
   async overhearCommit(): Promise<{ heard: Promise<void>; stop: () => void }> {
     const { connection, bucketOf, stream } = this.source;
-    const subject = `$KV.${bucketOf("checkpoints")}.last_published.${stream}`;
+    const subject = `fuelcast.committed.${bucketOf(stream)}`;
     let hear: () => void;
     const heard = new Promise<void>((resolve) => (hear = resolve));
     const callback = (error: Error | null) => {

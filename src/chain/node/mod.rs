@@ -2,7 +2,7 @@
 
 pub mod check;
 mod endpoint;
-mod query;
+pub mod query;
 mod secrets;
 pub mod wire;
 

@@ -2,9 +2,9 @@
 
 mod corrections;
 mod follower;
+mod mirror;
 
 use std::collections::VecDeque;
-use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -12,8 +12,9 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 
 use self::follower::{Batch, Follower};
+pub use self::mirror::Mirror;
 use super::{Correction, Cursor, Error, RawRecord, Source};
-use crate::records::{Height, Record};
+use crate::values::Height;
 
 /// Where a subscription starts.
 #[derive(Clone, Debug)]
@@ -53,17 +54,17 @@ pub enum Event<R> {
 #[must_use]
 pub struct Subscription<R> {
     raw: RawSubscription,
-    record: PhantomData<fn() -> R>,
+    read: fn(RawRecord) -> Result<R, Error>,
 }
 
 impl<R> Subscription<R> {
-    pub(super) fn typed(raw: RawSubscription) -> Self {
-        Self { raw, record: PhantomData }
+    pub(super) fn new(raw: RawSubscription, read: fn(RawRecord) -> Result<R, Error>) -> Self {
+        Self { raw, read }
     }
 
     /// Ends the stream once all is delivered up to `height`.
     pub fn until(self, height: Height) -> Self {
-        Self::typed(self.raw.until(height))
+        Self { raw: self.raw.until(height), ..self }
     }
 
     /// Where it stands, just after the last event that it gave out.
@@ -78,12 +79,13 @@ impl<R> std::fmt::Debug for Subscription<R> {
     }
 }
 
-impl<R: Record> Stream for Subscription<R> {
+impl<R> Stream for Subscription<R> {
     type Item = Result<Event<R>, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let read = self.read;
         let typed = |event| match event? {
-            Event::Record(raw) => RawRecord::parse(&raw).map(Event::Record),
+            Event::Record(raw) => read(raw).map(Event::Record),
             Event::Progress(height) => Ok(Event::Progress(height)),
             Event::Correction(correction) => Ok(Event::Correction(correction)),
         };
@@ -99,6 +101,13 @@ pub struct RawSubscription {
     /// The height that is whole once `records` are given out.
     completes: Option<Height>,
     work: Work,
+}
+
+enum Step {
+    Record(RawRecord),
+    Correction(Correction),
+    /// Every block that was begun is whole. During a replay, that is no progress.
+    BlockEnd,
 }
 
 enum Work {
@@ -124,22 +133,57 @@ impl RawSubscription {
         &self.cursor
     }
 
-    /// The cursor moves here and nowhere else, so that it is right after every event.
-    fn give(&mut self) -> Option<Event<RawRecord>> {
+    /// The cursor moves here and nowhere else, so that it is right after every step.
+    fn give(&mut self) -> Option<Step> {
         if let Some(correction) = self.cursor.owed.pop_front() {
-            return Some(Event::Correction(correction));
+            return Some(Step::Correction(correction));
         }
         if let Some(record) = self.records.pop_front() {
             self.cursor.note_given(&record.key);
-            return Some(Event::Record(record));
+            return Some(Step::Record(record));
         }
         self.cursor.reach(self.completes.take()?.saturating_add(1));
+        Some(Step::BlockEnd)
+    }
+
+    fn progress(&self) -> Option<Height> {
         let is_replaying =
             self.cursor.replay.first().is_some_and(|replay| replay.from <= self.last);
-        self.cursor
-            .height()
-            .filter(|_| !is_replaying)
-            .map(|height| Event::Progress(height.min(self.last)))
+        self.cursor.height().filter(|_| !is_replaying).map(|height| height.min(self.last))
+    }
+
+    fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Step, Error>>> {
+        loop {
+            if let Some(step) = self.give() {
+                return Poll::Ready(Some(Ok(step)));
+            }
+            if let Work::Reading(reading) = &mut self.work {
+                let (follower, batch) = ready!(reading.poll_unpin(context));
+                self.work = Work::Idle(follower);
+                match batch {
+                    Ok(Batch::Cursor(cursor)) => self.cursor = *cursor,
+                    Ok(Batch::Records { records, to }) => {
+                        (self.records, self.completes) = (records.into(), Some(to))
+                    }
+                    Ok(Batch::End) => self.work = Work::Ended,
+                    Err(error) => {
+                        if !matches!(error, Error::DamagedValue { .. }) {
+                            self.work = Work::Ended;
+                        }
+                        return Poll::Ready(Some(Err(error)));
+                    }
+                }
+                continue;
+            }
+            let Work::Idle(mut follower) = std::mem::replace(&mut self.work, Work::Ended) else {
+                return Poll::Ready(None);
+            };
+            let (cursor, last) = (self.cursor.clone(), self.last);
+            self.work = Work::Reading(Box::pin(async move {
+                let batch = follower.next(cursor, last).await;
+                (follower, batch)
+            }));
+        }
     }
 }
 
@@ -147,37 +191,16 @@ impl Stream for RawSubscription {
     type Item = Result<Event<RawRecord>, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = &mut *self;
         loop {
-            if let Some(event) = this.give() {
-                return Poll::Ready(Some(Ok(event)));
-            }
-            if let Work::Reading(reading) = &mut this.work {
-                let (follower, batch) = ready!(reading.poll_unpin(context));
-                this.work = Work::Idle(follower);
-                match batch {
-                    Ok(Batch::Cursor(cursor)) => this.cursor = *cursor,
-                    Ok(Batch::Records { records, to }) => {
-                        (this.records, this.completes) = (records.into(), Some(to))
-                    }
-                    Ok(Batch::End) => this.work = Work::Ended,
-                    Err(error) => {
-                        if !matches!(error, Error::DamagedValue { .. }) {
-                            this.work = Work::Ended;
-                        }
-                        return Poll::Ready(Some(Err(error)));
-                    }
-                }
-                continue;
-            }
-            let Work::Idle(mut follower) = std::mem::replace(&mut this.work, Work::Ended) else {
-                return Poll::Ready(None);
+            let event = match ready!(self.poll_step(context)?) {
+                Some(Step::Record(record)) => Some(Event::Record(record)),
+                Some(Step::Correction(correction)) => Some(Event::Correction(correction)),
+                Some(Step::BlockEnd) => self.progress().map(Event::Progress),
+                None => return Poll::Ready(None),
             };
-            let (cursor, last) = (this.cursor.clone(), this.last);
-            this.work = Work::Reading(Box::pin(async move {
-                let batch = follower.next(cursor, last).await;
-                (follower, batch)
-            }));
+            if event.is_some() {
+                return Poll::Ready(event.map(Ok));
+            }
         }
     }
 }

@@ -21,7 +21,7 @@ use serde::Deserialize;
 pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
 use super::{Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader};
-use crate::layout::{Buckets, control, keys};
+use crate::layout::{Buckets, control};
 
 pub fn unavailable(error: impl std::error::Error) -> StoreError {
     StoreError::Unavailable(crate::text::cause_chain(&error))
@@ -171,9 +171,8 @@ impl StreamReader for NatsReader {
         Arc::new(Self { filter, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
     }
 
-    /// Overhears the checkpoint being written, which needs no consumer.
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {
-        let subject = self.book(Book::Checkpoints).key_prefix + &keys::last_published(&self.stream);
+        let subject = control::commit_notice(self.data.name());
         let mut writes = self.api.client.subscribe(subject).await.map_err(unavailable)?;
         // Or notices would pile up while a consumer is busy.
         writes.unsubscribe_after(1).await.map_err(unavailable)?;

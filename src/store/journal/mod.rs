@@ -186,7 +186,9 @@ impl Journal {
             span.messages.saturating_sub(below.saturating_sub(span.first) + others);
         self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
-        self.copy_outward().await
+        self.copy_outward().await?;
+        self.store.announce_commit().await;
+        Ok(())
     }
 
     /// Fails if a bucket is not as this owner left it. An idle stream would not notice otherwise.

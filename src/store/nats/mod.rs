@@ -16,7 +16,7 @@ use futures::stream::BoxStream;
 
 use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
-use crate::layout::WINDOW;
+use crate::layout::{WINDOW, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{Book, Detail, Entry, Message, Result, Span, StoreError, StreamReader};
 
@@ -55,6 +55,12 @@ impl StreamStore for NatsStore {
 
     async fn pipe(&self) -> Result<Box<dyn Pipe>> {
         Ok(Box::new(NatsPipe::open(self.reader.clone()).await?))
+    }
+
+    async fn announce_commit(&self) {
+        let notice = control::commit_notice(self.reader.data.name());
+        // A connection that is gone shows at the next write.
+        let _ = self.reader.api.client.publish(notice, Bytes::new()).await;
     }
 
     async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {

@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod dev;
+mod mirror;
 mod nats_faults;
 mod node_faults;
 mod operating;

@@ -100,7 +100,7 @@ async fn a_deep_fork_stops_the_stream_until_a_raise_covers_it() {
     let publisher = rig.running(&[("MAX_REORG_DEPTH", "5")]).await;
     rig.node.fork(26, 5);
     assert_reorg(&rig, 1, 26, 30).await;
-    let sequence = rig.buckets.last_sequence("blocks").await;
+    let stored = rig.buckets.stored("blocks").await;
 
     rig.node.fork(25, 10);
     publisher.logs("takes back 6 blocks, and MAX_REORG_DEPTH is 5").await;
@@ -108,7 +108,7 @@ async fn a_deep_fork_stops_the_stream_until_a_raise_covers_it() {
     rig.write_env_file("BLOCKS_REPUBLISH_START_BLOCK=26\nBLOCKS_REPUBLISH_COUNT=1");
     publisher.logs("read ENV_FILE again").await;
     rig.buckets.status_says("blocks", "halted").await;
-    assert_eq!(rig.buckets.last_sequence("blocks").await, sequence);
+    assert_eq!(rig.buckets.stored("blocks").await, stored);
 
     rig.write_env_file("BLOCKS_REPUBLISH_START_BLOCK=25\nBLOCKS_REPUBLISH_COUNT=1");
     assert_reorg(&rig, 2, 25, 30).await;

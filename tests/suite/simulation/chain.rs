@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use fuelcast::internals::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
 use fuelcast::internals::layout::Overflow;
 use fuelcast::internals::streams::{Encoded, Object, StreamDef};
-use fuelcast::internals::versions::Schema;
+use fuelcast::internals::versions::describe;
 use fuelcast::records::Id;
 use parking_lot::Mutex;
 use sha2::Digest;
@@ -24,7 +24,7 @@ pub const STREAM: StreamDef = StreamDef {
     encode,
     encode_value: |_, _| unreachable!(),
     revision: 1,
-    schema: || Schema::of::<String>(1, STREAM.tokens),
+    schema: || describe::<String>(1, STREAM.tokens),
 };
 
 fn encode(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {

@@ -45,7 +45,7 @@ pub struct Totals {
 impl Totals {
     fn apply(&mut self, event: Event<RawRecord>, promise: &Promise) -> Result<(), String> {
         match event {
-            Event::Record(RawRecord { key, value }) => {
+            Event::Record(RawRecord { key, value, .. }) => {
                 let height = height_of(&key);
                 let is_next = self.progress < Some(height)
                     && self

@@ -418,9 +418,14 @@ impl StreamStore for MemoryStore {
         .await
     }
 
+    async fn announce_commit(&self) {}
+
     async fn purge_key(&self, key: &str) -> Result<()> {
         let key = key.to_owned();
-        self.remove(Bucket::Data, move |message| message.name == key).await
+        self.remove(Bucket::Data, move |message| {
+            message.kind != Kind::Control && message.name == key
+        })
+        .await
     }
 
     async fn erase(&self, message: &Message) -> Result<()> {

@@ -3,6 +3,7 @@
 pub mod buckets;
 pub mod nats;
 pub mod node;
+pub mod postgres;
 pub mod process;
 pub mod rig;
 

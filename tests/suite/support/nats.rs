@@ -83,6 +83,16 @@ impl Nats {
         format!("nats://127.0.0.1:{}", self.port)
     }
 
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn id(&self) -> u32 {
+        self.server.as_ref().unwrap().id()
+    }
+
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub async fn resume(&mut self) {
         let log = self.folder.path().join("nats.log");
         let _ = std::fs::remove_file(&log);

@@ -49,7 +49,14 @@ impl Process {
         Self::of(env!("CARGO_BIN_EXE_fuelcast").as_ref(), args, env)
     }
 
-    pub fn of(program: &std::path::Path, args: &[&str], env: Env) -> Self {
+    /// One of `examples/`, which must have been built.
+    pub fn example(name: &str, args: &[&str], env: Env) -> Self {
+        let folder =
+            std::path::Path::new(env!("CARGO_BIN_EXE_fuelcast")).with_file_name("examples");
+        Self::of(&folder.join(name), args, env)
+    }
+
+    fn of(program: &std::path::Path, args: &[&str], env: Env) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let child = Command::new(program)
             .args(args)
@@ -110,6 +117,11 @@ impl Process {
 
     pub fn signal(&self, which: Signal) {
         signal(&self.child, which);
+    }
+
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn is_running(&mut self) -> bool {

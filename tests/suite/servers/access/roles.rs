@@ -83,5 +83,8 @@ async fn a_dapp_cannot_write_purge_or_delete() {
         let refusal = crate::support::until(subject, async || refusals.try_recv().ok()).await;
         assert!(refusal.to_lowercase().contains("permissions violation"), "{subject}: {refusal}");
     }
+    // NATS does not check a reply subject, so within one account this answer would be stored.
+    dapp.publish_with_reply("$JS.API.INFO", "$KV.fuel_logs_0_1.1", "".into()).await.unwrap();
+    dapp.request("$JS.API.INFO", "".into()).await.unwrap();
     assert_eq!(rig.start(&["verify"], &env).ended().await.code, 0);
 }

@@ -175,11 +175,8 @@ async fn the_transfers_example_ends_with_the_true_total_after_a_reorg() {
     let rig = Rig::new(30, &["utxos"]).await;
     let _publisher = rig.running(&[]).await;
     let Utxo { owner, asset_id, .. } = truth::<Utxo>(&rig, 1..=1)[0];
-    let program = std::path::Path::new(env!("CARGO_BIN_EXE_fuelcast"))
-        .with_file_name("examples")
-        .join("transfers");
-    let example = crate::support::process::Process::of(
-        &program,
+    let example = crate::support::process::Process::example(
+        "transfers",
         &[&owner.to_string(), "40"],
         &[("NATS_URL", &rig.servers[0].url())],
     );

@@ -2,5 +2,5 @@
 
 mod copy;
 mod life;
-mod releases;
+pub mod releases;
 mod revisions;

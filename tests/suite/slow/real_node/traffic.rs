@@ -250,3 +250,19 @@ pub async fn send(node: &RealNode) {
         .submit(Transaction::upload_from_subsection(half, policies, inputs, outputs, witnesses), OK)
         .await;
 }
+
+/// Another history than `send`'s, from the same genesis.
+pub async fn give(node: &RealNode, gifts: &[(Address, u64)]) {
+    let mut wallet = Wallet { node, spent: 0 };
+    for (to, amount) in gifts {
+        wallet
+            .script(
+                succeed(),
+                vec![],
+                vec![],
+                vec![Output::coin(*to, *amount, BASE)],
+                "SuccessStatus",
+            )
+            .await;
+    }
+}

@@ -1,0 +1,64 @@
+//! The chains that are measured, and their records ready-made.
+
+use std::ops::RangeInclusive;
+
+use fuelcast::internals::chain::sim::{self, SimChain, Traffic};
+use fuelcast::internals::streams::{self, Encoded};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// Only the mint.
+    Empty,
+    /// The mint and one transfer.
+    NearlyEmpty,
+    /// 514 transactions, as in mainnet's block 6333890.
+    Busy,
+}
+
+impl Shape {
+    pub fn name(self) -> &'static str {
+        ["empty", "nearly empty", "busy"][self as usize]
+    }
+
+    pub fn traffic(self) -> Traffic {
+        Traffic::Transfers([0, 1, 513][self as usize])
+    }
+
+    /// Enough for a few seconds of publishing.
+    pub fn usual_blocks(self) -> u32 {
+        [40_000, 20_000, 60][self as usize]
+    }
+
+    /// Chains of one shape are the same as far as both go.
+    pub fn chain(self, blocks: u32) -> SimChain {
+        let mut chain = opening();
+        chain.grow(blocks, self.traffic());
+        chain
+    }
+}
+
+/// The height that a publisher has reached before the clock starts.
+pub const OPENING: u32 = 1;
+
+pub fn opening() -> SimChain {
+    let mut chain = SimChain::new(sim::CHAIN_ID, 1);
+    chain.grow(OPENING, Traffic::EveryKind);
+    chain
+}
+
+/// By stream, in the order of `streams::ALL`.
+pub type Records = Vec<Vec<Encoded>>;
+
+pub fn records(chain: &SimChain, heights: RangeInclusive<u32>) -> Records {
+    let mut records = vec![Vec::new(); streams::ALL.len()];
+    for block in heights.map(|height| chain.block(height).unwrap()) {
+        for (stream, of_stream) in streams::ALL.iter().zip(&mut records) {
+            of_stream.extend((stream.encode)(&block).unwrap());
+        }
+    }
+    records
+}
+
+pub fn count(records: &Records) -> usize {
+    records.iter().map(Vec::len).sum()
+}

@@ -1,0 +1,123 @@
+//! From a new block at the node to its last record at a subscriber of all eight buckets.
+
+use std::time::{Duration, Instant};
+
+use async_nats::jetstream::consumer::{DeliverPolicy, push};
+use fuelcast::internals::chain::node::query;
+use fuelcast::internals::streams;
+use futures::stream::{BoxStream, select_all};
+use futures::{StreamExt, TryStreamExt};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::bare::Messages;
+use crate::chains::{self, Records, Shape};
+use crate::report::{Samples, Target, number, row, runs};
+use crate::stage::Stage;
+use crate::support::buckets::Buckets;
+
+/// Between a block's last record and the next block, so that each finds the publisher at rest.
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// Plain ordered consumers, on a connection of their own.
+async fn subscribe(stage: &Stage) -> BoxStream<'static, ()> {
+    let (buckets, mut all) = (Buckets::connect(&stage.servers[0].url()).await, Vec::new());
+    for stream in streams::ALL {
+        let config = push::OrderedConfig {
+            deliver_subject: buckets.client.new_inbox(),
+            deliver_policy: DeliverPolicy::New,
+            filter_subject: format!("$KV.{}.>", buckets.name(stream.name)),
+            ..Default::default()
+        };
+        let consumer = buckets.kv(stream.name).await.stream.create_consumer(config).await.unwrap();
+        all.push(consumer.messages().await.unwrap().map_ok(drop).map(Result::unwrap).boxed());
+    }
+    select_all(all).boxed()
+}
+
+async fn measure(stage: &Stage, shape: Shape, blocks: &[Records], samples: &mut Samples) {
+    let mut arrivals = subscribe(stage).await;
+    for records in blocks {
+        tokio::time::sleep(PAUSE).await;
+        let made_at = stage.node.with_chain(|chain| {
+            chain.grow(1, shape.traffic());
+            Instant::now()
+        });
+        arrivals.by_ref().take(chains::count(records)).count().await;
+        samples.add(made_at.elapsed().as_secs_f64() * 1e3);
+    }
+}
+
+/// Asks for each block as the publisher does, leaves the reply unparsed, and writes what it has ready.
+async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> AbortOnDropHandle<()> {
+    let (http, url) = (
+        reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
+        stage.node_url.clone(),
+    );
+    let client = async_nats::connect(stage.servers[0].url()).await.unwrap();
+    AbortOnDropHandle::new(tokio::spawn(async move {
+        for (height, messages) in (first..).zip(ready) {
+            http.post(&url)
+                .json(&query::page(height, 10, true))
+                .send()
+                .await
+                .unwrap()
+                .bytes()
+                .await
+                .unwrap();
+            messages.write(&client).await;
+        }
+    }))
+}
+
+pub async fn all() {
+    for (shape, history, count) in [(Shape::Busy, 20, 40), (Shape::NearlyEmpty, 5_000, 300)] {
+        let (stage, whole) = (Stage::new(1).await, shape.chain(history + count));
+        let first = whole.tip() - count + 1;
+        let blocks: Vec<Records> =
+            (first..=whole.tip()).map(|height| chains::records(&whole, height..=height)).collect();
+        let [mut bare, mut quiet, mut in_job] = std::array::from_fn(|_| Samples::default());
+        for _ in 0..runs() {
+            stage.reset().await;
+            let (mut chain, mut sequences) = (shape.chain(history), vec![0; streams::ALL.len()]);
+            Messages::of(&chains::records(&chain, 0..=first - 1), &mut sequences)
+                .write(&stage.buckets.client)
+                .await;
+            stage.swap(&mut chain);
+            let ready =
+                blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
+            let baseline = poll_and_write(&stage, first, ready).await;
+            measure(&stage, shape, &blocks, &mut bare).await;
+            baseline.await.unwrap();
+
+            let publisher = stage.publisher(&[]).await;
+            stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
+            measure(&stage, shape, &blocks, &mut quiet).await;
+            drop(publisher);
+
+            let publisher = stage.publisher(&[]).await;
+            stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
+            let jobs = async {
+                for count in 1.. {
+                    let raise =
+                        format!("OUTPUTS_REPUBLISH_COUNT={count}\nOUTPUTS_REPUBLISH_STRATEGY=put");
+                    stage.raise(&publisher, 1, count, raise).await;
+                }
+            };
+            tokio::select! {
+                () = jobs => {}
+                () = measure(&stage, shape, &blocks, &mut in_job) => {}
+            }
+        }
+        let p99 = |samples: &Samples| {
+            let [median, p99] = [0.5, 0.99].map(|share| samples.quantile(share));
+            (p99, format!("{} ms (median {})", number(p99), number(median)))
+        };
+        row(
+            &format!("a new block, {}, p99, beside a bare long poll and write", shape.name()),
+            p99(&quiet),
+            p99(&bare),
+            Target::AtMost(1.5),
+        );
+        row("the same during a `put` job", p99(&in_job), p99(&bare), Target::AtMost(2.0));
+    }
+}

@@ -1,0 +1,59 @@
+//! Measures the real binary beside a baseline, on the same nats-server. `scripts/bench` runs it.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod bare;
+mod catch_up;
+mod chains;
+mod jobs;
+mod latency;
+mod memory;
+mod mirror;
+mod replay;
+mod report;
+mod scale;
+mod stage;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/suite/support/mod.rs"]
+mod support;
+
+use self::chains::Shape;
+
+const USUAL: [&str; 6] = ["catch-up", "latency", "jobs", "replay", "memory", "mirror"];
+const ON_REQUEST: [&str; 3] = ["server", "replicas", "scale"];
+
+#[tokio::main]
+async fn main() {
+    // `cargo test --benches` passes no `--bench`, and must not take an hour.
+    if std::env::args().all(|argument| argument != "--bench") {
+        return;
+    }
+    let asked: Vec<String> =
+        std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
+    let asked: Vec<&str> =
+        if asked.is_empty() { USUAL.into() } else { asked.iter().map(String::as_str).collect() };
+    if let Some(unknown) =
+        asked.iter().find(|part| !USUAL.contains(part) && !ON_REQUEST.contains(part))
+    {
+        eprintln!(
+            "{unknown} is no benchmark. Allowed: {}, {}",
+            USUAL.join(", "),
+            ON_REQUEST.join(", ")
+        );
+        std::process::exit(2);
+    }
+    report::head();
+    for part in asked {
+        match part {
+            "catch-up" => catch_up::all().await,
+            "latency" => latency::all().await,
+            "jobs" => jobs::all().await,
+            "replay" => replay::all().await,
+            "memory" => memory::all().await,
+            "mirror" => mirror::all().await,
+            "server" => catch_up::beside_bare(Shape::Busy, 1).await,
+            "replicas" => catch_up::beside_bare(Shape::Busy, 3).await,
+            _ => scale::all().await,
+        }
+    }
+}

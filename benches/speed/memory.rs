@@ -1,0 +1,46 @@
+//! The publisher's peak memory while it catches up.
+
+use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::streams;
+
+use crate::chains::{self, Shape};
+use crate::report::{Samples, Target, fact, number, row, runs};
+use crate::stage::{Stage, memory_mib};
+
+const BUDGET_MIB: f64 = 150.0;
+const LOG_MIB: usize = 32;
+
+async fn peak(stage: &Stage, mut chain: SimChain) -> (f64, String) {
+    let mut peaks = Samples::default();
+    for _ in 0..runs().min(3) {
+        let publisher = stage.publisher(&[]).await;
+        stage.catch_up(streams::ALL.len(), &mut chain).await;
+        peaks.add(memory_mib(publisher.id(), "VmHWM").unwrap());
+        stage.swap(&mut chain);
+    }
+    peaks.shown(" MiB")
+}
+
+pub async fn all() {
+    let stage = Stage::new(1).await;
+    for (shape, blocks) in [(Shape::Busy, 40), (Shape::NearlyEmpty, 15_000)] {
+        let (short, long) =
+            (peak(&stage, shape.chain(blocks)).await, peak(&stage, shape.chain(10 * blocks)).await);
+        let work = format!("peak memory, {} {} blocks", 10 * blocks, shape.name());
+        row(
+            &format!("{work}, beside the budget"),
+            long.clone(),
+            (BUDGET_MIB, format!("{BUDGET_MIB} MiB")),
+            Target::AtMost(1.0),
+        );
+        row("the same, beside a tenth of the chain", long, short, Target::None);
+    }
+    let mut chain = chains::opening();
+    chain.grow(4, Traffic::Log(LOG_MIB << 20));
+    let reply_mib = chain.block_json(chain.tip()).len() as f64 / f64::from(1 << 20);
+    let (mib, shown) = peak(&stage, chain).await;
+    fact(
+        &format!("peak memory, blocks whose reply is {reply_mib:.0} MiB"),
+        format!("{shown}: the budget and {} replies", number((mib - BUDGET_MIB) / reply_mib)),
+    );
+}

@@ -1,0 +1,150 @@
+//! `fuelcast mirror`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow, bail};
+use indicatif::{HumanCount, ProgressBar};
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::json;
+use tracing::{info, warn};
+
+use super::{keys, output};
+use crate::mirror::{self, Commit, Location, SqlMirror};
+use crate::streams::StreamDef;
+use crate::values::Height;
+use crate::{Client, Error, Start};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// sqlite://PATH, or postgres://USER@HOST/DATABASE with any password in it or in PGPASSWORD
+    url: String,
+    /// The streams to mirror [default: those in STREAMS that are published]
+    #[arg(value_name = "STREAM", value_parser = keys::stream)]
+    streams: Vec<StreamDef>,
+    /// Where a new table starts [default: the stream's first height]
+    #[arg(long, value_name = "HEIGHT")]
+    from: Option<Height>,
+    /// Exit once every table is complete up to this height
+    #[arg(long, value_name = "HEIGHT")]
+    to: Option<Height>,
+    /// Only records whose key has this token, such as owner=0x…, or outputs.kind=coin for one stream; may be repeated
+    #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
+    filter: Vec<String>,
+    /// Print the tables' positions at the end as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Standing {
+    stream: &'static str,
+    complete_height: Option<Height>,
+    /// By this run.
+    rows_written: u64,
+    #[serde(skip)]
+    line: ProgressBar,
+}
+
+impl Standing {
+    fn text(&self) -> String {
+        let complete = self
+            .complete_height
+            .map_or("no block is complete".into(), |height| format!("complete up to {height}"));
+        format!("{complete}, {} rows written", HumanCount(self.rows_written))
+    }
+}
+
+pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
+    keys::check_heights(args.from, args.to)?;
+    let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
+    let (client, settings) = super::client().await?;
+    let streams = published(&client, &args, keys::chosen(&args.streams, &settings.streams)).await?;
+    let names: Vec<&str> = streams.iter().map(|(name, _)| *name).collect();
+    info!("mirroring {} to {location}", names.join(", "));
+
+    let standing = |stream| Standing {
+        stream,
+        complete_height: None,
+        rows_written: 0,
+        line: output::spinner(stream, "starting"),
+    };
+    let standings = Mutex::new(names.into_iter().map(standing).collect::<Vec<_>>());
+    let on_commit = |commit: Commit<'_>| {
+        for standing in
+            standings.lock().iter_mut().filter(|standing| standing.stream == commit.stream)
+        {
+            (standing.complete_height, standing.rows_written) =
+                (commit.complete_height, standing.rows_written + commit.rows);
+            standing.line.set_message(standing.text());
+        }
+    };
+    let mirror = SqlMirror {
+        client,
+        location: location.clone(),
+        streams,
+        from: args.from,
+        to: args.to,
+        on_commit,
+    };
+    match super::stop_on_signal()?.run_until_cancelled(mirror.run()).await {
+        Some(Err(mirror::Error::Source(error))) => return Err(error.into()),
+        Some(Err(error)) => bail!("{location} cannot be used: {error}"),
+        _ => {}
+    }
+
+    let standings = standings.into_inner();
+    standings.iter().for_each(|standing| standing.line.finish_and_clear());
+    output::report(args.json, &json!({ "tables": standings }), || {
+        standings
+            .iter()
+            .map(|standing| format!("{:<12} {}\n", standing.stream, standing.text()))
+            .collect()
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Each stream's name and wildcard. Asked before the database is opened, so that a slip makes no file.
+async fn published(
+    client: &Client,
+    args: &Args,
+    chosen: Vec<StreamDef>,
+) -> anyhow::Result<Vec<(&'static str, String)>> {
+    let (mut streams, mut unpublished) = (Vec::new(), Vec::new());
+    for stream in &chosen {
+        let pattern = keys::pattern(stream, &filters_of(stream, &chosen, &args.filter)?)?;
+        match client.subscribe_raw(stream.name, &pattern, Start::Tip).await {
+            Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
+                unpublished.push((stream.name, error))
+            }
+            found => streams.push(found.map(|_| (stream.name, pattern))?),
+        }
+    }
+    if streams.is_empty() {
+        return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
+    }
+    unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
+    Ok(streams)
+}
+
+/// The filters that are for every stream, or for this one by name.
+fn filters_of(
+    stream: &StreamDef,
+    chosen: &[StreamDef],
+    filters: &[String],
+) -> anyhow::Result<Vec<String>> {
+    let mut own = Vec::new();
+    for filter in filters.iter().flat_map(|filter| filter.split(',')) {
+        let is_named =
+            |stream: &StreamDef, name: &str| stream.name.eq_ignore_ascii_case(name.trim());
+        match filter.split_once('.').filter(|(name, _)| !name.contains('=')) {
+            Some((name, rest)) if is_named(stream, name) => own.push(rest.to_owned()),
+            Some((name, _)) if chosen.iter().any(|other| is_named(other, name)) => {}
+            Some(_) => {
+                bail!("--filter {} names no stream that is mirrored", crate::text::excerpt(filter))
+            }
+            None => own.push(filter.to_owned()),
+        }
+    }
+    Ok(own)
+}

@@ -1,0 +1,101 @@
+//! A table's columns, from its stream's schemas. No IO.
+
+use serde_json::Value;
+
+use super::Error;
+use super::rows::Cell;
+use crate::Schema;
+use crate::text::excerpt;
+
+/// PostgreSQL cuts a name at 63 bytes, and an index's has the table's before it.
+const MAX_NAME_BYTES: usize = 40;
+/// With the rows of one statement, within the parameters that SQLite allows.
+const MAX_COLUMNS: usize = 250;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Integer,
+    Boolean,
+    /// An unsigned 64-bit number, for which neither database has an integer type.
+    Decimal,
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// For a record whose revision lacks the field.
+    pub default: Cell,
+    pub is_indexed: bool,
+}
+
+/// `key`, and then every field that any revision has, so that no query breaks when one is removed.
+#[derive(Clone, Debug)]
+pub struct Columns {
+    pub all: Vec<Column>,
+    pub revisions: Vec<u32>,
+}
+
+impl Columns {
+    pub fn of(schemas: &[Schema]) -> Result<Self, Error> {
+        let key = Column {
+            name: "key".into(),
+            kind: Kind::Text,
+            default: Cell::Text(None),
+            is_indexed: false,
+        };
+        let mut all = vec![key];
+        for schema in schemas {
+            let required = schema.value["required"].as_array().cloned().unwrap_or_default();
+            let place = |name: &str| required.iter().position(|required| required == name);
+            let mut fields: Vec<_> =
+                schema.value["properties"].as_object().into_iter().flatten().collect();
+            fields.sort_by_key(|(name, _)| place(name).unwrap_or(usize::MAX));
+            for (name, field) in fields {
+                // A name is the one thing from NATS that goes into a statement's text.
+                if !is_plain(name) || name == "key" || all.len() > MAX_COLUMNS {
+                    return Err(Error::Unusable(format!(
+                        "the field {} of revision {} cannot be a column",
+                        excerpt(name),
+                        schema.revision
+                    )));
+                }
+                if all.iter().all(|column| column.name != *name) {
+                    let (kind, default) =
+                        (kind_of(field), field.get("default").filter(|_| place(name).is_some()));
+                    let default =
+                        default.and_then(|default| Cell::parse(kind, &default.to_string()));
+                    all.push(Column {
+                        name: name.clone(),
+                        kind,
+                        default: default.unwrap_or(Cell::null(kind)),
+                        is_indexed: schema.key.contains(name),
+                    });
+                }
+            }
+        }
+        Ok(Self { all, revisions: schemas.iter().map(|schema| schema.revision).collect() })
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)
+}
+
+fn kind_of(field: &Value) -> Kind {
+    let mut nullable = field["type"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    match field["type"].as_str().or_else(|| nullable.find(|name| *name != "null")) {
+        Some("integer") => Kind::Integer,
+        Some("boolean") => Kind::Boolean,
+        Some("string")
+            if field["pattern"].as_str().is_some_and(|pattern| pattern.starts_with("^[0-9]")) =>
+        {
+            Kind::Decimal
+        }
+        Some("string") => Kind::Text,
+        _ => Kind::Json,
+    }
+}

@@ -1,0 +1,178 @@
+//! The one connection of a mirror, with the lock that keeps a second mirror out.
+
+mod postgres;
+mod sqlite;
+
+use std::time::Duration;
+
+use sqlx::{Connection, Executor, PgConnection, Row as _, SqliteConnection};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::columns::{Column, Kind};
+use super::rows::{Cell, Row};
+use super::{Error, Location};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A database may take a moment to notice that the mirror before this one was killed.
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+
+/// Must not be used again after an error. Dropping it rolls back what is not committed.
+pub enum Database {
+    Sqlite { connection: SqliteConnection, lock: std::fs::File },
+    Postgres(PgConnection),
+}
+
+/// Runs the same code on either connection, whose types share no object-safe trait.
+macro_rules! on_either {
+    ($database:expr, $connection:ident => $body:expr) => {
+        match $database {
+            Database::Sqlite { connection: $connection, .. } => $body,
+            Database::Postgres($connection) => $body,
+        }
+    };
+}
+
+/// A statement with its parameters. Its text holds names from the schemas, and never a value.
+macro_rules! bound {
+    ($statement:expr, $cells:expr) => {
+        $cells.into_iter().fold(sqlx::query(sqlx::AssertSqlSafe($statement)), |query, cell| {
+            match cell {
+                Cell::Integer(number) => query.bind(number),
+                Cell::Text(text) => query.bind(text),
+            }
+        })
+    };
+}
+use bound;
+
+impl Database {
+    /// Changes nothing in a database that exists.
+    pub async fn open(location: &Location) -> Result<Self, Error> {
+        let connect = async {
+            match location {
+                Location::Sqlite(path) => sqlite::open(path).await,
+                Location::Postgres(options) => postgres::open(options).await,
+            }
+        };
+        let mut database = timeout(CONNECT_TIMEOUT, connect)
+            .await
+            .map_err(|_| Error::Away("it does not answer".into()))??;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while !database.try_lock().await? {
+            if Instant::now() > deadline {
+                return Err(Error::Taken);
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        Ok(database)
+    }
+
+    async fn try_lock(&mut self) -> Result<bool, Error> {
+        match self {
+            Self::Sqlite { lock, .. } => sqlite::try_lock(lock),
+            Self::Postgres(connection) => postgres::try_lock(connection).await,
+        }
+    }
+
+    /// May change the database for good, so it comes after every check.
+    pub async fn tune(&mut self) -> Result<(), Error> {
+        match self {
+            Self::Sqlite { .. } => self.run(sqlite::TUNING).await,
+            Self::Postgres(_) => Ok(()),
+        }
+    }
+
+    pub async fn begin(&mut self) -> Result<(), Error> {
+        // A deferred one could not wait for another writer.
+        self.run(if matches!(self, Self::Sqlite { .. }) { "BEGIN IMMEDIATE" } else { "BEGIN" })
+            .await
+    }
+
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        self.run("COMMIT").await
+    }
+
+    pub async fn close(self) -> Result<(), Error> {
+        on_either!(self, connection => connection.close().await).map_err(Error::from)
+    }
+
+    async fn run(&mut self, statements: &'static str) -> Result<(), Error> {
+        on_either!(self, connection => connection.execute(statements).await.map(drop))
+            .map_err(Error::from)
+    }
+
+    /// Returns the number of rows that it changed.
+    pub async fn execute(
+        &mut self,
+        statement: &str,
+        cells: impl IntoIterator<Item = Cell>,
+    ) -> Result<u64, Error> {
+        Ok(
+            on_either!(self, connection => bound!(statement, cells).execute(connection).await?.rows_affected()),
+        )
+    }
+
+    /// Every column must be text. A null comes as empty text.
+    pub async fn query(
+        &mut self,
+        statement: &str,
+        cells: impl IntoIterator<Item = Cell>,
+    ) -> Result<Vec<Vec<String>>, Error> {
+        on_either!(self, connection => {
+            let rows = bound!(statement, cells).persistent(false).fetch_all(connection).await?;
+            let texts = rows.iter().map(|row| {
+                (0..row.len()).map(|at| Ok(row.try_get::<Option<String>, _>(at)?.unwrap_or_default())).collect()
+            });
+            texts.collect()
+        })
+    }
+
+    /// Empty if there is no such table.
+    pub async fn columns_of(&mut self, table: &str) -> Result<Vec<String>, Error> {
+        let statement =
+            if matches!(self, Self::Sqlite { .. }) { sqlite::COLUMNS } else { postgres::COLUMNS };
+        Ok(self.query(statement, [table.into()]).await?.concat())
+    }
+
+    pub async fn insert(
+        &mut self,
+        table: &str,
+        columns: &[Column],
+        rows: Vec<Row>,
+    ) -> Result<(), Error> {
+        let names: Vec<String> =
+            columns.iter().map(|column| format!(r#""{}""#, column.name)).collect();
+        let head = format!(r#"INSERT INTO "{table}" ({})"#, names.join(", "));
+        match self {
+            _ if rows.is_empty() => Ok(()),
+            Self::Sqlite { connection, .. } => {
+                sqlite::insert(connection, &head, columns.len(), rows).await
+            }
+            Self::Postgres(connection) => postgres::insert(connection, &head, columns, rows).await,
+        }
+    }
+
+    pub fn type_of(&self, kind: Kind) -> &'static str {
+        match (self, kind) {
+            (Self::Postgres(_), _) => postgres::type_of(kind),
+            (_, Kind::Integer | Kind::Boolean) => "INTEGER",
+            // With any other affinity SQLite would round an amount above 2^63.
+            (_, Kind::Decimal | Kind::Text | Kind::Json) => "TEXT",
+        }
+    }
+
+    /// Text that is compared by its bytes, which is quicker than by a language's rules.
+    pub fn type_of_key(&self) -> &'static str {
+        if matches!(self, Self::Sqlite { .. }) { "TEXT" } else { r#"TEXT COLLATE "C""# }
+    }
+
+    /// The expression that makes a column's value of a bound cell.
+    pub fn converted(&self, cell: &str, kind: Kind) -> String {
+        if matches!(self, Self::Sqlite { .. }) {
+            cell.into()
+        } else {
+            postgres::converted(cell, kind)
+        }
+    }
+}

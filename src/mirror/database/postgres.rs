@@ -1,0 +1,86 @@
+//! What is particular to PostgreSQL.
+
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
+
+use super::{Cell, Column, Database, Error, Kind, Row};
+
+/// Only in the schema that new tables go to, and not further along the search path.
+pub const COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped \
+                           AND attrelid = to_regclass(quote_ident(current_schema()) || '.' || quote_ident($1))";
+
+/// So that the server lets go of the lock of a mirror whose machine has vanished.
+const SESSION: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
+                       SET client_min_messages = warning";
+
+pub async fn open(options: &PgConnectOptions) -> Result<Database, Error> {
+    let mut options = options.clone().disable_statement_logging();
+    if options.get_application_name().is_none() {
+        options = options.application_name("fuelcast mirror");
+    }
+    let mut connection = options.connect().await?;
+    connection.execute(SESSION).await?;
+    Ok(Database::Postgres(connection))
+}
+
+/// The lock is the session's, so no write can outlive it. Each schema has its own.
+pub async fn try_lock(connection: &mut PgConnection) -> Result<bool, Error> {
+    let lock =
+        "SELECT pg_try_advisory_lock(hashtext('fuelcast mirror'), hashtext(current_schema()))";
+    let is_held: Option<bool> = sqlx::query_scalar(lock).fetch_one(connection).await?;
+    is_held.ok_or_else(|| {
+        Error::Unusable("its search path names no schema that this user may use".into())
+    })
+}
+
+pub fn type_of(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Integer => "BIGINT",
+        Kind::Boolean => "BOOLEAN",
+        Kind::Decimal => "NUMERIC(20)",
+        Kind::Text => "TEXT",
+        Kind::Json => "JSONB",
+    }
+}
+
+pub fn converted(cell: &str, kind: Kind) -> String {
+    if kind == Kind::Boolean {
+        format!("{cell} <> 0")
+    } else {
+        format!("{cell}::{}", type_of(kind))
+    }
+}
+
+/// An array per column, so that one prepared statement takes any number of rows.
+pub async fn insert(
+    connection: &mut PgConnection,
+    head: &str,
+    columns: &[Column],
+    rows: Vec<Row>,
+) -> Result<(), Error> {
+    let list = |item: fn(usize, Kind) -> String| {
+        (1..).zip(columns).map(|(at, column)| item(at, column.kind)).collect::<Vec<_>>().join(", ")
+    };
+    let statement = format!(
+        "{head} SELECT {} FROM unnest({}) AS bound({})",
+        list(|at, kind| converted(&format!("c{at}"), kind)),
+        list(|at, _| format!("${at}")),
+        list(|at, _| format!("c{at}")),
+    );
+    let mut arrays = vec![(Vec::new(), Vec::new()); columns.len()];
+    for row in rows {
+        for (cell, (numbers, texts)) in row.into_iter().zip(&mut arrays) {
+            match cell {
+                Cell::Integer(number) => numbers.push(number),
+                Cell::Text(text) => texts.push(text),
+            }
+        }
+    }
+    let query = arrays.into_iter().fold(
+        sqlx::query(AssertSqlSafe(statement)),
+        |query, (numbers, texts)| {
+            if texts.is_empty() { query.bind(numbers) } else { query.bind(texts) }
+        },
+    );
+    Ok(query.execute(connection).await.map(drop)?)
+}

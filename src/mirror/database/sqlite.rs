@@ -1,0 +1,70 @@
+//! What is particular to SQLite.
+
+use std::fs::{File, TryLockError};
+use std::path::Path;
+
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{ConnectOptions, Executor, SqliteConnection};
+
+use super::{Cell, Database, Error, Row, bound};
+
+/// With a write-ahead log, queries and the mirror never wait for each other. A power cut can then take
+/// back the last commits, cursor and all, and cannot damage the file.
+pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
+                          PRAGMA wal_autocheckpoint = 10000";
+
+pub const COLUMNS: &str = "SELECT name FROM pragma_table_info($1)";
+
+/// Rows per statement. A few sizes, so that each is prepared only once.
+const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];
+
+pub async fn open(path: &Path) -> Result<Database, Error> {
+    let unusable = |error: std::io::Error| Error::Unusable(error.to_string());
+    if path.parent().is_some_and(|folder| !folder.is_dir()) {
+        return Err(Error::Unusable("its folder does not exist".into()));
+    }
+    // A pipe would block.
+    if path.exists() && !path.is_file() {
+        return Err(Error::Unusable("it is not a file".into()));
+    }
+    let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
+    let mut connection = options.disable_statement_logging().connect().await?;
+    // Fails for a file that is no database, before anything is put beside it.
+    connection.execute("PRAGMA schema_version").await?;
+
+    // A file of its own, since on some systems any lock on the database would get in SQLite's way.
+    let mut lock = path.canonicalize().map_err(unusable)?.into_os_string();
+    lock.push("-fuelcast.lock");
+    Ok(Database::Sqlite {
+        connection,
+        lock: File::options().append(true).create(true).open(lock).map_err(unusable)?,
+    })
+}
+
+pub fn try_lock(lock: &File) -> Result<bool, Error> {
+    match lock.try_lock() {
+        Ok(()) => Ok(true),
+        Err(TryLockError::WouldBlock) => Ok(false),
+        Err(TryLockError::Error(error)) => {
+            Err(Error::Unusable(format!("it cannot be locked: {error}")))
+        }
+    }
+}
+
+pub async fn insert(
+    connection: &mut SqliteConnection,
+    head: &str,
+    width: usize,
+    rows: Vec<Row>,
+) -> Result<(), Error> {
+    let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; width].join(",")));
+    for count in STATEMENT_ROWS {
+        while rows.len() >= count {
+            let statement = format!("{head} VALUES {}", vec![&*row; count].join(","));
+            bound!(statement, rows.by_ref().take(count).flatten())
+                .execute(&mut *connection)
+                .await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! Why a mirror stops, sorted by whether waiting helps.
+
+use std::io::ErrorKind;
+
+use crate::text::{cause_chain, excerpt};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Source(#[from] crate::Error),
+    #[error("{0}")]
+    Away(String),
+    #[error("another mirror is writing to it")]
+    Taken,
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let (passes, text) = match &error {
+            // rustls reports a certificate that it refuses as invalid data.
+            sqlx::Error::Io(cause) => (cause.kind() != ErrorKind::InvalidData, cause.to_string()),
+            sqlx::Error::Database(refusal) => {
+                let (code, is_sqlite) = (
+                    refusal.code().unwrap_or_default(),
+                    refusal.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some(),
+                );
+                (
+                    if is_sqlite { passes_in_sqlite(&code) } else { passes_in_postgres(&code) },
+                    refusal.message().to_owned(),
+                )
+            }
+            _ => (false, cause_chain(&error)),
+        };
+        if passes { Self::Away(excerpt(&text)) } else { Self::Unusable(excerpt(&text)) }
+    }
+}
+
+/// Busy, locked, out of memory, an IO error, or full.
+fn passes_in_sqlite(code: &str) -> bool {
+    code.parse::<u32>().is_ok_and(|code| [5, 6, 7, 10, 13].contains(&(code & 0xff)))
+}
+
+/// A lost connection, a deadlock, a lack of resources, a lock's timeout, a shutdown or an IO error.
+fn passes_in_postgres(code: &str) -> bool {
+    ["08", "40", "53", "55P03", "57", "58"].iter().any(|class| code.starts_with(class))
+}

@@ -1,0 +1,130 @@
+//! Keeps SQL tables equal to the streams. It reads them through the public client alone.
+
+mod columns;
+mod database;
+mod error;
+mod location;
+mod positions;
+mod rows;
+mod table;
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use tokio::sync::Mutex;
+use tracing::{info, warn};
+
+#[cfg(feature = "internals")]
+pub use self::columns::{Column, Columns, Kind};
+pub use self::database::Database;
+pub use self::error::Error;
+pub use self::location::Location;
+use self::positions::Position;
+#[cfg(feature = "internals")]
+pub use self::rows::{Cell, Row};
+pub use self::table::Commit;
+use self::table::Table;
+use crate::Error::{NotPublished, Unavailable};
+use crate::backoff::Backoff;
+use crate::records::Height;
+use crate::{Client, RawRecord, Start, Subscription};
+
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+pub struct SqlMirror<F> {
+    pub client: Client,
+    pub location: Location,
+    /// Each stream's name, and the wildcard for the keys that are wanted of it.
+    pub streams: Vec<(&'static str, String)>,
+    /// Where a new table starts.
+    pub from: Option<Height>,
+    pub to: Option<Height>,
+    pub on_commit: F,
+}
+
+impl<F: Fn(Commit) + Sync> SqlMirror<F> {
+    /// Returns once all tables have reached `to`. After a passing failure it goes on from the stored cursors.
+    pub async fn run(&self) -> Result<(), Error> {
+        let mut backoff = Backoff::up_to(MAX_RETRY_PAUSE);
+        let (mut has_held_lock, mut last_problem) = (false, String::new());
+        loop {
+            let attempt = async {
+                let database = Mutex::new(Database::open(&self.location).await?);
+                has_held_lock = true;
+                let tables = self.prepare(&database).await?;
+                if !std::mem::take(&mut last_problem).is_empty() {
+                    info!("{} is in use again", self.location);
+                }
+                let fed = tables.into_iter().map(|(mut table, records)| async move {
+                    records.until(self.to.unwrap_or(Height::MAX)).mirror_into(&mut table).await
+                });
+                try_join_all(fed).await?;
+                database.into_inner().close().await
+            };
+            let problem = match attempt.await {
+                Err(
+                    error @ (Error::Away(_)
+                    | Error::Source(Unavailable { .. } | NotPublished { .. })),
+                ) => error.to_string(),
+                // The server may not have noticed yet that this mirror's last connection is gone.
+                Err(error @ Error::Taken) if has_held_lock => error.to_string(),
+                ended => return ended,
+            };
+            if problem != last_problem {
+                warn!("{}: {problem}; trying again", self.location);
+                last_problem = problem;
+            }
+            tokio::time::sleep(backoff.pause()).await;
+        }
+    }
+
+    /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
+    async fn prepare<'a>(
+        &'a self,
+        shared: &'a Mutex<Database>,
+    ) -> Result<Vec<(Table<'a>, Subscription<RawRecord>)>, Error> {
+        let mut database = shared.lock().await;
+        let stored = Position::read_all(&mut database).await?;
+        let mut tables = Vec::new();
+        for (stream, pattern) in &self.streams {
+            let earlier = stored.iter().find(|position| position.stream == *stream);
+            let present = database.columns_of(stream).await?;
+            let schemas = self.client.schemas(stream).await?;
+            let new = self.from.map_or(Start::First, Start::Height);
+            let fresh = self.client.subscribe_raw(stream, pattern, Start::Tip).await?;
+            let (version, chain_id) = (self.client.api_version(), fresh.cursor().chain_id());
+            stored.iter().try_for_each(|position| position.check_source(version, chain_id))?;
+
+            let start = match earlier {
+                // Dropping a table is how to start it over.
+                _ if present.is_empty() => new,
+                Some(earlier) => {
+                    earlier.check_request(pattern, self.from)?;
+                    earlier.check_columns(&schemas, &present)?;
+                    earlier.cursor.clone().into()
+                }
+                None => {
+                    return Err(Error::Unusable(format!(
+                        "it has a table {stream} that fuelcast did not make"
+                    )));
+                }
+            };
+            let records = self.client.subscribe_raw(stream, pattern, start).await?;
+            let position = Position::new(stream, pattern, version, records.cursor().clone());
+            tables.push((
+                Table::new(&self.client, shared, position, &schemas, &self.on_commit)?,
+                records,
+            ));
+        }
+
+        database.tune().await?;
+        database.begin().await?;
+        Position::create_table(&mut database).await?;
+        for (table, _) in &mut tables {
+            table.create(&mut database).await?;
+        }
+        database.commit().await?;
+        tables.iter().for_each(|(table, _)| table.report(0));
+        Ok(tables)
+    }
+}

@@ -1,0 +1,173 @@
+//! `fuelcast_positions`: for each table, where it comes from, how far it is complete, and its cursor.
+
+use super::columns::Kind;
+use super::rows::Cell;
+use super::{Database, Error};
+use crate::records::Height;
+use crate::text::{excerpt, printable};
+use crate::{ApiVersion, Cursor, Schema};
+
+const TABLE: &str = "fuelcast_positions";
+
+/// A release refuses a higher one than it knows.
+const FORMAT: u32 = 1;
+
+#[derive(Clone)]
+pub struct Position {
+    pub stream: String,
+    pattern: String,
+    version: ApiVersion,
+    /// The highest revision whose fields the table has.
+    pub revision: u32,
+    pub cursor: Cursor,
+}
+
+impl Position {
+    pub fn new(stream: &str, pattern: &str, version: ApiVersion, cursor: Cursor) -> Self {
+        Self { stream: stream.into(), pattern: pattern.into(), version, revision: 0, cursor }
+    }
+
+    pub async fn create_table(database: &mut Database) -> Result<(), Error> {
+        let chain_id = database.type_of(Kind::Decimal);
+        let statement = format!(
+            "CREATE TABLE IF NOT EXISTS {TABLE} (stream TEXT PRIMARY KEY, first_height BIGINT NOT NULL, \
+             complete_height BIGINT, updated_at BIGINT NOT NULL, chain_id {chain_id} NOT NULL, \
+             api_version TEXT NOT NULL, key_filter TEXT NOT NULL, revision BIGINT NOT NULL, \
+             format BIGINT NOT NULL, cursor TEXT NOT NULL)"
+        );
+        database.execute(&statement, []).await.map(drop)
+    }
+
+    pub async fn read_all(database: &mut Database) -> Result<Vec<Self>, Error> {
+        if database.columns_of(TABLE).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        if !database
+            .query(&format!("SELECT stream FROM {TABLE} WHERE format > {FORMAT}"), [])
+            .await?
+            .is_empty()
+        {
+            return Err(Error::Unusable(
+                "a newer fuelcast has written it. Use that release".into(),
+            ));
+        }
+        let select = format!(
+            "SELECT stream, key_filter, api_version, CAST(revision AS TEXT), cursor FROM {TABLE}"
+        );
+        let parse = |row: &Vec<String>| {
+            let [stream, pattern, version, revision, cursor] = &row[..] else { return None };
+            let position = Self::new(
+                stream,
+                pattern,
+                version.parse().ok()?,
+                serde_json::from_str(cursor).ok()?,
+            );
+            Some(Self { revision: revision.parse().ok()?, ..position })
+        };
+        let damaged = |row: &Vec<String>| {
+            let stream = excerpt(row.first().map_or("", String::as_str));
+            Error::Unusable(format!(
+                "the row of {stream} in {TABLE} is damaged. To start over, delete it and drop the table {stream}"
+            ))
+        };
+        database
+            .query(&select, [])
+            .await?
+            .iter()
+            .map(|row| parse(row).ok_or_else(|| damaged(row)))
+            .collect()
+    }
+
+    /// With `replaces`, only if that is still the stored cursor, so that two writers can never interleave.
+    pub async fn save(
+        &self,
+        database: &mut Database,
+        replaces: Option<&Cursor>,
+    ) -> Result<(), Error> {
+        let json = |cursor| {
+            serde_json::to_string(cursor).map_err(|error| Error::Unusable(error.to_string()))
+        };
+        let now =
+            std::time::UNIX_EPOCH.elapsed().ok().and_then(|since| since.as_secs().try_into().ok());
+        let mut values = vec![
+            Cell::from(&*self.stream),
+            self.cursor.height().into(),
+            Cell::Integer(now.or(Some(0))),
+            Some(self.revision).into(),
+            Cell::Text(Some(json(&self.cursor)?)),
+            Some(self.cursor.first_height()).into(),
+        ];
+        let statement = if let Some(before) = replaces {
+            values.push(Cell::Text(Some(json(before)?)));
+            format!(
+                "UPDATE {TABLE} SET complete_height = $2, updated_at = $3, revision = $4, cursor = $5, first_height = $6 \
+                 WHERE stream = $1 AND cursor = $7"
+            )
+        } else {
+            database
+                .execute(
+                    &format!("DELETE FROM {TABLE} WHERE stream = $1"),
+                    [Cell::from(&*self.stream)],
+                )
+                .await?;
+            values.extend(
+                [&self.cursor.chain_id().to_string(), &self.version.to_string(), &self.pattern]
+                    .map(|text| Cell::from(&**text)),
+            );
+            format!(
+                "INSERT INTO {TABLE} (stream, complete_height, updated_at, revision, cursor, first_height, chain_id, \
+                 api_version, key_filter, format) VALUES ($1, $2, $3, $4, $5, $6, {}, $8, $9, {FORMAT})",
+                database.converted("$7", Kind::Decimal)
+            )
+        };
+        match database.execute(&statement, values).await? {
+            1 => Ok(()),
+            _ => Err(Error::Away(format!(
+                "something else has changed the position of {}",
+                self.stream
+            ))),
+        }
+    }
+
+    pub fn check_source(&self, version: ApiVersion, chain_id: u64) -> Result<(), Error> {
+        if (self.version, self.cursor.chain_id()) == (version, chain_id) {
+            return Ok(());
+        }
+        Err(Error::Unusable(format!(
+            "its tables hold chain {} in API version {}, and the streams are chain {chain_id} in API version {version}. \
+             Give those a database of their own",
+            self.cursor.chain_id(),
+            self.version
+        )))
+    }
+
+    pub fn check_request(&self, pattern: &str, from: Option<Height>) -> Result<(), Error> {
+        let first = self.cursor.first_height();
+        match from.filter(|from| *from < first) {
+            _ if self.pattern != pattern => self.refusal(&format!(
+                "has the filter {}, and not {pattern}",
+                printable(&self.pattern)
+            )),
+            Some(from) => self.refusal(&format!("starts at block {first}, and not at {from}")),
+            None => Ok(()),
+        }
+    }
+
+    /// A column that was dropped would come back empty.
+    pub fn check_columns(&self, schemas: &[Schema], present: &[String]) -> Result<(), Error> {
+        let known = schemas.iter().filter(|schema| schema.revision == self.revision);
+        let mut fields = known
+            .filter_map(|schema| schema.value["properties"].as_object())
+            .flat_map(|fields| fields.keys());
+        fields
+            .find(|name| !present.contains(name))
+            .map_or(Ok(()), |name| self.refusal(&format!("has lost its column {}", excerpt(name))))
+    }
+
+    fn refusal(&self, why: &str) -> Result<(), Error> {
+        Err(Error::Unusable(format!(
+            "its table {} {why}. To start it over, drop the table",
+            self.stream
+        )))
+    }
+}

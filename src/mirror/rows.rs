@@ -1,0 +1,104 @@
+//! Turns a record into the values that are bound. What a database would refuse is caught here. No IO.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::columns::{Columns, Kind};
+use crate::RawRecord;
+use crate::records::Height;
+
+/// PostgreSQL cannot index much more than twice this.
+const MAX_INDEXED_BYTES: usize = 1024;
+
+/// A parameter. Even a null has a type, which PostgreSQL needs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cell {
+    Integer(Option<i64>),
+    Text(Option<String>),
+}
+
+/// A cell for each column.
+pub type Row = Vec<Cell>;
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(Some(text.to_owned()))
+    }
+}
+
+impl From<Option<u32>> for Cell {
+    fn from(number: Option<u32>) -> Self {
+        Self::Integer(number.map(i64::from))
+    }
+}
+
+impl Cell {
+    pub fn null(kind: Kind) -> Self {
+        match kind {
+            Kind::Integer | Kind::Boolean => Self::Integer(None),
+            Kind::Decimal | Kind::Text | Kind::Json => Self::Text(None),
+        }
+    }
+
+    /// `None` if the JSON is not of that kind.
+    pub fn parse(kind: Kind, json: &str) -> Option<Self> {
+        let text = || serde_json::from_str::<String>(json).ok();
+        let is_decimal = |text: &String| {
+            (1..=20).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
+        };
+        Some(match kind {
+            _ if json == "null" => Self::null(kind),
+            Kind::Integer => Self::Integer(Some(json.parse().ok()?)),
+            Kind::Boolean => Self::Integer(Some(json.parse::<bool>().ok()?.into())),
+            Kind::Decimal => Self::Text(Some(text().filter(is_decimal)?)),
+            Kind::Text => Self::Text(Some(without_nul(text()?))),
+            Kind::Json => Self::Text(Some(storable(serde_json::from_str(json).ok()?).to_string())),
+        })
+    }
+}
+
+/// PostgreSQL's text cannot hold it.
+fn without_nul(text: String) -> String {
+    if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
+}
+
+fn storable(value: Value) -> Value {
+    match value {
+        Value::String(text) => without_nul(text).into(),
+        Value::Array(items) => items.into_iter().map(storable).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, value)| (without_nul(name), storable(value))).collect()
+        }
+        scalar => scalar,
+    }
+}
+
+impl Columns {
+    /// The record's revision and its row. The error says why it is no record.
+    pub fn row(&self, height: Height, record: &RawRecord) -> Result<(u32, Row), String> {
+        let fields: BTreeMap<&str, &RawValue> =
+            serde_json::from_slice(&record.value).map_err(|error| error.to_string())?;
+        let number = |name| fields.get(name).and_then(|value| value.get().parse::<u32>().ok());
+        let revision = number("schema").ok_or("it names no revision")?;
+        // A correction finds its rows by this.
+        if number("height") != Some(height) {
+            return Err("its height is not its key's".into());
+        }
+        if record.key.len() > MAX_INDEXED_BYTES || record.key.contains('\0') {
+            return Err("no record has such a key".into());
+        }
+        let mut row = Vec::with_capacity(self.all.len());
+        row.push(Cell::from(&*record.key));
+        for column in &self.all[1..] {
+            let cell = match fields.get(&*column.name).map(|value| value.get()) {
+                Some(json) if column.is_indexed && json.len() > MAX_INDEXED_BYTES => None,
+                Some(json) => Cell::parse(column.kind, json),
+                None => Some(column.default.clone()),
+            };
+            row.push(cell.ok_or_else(|| format!("its {} does not fit the schema", column.name))?);
+        }
+        Ok((revision, row))
+    }
+}

@@ -1,0 +1,70 @@
+//! `fuelcast mirror`. Each case runs on SQLite, and on PostgreSQL among the slow suites.
+
+mod following;
+mod refusals;
+mod sql;
+
+use self::sql::Sql;
+use crate::support::postgres::Postgres;
+use crate::support::process::Process;
+use crate::support::rig::Rig;
+
+/// Makes databases of one kind.
+pub struct Engine {
+    postgres: Option<Postgres>,
+    folder: tempfile::TempDir,
+}
+
+impl Engine {
+    fn new(postgres: Option<Postgres>) -> Self {
+        Self { postgres, folder: tempfile::tempdir().unwrap() }
+    }
+
+    async fn database(&self, name: &str) -> Sql {
+        Sql(match &self.postgres {
+            Some(postgres) => postgres.database(name).await,
+            None => format!("sqlite://{}/{name}.db", self.folder.path().display()),
+        })
+    }
+
+    /// A mirror of the rig's streams up to the node's tip, made in one go.
+    async fn mirrored(&self, name: &str, rig: &Rig, args: &[&str]) -> Sql {
+        let sql = self.database(name).await;
+        rig.json(&[&["mirror", &sql.0, "--to", &rig.node.tip().to_string()], args].concat()).await;
+        sql
+    }
+}
+
+fn mirror(rig: &Rig, sql: &Sql) -> Process {
+    rig.start(&["mirror", &sql.0], &[])
+}
+
+macro_rules! on_both {
+    ($($module:ident::$case:ident),* $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $case() {
+                super::$module::$case(super::Engine::new(None)).await;
+            }
+        )*}
+
+        mod postgres {$(
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL: scripts/test --all"]
+            async fn $case() {
+                super::$module::$case(super::Engine::new(Some(super::Postgres::start().await))).await;
+            }
+        )*}
+    };
+}
+
+on_both!(
+    following::every_field_of_every_record_has_its_column,
+    following::after_kills_republishes_and_a_reorg_it_equals_a_fresh_mirror,
+    following::a_withdrawn_range_is_not_complete,
+    following::a_new_revision_alters_the_table_while_it_runs,
+    following::a_strangers_values_stay_data,
+    following::a_database_that_is_away_is_retried,
+    refusals::another_source_request_or_mirror_changes_nothing,
+    refusals::a_database_that_cannot_be_used_is_left_as_it_was,
+);

@@ -1,0 +1,96 @@
+//! What a mirror refuses, it leaves as it was.
+
+use fuelcast::internals::chain::sim::{SimChain, Traffic};
+
+use super::{Engine, mirror};
+use crate::support::nats::Nats;
+use crate::support::rig::Rig;
+
+pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
+    let rig = Rig::new(10, &["blocks", "outputs"]).await;
+    let (_publisher, newer) = (rig.running(&[]).await, rig.run(&[("API_VERSION", "0.2")]));
+    newer.logs("0.2 is live").await;
+    let sql = engine.mirrored("kept", &rig, &["outputs", "--from", "3"]).await;
+    let standing = async || {
+        (sql.rows("outputs").await, sql.query("SELECT cursor FROM fuelcast_positions").await)
+    };
+    let before = standing().await;
+
+    let mut chain = SimChain::new(9_889, 1);
+    chain.grow(10, Traffic::Mixed);
+    let other = Rig::with(vec![Nats::start().await], chain, &["blocks"]).await;
+    let _other_publisher = other.running(&[]).await;
+    mirror(&other, &sql).ended().await.assert_refused(&["hold chain 7357", "are chain 9889"]);
+    rig.start(&["mirror", &sql.0], &[("API_VERSION", "0.2")])
+        .ended()
+        .await
+        .assert_refused(&["version 0.1", "version 0.2"]);
+    rig.command(&["mirror", &sql.0, "--from", "2"])
+        .await
+        .assert_refused(&["outputs starts at block 3"]);
+    rig.command(&["mirror", &sql.0, "--filter", "outputs.kind=coin"])
+        .await
+        .assert_refused(&["has the filter"]);
+    rig.command(&["mirror", &sql.0, "--filter", "kind=coin"])
+        .await
+        .assert_refused(&["blocks cannot be filtered"]);
+    rig.command(&["mirror", &sql.0, "logs"])
+        .await
+        .assert_refused(&["nothing is published in fuel_logs_0_1"]);
+    assert!(standing().await == before && sql.try_query("SELECT key FROM blocks").await.is_err());
+
+    let first = mirror(&rig, &sql);
+    sql.reaches("blocks", 10).await;
+    mirror(&rig, &sql).ended().await.assert_refused(&["another mirror"]);
+    rig.node.grow(1);
+    sql.reaches("outputs", 11).await;
+    first.stop().await;
+
+    sql.query("ALTER TABLE outputs DROP COLUMN amount").await;
+    mirror(&rig, &sql).ended().await.assert_refused(&["lost its column amount", "drop the table"]);
+    sql.query("DROP TABLE outputs").await;
+    let ended = rig.json(&["mirror", &sql.0, "--to", "11"]).await;
+    assert_eq!(ended["tables"][0]["rows_written"], 0);
+    assert_eq!(ended["tables"][1]["rows_written"], rig.expected("outputs", 0).len());
+
+    sql.query("UPDATE fuelcast_positions SET format = 2").await;
+    mirror(&rig, &sql).ended().await.assert_refused(&["a newer fuelcast"]);
+}
+
+pub async fn a_database_that_cannot_be_used_is_left_as_it_was(engine: Engine) {
+    let rig = Rig::new(3, &["blocks", "outputs"]).await;
+    let (_publisher, sql) = (rig.running(&[]).await, engine.database("theirs").await);
+    sql.query("CREATE TABLE outputs AS SELECT 'theirs' AS name").await;
+    mirror(&rig, &sql).ended().await.assert_refused(&["table outputs that fuelcast did not make"]);
+    assert_eq!(sql.query("SELECT name FROM outputs").await, ["theirs"]);
+    assert!(sql.try_query("SELECT key FROM blocks").await.is_err());
+
+    let refused = async |url: &str, words: &str| {
+        let ended = rig.command(&["mirror", url]).await;
+        ended.assert_refused(&[words]);
+        assert!(!ended.stderr.contains("secret"), "{}", ended.stderr);
+    };
+    if sql.is_postgres() {
+        refused(&sql.0.replace("right", "wrong"), "password authentication failed").await;
+        refused(&sql.0.replace("theirs", "none"), "does not exist").await;
+        refused(&sql.0.replace("right-", "1/"), "percent-encoded").await;
+        let empty = engine.database("empty").await;
+        refused(
+            &format!("{}?options=-c%20default_transaction_read_only%3Don", empty.0),
+            "read-only",
+        )
+        .await;
+    } else {
+        assert_eq!(sql.query("PRAGMA journal_mode").await, ["delete"]);
+        let (file, text) =
+            (engine.folder.path().join("notes.db"), "This is no database. ".repeat(100));
+        std::fs::write(&file, &text).unwrap();
+        refused(file.to_str().unwrap(), "not a database").await;
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), text);
+        refused(&sql.0.replace("theirs", "no/folder"), "folder does not exist").await;
+        for url in ["outputs", "sqlite://", "sqlite::memory:", "mysql://fuel:secret@127.0.0.1/fuel"]
+        {
+            refused(url, "Allowed: sqlite://PATH").await;
+        }
+    }
+}

@@ -3,6 +3,10 @@
 use std::io::Write;
 use std::process::ExitCode;
 
+// Records are made on one thread and freed on another, which cost the system's allocator a third of the time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn run() -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(fuelcast::cli::main());

@@ -15,7 +15,7 @@ use crate::stage::Stage;
 const CREATES_AT_ONCE: usize = 32;
 
 /// By stream, the messages that the publisher would send.
-pub struct Messages(Vec<Vec<(Subject, HeaderMap, Bytes)>>);
+pub struct Messages(pub Vec<Vec<(Subject, HeaderMap, Bytes)>>);
 
 impl Messages {
     /// `sequences` are the streams' last ones, and move on past these records.

@@ -26,7 +26,7 @@ impl Shape {
 
     /// Enough for a few seconds of publishing.
     pub fn usual_blocks(self) -> u32 {
-        [40_000, 20_000, 60][self as usize]
+        [60_000, 40_000, 120][self as usize]
     }
 
     /// Chains of one shape are the same as far as both go.

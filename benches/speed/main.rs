@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod bare;
+mod batching;
 mod catch_up;
 mod chains;
 mod jobs;
@@ -20,7 +21,7 @@ mod support;
 use self::chains::Shape;
 
 const USUAL: [&str; 6] = ["catch-up", "latency", "jobs", "replay", "memory", "mirror"];
-const ON_REQUEST: [&str; 3] = ["server", "replicas", "scale"];
+const ON_REQUEST: [&str; 4] = ["server", "replicas", "batching", "scale"];
 
 #[tokio::main]
 async fn main() {
@@ -53,6 +54,7 @@ async fn main() {
             "mirror" => mirror::all().await,
             "server" => catch_up::beside_bare(Shape::Busy, 1).await,
             "replicas" => catch_up::beside_bare(Shape::Busy, 3).await,
+            "batching" => batching::all().await,
             _ => scale::all().await,
         }
     }

@@ -46,7 +46,8 @@ pub const LAST_HEIGHT: Height = NO_HEIGHT - 1;
 
 /// The height that a key starts with.
 pub fn height_of(key: &str) -> Height {
-    key.split('.').next().and_then(|token| token.parse().ok()).unwrap_or(NO_HEIGHT)
+    let end = key.bytes().position(|byte| byte == b'.').unwrap_or(key.len());
+    key[..end].parse().unwrap_or(NO_HEIGHT)
 }
 
 /// Unix seconds.

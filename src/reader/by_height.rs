@@ -1,6 +1,7 @@
 //! Reads a bucket's records in height order and bounded memory, by merging its runs.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures::stream::{self, BoxStream};
@@ -12,6 +13,7 @@ use crate::values::Height;
 
 /// Reading this many messages costs about as much as one more step of a search.
 const SEEK_PRECISION: u64 = 64;
+const SEEK_GROWTH: u64 = 8;
 
 /// What one pass over an unordered run keeps, beyond its lowest height.
 const UNORDERED_PASS_BYTES: usize = 8 << 20;
@@ -114,37 +116,51 @@ pub async fn first_sequence(
     Ok(None)
 }
 
-/// Bisects a run for a sequence shortly before its first message of `height` or above.
+/// Finds a sequence shortly before a run's first message of `height` or above.
+///
+/// It starts where an even spread would put that, and not in the middle, because each probe far from the
+/// others makes the server load a file.
 async fn seek(reader: &dyn StreamReader, run: &Run, kind: Kind, height: Height) -> Result<u64> {
     let (mut low, mut high) = (run.first_sequence, run.last_sequence);
     if !run.ordered || height <= run.from {
         return Ok(low);
     }
+    let share = f64::from(height - run.from) / run.heights().len().max(1) as f64;
+    let mut guess = low.saturating_add((high.saturating_sub(low) as f64 * share) as u64);
+    let mut stride = SEEK_PRECISION;
     while high.saturating_sub(low) > SEEK_PRECISION {
-        let middle = low.midpoint(high);
-        let mut probe = middle;
-        // Other kinds and other runs' messages say nothing, so look further on.
-        let below = loop {
-            let Some(message) =
-                reader.next_message(probe).await?.filter(|found| found.sequence <= high)
-            else {
-                break None;
-            };
-            let found = height_of(&message.name);
-            if message.kind == kind && run.heights().contains(found) {
-                break (found < height).then_some(message.sequence);
-            }
-            probe = message.sequence + 1 + 2 * (probe - middle);
-            if probe > high {
-                break None;
-            }
-        };
-        match below {
-            Some(sequence) => low = sequence + 1,
-            None => high = middle,
+        // Once a stride has overshot, the rest is bisection.
+        let probe = if (low..high).contains(&guess) { guess } else { low.midpoint(high) };
+        match probe_below(reader, run, kind, height, probe..=high).await? {
+            Some(sequence) => (low, guess) = (sequence + 1, sequence.saturating_add(stride)),
+            None => (high, guess) = (probe, probe.saturating_sub(stride)),
         }
+        stride = stride.saturating_mul(SEEK_GROWTH);
     }
     Ok(low)
+}
+
+/// The sequence of one of the run's messages near the start of `sequences`, if it lies below `height`.
+async fn probe_below(
+    reader: &dyn StreamReader,
+    run: &Run,
+    kind: Kind,
+    height: Height,
+    sequences: RangeInclusive<u64>,
+) -> Result<Option<u64>> {
+    let mut probe = *sequences.start();
+    while sequences.contains(&probe)
+        && let Some(message) =
+            reader.next_message(probe).await?.filter(|found| sequences.contains(&found.sequence))
+    {
+        let found = height_of(&message.name);
+        if message.kind == kind && run.heights().contains(found) {
+            return Ok((found < height).then_some(message.sequence));
+        }
+        // Other kinds and other runs' messages say nothing, so look further on.
+        probe = message.sequence + 1 + 2 * (probe - sequences.start());
+    }
+    Ok(None)
 }
 
 fn records_of(reader: &dyn StreamReader, run: Run, from_sequence: u64, detail: Detail) -> Records {

@@ -149,6 +149,8 @@ impl JobReader {
             difference.renew(self.revision);
             batch.push(difference);
             bytes += block.weight_bytes;
+            // New blocks are read in the same task.
+            tokio::task::yield_now().await;
             if batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES && Instant::now() < deadline {
                 next = timeout_at(deadline, self.blocks.next()).await.ok().flatten();
             }

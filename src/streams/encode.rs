@@ -40,7 +40,9 @@ impl StreamDef {
             tokens: R::TOKENS,
             spell_token: R::spell_token,
             encode: encode_block::<R>,
-            encode_value: |key, value| encode(key, &serde_json::from_value::<R>(value)?),
+            encode_value: |key, value| {
+                encode(key, &serde_json::from_value::<R>(value)?, &mut Vec::new())
+            },
             revision: R::REVISION,
             schema: schema_of::<R>,
         }
@@ -64,21 +66,30 @@ pub struct Object {
 }
 
 fn encode_block<R: Derive>(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
-    let mut records = Vec::new();
-    R::derive(block, &mut |record| records.push(encode(record.key(), &record)))?;
-    records
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .map_err(|error| NotUnderstood::new(block.height, format!("a record has no JSON: {error}")))
+    let (mut records, mut scratch, mut failure) = (Vec::new(), Vec::new(), None);
+    R::derive(block, &mut |record| match encode(record.key(), &record, &mut scratch) {
+        Ok(encoded) => records.push(encoded),
+        Err(error) => failure = Some(error),
+    })?;
+    failure.map_or(Ok(records), |error| {
+        Err(NotUnderstood::new(block.height, format!("a record has no JSON: {error}")))
+    })
 }
 
-fn encode<R: Record>(key: String, record: &R) -> serde_json::Result<Encoded> {
-    let mut whole = Vec::with_capacity(1024);
-    serde_json::to_writer(&mut whole, record)?;
-    if whole.len() <= MAX_VALUE_BYTES {
-        return Ok(Encoded { key, value: whole.into(), object: None });
+/// `scratch` is reused, so that each value costs one allocation of its exact size.
+fn encode<R: Record>(
+    key: String,
+    record: &R,
+    scratch: &mut Vec<u8>,
+) -> serde_json::Result<Encoded> {
+    scratch.clear();
+    scratch.reserve(2048);
+    serde_json::to_writer(&mut *scratch, record)?;
+    if scratch.len() <= MAX_VALUE_BYTES {
+        return Ok(Encoded { key, value: Bytes::copy_from_slice(scratch), object: None });
     }
 
+    let whole = std::mem::take(scratch);
     let overflow = Overflow::new(R::STREAM, &key, whole.len() as u64, Id::sha256(&[&whole]));
     let pointer = serde_json::value::to_raw_value(&overflow)?;
     let mut fields: BTreeMap<&str, &RawValue> = serde_json::from_slice(&whole)?;

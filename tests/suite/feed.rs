@@ -77,10 +77,26 @@ async fn read_all(feed: &Feed, per_block: Duration) -> Duration {
 
 #[tokio::test(start_paused = true)]
 async fn eight_readers_of_unequal_speed_cost_as_many_requests_as_one() {
-    let (feed, node) = feed(1 << 20).await;
-    futures::future::join_all((0..8).map(|pace| read_all(&feed, Duration::from_millis(pace))))
+    // The second is a busy chain, whose slowest stream takes seconds for a page.
+    for step_ms in [1, 40] {
+        let (feed, node) = feed(1 << 20).await;
+        futures::future::join_all(
+            (0..8).map(|pace| read_all(&feed, Duration::from_millis(pace * step_ms))),
+        )
         .await;
-    assert_eq!(node.pages.load(Relaxed), 100);
+        assert_eq!(node.pages.load(Relaxed), 100);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_crawls_is_left_behind() {
+    let (feed, _) = feed(100 << 10).await;
+    let (alone, crawling) =
+        (read_all(&feed, Duration::ZERO).await, read_all(&feed, Duration::from_millis(200)));
+    sleep(Duration::from_secs(1)).await;
+    assert!(
+        tokio::join!(read_all(&feed, Duration::ZERO), crawling).0 < alone + Duration::from_secs(3)
+    );
 }
 
 #[tokio::test(start_paused = true)]

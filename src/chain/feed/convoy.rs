@@ -66,7 +66,7 @@ pub struct Demand {
     /// The highest height that a rider wants.
     pub last: u64,
     pub share_bytes: usize,
-    pub is_full: bool,
+    pub bytes: usize,
     /// A rider has read all that there is.
     pub someone_waits: bool,
 }
@@ -145,7 +145,7 @@ impl Convoys {
         Some(Demand {
             last: riders().map(|rider| rider.last).max().unwrap_or(0),
             share_bytes,
-            is_full: convoy.bytes >= share_bytes,
+            bytes: convoy.bytes,
             someone_waits: riders().any(|rider| rider.next == end && rider.next <= rider.last),
         })
     }

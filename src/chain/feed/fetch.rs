@@ -14,9 +14,10 @@ use crate::backoff::Backoff;
 use crate::chain::{Block, Need, NodeError};
 use crate::values::Height;
 
-/// How long the foremost streams wait for a slower one before they leave it behind. Staying together
-/// saves fetching and decoding twice.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// The foremost streams wait for a slower one as long as it reads [`PACE_BYTES`] in this time. Staying
+/// together saves fetching and decoding twice, and NATS is what they all wait for.
+const PATIENCE: Duration = Duration::from_millis(900);
+const PACE_BYTES: usize = 1 << 20;
 
 const MIN_EARLY_REPLY_BYTES: usize = 1 << 20;
 
@@ -94,11 +95,11 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
 
 /// Waits until a rider wants the block `wanted` and the buffer can take it. `None`: the convoy is gone.
 async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Demand> {
-    let mut patient_until = None;
+    let mut patience: Option<(Instant, usize)> = None;
     loop {
         let advanced = shared.advanced.notified();
         let demand = shared.convoys.lock().demand(convoy)?;
-        if wanted <= demand.last && !demand.is_full {
+        if wanted <= demand.last && demand.bytes < demand.share_bytes {
             return Some(demand);
         }
         if !demand.someone_waits {
@@ -107,7 +108,9 @@ async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Dema
         }
         // A new block waits for nobody.
         let at_tip = wanted >= shared.tip.load(Relaxed).into();
-        let deadline = *patient_until.get_or_insert_with(|| Instant::now() + PATIENCE);
+        patience.take_if(|(_, bytes_then)| demand.bytes + PACE_BYTES <= *bytes_then);
+        let (deadline, _) =
+            *patience.get_or_insert_with(|| (Instant::now() + PATIENCE, demand.bytes));
         if at_tip || Instant::now() >= deadline || timeout_at(deadline, advanced).await.is_err() {
             shared.convoys.lock().leave_laggards(convoy, demand.share_bytes / 2);
         }

@@ -27,6 +27,15 @@ pub fn unavailable(error: impl std::error::Error) -> StoreError {
     StoreError::Unavailable(crate::text::cause_chain(&error))
 }
 
+/// `None` if it does not come in time.
+pub async fn next_reply(replies: &mut async_nats::Subscriber) -> Option<async_nats::Message> {
+    // Most are here already, and need no timer.
+    match replies.next().now_or_never() {
+        Some(reply) => reply,
+        None => tokio::time::timeout(Api::TIMEOUT, replies.next()).await.ok().flatten(),
+    }
+}
+
 /// A KV bucket's names at the JetStream level.
 #[derive(Clone, Debug)]
 pub struct Kv {
@@ -102,14 +111,18 @@ impl NatsReader {
     }
 
     fn message(&self, raw: RawMessage) -> Message {
-        let (kind, name) = match raw.subject.strip_prefix(&self.data.key_prefix) {
-            Some(key) if raw.is_marker => (Kind::Marker, key),
-            Some(key) => (Kind::Record, key),
-            None => {
-                (Kind::Control, raw.subject.strip_prefix(&self.control_prefix).unwrap_or_default())
+        let RawMessage { sequence, subject: mut name, is_marker, value } = raw;
+        let (kind, prefix_bytes) = match name.starts_with(&self.data.key_prefix) {
+            true => {
+                (if is_marker { Kind::Marker } else { Kind::Record }, self.data.key_prefix.len())
             }
+            false if name.starts_with(&self.control_prefix) => {
+                (Kind::Control, self.control_prefix.len())
+            }
+            false => (Kind::Control, name.len()),
         };
-        Message { sequence: raw.sequence, kind, name: name.to_owned(), value: raw.value }
+        name.drain(..prefix_bytes);
+        Message { sequence, kind, name, value }
     }
 
     async fn data_message(&self, wanted: Wanted<'_>) -> Result<Option<Message>> {

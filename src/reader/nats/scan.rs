@@ -13,7 +13,7 @@ use serde_json::json;
 
 use tokio::time::Instant;
 
-use super::{Api, NatsReader, RawMessage, Wanted, unavailable};
+use super::{Api, NatsReader, RawMessage, Wanted, next_reply, unavailable};
 use crate::reader::{Detail, Message, Result, StoreError};
 
 /// Asking for this many messages one by one costs less than making a consumer.
@@ -21,9 +21,12 @@ const FEW_MESSAGES: u64 = 8;
 /// Batches start small, since most reads want a few blocks of a long run.
 const FIRST_BATCH_MESSAGES: u64 = 256;
 const MAX_BATCH_MESSAGES: u64 = 4096;
-const MAX_BATCH_BYTES: usize = 2 << 20;
+const MAX_BATCH_BYTES: usize = 1 << 20;
 /// The server removes a consumer that a dead process left behind.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
+
+/// A batch that was asked for: where it arrives, and the most that it holds.
+type Pull = (async_nats::Subscriber, u64);
 
 struct Scan {
     reader: NatsReader,
@@ -98,27 +101,15 @@ impl Scan {
             Some(consumer) => consumer,
             None => Consumer::create(&self.reader, self.next, self.detail).await?,
         };
-        consumer.used_at = Instant::now();
-        let wanted = self.batch_messages.min(self.last - self.next + 1);
-        self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
-
-        let client = &self.reader.api.client;
-
-        let inbox = client.new_inbox();
-        let mut replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-        let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
-        let pull = client.publish_with_reply(
-            consumer.endpoint("MSG.NEXT"),
-            inbox,
-            request.to_string().into(),
-        );
-        pull.await.map_err(unavailable)?;
+        let (mut replies, wanted) = match consumer.pull.take() {
+            Some(pull) => pull,
+            None => self.pull(&mut consumer, self.next).await?,
+        };
+        batch.reserve(wanted as usize);
 
         // Leaving early drops the consumer, and the next batch starts another.
         while (batch.len() as u64) < wanted {
-            let Ok(Some(reply)) = tokio::time::timeout(Api::TIMEOUT, replies.next()).await else {
-                return Ok(());
-            };
+            let Some(reply) = next_reply(&mut replies).await else { return Ok(()) };
             if reply.status.is_some() {
                 break;
             }
@@ -133,7 +124,7 @@ impl Scan {
             batch.push(self.reader.message(RawMessage {
                 sequence: delivery.sequence,
                 is_marker: marks.any(|value| RawMessage::marks(value.as_str())),
-                subject: reply.subject.to_string(),
+                subject: reply.subject.as_str().to_owned(),
                 value: reply.payload,
             }));
             if delivery.pending == 0 {
@@ -141,8 +132,34 @@ impl Scan {
                 break;
             }
         }
+        // A long read has its next batch on the way while this one is used.
+        if !self.drained
+            && !batch.is_empty()
+            && consumer.read_to < self.last
+            && wanted > FIRST_BATCH_MESSAGES
+        {
+            let from = consumer.read_to + 1;
+            consumer.pull = Some(self.pull(&mut consumer, from).await?);
+        }
         self.consumer = Some(consumer);
         Ok(())
+    }
+
+    async fn pull(&mut self, consumer: &mut Consumer, from: u64) -> Result<Pull> {
+        consumer.used_at = Instant::now();
+        let wanted = self.batch_messages.min(self.last - from + 1);
+        self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
+
+        let (client, inbox) = (&self.reader.api.client, self.reader.api.client.new_inbox());
+        let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
+        let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
+        let pull = client.publish_with_reply(
+            consumer.endpoint("MSG.NEXT"),
+            inbox,
+            request.to_string().into(),
+        );
+        pull.await.map_err(unavailable)?;
+        Ok((replies, wanted))
     }
 }
 
@@ -156,15 +173,12 @@ struct Delivery {
 
 impl Delivery {
     fn of(message: &async_nats::Message) -> Option<Self> {
-        let subject = message.reply.as_ref()?;
-        // The longer form adds a domain and an account before the stream's name.
-        let before = if subject.split('.').count() == 9 { 5 } else { 7 };
-        let mut numbers = subject.split('.').skip(before).map(|token| token.parse().ok());
-        Some(Self {
-            sequence: numbers.next()??,
-            number: numbers.next()??,
-            pending: numbers.nth(1)??,
-        })
+        let subject = message.reply.as_ref()?.as_bytes();
+        let dots = subject.iter().filter(|byte| **byte == b'.').count();
+        // The longer form has a domain and an account before the stream's name, and may have more at its end.
+        let mut tokens = subject.rsplit(|byte| *byte == b'.').skip(dots.saturating_sub(10));
+        let mut number = |skipped| str::from_utf8(tokens.nth(skipped)?).ok()?.parse().ok();
+        Some(Self { pending: number(0)?, number: number(1)?, sequence: number(0)? })
     }
 }
 
@@ -177,6 +191,7 @@ pub(super) struct Consumer {
     /// It will deliver nothing of use at or below this sequence.
     read_to: u64,
     used_at: Instant,
+    pull: Option<Pull>,
 }
 
 impl Consumer {
@@ -209,6 +224,7 @@ impl Consumer {
             delivered: 0,
             read_to: start - 1,
             used_at: Instant::now(),
+            pull: None,
         })
     }
 

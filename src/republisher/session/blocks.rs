@@ -34,6 +34,8 @@ impl Session<'_> {
         (published.block_number, published.block_time) = (Some(height), Some(time));
         self.commit_soon();
         if !self.is_behind() {
+            // The other streams' records should not queue behind this one's bookkeeping.
+            tokio::task::yield_now().await;
             self.commit().await?;
             self.task
                 .status

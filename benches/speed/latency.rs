@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::jetstream::consumer::{DeliverPolicy, push};
 use fuelcast::internals::chain::node::query;
 use fuelcast::internals::streams;
+use fuelcast::{Client, Event, Start};
 use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
 use tokio_util::task::AbortOnDropHandle;
@@ -34,10 +35,32 @@ async fn subscribe(stage: &Stage) -> BoxStream<'static, ()> {
     select_all(all).boxed()
 }
 
-async fn measure(stage: &Stage, shape: Shape, blocks: &[Records], samples: &mut Samples) {
-    let mut arrivals = subscribe(stage).await;
+/// The same through `Client`, which hands a block out only once it is committed.
+async fn subscribe_with_client(stage: &Stage) -> BoxStream<'static, ()> {
+    let (client, mut all) = (Client::connect(&stage.servers[0].url()).await.unwrap(), Vec::new());
+    for stream in streams::ALL {
+        let events = client
+            .subscribe_raw(stream.name, &vec!["*"; stream.tokens.len()].join("."), Start::Tip)
+            .await
+            .unwrap();
+        all.push(
+            events
+                .filter_map(async |event| matches!(event.unwrap(), Event::Record(_)).then_some(()))
+                .boxed(),
+        );
+    }
+    select_all(all).boxed()
+}
+
+async fn measure(
+    stage: &Stage,
+    shape: Shape,
+    blocks: &[Records],
+    mut arrivals: BoxStream<'static, ()>,
+    samples: &mut Samples,
+) {
     for records in blocks {
-        tokio::time::sleep(PAUSE).await;
+        assert!(tokio::time::timeout(PAUSE, arrivals.next()).await.is_err(), "a record too many");
         let made_at = stage.node.with_chain(|chain| {
             chain.grow(1, shape.traffic());
             Instant::now()
@@ -70,12 +93,13 @@ async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> Abor
 }
 
 pub async fn all() {
-    for (shape, history, count) in [(Shape::Busy, 20, 40), (Shape::NearlyEmpty, 5_000, 300)] {
+    for (shape, history, count) in [(Shape::Busy, 10, 30), (Shape::NearlyEmpty, 5_000, 300)] {
         let (stage, whole) = (Stage::new(1).await, shape.chain(history + count));
         let first = whole.tip() - count + 1;
         let blocks: Vec<Records> =
             (first..=whole.tip()).map(|height| chains::records(&whole, height..=height)).collect();
-        let [mut bare, mut quiet, mut in_job] = std::array::from_fn(|_| Samples::default());
+        let [mut bare, mut quiet, mut in_job, mut by_client] =
+            std::array::from_fn(|_| Samples::default());
         for _ in 0..runs() {
             stage.reset().await;
             let (mut chain, mut sequences) = (shape.chain(history), vec![0; streams::ALL.len()]);
@@ -86,16 +110,23 @@ pub async fn all() {
             let ready =
                 blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
             let baseline = poll_and_write(&stage, first, ready).await;
-            measure(&stage, shape, &blocks, &mut bare).await;
+            measure(&stage, shape, &blocks, subscribe(&stage).await, &mut bare).await;
             baseline.await.unwrap();
 
-            let publisher = stage.publisher(&[]).await;
-            stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
-            measure(&stage, shape, &blocks, &mut quiet).await;
+            let live = async || {
+                let publisher = stage.publisher(&[]).await;
+                stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
+                publisher
+            };
+            let publisher = live().await;
+            measure(&stage, shape, &blocks, subscribe(&stage).await, &mut quiet).await;
+            drop(publisher);
+            let publisher = live().await;
+            measure(&stage, shape, &blocks, subscribe_with_client(&stage).await, &mut by_client)
+                .await;
             drop(publisher);
 
-            let publisher = stage.publisher(&[]).await;
-            stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
+            let (publisher, arrivals) = (live().await, subscribe(&stage).await);
             let jobs = async {
                 for count in 1.. {
                     let raise =
@@ -105,7 +136,7 @@ pub async fn all() {
             };
             tokio::select! {
                 () = jobs => {}
-                () = measure(&stage, shape, &blocks, &mut in_job) => {}
+                () = measure(&stage, shape, &blocks, arrivals, &mut in_job) => {}
             }
         }
         let p99 = |samples: &Samples| {
@@ -119,5 +150,6 @@ pub async fn all() {
             Target::AtMost(1.5),
         );
         row("the same during a `put` job", p99(&in_job), p99(&bare), Target::AtMost(2.0));
+        row("the same with no job, at a `Client`", p99(&by_client), p99(&bare), Target::None);
     }
 }

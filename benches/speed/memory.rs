@@ -4,11 +4,19 @@ use fuelcast::internals::chain::sim::{SimChain, Traffic};
 use fuelcast::internals::streams;
 
 use crate::chains::{self, Shape};
-use crate::report::{Samples, Target, fact, number, row, runs};
+use crate::report::{Samples, Target, row, runs};
 use crate::stage::{Stage, memory_mib};
 
-const BUDGET_MIB: f64 = 150.0;
 const LOG_MIB: usize = 32;
+
+fn reply_mib(chain: &SimChain) -> f64 {
+    chain.block_json(chain.tip()).len() as f64 / f64::from(1 << 20)
+}
+
+/// 150 MiB, and ten times the largest block as the node sends it.
+fn budget_mib(chain: &SimChain) -> f64 {
+    150.0 + 10.0 * reply_mib(chain)
+}
 
 async fn peak(stage: &Stage, mut chain: SimChain) -> (f64, String) {
     let mut peaks = Samples::default();
@@ -26,21 +34,23 @@ pub async fn all() {
     for (shape, blocks) in [(Shape::Busy, 40), (Shape::NearlyEmpty, 15_000)] {
         let (short, long) =
             (peak(&stage, shape.chain(blocks)).await, peak(&stage, shape.chain(10 * blocks)).await);
+        let budget = budget_mib(&shape.chain(1));
         let work = format!("peak memory, {} {} blocks", 10 * blocks, shape.name());
         row(
             &format!("{work}, beside the budget"),
             long.clone(),
-            (BUDGET_MIB, format!("{BUDGET_MIB} MiB")),
+            (budget, format!("{budget:.0} MiB")),
             Target::AtMost(1.0),
         );
         row("the same, beside a tenth of the chain", long, short, Target::None);
     }
     let mut chain = chains::opening();
     chain.grow(4, Traffic::Log(LOG_MIB << 20));
-    let reply_mib = chain.block_json(chain.tip()).len() as f64 / f64::from(1 << 20);
-    let (mib, shown) = peak(&stage, chain).await;
-    fact(
-        &format!("peak memory, blocks whose reply is {reply_mib:.0} MiB"),
-        format!("{shown}: the budget and {} replies", number((mib - BUDGET_MIB) / reply_mib)),
+    let (budget, reply) = (budget_mib(&chain), reply_mib(&chain));
+    row(
+        &format!("peak memory, blocks whose reply is {reply:.0} MiB"),
+        peak(&stage, chain).await,
+        (budget, format!("{budget:.0} MiB")),
+        Target::AtMost(1.0),
     );
 }

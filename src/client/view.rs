@@ -214,7 +214,8 @@ impl Source {
     pub(crate) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
         Blocks {
             stored: ByHeight::new(&self.matching, runs, heights, detail),
-            pattern: self.pattern.clone(),
+            pattern: Some(self.pattern.clone())
+                .filter(|pattern| pattern.split('.').any(|token| token != "*")),
             peeked: None,
         }
     }
@@ -246,7 +247,8 @@ impl Source {
 /// The matching records of a range, a height at a time.
 pub(crate) struct Blocks {
     stored: ByHeight,
-    pattern: String,
+    /// `None` if it lets every key through.
+    pattern: Option<String>,
     peeked: Option<Message>,
 }
 
@@ -262,6 +264,13 @@ impl Blocks {
             }
             records.push(message);
         }
+        if records
+            .iter()
+            .map(|record| chain_order(&record.name))
+            .is_sorted_by(|one, next| one < next)
+        {
+            return Ok(Some((height, records)));
+        }
         records.sort_by(|one, other| {
             chain_order(&one.name)
                 .cmp(&chain_order(&other.name))
@@ -275,9 +284,8 @@ impl Blocks {
         if let Some(peeked) = self.peeked.take() {
             return Ok(Some(peeked));
         }
-        let is_narrow = self.pattern.contains(|character| character != '*' && character != '.');
         while let Some(message) = self.stored.next_up_to(Height::MAX).await? {
-            if !is_narrow || matches(&self.pattern, &message.name) {
+            if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
                 return Ok(Some(message));
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde_json::{Map, Value};
 
 use super::Error;
@@ -25,8 +26,8 @@ pub struct Difference {
     pub time: i64,
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
-    /// The records that are right in another revision of the schema: that revision, and this build's record.
-    pub aged: Vec<(u32, Encoded)>,
+    /// The records that are right in another revision of the schema: that revision, what is stored, and this build's record.
+    pub aged: Vec<(u32, Bytes, Encoded)>,
     /// The key and the object of each oversized value that is right.
     pub kept_objects: Vec<(String, String)>,
 }
@@ -43,8 +44,8 @@ impl Difference {
 
     /// Also writes the records that are older than `revision`. Newer ones stay, with all their fields.
     pub fn renew(&mut self, revision: u32) {
-        let older = self.aged.extract_if(.., |(stored, _)| *stored < revision);
-        self.puts.extend(older.map(|(_, record)| (Fault::Wrong, record)));
+        let older = self.aged.extract_if(.., |(stored, ..)| *stored < revision);
+        self.puts.extend(older.map(|(.., record)| (Fault::Wrong, record)));
     }
 }
 
@@ -89,7 +90,7 @@ impl Comparer {
                 kept_objects.extend(
                     Overflow::in_value(&found.value).map(|overflow| (found.name, overflow.object)),
                 );
-                aged.push((revision, record));
+                aged.push((revision, found.value, record));
             } else {
                 puts.push((Fault::Wrong, record));
             }

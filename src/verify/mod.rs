@@ -234,8 +234,8 @@ impl Checker {
                 return Err(blocks.trouble()().unwrap_or_else(silence).into());
             };
             let records = stored.at(height).await?;
-            let difference = comparer.difference(&block, records.clone()).await?;
-            tally.count(&records, &difference);
+            tally.count_stored(&records);
+            tally.count_difference(&comparer.difference(&block, records).await?);
             progress(height);
         }
         Ok(tally)

@@ -75,12 +75,15 @@ impl Tally {
         self.mix(Id::sha256(&[key.as_bytes(), &[0], value]));
     }
 
-    pub(super) fn count(&mut self, stored: &BTreeMap<String, Message>, difference: &Difference) {
+    pub(super) fn count_stored(&mut self, stored: &BTreeMap<String, Message>) {
         self.records += stored.len() as u64;
         stored.values().for_each(|record| self.mix_record(&record.name, &record.value));
-        for (revision, own) in &difference.aged {
+    }
+
+    pub(super) fn count_difference(&mut self, difference: &Difference) {
+        for (revision, stored, own) in &difference.aged {
             *self.other_revisions.entry(*revision).or_default() += 1;
-            stored.get(&own.key).into_iter().for_each(|old| self.mix_record(&old.name, &old.value));
+            self.mix_record(&own.key, stored);
             self.mix_record(&own.key, &own.value);
         }
         let height = difference.link.height;

@@ -20,8 +20,10 @@ use crate::reader::{Detail, Message, Result, StoreError};
 const FEW_MESSAGES: u64 = 8;
 /// Batches start small, since most reads want a few blocks of a long run.
 const FIRST_BATCH_MESSAGES: u64 = 256;
-const MAX_BATCH_MESSAGES: u64 = 4096;
+const MAX_BATCH_MESSAGES: u64 = 8192;
 const MAX_BATCH_BYTES: usize = 1 << 20;
+/// A subscription parses a megabyte or two at a time, and the server should be busy for as long.
+const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 4 << 20;
 /// The server removes a consumer that a dead process left behind.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -105,7 +107,6 @@ impl Scan {
             Some(pull) => pull,
             None => self.pull(&mut consumer, self.next).await?,
         };
-        batch.reserve(wanted as usize);
 
         // Leaving early drops the consumer, and the next batch starts another.
         while (batch.len() as u64) < wanted {
@@ -152,7 +153,9 @@ impl Scan {
 
         let (client, inbox) = (&self.reader.api.client, self.reader.api.client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-        let request = json!({ "batch": wanted, "max_bytes": MAX_BATCH_BYTES, "no_wait": true });
+        let bytes =
+            if self.reader.keeps_consumer { MAX_SUBSCRIPTION_BATCH_BYTES } else { MAX_BATCH_BYTES };
+        let request = json!({ "batch": wanted, "max_bytes": bytes, "no_wait": true });
         let pull = client.publish_with_reply(
             consumer.endpoint("MSG.NEXT"),
             inbox,

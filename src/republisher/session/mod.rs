@@ -115,6 +115,9 @@ impl<'a> Session<'a> {
         settings.mark_changed();
         let mut node_reports = lanes::node_reports(self.task.feed.clone());
         let mut check_due = Instant::now();
+        // A little different for each stream, so that a new block never meets the checks of all at once.
+        let head_start_ms = self.task.stream.name.bytes().map(u64::from).sum::<u64>() % 100;
+        let check_interval = CHECK_INTERVAL - Duration::from_millis(head_start_ms);
         loop {
             if std::mem::take(&mut self.must_steer) {
                 self.steer().await?;
@@ -133,7 +136,7 @@ impl<'a> Session<'a> {
                     } else {
                         self.check_buckets().await?;
                         self.retain().await?;
-                        check_due = Instant::now() + CHECK_INTERVAL;
+                        check_due = Instant::now() + check_interval;
                     }
                 }
                 Some(report) = node_reports.next() => self.hear_from_node(report).await?,

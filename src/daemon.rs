@@ -1,7 +1,6 @@
 //! The publisher as a whole: its streams, the env file, the audit, the version's status and HTTP.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::net::TcpListener;
@@ -50,7 +49,7 @@ impl Daemon {
         helpers.spawn(async { drop(server.await) });
         let ((changes, republish), told) =
             (watch::channel(settings.republish.clone()), monitor.clone());
-        let is_usable = move |is_usable| told.is_env_file_usable.store(is_usable, Relaxed);
+        let is_usable = move |is_usable| told.note_env_file(is_usable);
         helpers.spawn(config::follow_env_file(
             settings.source.clone(),
             signal(SignalKind::hangup())?,

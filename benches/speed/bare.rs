@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
-use fuelcast::internals::layout::WINDOW;
+use fuelcast::internals::layout::{WINDOW, height_of};
 use fuelcast::internals::streams;
 use futures::{StreamExt, stream};
 
@@ -85,6 +85,8 @@ pub async fn created(stage: &Stage, records: &Records) -> Duration {
         .iter()
         .zip(records)
         .flat_map(|(bucket, records)| records.iter().map(move |record| (bucket, record)));
+    let mut writes: Vec<_> = writes.collect();
+    writes.sort_by_key(|(_, record)| height_of(&record.key));
     let started = Instant::now();
     let create =
         async |(bucket, record): (&async_nats::jetstream::kv::Store, &streams::Encoded)| {

@@ -15,7 +15,10 @@ const RATE: &str = "/s";
 
 /// The time, and the pages that were asked for.
 async fn publish(stage: &Stage, chain: &mut SimChain, only: Option<&str>) -> (Duration, f64) {
-    let _publisher = stage.publisher(&[("STREAMS", only.unwrap_or("all"))]).await;
+    // The audit would ask for pages of its own.
+    let _publisher = stage
+        .publisher(&[("STREAMS", only.unwrap_or("all")), ("AUDIT_BLOCKS_PER_MINUTE", "0")])
+        .await;
     stage.page_requests.store(0, Relaxed);
     let time = stage.catch_up(only.map_or(streams::ALL.len(), |_| 1), chain).await;
     let pages = stage.page_requests.load(Relaxed);

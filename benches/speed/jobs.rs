@@ -58,22 +58,22 @@ async fn one_wrong_record() {
 }
 
 async fn the_last_thousand_blocks() {
-    let stage = Stage::new(1).await;
-    let mut times = Vec::new();
+    let mut deployments = Vec::new();
     for blocks in [50_000, 5_000] {
-        let (publisher, mut chain) = (stage.publisher(&[]).await, Shape::NearlyEmpty.chain(blocks));
-        let from = chain.tip() - 999;
+        let (stage, mut chain) = (Stage::new(1).await, Shape::NearlyEmpty.chain(blocks));
+        let (publisher, from) = (stage.publisher(&[]).await, chain.tip() - 999);
         stage.catch_up(STREAMS, &mut chain).await;
-        let [mut delete, mut put] = std::array::from_fn(|_| Samples::default());
-        for count in 1..=2 * runs() {
-            let (strategy, samples) =
-                if count % 2 == 1 { ("delete", &mut delete) } else { ("put", &mut put) };
+        deployments.push((publisher, stage, from));
+    }
+    let mut times: [[Samples; 2]; 2] = Default::default();
+    for count in 1..=2 * runs() {
+        let (at, strategy) = if count % 2 == 1 { (0, "delete") } else { (1, "put") };
+        for ((publisher, stage, from), times) in deployments.iter().zip(&mut times) {
             let raise = format!(
                 "ALL_REPUBLISH_COUNT={count}\nALL_REPUBLISH_START_BLOCK={from}\nALL_REPUBLISH_STRATEGY={strategy}"
             );
-            samples.add(stage.raise(&publisher, STREAMS, count, raise).await.as_secs_f64() * 1e3);
+            times[at].add(stage.raise(publisher, STREAMS, count, raise).await.as_secs_f64() * 1e3);
         }
-        times.push([delete, put]);
     }
     for (at, work) in
         ["`delete` of the last 1,000 of 50,000 blocks, beside of 5,000", "`put` of the same"]

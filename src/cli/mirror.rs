@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::{keys, output};
 use crate::mirror::{self, Commit, Location, SqlMirror};
 use crate::streams::StreamDef;
+use crate::text::excerpt;
 use crate::values::Height;
 use crate::{Client, Error, Start};
 
@@ -20,8 +21,9 @@ pub struct Args {
     /// sqlite://PATH, or postgres://USER@HOST/DATABASE with any password in it or in PGPASSWORD
     url: String,
     /// The streams to mirror [default: those in STREAMS that are published]
-    #[arg(value_name = "STREAM", value_parser = keys::stream)]
-    streams: Vec<StreamDef>,
+    // As text, since clap would print a misplaced URL with its password.
+    #[arg(value_name = "STREAM")]
+    streams: Vec<String>,
     /// Where a new table starts [default: the stream's first height]
     #[arg(long, value_name = "HEIGHT")]
     from: Option<Height>,
@@ -31,6 +33,9 @@ pub struct Args {
     /// Only records whose key has this token, such as owner=0x…, or outputs.kind=coin for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
+    /// Go on when blocks that a table needs have expired; its first_height rises past the gap
+    #[arg(long)]
+    skip_expired: bool,
     /// Print the tables' positions at the end as JSON
     #[arg(long)]
     json: bool,
@@ -57,9 +62,16 @@ impl Standing {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
+    let named = args.streams.iter().map(|name| match keys::stream(name) {
+        Err(_) if name.contains([':', '@']) => {
+            Err(anyhow!("the URL goes first, and then the streams"))
+        }
+        named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
+    });
+    let named = named.collect::<anyhow::Result<Vec<_>>>()?;
     let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
     let (client, settings) = super::client().await?;
-    let streams = published(&client, &args, keys::chosen(&args.streams, &settings.streams)).await?;
+    let streams = published(&client, &args, keys::chosen(&named, &settings.streams)).await?;
     let names: Vec<&str> = streams.iter().map(|(name, _)| *name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
@@ -85,11 +97,18 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         streams,
         from: args.from,
         to: args.to,
+        skips_expired: args.skip_expired,
         on_commit,
     };
     match super::stop_on_signal()?.run_until_cancelled(mirror.run()).await {
+        Some(Err(mirror::Error::Source(error @ Error::BelowFirstBlock { .. }))) => {
+            bail!("{error}. --skip-expired goes on from there")
+        }
         Some(Err(mirror::Error::Source(error))) => return Err(error.into()),
         Some(Err(error)) => bail!("{location} cannot be used: {error}"),
+        None if args.to.is_some() => bail!(
+            "it was stopped before every table had reached --to, and goes on when it is run again"
+        ),
         _ => {}
     }
 
@@ -112,13 +131,23 @@ async fn published(
 ) -> anyhow::Result<Vec<(&'static str, String)>> {
     let (mut streams, mut unpublished) = (Vec::new(), Vec::new());
     for stream in &chosen {
-        let pattern = keys::pattern(stream, &filters_of(stream, &chosen, &args.filter)?)?;
-        match client.subscribe_raw(stream.name, &pattern, Start::Tip).await {
+        let pattern = keys::pattern(stream, &filters_of(stream, &chosen, &args.filter)?).map_err(
+            |error| match chosen.len() {
+                1 => error,
+                _ => anyhow!("{error}. --filter STREAM.NAME=VALUE is for one stream alone"),
+            },
+        )?;
+        let first_block = match client.subscribe_raw(stream.name, &pattern, Start::First).await {
             Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
-                unpublished.push((stream.name, error))
+                unpublished.push((stream.name, error));
+                continue;
             }
-            found => streams.push(found.map(|_| (stream.name, pattern))?),
+            found => found?.cursor().first_height(),
+        };
+        if let Some(to) = args.to.filter(|to| *to < first_block) {
+            bail!("--to {to} is below the lowest height of {}, {first_block}", stream.name);
         }
+        streams.push((stream.name, pattern));
     }
     if streams.is_empty() {
         return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
@@ -141,7 +170,7 @@ fn filters_of(
             Some((name, rest)) if is_named(stream, name) => own.push(rest.to_owned()),
             Some((name, _)) if chosen.iter().any(|other| is_named(other, name)) => {}
             Some(_) => {
-                bail!("--filter {} names no stream that is mirrored", crate::text::excerpt(filter))
+                bail!("--filter {} names no stream that is mirrored", excerpt(filter))
             }
             None => own.push(filter.to_owned()),
         }

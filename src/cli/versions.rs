@@ -285,7 +285,7 @@ async fn confirm(survey: &Survey) -> anyhow::Result<()> {
     let (version, records, bytes) =
         (survey.info.version, HumanCount(survey.records), HumanBytes(survey.bytes));
     let what = format!(
-        "This deletes API version {version} for good: {records} records, {bytes}, {} consumers connected",
+        "This deletes API version {version} for good: {records} records, {bytes}; consumers connected: {}",
         survey.consumers
     );
     if !std::io::stdin().is_terminal() {

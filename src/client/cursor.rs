@@ -65,7 +65,7 @@ impl Cursor {
         self.wanted().from.checked_sub(1).filter(|height| *height >= self.start)
     }
 
-    /// The height at which the subscription first started.
+    /// The height from which on nothing is left out.
     pub fn first_height(&self) -> Height {
         self.start
     }
@@ -73,6 +73,17 @@ impl Cursor {
     /// The chain that it belongs to.
     pub fn chain_id(&self) -> u64 {
         self.chain_id
+    }
+
+    /// Gives up what is still to come below `first_block`, so that a subscription can go on after
+    /// [`Error::BelowFirstBlock`](super::Error::BelowFirstBlock). If there is any, [`Self::first_height`] rises to it.
+    pub fn skip_expired(&mut self, first_block: Height) {
+        if self.wanted().from < first_block {
+            (self.start, self.next) = (first_block, self.next.max(first_block));
+            let kept = HeightRange::new(first_block, Height::MAX);
+            self.replay = self.replay.iter().filter_map(|range| range.overlap(kept)).collect();
+            self.partial.retain(|key| height_of(key) >= first_block);
+        }
     }
 
     /// The heights to deliver next.

@@ -16,6 +16,12 @@ pub enum Error {
     Unusable(String),
 }
 
+impl Error {
+    pub(super) fn silence() -> Self {
+        Self::Away("it does not answer".into())
+    }
+}
+
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
         let (passes, text) = match &error {

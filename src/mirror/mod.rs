@@ -24,10 +24,10 @@ use self::positions::Position;
 pub use self::rows::{Cell, Row};
 pub use self::table::Commit;
 use self::table::Table;
-use crate::Error::{NotPublished, Unavailable};
+use crate::Error::{BelowFirstBlock, NotPublished, Unavailable};
 use crate::backoff::Backoff;
 use crate::records::Height;
-use crate::{Client, RawRecord, Start, Subscription};
+use crate::{Client, Cursor, RawRecord, Start, Subscription};
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -39,6 +39,8 @@ pub struct SqlMirror<F> {
     /// Where a new table starts.
     pub from: Option<Height>,
     pub to: Option<Height>,
+    /// Whether a table goes on when blocks that it needs have expired.
+    pub skips_expired: bool,
     pub on_commit: F,
 }
 
@@ -49,16 +51,13 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
         let (mut has_held_lock, mut last_problem) = (false, String::new());
         loop {
             let attempt = async {
-                let database = Mutex::new(Database::open(&self.location).await?);
+                let mut database = Database::open(&self.location).await?;
                 has_held_lock = true;
-                let tables = self.prepare(&database).await?;
-                if !std::mem::take(&mut last_problem).is_empty() {
-                    info!("{} is in use again", self.location);
+                let (session, database) = (database.session().await?, Mutex::new(database));
+                tokio::select! {
+                    fed = self.feed(&database, &mut last_problem) => fed?,
+                    lost = session.watch(&self.location, &database) => return Err(lost),
                 }
-                let fed = tables.into_iter().map(|(mut table, records)| async move {
-                    records.until(self.to.unwrap_or(Height::MAX)).mirror_into(&mut table).await
-                });
-                try_join_all(fed).await?;
                 database.into_inner().close().await
             };
             let problem = match attempt.await {
@@ -68,6 +67,9 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
                 ) => error.to_string(),
                 // The server may not have noticed yet that this mirror's last connection is gone.
                 Err(error @ Error::Taken) if has_held_lock => error.to_string(),
+                Err(error @ Error::Source(BelowFirstBlock { .. })) if self.skips_expired => {
+                    error.to_string()
+                }
                 ended => return ended,
             };
             if problem != last_problem {
@@ -76,6 +78,35 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             }
             tokio::time::sleep(backoff.pause()).await;
         }
+    }
+
+    async fn feed(
+        &self,
+        database: &Mutex<Database>,
+        last_problem: &mut String,
+    ) -> Result<(), Error> {
+        let tables = self.prepare(database).await?;
+        if !std::mem::take(last_problem).is_empty() {
+            info!("{} is in use again", self.location);
+        }
+        let fed = tables.into_iter().map(|(mut table, records)| async move {
+            records.until(self.to.unwrap_or(Height::MAX)).mirror_into(&mut table).await
+        });
+        try_join_all(fed).await.map(drop)
+    }
+
+    fn resumed(&self, position: &Position, first_block: Height) -> Cursor {
+        let mut cursor = position.cursor.clone();
+        if self.skips_expired {
+            cursor.skip_expired(first_block);
+        }
+        if cursor != position.cursor {
+            warn!(
+                "{} lacks blocks that have expired, and is complete only from {first_block} on",
+                position.stream
+            );
+        }
+        cursor
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
@@ -90,18 +121,19 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             let earlier = stored.iter().find(|position| position.stream == *stream);
             let present = database.columns_of(stream).await?;
             let schemas = self.client.schemas(stream).await?;
-            let new = self.from.map_or(Start::First, Start::Height);
-            let fresh = self.client.subscribe_raw(stream, pattern, Start::Tip).await?;
+            let fresh = self.client.subscribe_raw(stream, pattern, Start::First).await?;
+            let first_block = fresh.cursor().first_height();
+            let from = self.from.filter(|from| !self.skips_expired || *from >= first_block);
             let (version, chain_id) = (self.client.api_version(), fresh.cursor().chain_id());
             stored.iter().try_for_each(|position| position.check_source(version, chain_id))?;
 
             let start = match earlier {
                 // Dropping a table is how to start it over.
-                _ if present.is_empty() => new,
+                _ if present.is_empty() => from.map_or(Start::First, Start::Height),
                 Some(earlier) => {
-                    earlier.check_request(pattern, self.from)?;
+                    earlier.check_request(pattern, from)?;
                     earlier.check_columns(&schemas, &present)?;
-                    earlier.cursor.clone().into()
+                    self.resumed(earlier, first_block).into()
                 }
                 None => {
                     return Err(Error::Unusable(format!(

@@ -18,6 +18,7 @@ pub struct StatusHandle {
 
 struct Timed {
     status: StreamStatus,
+    is_env_file_usable: bool,
     moved_at: Instant,
     /// When the job's stage was first seen, and the blocks that it had done by then.
     stage_began: (Instant, u64),
@@ -32,13 +33,23 @@ impl Default for StatusHandle {
 impl StatusHandle {
     pub fn new(stuck_after: Duration, metrics: Option<StreamMetrics>) -> Self {
         let now = Instant::now();
-        let timed = Timed { status: StreamStatus::default(), moved_at: now, stage_began: (now, 0) };
+        let timed = Timed {
+            status: StreamStatus::default(),
+            is_env_file_usable: true,
+            moved_at: now,
+            stage_began: (now, 0),
+        };
         Self { timed: Arc::new(Mutex::new(timed)), stuck_after, metrics: metrics.map(Arc::new) }
     }
 
     pub fn get(&self) -> StreamStatus {
         let timed = self.timed.lock();
         let (mut status, still_for) = (timed.status.clone(), timed.moved_at.elapsed());
+        if !timed.is_env_file_usable {
+            status.notices.push(
+                "its owner's ENV_FILE is broken or gone, and the last good settings hold".into(),
+            );
+        }
         if still_for >= self.stuck_after && status.activity != Activity::Standby {
             status.stuck_seconds = Some(still_for.as_secs());
             let (what, how_long) = (
@@ -76,6 +87,10 @@ impl StatusHandle {
         if let Some(job) = timed.status.job.as_ref().filter(|job| Some(stage(job)) != before.1) {
             timed.stage_began = (Instant::now(), job.blocks_done);
         }
+    }
+
+    pub fn note_env_file(&self, is_usable: bool) {
+        self.timed.lock().is_env_file_usable = is_usable;
     }
 
     /// Does nothing in a process without metrics.

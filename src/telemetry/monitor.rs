@@ -23,7 +23,7 @@ const NATS_PATIENCE: Duration = Duration::from_secs(3);
 pub struct Monitor {
     pub version: ApiVersion,
     pub streams: Vec<(&'static str, StatusHandle)>,
-    pub is_env_file_usable: AtomicBool,
+    is_env_file_usable: AtomicBool,
     metrics: Metrics,
     connections: OnceLock<(Registry, Feed)>,
     counted_node_failures: AtomicU64,
@@ -53,6 +53,11 @@ impl Monitor {
 
     pub fn connected(&self, registry: Registry, feed: Feed) {
         self.connections.get_or_init(|| (registry, feed));
+    }
+
+    pub fn note_env_file(&self, is_usable: bool) {
+        self.is_env_file_usable.store(is_usable, Relaxed);
+        self.streams.iter().for_each(|(_, status)| status.note_env_file(is_usable));
     }
 
     fn registry(&self) -> Option<&Registry> {

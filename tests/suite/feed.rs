@@ -90,9 +90,10 @@ async fn eight_readers_of_unequal_speed_cost_as_many_requests_as_one() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reader_that_crawls_is_left_behind() {
-    let (feed, _) = feed(100 << 10).await;
+    let (feed, _) = feed(50 << 10).await;
+    // A page in half a second: steady, and under the pace that the others wait for.
     let (alone, crawling) =
-        (read_all(&feed, Duration::ZERO).await, read_all(&feed, Duration::from_millis(200)));
+        (read_all(&feed, Duration::ZERO).await, read_all(&feed, Duration::from_millis(60)));
     sleep(Duration::from_secs(1)).await;
     assert!(
         tokio::join!(read_all(&feed, Duration::ZERO), crawling).0 < alone + Duration::from_secs(3)

@@ -194,6 +194,12 @@ proptest! {
     }
 
     #[test]
+    fn a_raise_waits_for_a_cancelled_job(mut case in case(), work in work()) {
+        case.published.republish = Some(job(Work { is_cancelled: true, ..work }, &case.release));
+        prop_assert_eq!(case.started(), None);
+    }
+
+    #[test]
     fn a_job_starts_exactly_when_a_counter_is_above_what_was_reached(case in case()) {
         let (reached, set) = (case.published.counters_reached(), case.settings.counters("logs"));
         prop_assert_eq!(case.started().is_some(), set.all > reached.all || set.stream > reached.stream);

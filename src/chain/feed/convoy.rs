@@ -29,6 +29,7 @@ struct Convoy {
     start: u64,
     blocks: VecDeque<(Arc<Block>, Instant)>,
     bytes: usize,
+    freed_bytes: usize,
     trouble: Option<NodeError>,
     _fetcher: AbortOnDropHandle<()>,
 }
@@ -49,7 +50,9 @@ impl Convoy {
 
     fn drop_oldest_while(&mut self, condition: impl Fn(&Self, Instant) -> bool) {
         while self.blocks.front().is_some_and(|(_, fetched_at)| condition(self, *fetched_at)) {
-            self.bytes -= self.blocks.pop_front().map_or(0, |(block, _)| block.weight_bytes);
+            let freed = self.blocks.pop_front().map_or(0, |(block, _)| block.weight_bytes);
+            (self.bytes, self.freed_bytes) =
+                (self.bytes - freed, self.freed_bytes.wrapping_add(freed));
             self.start += 1;
         }
     }
@@ -66,7 +69,9 @@ pub struct Demand {
     /// The highest height that a rider wants.
     pub last: u64,
     pub share_bytes: usize,
-    pub bytes: usize,
+    pub is_full: bool,
+    /// In all.
+    pub freed_bytes: usize,
     /// A rider has read all that there is.
     pub someone_waits: bool,
 }
@@ -117,6 +122,7 @@ impl Convoys {
                     start: rider.next,
                     blocks: VecDeque::new(),
                     bytes: 0,
+                    freed_bytes: 0,
                     trouble: None,
                     _fetcher: start_fetcher(self.last_id, rider.next),
                 };
@@ -145,7 +151,8 @@ impl Convoys {
         Some(Demand {
             last: riders().map(|rider| rider.last).max().unwrap_or(0),
             share_bytes,
-            bytes: convoy.bytes,
+            is_full: convoy.bytes >= share_bytes,
+            freed_bytes: convoy.freed_bytes,
             someone_waits: riders().any(|rider| rider.next == end && rider.next <= rider.last),
         })
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Shared;
@@ -26,6 +26,13 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How often a node that does not hold a long poll is asked.
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
 
+/// How long the foremost streams have waited since the convoy had freed this much.
+#[derive(Default)]
+struct Patience {
+    waited: Duration,
+    freed_bytes: usize,
+}
+
 struct Request {
     from: u64,
     /// The blocks that it stands for; `None` for a long poll, which takes what there is.
@@ -41,10 +48,12 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
         Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
     };
     let mut requests = VecDeque::new();
-    let mut parallel = 1;
+    let (mut parallel, mut patience) = (1, Patience::default());
     loop {
         let wanted = requests.front().map_or(next, |oldest: &Request| oldest.from);
-        let Some(demand) = wait_for_room(&shared, convoy, wanted).await else { return };
+        let Some(demand) = wait_for_room(&shared, convoy, wanted, &mut patience).await else {
+            return;
+        };
         let last = demand.last.min(shared.tip.load(Relaxed).into());
         while requests.len() < parallel && next <= last {
             let count = (last - next + 1).min(shared.node.page_blocks().into());
@@ -94,12 +103,16 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
 }
 
 /// Waits until a rider wants the block `wanted` and the buffer can take it. `None`: the convoy is gone.
-async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Demand> {
-    let mut patience: Option<(Instant, usize)> = None;
+async fn wait_for_room(
+    shared: &Shared,
+    convoy: u64,
+    wanted: u64,
+    patience: &mut Patience,
+) -> Option<Demand> {
     loop {
         let advanced = shared.advanced.notified();
         let demand = shared.convoys.lock().demand(convoy)?;
-        if wanted <= demand.last && demand.bytes < demand.share_bytes {
+        if wanted <= demand.last && !demand.is_full {
             return Some(demand);
         }
         if !demand.someone_waits {
@@ -108,10 +121,13 @@ async fn wait_for_room(shared: &Shared, convoy: u64, wanted: u64) -> Option<Dema
         }
         // A new block waits for nobody.
         let at_tip = wanted >= shared.tip.load(Relaxed).into();
-        patience.take_if(|(_, bytes_then)| demand.bytes + PACE_BYTES <= *bytes_then);
-        let (deadline, _) =
-            *patience.get_or_insert_with(|| (Instant::now() + PATIENCE, demand.bytes));
-        if at_tip || Instant::now() >= deadline || timeout_at(deadline, advanced).await.is_err() {
+        if demand.freed_bytes.wrapping_sub(patience.freed_bytes) >= PACE_BYTES {
+            *patience = Patience { waited: Duration::ZERO, freed_bytes: demand.freed_bytes };
+        }
+        let (started, left) = (Instant::now(), PATIENCE.saturating_sub(patience.waited));
+        let gives_up = at_tip || left.is_zero() || timeout(left, advanced).await.is_err();
+        patience.waited += started.elapsed();
+        if gives_up {
             shared.convoys.lock().leave_laggards(convoy, demand.share_bytes / 2);
         }
     }

@@ -84,7 +84,8 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         let (since, until) = (args.since.map(|since| since.0), args.until.map(|until| until.1));
         let period = period::find(&deployment, feed.as_ref(), since, until).await?;
         for scope in deployment.settings.republish.scopes.values_mut() {
-            (scope.start_block, scope.end_block) = (period.from, period.to);
+            (scope.start_block, scope.end_block) =
+                (period.from.or(scope.start_block), period.to.or(scope.end_block));
         }
         preview.period = Some(period);
     }
@@ -165,8 +166,11 @@ async fn of_stream(
         preview.warnings.extend(left_over(&*store, &settings.republish, &published).await?);
     }
     if let Some((asked, because)) = asked {
-        let work =
-            published.republish.into_iter().fold(asked, |asked, job| plan::merge(job.work, asked));
+        let work = published
+            .republish
+            .into_iter()
+            .filter(|job| !job.work.is_cancelled)
+            .fold(asked, |asked, job| plan::merge(job.work, asked));
         let records = estimate::records(store, &state.runs, work.range()).await?;
         preview.job = Some(JobPreview {
             heights: work.range(),

@@ -22,7 +22,7 @@ pub struct Period {
 
 impl fmt::Display for Period {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("For those times, set these, with ALL or a stream's name for X. The plan below has them set.")?;
+        f.write_str("For those times, set these and raise the counter, with ALL or a stream's name for X. The plan below has them set.")?;
         self.from.map_or(Ok(()), |from| write!(f, "\n  X_REPUBLISH_START_BLOCK={from}"))?;
         self.to.map_or(Ok(()), |to| write!(f, "\n  X_REPUBLISH_END_BLOCK={to}"))
     }

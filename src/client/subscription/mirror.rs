@@ -35,19 +35,24 @@ pub trait Mirror<R> {
     /// Keeps the cursor, with all since the last commit: first any `undo`, then whole blocks.
     /// The store is then complete up to [`Cursor::height`].
     fn commit(&mut self, cursor: &Cursor) -> impl Future<Output = Result<(), Self::Error>> + Send;
+
+    /// Is told of an [`Error::NotARecord`]. By default that ends the mirroring before anything after the
+    /// last commit is applied. `Ok` leaves the value out, and the repair that mends it brings a correction.
+    fn unreadable(&mut self, error: Error) -> Result<(), Self::Error> {
+        Err(error.into())
+    }
 }
 
 /// What one commit covers.
 struct Changes<R> {
     undone: Vec<Correction>,
     blocks: Vec<(Height, Vec<R>)>,
+    unreadable: Vec<Error>,
     cursor: Cursor,
 }
 
 impl<R> Subscription<R> {
     /// Feeds `mirror` until the subscription ends or either fails. The next blocks are read while it commits.
-    ///
-    /// A value that is no record is left out with a warning; the repair that mends it brings a correction.
     pub async fn mirror_into<M: Mirror<R>>(mut self, mirror: &mut M) -> Result<(), M::Error> {
         let mut next = self.next_changes().await?;
         while let Some(changes) = next {
@@ -58,7 +63,8 @@ impl<R> Subscription<R> {
     }
 
     async fn next_changes(&mut self) -> Result<Option<Changes<R>>, Error> {
-        let (mut undone, mut blocks) = (Vec::new(), Vec::<(Height, Vec<R>)>::new());
+        let (mut undone, mut unreadable, mut blocks) =
+            (Vec::new(), Vec::new(), Vec::<(Height, Vec<R>)>::new());
         loop {
             let step = poll_fn(|context| self.raw.poll_step(context));
             // A batch's records and its end come without a wait, so this never cuts a block in two.
@@ -69,7 +75,7 @@ impl<R> Subscription<R> {
             match step {
                 Some(Ok(Step::Record(raw))) => {
                     match (height_of(&raw.key), (self.read)(raw), blocks.last_mut()) {
-                        (_, Err(error), _) => tracing::warn!("{error}"),
+                        (_, Err(error), _) => unreadable.push(error),
                         (height, Ok(record), Some((last, records))) if *last == height => {
                             records.push(record)
                         }
@@ -81,7 +87,12 @@ impl<R> Subscription<R> {
                 Some(Err(error)) => return Err(error),
                 None if undone.is_empty() => return Ok(None),
                 None | Some(Ok(Step::BlockEnd)) => {
-                    return Ok(Some(Changes { undone, blocks, cursor: self.cursor().clone() }));
+                    return Ok(Some(Changes {
+                        undone,
+                        blocks,
+                        unreadable,
+                        cursor: self.cursor().clone(),
+                    }));
                 }
             }
         }
@@ -90,6 +101,7 @@ impl<R> Subscription<R> {
 
 impl<R> Changes<R> {
     async fn store_in<M: Mirror<R>>(self, mirror: &mut M) -> Result<(), M::Error> {
+        self.unreadable.into_iter().try_for_each(|error| mirror.unreadable(error))?;
         for wrong in &self.undone {
             mirror.undo(wrong).await?;
         }

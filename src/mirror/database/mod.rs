@@ -1,6 +1,7 @@
 //! The one connection of a mirror, with the lock that keeps a second mirror out.
 
 mod postgres;
+mod session;
 mod sqlite;
 
 use std::time::Duration;
@@ -49,15 +50,9 @@ use bound;
 impl Database {
     /// Changes nothing in a database that exists.
     pub async fn open(location: &Location) -> Result<Self, Error> {
-        let connect = async {
-            match location {
-                Location::Sqlite(path) => sqlite::open(path).await,
-                Location::Postgres(options) => postgres::open(options).await,
-            }
-        };
-        let mut database = timeout(CONNECT_TIMEOUT, connect)
+        let mut database = timeout(CONNECT_TIMEOUT, Self::connect(location))
             .await
-            .map_err(|_| Error::Away("it does not answer".into()))??;
+            .map_err(|_| Error::silence())??;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while !database.try_lock().await? {
             if Instant::now() > deadline {
@@ -66,6 +61,13 @@ impl Database {
             sleep(Duration::from_millis(100)).await;
         }
         Ok(database)
+    }
+
+    async fn connect(location: &Location) -> Result<Self, Error> {
+        match location {
+            Location::Sqlite(path) => sqlite::open(path).await,
+            Location::Postgres(options) => postgres::open(options).await,
+        }
     }
 
     async fn try_lock(&mut self) -> Result<bool, Error> {

@@ -24,6 +24,8 @@ const MAX_BATCH_MESSAGES: u64 = 8192;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// A subscription parses a megabyte or two at a time, and the server should be busy for as long.
 const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 4 << 20;
+/// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
+const QUICK_BATCH: Duration = Duration::from_millis(400);
 /// The server removes a consumer that a dead process left behind.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -103,6 +105,7 @@ impl Scan {
             Some(consumer) => consumer,
             None => Consumer::create(&self.reader, self.next, self.detail).await?,
         };
+        let started = Instant::now();
         let (mut replies, wanted) = match consumer.pull.take() {
             Some(pull) => pull,
             None => self.pull(&mut consumer, self.next).await?,
@@ -133,8 +136,15 @@ impl Scan {
                 break;
             }
         }
+        let is_quick = started.elapsed() < QUICK_BATCH;
+        self.batch_messages = if is_quick {
+            (self.batch_messages * 4).min(MAX_BATCH_MESSAGES)
+        } else {
+            (batch.len() as u64 / 2).max(FEW_MESSAGES)
+        };
         // A long read has its next batch on the way while this one is used.
-        if !self.drained
+        if is_quick
+            && !self.drained
             && !batch.is_empty()
             && consumer.read_to < self.last
             && wanted > FIRST_BATCH_MESSAGES
@@ -146,10 +156,9 @@ impl Scan {
         Ok(())
     }
 
-    async fn pull(&mut self, consumer: &mut Consumer, from: u64) -> Result<Pull> {
+    async fn pull(&self, consumer: &mut Consumer, from: u64) -> Result<Pull> {
         consumer.used_at = Instant::now();
         let wanted = self.batch_messages.min(self.last - from + 1);
-        self.batch_messages = (self.batch_messages * 4).min(MAX_BATCH_MESSAGES);
 
         let (client, inbox) = (&self.reader.api.client, self.reader.api.client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;

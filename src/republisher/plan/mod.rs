@@ -144,6 +144,10 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
         notices.push(Notice::too_deep(facts, fork));
         return Action::Halt;
     }
+    // Joined with other work, a cancelled `delete` would withdraw its range again.
+    if facts.fork.is_none() && job.is_some_and(|job| job.work.is_cancelled) {
+        return Action::CarryOn;
+    }
     let other =
         facts.fork.map_or_else(|| repair(facts, kept, notices), |fork| Some(reorg(fork, kept)));
     match merged(accepted.into_iter().chain(other).collect()) {

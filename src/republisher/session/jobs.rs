@@ -198,8 +198,7 @@ impl Session<'_> {
         let published = &mut self.journal.state.published;
         if let Some(job) = published.republish.take() {
             published.counters = published.counters.highest(job.work.counters);
-            published.repaired = job.work.repair.clone().or(published.repaired.take());
-            self.allow_for_replay(&job);
+            published.repaired = job.work.repair.or(published.repaired.take());
         }
     }
 }

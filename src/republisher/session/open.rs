@@ -57,6 +57,7 @@ impl<'a> Session<'a> {
             *session.remembered = session.journal.checkpoint().cloned();
         }
         session.register_schema().await?;
+        session.allow_for_replay().await?;
         Ok(session)
     }
 

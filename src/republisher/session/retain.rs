@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Session;
-use crate::layout::{Cause, Job, now};
+use crate::layout::{Cause, ChangelogEntry, keys, now};
+use crate::reader::Book;
 use crate::republisher::Error;
 use crate::values::Height;
 
@@ -38,12 +39,24 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Subscribers are about to read what this job changed, which must not expire under them.
-    pub(super) fn allow_for_replay(&mut self, job: &Job) {
-        // Reorgs can follow each other closely, and are far from the oldest blocks.
-        if job.work.cause != Cause::Reorg && job.changed.hull().is_some() {
-            let duration = Duration::from_secs(now().saturating_sub(job.started_at).min(3_600));
-            self.retention_resumes = Instant::now() + duration + REPLAY_GRACE;
+    /// Subscribers are about to read what the last job changed, which must not expire under them.
+    pub(super) async fn allow_for_replay(&mut self) -> Result<(), Error> {
+        if self.task.policy.retention_blocks.is_none() {
+            return Ok(());
         }
+        let key = keys::changelog_entry(self.task.stream.name, self.published().changelog);
+        let entry = self.task.store.entry(Book::Changelog, &key).await?.parse::<ChangelogEntry>();
+        // Reorgs can follow each other closely, and are far from the oldest blocks.
+        if let Some(entry) =
+            entry.filter(|entry| entry.cause != Cause::Reorg && !entry.changed.is_empty())
+            && let Some(finished_at) = entry.finished_at
+        {
+            let duration =
+                Duration::from_secs(finished_at.saturating_sub(entry.started_at).min(3_600));
+            let left = (duration + REPLAY_GRACE)
+                .saturating_sub(Duration::from_secs(now().saturating_sub(finished_at)));
+            self.retention_resumes = self.retention_resumes.max(Instant::now() + left);
+        }
+        Ok(())
     }
 }

@@ -99,6 +99,7 @@ impl Session<'_> {
             Phase::Publishing if !has_blocks_left => self.finish_job(&job.work.clone()).await?,
             Phase::Finished => {
                 self.close_job();
+                self.allow_for_replay().await?;
                 self.commit().await?;
             }
             _ => return Ok(false),

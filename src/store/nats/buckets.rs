@@ -30,8 +30,7 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
     // Bookkeeping is replaced all the time, which costs more in a compressed file. 2.9 ignores this.
     let mut data = kv(&reader.data, Some(&reader.control_prefix));
     data["compression"] = "s2".into();
-    // Older servers have atomic batches too, but the fence is tested with them only from this one on.
-    if replicas > 1 && api.client.is_server_compatible(2, 15, 0) {
+    if replicas > 1 && super::pipe::has_batches(api) {
         data["allow_atomic"] = true.into();
     }
     let overflow = reader.buckets.overflow();

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use super::unavailable;
 use crate::layout::{WINDOW, unique_name};
-use crate::reader::nats::{ApiError, NatsReader, next_reply};
+use crate::reader::nats::{Api, ApiError, NatsReader, next_reply};
 use crate::reader::{Kind, Message, Result, StoreError, StreamReader};
 use crate::store::Pipe;
 
@@ -29,6 +29,11 @@ const BATCH_PAUSE: Duration = Duration::from_secs(600);
 
 /// When a bucket last refused a batch. It outlives the pipe.
 pub type BatchRefusal = Arc<Mutex<Option<Instant>>>;
+
+/// Older servers have atomic batches too, but the fence is tested with them only from this one on.
+pub fn has_batches(api: &Api) -> bool {
+    api.client.is_server_compatible(2, 15, 0)
+}
 
 #[derive(Deserialize)]
 pub struct Acknowledgement {
@@ -64,7 +69,8 @@ impl NatsPipe {
         let inbox = Subject::from(reader.api.client.new_inbox());
         let answers = reader.api.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let config = reader.api.stream_info(&reader.data.stream).await?.config;
-        let was_refused = batch_refusal.lock().is_some_and(|at| at.elapsed() < BATCH_PAUSE);
+        let can_batch = has_batches(&reader.api)
+            && batch_refusal.lock().is_none_or(|at| at.elapsed() > BATCH_PAUSE);
         Ok(Self {
             key_prefix: reader.api.write_prefix(&reader.data),
             reader,
@@ -76,7 +82,7 @@ impl NatsPipe {
             // A lone server writes a batch twice, which is slower.
             batches: config["allow_atomic"] == true
                 && config["num_replicas"].as_u64() > Some(1)
-                && !was_refused,
+                && can_batch,
             batch_refusal,
             gathered: Vec::new(),
             gathered_bytes: 0,

@@ -5,6 +5,7 @@ pub mod nats;
 pub mod node;
 pub mod postgres;
 pub mod process;
+pub mod proxy;
 pub mod rig;
 
 use std::time::{Duration, Instant};

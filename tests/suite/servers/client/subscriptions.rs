@@ -317,3 +317,50 @@ async fn a_slow_consumer_is_sent_only_a_bounded_part() {
     assert!(consumer.delivered.consumer_sequence < 15, "{consumer:?}");
     assert_eq!(up_to(&mut events, 60).await.0.len(), 59);
 }
+
+#[tokio::test]
+async fn a_slow_link_still_delivers() {
+    let mut chain = node::chain(1, 0);
+    chain.grow(100, Traffic::Transfers(40));
+    let rig = Rig::with(vec![Nats::start().await], chain, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let link = crate::support::proxy::Proxy::to(&rig.servers[0].url(), 500_000).await;
+    let client = Client::connect(&link.url).await.unwrap();
+    let mut events = client.subscribe(Filter::<Output>::all(), Start::First).await.unwrap();
+    let first = tokio::time::timeout(Duration::from_secs(60), events.next()).await;
+    assert_eq!(
+        first.unwrap().unwrap().unwrap(),
+        Event::Record(truth::<Output>(&rig, 1..=1).remove(0))
+    );
+}
+
+#[tokio::test]
+async fn a_mirror_stops_before_a_value_that_is_no_record() {
+    struct Heights(Vec<u32>);
+    impl fuelcast::Mirror<Block> for Heights {
+        type Error = Error;
+        async fn apply(&mut self, height: u32, _: Vec<Block>) -> Result<(), Error> {
+            self.0.push(height);
+            Ok(())
+        }
+        async fn undo(&mut self, _: &fuelcast::Correction) -> Result<(), Error> {
+            unreachable!()
+        }
+        async fn commit(&mut self, _: &fuelcast::Cursor) -> Result<(), Error> {
+            Ok(())
+        }
+    }
+    let rig = Rig::new(5, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    rig.buckets.kv("blocks").await.put("3", "{}".into()).await.unwrap();
+    let (client, mut heights) = (connect(&rig).await, Heights(Vec::new()));
+    for (last, is_ok) in [(2, true), (5, false)] {
+        let blocks = client.subscribe(Filter::<Block>::all(), Start::First).await.unwrap();
+        let ended = blocks.until(last).mirror_into(&mut heights).await;
+        assert!(
+            matches!((&ended, is_ok), (Ok(()), true) | (Err(Error::NotARecord { .. }), false)),
+            "{ended:?}"
+        );
+        assert_eq!(heights.0, [0, 1, 2]);
+    }
+}

@@ -201,3 +201,42 @@ pub async fn a_database_that_is_away_is_retried(mut engine: Engine) {
     let log = running.stop().await;
     assert!(log.contains("is in use again") && !log.contains("secret"), "{log}");
 }
+
+pub async fn expired_blocks_are_skipped_only_on_request(engine: Engine) {
+    let rig = Rig::new(10, &["blocks"]).await;
+    let _publisher = rig.running(&[("RETENTION_BLOCKS", "15")]).await;
+    let sql = engine.mirrored("followed", &rig, &[]).await;
+    rig.node.grow(24);
+    rig.buckets.checkpoint_where("blocks", "expired", |at| at["first_block"] == 20).await;
+    mirror(&rig, &sql).ended().await.assert_refused(&["has no block 11", "--skip-expired"]);
+
+    rig.command(&["mirror", &sql.0, "--to", "19"]).await.assert_refused(&["--to 19 is below"]);
+    let running = rig.start(&["mirror", &sql.0, "--skip-expired", "--to", "99"], &[]);
+    sql.reaches("blocks", 34).await;
+    assert_eq!(
+        sql.query("SELECT CAST(first_height AS TEXT) FROM fuelcast_positions").await,
+        ["20"]
+    );
+    assert_eq!(sql.rows("blocks").await.len(), 11 + 15);
+    running.signal(nix::sys::signal::SIGTERM);
+    running
+        .ended()
+        .await
+        .assert_refused(&["complete only from 20", "before every table had reached --to"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: scripts/test --all"]
+async fn postgres_falls_silent_in_mid_statement() {
+    let (rig, engine) =
+        (Rig::new(3, &["blocks"]).await, Engine::new(Some(super::Postgres::start().await)));
+    let (_publisher, sql) = (rig.running(&[]).await, engine.database("followed").await);
+    let link = crate::support::proxy::Proxy::to(&sql.0, u32::MAX).await;
+    let running = rig.start(&["mirror", &link.url], &[]);
+    sql.reaches("blocks", 3).await;
+    link.bytes_per_second.send_replace(0);
+    rig.node.grow(1);
+    running.logs("it does not answer; trying again").await;
+    link.bytes_per_second.send_replace(u32::MAX);
+    sql.reaches("blocks", 4).await;
+}

@@ -65,6 +65,7 @@ on_both!(
     following::a_new_revision_alters_the_table_while_it_runs,
     following::a_strangers_values_stay_data,
     following::a_database_that_is_away_is_retried,
+    following::expired_blocks_are_skipped_only_on_request,
     refusals::another_source_request_or_mirror_changes_nothing,
     refusals::a_database_that_cannot_be_used_is_left_as_it_was,
 );

@@ -70,6 +70,10 @@ pub async fn a_database_that_cannot_be_used_is_left_as_it_was(engine: Engine) {
         ended.assert_refused(&[words]);
         assert!(!ended.stderr.contains("secret"), "{}", ended.stderr);
     };
+    let swapped =
+        rig.command(&["mirror", "outputs", "postgres://fuel:secret@127.0.0.1/fuel"]).await;
+    swapped.assert_refused(&["the URL goes first"]);
+    assert!(!swapped.stderr.contains("secret"));
     if sql.is_postgres() {
         refused(&sql.0.replace("right", "wrong"), "password authentication failed").await;
         refused(&sql.0.replace("theirs", "none"), "does not exist").await;

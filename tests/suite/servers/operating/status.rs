@@ -109,6 +109,7 @@ async fn the_metrics_count_what_happened() {
     publisher.metric_reaches("counters_held", &["lowered"], 1.0).await;
     rig.write_env_file("not a setting");
     publisher.metric_reaches("env_file_usable", &[], 0.0).await;
+    rig.buckets.status_says(rig.streams[0], "ENV_FILE is broken").await;
 }
 
 #[tokio::test]

@@ -101,7 +101,7 @@ async fn the_whole_upgrade_leaves_an_old_subscriber_undisturbed_until_the_end() 
         rig.json(&["versions", "deprecate", "0.1", "--sunset", "2020-01-01"]).await["note"],
         "move to 0.2\u{1b}[31m"
     );
-    rig.command(&retire[..3]).await.assert_refused(&["1 consumers connected", "--yes"]);
+    rig.command(&retire[..3]).await.assert_refused(&["consumers connected: 1", "--yes"]);
     let mut others = rig.buckets.nats_streams().await;
     others.retain(|name| !name.ends_with("_0_1"));
     assert_eq!(rig.json(&retire).await["deleted"].as_array().unwrap().len(), 5);

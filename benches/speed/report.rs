@@ -6,7 +6,7 @@ use crate::support::{nats, number_in};
 
 /// How often each measurement is repeated, in turns with its baseline.
 pub fn runs() -> u64 {
-    number_in("BENCH_RUNS").unwrap_or(5).max(1)
+    number_in("BENCH_RUNS").unwrap_or(3).max(1)
 }
 
 pub enum Target {

@@ -122,7 +122,7 @@ async fn what_is_fetched_ahead_is_bounded_in_bytes() {
     let mut reader = feed.read(0, TIP);
     reader.next().await.unwrap();
     sleep(Duration::from_secs(60)).await;
-    assert!((30..80).contains(&node.highest_sent.load(Relaxed)), "{:?}", node.highest_sent);
+    assert!((15..50).contains(&node.highest_sent.load(Relaxed)), "{:?}", node.highest_sent);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::chain::{Block, NodeError};
 
 /// What all convoys together may buffer. Each may go over its share by one page.
-const BUFFER_BYTES: usize = 32 << 20;
+const BUFFER_BYTES: usize = 16 << 20;
 
 /// How long a block that all riders have passed is kept for a reader that is about to rejoin.
 const LINGER: Duration = Duration::from_secs(2);

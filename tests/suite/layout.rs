@@ -124,5 +124,6 @@ fn the_first_format_still_reads_whole() {
     round_trip::<fuelcast::internals::store::RepairRequest>(&stored["repair"]);
     round_trip::<fuelcast::internals::store::CancelRequest>(&stored["cancel"]);
     round_trip::<fuelcast::VersionInfo>(&stored["version"]);
+    round_trip::<fuelcast::Cursor>(&stored["cursor"]);
     round_trip::<fuelcast::internals::versions::History>(&stored["schemas"]);
 }

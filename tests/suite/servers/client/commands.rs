@@ -202,3 +202,18 @@ async fn the_transfers_example_ends_with_the_true_total_after_a_reorg() {
         "{output}"
     );
 }
+
+#[tokio::test]
+async fn on_a_slow_link_no_request_times_out_behind_a_prefetch() {
+    let mut chain = crate::support::node::chain(1, 0);
+    chain.grow(150, fuelcast::internals::chain::sim::Traffic::Transfers(40));
+    let rig = Rig::with(vec![crate::support::nats::Nats::start().await], chain, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let link = crate::support::proxy::Proxy::to(&rig.servers[0].url(), 400_000).await;
+    let tail = rig
+        .start(&["tail", "outputs", "--to", "35", "--json"], &[("NATS_URL", &link.url)])
+        .ended()
+        .await;
+    assert_eq!(tail.stdout.matches(r#""event":"record""#).count(), 35 * 80);
+    assert!(!tail.stderr.contains("waits"), "{}", tail.stderr);
+}

@@ -319,22 +319,6 @@ async fn a_slow_consumer_is_sent_only_a_bounded_part() {
 }
 
 #[tokio::test]
-async fn a_slow_link_still_delivers() {
-    let mut chain = node::chain(1, 0);
-    chain.grow(100, Traffic::Transfers(40));
-    let rig = Rig::with(vec![Nats::start().await], chain, &["outputs"]).await;
-    let _publisher = rig.running(&[]).await;
-    let link = crate::support::proxy::Proxy::to(&rig.servers[0].url(), 500_000).await;
-    let client = Client::connect(&link.url).await.unwrap();
-    let mut events = client.subscribe(Filter::<Output>::all(), Start::First).await.unwrap();
-    let first = tokio::time::timeout(Duration::from_secs(60), events.next()).await;
-    assert_eq!(
-        first.unwrap().unwrap().unwrap(),
-        Event::Record(truth::<Output>(&rig, 1..=1).remove(0))
-    );
-}
-
-#[tokio::test]
 async fn a_mirror_stops_before_a_value_that_is_no_record() {
     struct Heights(Vec<u32>);
     impl fuelcast::Mirror<Block> for Heights {

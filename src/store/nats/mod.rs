@@ -78,7 +78,9 @@ impl StreamStore for NatsStore {
     }
 
     async fn purge_below(&self, sequence: u64) -> Result<()> {
-        self.reader.api.purge_below(&self.reader.data.stream, sequence).await
+        // If the bound is a message that was replaced, nats-server 2.9.10 brings that back.
+        let bound = self.next_message(sequence).await?.map_or(sequence, |kept| kept.sequence);
+        self.reader.api.purge_below(&self.reader.data.stream, bound).await
     }
 
     async fn unset(&self, book: Book, key: &str) -> Result<()> {

@@ -51,7 +51,7 @@ authorization { users = [
   { user: reader, password: reader, permissions: {
     publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.>",
               "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*"]
-    subscribe: ["_READER.>", "$KV.*.last_published.*"]
+    subscribe: ["_READER.>", "fuelcast.committed.*"]
   } }
 ] }`;
 export const READER = { user: "reader", pass: "reader", inboxPrefix: "_READER" };

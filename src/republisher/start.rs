@@ -10,8 +10,9 @@ const MAX_UNASKED_BLOCKS: Height = 1_000_000;
 
 // A block with one small transaction has about this many records, over all streams.
 const RECORDS_PER_BLOCK: f64 = 15.0;
-const SERVER_MEMORY_PER_RECORD: f64 = 900.0;
-const DISK_PER_RECORD: f64 = 1_000.0;
+// In bytes, from `scripts/bench scale`: at the peak of catching up, and before compression.
+const SERVER_MEMORY_PER_RECORD: f64 = 1_780.0;
+const DISK_PER_RECORD: f64 = 740.0;
 
 pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, Error> {
     let oldest_kept =
@@ -32,7 +33,7 @@ pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, E
                 |bytes_per_record: f64| (records * bytes_per_record / f64::from(1 << 30)).ceil();
             Err(Error::Refused(format!(
                 "this first start is {behind} blocks behind. At one small transaction a block, all streams \
-                 make about {:.0} million records, which take about {} GiB of memory and {} GiB of disk on each \
+                 make about {:.0} million records, which take up to {} GiB of memory and {} GiB of disk on each \
                  NATS server. Set START_BLOCK (a height, or `latest`) or RETENTION_BLOCKS; START_BLOCK={} \
                  publishes everything",
                 records / 1e6,

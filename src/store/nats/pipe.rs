@@ -79,7 +79,7 @@ impl NatsPipe {
             skew: 0,
             sent: 0,
             first_write: None,
-            // A lone server writes a batch twice, which is slower.
+            // On a lone server, batches are slower.
             batches: config["allow_atomic"] == true
                 && config["num_replicas"].as_u64() > Some(1)
                 && can_batch,

@@ -1,12 +1,10 @@
 //! Each way into NATS, for the publisher, the commands and the client.
 
-use std::path::Path;
-use std::process::Command;
-
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use fuelcast::Options;
 use nkeys::KeyPair;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa};
 use serde_json::{Value, json};
 
 use super::{publish_and_read, rig};
@@ -115,43 +113,33 @@ async fn by_creds_file() {
     assert!(!said.contains(&seed), "{said}");
 }
 
-/// Writes `{name}.pem` and `{name}.key`, and returns their paths.
-fn certificate(folder: &Path, name: &str, signer: Option<&str>) -> (String, String) {
-    let path = |name: &str, end: &str| format!("{}/{name}.{end}", folder.display());
-    let mut openssl = Command::new("openssl");
-    openssl.args([
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-days",
-        "2",
-        "-subj",
-        &format!("/CN={name}"),
-    ]);
-    openssl.args(["-out", &path(name, "pem"), "-keyout", &path(name, "key")]);
-    if let Some(signer) = signer {
-        openssl.args(["-CA", &path(signer, "pem"), "-CAkey", &path(signer, "key")]);
-        openssl.args([
-            "-addext",
-            "basicConstraints=CA:FALSE",
-            "-addext",
-            "subjectAltName=IP:127.0.0.1",
-        ]);
-    }
-    let made = openssl.output().expect("this test needs OpenSSL 3");
-    assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-    (path(name, "pem"), path(name, "key"))
+fn authority(name: &str) -> CertifiedIssuer<'static, rcgen::KeyPair> {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, rcgen::KeyPair::generate().unwrap()).unwrap()
 }
 
 #[tokio::test]
 async fn by_tls_with_a_private_ca_and_a_client_certificate() {
     let rig = rig().await;
-    let make = |name, signer| certificate(rig.folder.path(), name, signer);
-    let ((ca, _), (other_ca, _)) = (make("ca", None), make("other", None));
-    let ((server, server_key), (cert, key)) =
-        (make("server", Some("ca")), make("client", Some("ca")));
+    let save = |name: &str, pem: String| {
+        let path = rig.folder.path().join(name);
+        std::fs::write(&path, pem).unwrap();
+        path.display().to_string()
+    };
+    let issuer = authority("ca");
+    let (ca, other_ca) =
+        (save("ca.pem", issuer.pem()), save("other.pem", authority("other").pem()));
+    let [(server, server_key), (cert, key)] = ["server", "client"].map(|name| {
+        let (params, key) =
+            (CertificateParams::new(["127.0.0.1".into()]), rcgen::KeyPair::generate().unwrap());
+        let signed = params.unwrap().signed_by(&key, &issuer).unwrap();
+        (
+            save(&format!("{name}.pem"), signed.pem()),
+            save(&format!("{name}.key"), key.serialize_pem()),
+        )
+    });
     let config = format!(
         "tls {{ cert_file: {server:?}, key_file: {server_key:?}, ca_file: {ca:?}, verify: true, timeout: 20 }}"
     );

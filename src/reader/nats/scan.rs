@@ -6,6 +6,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use async_nats::HeaderMap;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use serde::Deserialize;
@@ -30,7 +31,11 @@ const QUICK_BATCH: Duration = Duration::from_millis(400);
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
 
 /// A batch that was asked for: where it arrives, and the most that it holds.
-type Pull = (async_nats::Subscriber, u64);
+struct Pull {
+    replies: async_nats::Subscriber,
+    messages: u64,
+    bytes: usize,
+}
 
 struct Scan {
     reader: NatsReader,
@@ -106,13 +111,14 @@ impl Scan {
             None => Consumer::create(&self.reader, self.next, self.detail).await?,
         };
         let started = Instant::now();
-        let (mut replies, wanted) = match consumer.pull.take() {
+        let Pull { mut replies, messages: wanted, mut bytes } = match consumer.pull.take() {
             Some(pull) => pull,
             None => self.pull(&mut consumer, self.next).await?,
         };
 
-        // Leaving early drops the consumer, and the next batch starts another.
-        while (batch.len() as u64) < wanted {
+        // The server sends no status after a batch that meets either limit exactly.
+        while (batch.len() as u64) < wanted && bytes > 0 {
+            // Leaving early drops the consumer, and the next batch starts another.
             let Some(reply) = next_reply(&mut replies).await else { return Ok(()) };
             if reply.status.is_some() {
                 break;
@@ -123,11 +129,15 @@ impl Scan {
                 return Ok(());
             };
             (consumer.delivered, consumer.read_to) = (delivery.number, delivery.sequence);
-            let header = |name| reply.headers.as_ref()?.get(name);
-            let mut marks = RawMessage::MARKER_HEADERS.into_iter().filter_map(header);
+            bytes = bytes.saturating_sub(reply.length);
+            let mut headers = reply.headers.iter().flat_map(HeaderMap::iter);
+            let is_marker = headers.any(|(name, values)| {
+                RawMessage::MARKER_HEADERS.contains(&name.as_ref())
+                    && values.iter().any(|value| RawMessage::marks(value.as_str()))
+            });
             batch.push(self.reader.message(RawMessage {
                 sequence: delivery.sequence,
-                is_marker: marks.any(|value| RawMessage::marks(value.as_str())),
+                is_marker,
                 subject: reply.subject.as_str().to_owned(),
                 value: reply.payload,
             }));
@@ -171,7 +181,7 @@ impl Scan {
             request.to_string().into(),
         );
         pull.await.map_err(unavailable)?;
-        Ok((replies, wanted))
+        Ok(Pull { replies, messages: wanted, bytes })
     }
 }
 
@@ -189,7 +199,11 @@ impl Delivery {
         let dots = subject.iter().filter(|byte| **byte == b'.').count();
         // The longer form has a domain and an account before the stream's name, and may have more at its end.
         let mut tokens = subject.rsplit(|byte| *byte == b'.').skip(dots.saturating_sub(10));
-        let mut number = |skipped| str::from_utf8(tokens.nth(skipped)?).ok()?.parse().ok();
+        let mut number = |skipped| {
+            tokens.nth(skipped)?.iter().try_fold(0_u64, |number, digit| {
+                number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+            })
+        };
         Some(Self { pending: number(0)?, number: number(1)?, sequence: number(0)? })
     }
 }

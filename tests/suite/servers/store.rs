@@ -10,7 +10,7 @@ use fuelcast::internals::reader::{
 };
 use fuelcast::internals::store::nats::NatsStore;
 use fuelcast::internals::store::{StreamStore, Writer};
-use futures::TryStreamExt;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use crate::simulation::store::{MemoryStore, Server};
 use crate::support::nats::Nats;
@@ -212,6 +212,42 @@ async fn long_reads_leave_nothing_out(store: Store) {
     assert!(
         keys.iter().map(|message| message.name.clone()).eq((1..=1_500).map(|key| key.to_string()))
     );
+}
+
+/// The server ends such a batch in silence. A reader that waited would give up on its consumer.
+#[tokio::test]
+async fn a_batch_that_meets_its_limit_to_the_byte_is_not_waited_for() {
+    const BATCH_BYTES: usize = 1 << 20;
+    let nats = Nats::start().await;
+    let api = Api::connect(&[nats.url().parse().unwrap()], &Default::default()).await.unwrap();
+    let store_with = async |stream: &str, first_bytes: usize| {
+        let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
+        let store: Store =
+            Arc::new(NatsStore::new(NatsReader::new(api.clone(), buckets, stream), 1));
+        let size = |key| [first_bytes, 400_000, 400_000].get(key).copied().unwrap_or(1);
+        write(&store, (0..20).map(|key| record(key, vec![b'x'; size(key)]))).await;
+        store
+    };
+    let read = async |store: Store| {
+        let read: Vec<Message> =
+            store.messages(1..=20, Detail::Values).try_collect().await.unwrap();
+        assert_eq!(read.len(), 20);
+    };
+
+    // What three messages count for, with their subjects and headers.
+    let (trial, deliveries) =
+        (store_with("trial", 0).await, api.client.subscribe("_INBOX.*").await.unwrap());
+    read(trial).await;
+    let deliveries =
+        deliveries.filter(|message| std::future::ready(message.subject.starts_with("$KV.")));
+    let counted: usize =
+        deliveries.take(3).fold(0, async |sum, message| sum + message.length).await;
+
+    let exact = store_with("exact", BATCH_BYTES - counted).await;
+    let mut creations = api.client.subscribe("$JS.API.CONSUMER.CREATE.>").await.unwrap();
+    read(exact).await;
+    creations.next().await.unwrap();
+    assert!(creations.next().now_or_never().is_none());
 }
 
 /// Enough disorder that runs are joined, and enough bytes that a joined run takes several passes.

@@ -1,7 +1,7 @@
 //! The shared feed, and the tasks that read it, on a virtual clock.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -25,6 +25,18 @@ struct CountingNode {
     block_bytes: usize,
     pages: AtomicUsize,
     highest_sent: AtomicU32,
+    is_growing: AtomicBool,
+}
+
+impl CountingNode {
+    async fn new_block(&self, height: u32) -> Result<Page, NodeError> {
+        if !self.is_growing.load(Relaxed) {
+            std::future::pending::<()>().await;
+        }
+        sleep(LATENCY).await;
+        let block = Block { height, weight_bytes: self.block_bytes, ..Block::default() };
+        Ok(Page { blocks: vec![block], tip: height })
+    }
 }
 
 #[async_trait]
@@ -38,6 +50,9 @@ impl Node for CountingNode {
     }
 
     async fn page(&self, from: u32, count: u32, _: Need) -> Result<Page, NodeError> {
+        if from > TIP {
+            return self.new_block(from).await;
+        }
         self.pages.fetch_add(1, Relaxed);
         sleep(LATENCY).await;
         self.highest_sent.fetch_max(from + count - 1, Relaxed);
@@ -86,6 +101,36 @@ async fn eight_readers_of_unequal_speed_cost_as_many_requests_as_one() {
         .await;
         assert_eq!(node.pages.load(Relaxed), 100);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_first_reader_at_the_tip_costs_the_others_no_request() {
+    let (feed, node) = feed(1 << 20).await;
+    let (mut first, mut slow) = (feed.read(0, u32::MAX), feed.read(0, u32::MAX));
+    let slowly = async {
+        while slow.next().await.unwrap().height < TIP {
+            sleep(Duration::from_millis(40)).await;
+        }
+    };
+    tokio::select! {
+        () = async { while first.next().await.is_some() {} } => unreachable!(),
+        () = slowly => assert_eq!(node.pages.load(Relaxed), 100),
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_stalls_at_the_tip_delays_no_block_and_keeps_few() {
+    let (feed, node) = feed(1 << 20).await;
+    node.is_growing.store(true, Relaxed);
+    let (mut live, mut stalled) = (feed.read(TIP + 1, u32::MAX), feed.read(TIP + 1, u32::MAX));
+    stalled.next().await.unwrap();
+    let (mut blocks, started) = (Vec::new(), Instant::now());
+    for _ in 0..100 {
+        blocks.push(Arc::downgrade(&live.next().await.unwrap()));
+        assert!(blocks.iter().filter(|block| block.strong_count() > 0).count() <= 33);
+    }
+    assert!(started.elapsed() <= LATENCY * 100);
+    assert_eq!(stalled.next().await.unwrap().height, TIP + 2);
 }
 
 #[tokio::test(start_paused = true)]

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::chain::{Block, NodeError};
 
-/// What all convoys together may buffer. Each may go over its share by one page.
+/// What all convoys together may buffer. Each may go over its share by a page, and at the tip by a share more.
 const BUFFER_BYTES: usize = 16 << 20;
 
 /// How long a block that all riders have passed is kept for a reader that is about to rejoin.
@@ -69,7 +69,7 @@ pub struct Demand {
     /// The highest height that a rider wants.
     pub last: u64,
     pub share_bytes: usize,
-    pub is_full: bool,
+    pub bytes: usize,
     /// In all.
     pub freed_bytes: usize,
     /// A rider has read all that there is.
@@ -151,7 +151,7 @@ impl Convoys {
         Some(Demand {
             last: riders().map(|rider| rider.last).max().unwrap_or(0),
             share_bytes,
-            is_full: convoy.bytes >= share_bytes,
+            bytes: convoy.bytes,
             freed_bytes: convoy.freed_bytes,
             someone_waits: riders().any(|rider| rider.next == end && rider.next <= rider.last),
         })

@@ -26,11 +26,13 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// How often a node that does not hold a long poll is asked.
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
 
-/// How long the foremost streams have waited since the convoy had freed this much.
 #[derive(Default)]
 struct Patience {
+    /// How long the foremost streams have waited since the convoy had freed `freed_bytes`.
     waited: Duration,
     freed_bytes: usize,
+    /// How far new blocks may overfill the buffer.
+    ceiling_bytes: Option<usize>,
 }
 
 struct Request {
@@ -112,17 +114,24 @@ async fn wait_for_room(
     loop {
         let advanced = shared.advanced.notified();
         let demand = shared.convoys.lock().demand(convoy)?;
-        if wanted <= demand.last && !demand.is_full {
+        if wanted <= demand.last && demand.bytes < demand.share_bytes {
+            patience.ceiling_bytes = None;
             return Some(demand);
         }
         if !demand.someone_waits {
             advanced.await;
             continue;
         }
-        // A new block waits for nobody.
+        // A new block waits for nobody, but the slower streams get time to finish what is buffered.
         let at_tip = wanted >= shared.tip.load(Relaxed).into();
+        if at_tip
+            && demand.bytes
+                < *patience.ceiling_bytes.get_or_insert(demand.bytes + demand.share_bytes)
+        {
+            return Some(demand);
+        }
         if demand.freed_bytes.wrapping_sub(patience.freed_bytes) >= PACE_BYTES {
-            *patience = Patience { waited: Duration::ZERO, freed_bytes: demand.freed_bytes };
+            (patience.waited, patience.freed_bytes) = (Duration::ZERO, demand.freed_bytes);
         }
         let (started, left) = (Instant::now(), PATIENCE.saturating_sub(patience.waited));
         let gives_up = at_tip || left.is_zero() || timeout(left, advanced).await.is_err();

@@ -58,8 +58,7 @@ pub trait StreamStore: StreamReader {
 /// Pipelined writes to a data bucket.
 #[async_trait]
 pub trait Pipe: Send + Sync {
-    /// Sends a message that is stored only if it gets exactly this sequence. It may be held back until
-    /// an answer is waited for.
+    /// Sends a message that is stored only if it gets exactly this sequence.
     async fn send(&mut self, sequence: u64, kind: Kind, name: &str, value: Bytes) -> Result<()>;
 
     /// The next answer: the sequence of a message that was stored, or a refusal.

@@ -30,9 +30,6 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
     // Bookkeeping is replaced all the time, which costs more in a compressed file. 2.9 ignores this.
     let mut data = kv(&reader.data, Some(&reader.control_prefix));
     data["compression"] = "s2".into();
-    if replicas > 1 && super::pipe::has_batches(api) {
-        data["allow_atomic"] = true.into();
-    }
     let overflow = reader.buckets.overflow();
     let configs = [
         kv(&reader.book(Book::Checkpoints), None),

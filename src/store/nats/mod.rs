@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
-use self::pipe::{BatchRefusal, NatsPipe};
+use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
 use crate::layout::{WINDOW, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
@@ -26,12 +26,11 @@ const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
 pub struct NatsStore {
     reader: NatsReader,
     replicas: u8,
-    batch_refusal: BatchRefusal,
 }
 
 impl NatsStore {
     pub fn new(reader: NatsReader, replicas: u8) -> Self {
-        Self { reader, replicas, batch_refusal: BatchRefusal::default() }
+        Self { reader, replicas }
     }
 
     async fn objects(&self) -> Result<ObjectStore> {
@@ -55,7 +54,7 @@ impl StreamStore for NatsStore {
     }
 
     async fn pipe(&self) -> Result<Box<dyn Pipe>> {
-        Ok(Box::new(NatsPipe::open(self.reader.clone(), self.batch_refusal.clone()).await?))
+        Ok(Box::new(NatsPipe::open(self.reader.clone()).await?))
     }
 
     async fn announce_commit(&self) {

@@ -1,7 +1,7 @@
 //! The real binary against a real nats-server, whichever `NATS_SERVER_BIN` names.
 
 mod access;
-mod batches;
+
 mod client;
 mod dev;
 mod mirror;

@@ -96,6 +96,7 @@ impl Nats {
         self.server.as_ref().unwrap().id()
     }
 
+    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn folder(&self) -> &std::path::Path {
         self.folder.path()
     }

@@ -153,12 +153,14 @@ impl Cursor {
         }
     }
 
-    pub(super) fn note_given(&mut self, key: &str) {
+    /// Returns the record's height.
+    pub(super) fn note_given(&mut self, key: &str) -> Height {
         let height = height_of(key);
         self.reach(height);
         match self.partial.iter_mut().find(|last| height_of(last) == height) {
             Some(last) => key.clone_into(last),
             None => self.partial.push(key.to_owned()),
         }
+        height
     }
 }

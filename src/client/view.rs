@@ -1,8 +1,9 @@
 //! Reads a stream without a lock: take a view, read, and check that no job got in between.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
+use memchr::memmem::Finder;
 use serde::de::DeserializeOwned;
 
 use super::Error;
@@ -18,6 +19,8 @@ use crate::versions::Migrator;
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
+
+static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
 
 /// A record as it is stored, in whichever revision it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -216,7 +219,7 @@ impl Source {
             stored: ByHeight::new(&self.matching, runs, heights, detail),
             pattern: Some(self.pattern.clone())
                 .filter(|pattern| pattern.split('.').any(|token| token != "*")),
-            peeked: None,
+            gathered: Vec::new(),
         }
     }
 
@@ -232,8 +235,7 @@ impl Source {
     /// An oversized value is fetched and checked.
     async fn as_stored(&self, message: Message) -> Result<RawRecord, Error> {
         let Message { name: key, value, .. } = message;
-        let may_point = value.len() <= MAX_POINTER_BYTES
-            && str::from_utf8(&value).is_ok_and(|text| text.contains("\"overflow\""));
+        let may_point = value.len() <= MAX_POINTER_BYTES && POINTER_FIELD.find(&value).is_some();
         let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else {
             return Ok(RawRecord { key, value });
         };
@@ -249,21 +251,25 @@ pub(crate) struct Blocks {
     stored: ByHeight,
     /// `None` if it lets every key through.
     pattern: Option<String>,
-    peeked: Option<Message>,
+    /// The records so far of the height that comes next.
+    gathered: Vec<Message>,
 }
 
 impl Blocks {
-    /// The next height that has any, and its records in chain order.
+    /// The next height that has any, and its records in chain order. Cancel safe.
     pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
-        let Some(first) = self.next_message().await? else { return Ok(None) };
-        let (height, mut records) = (height_of(&first.name), vec![first]);
-        while let Some(message) = self.next_message().await? {
-            if height_of(&message.name) != height {
-                self.peeked = Some(message);
-                break;
+        let mut height = self.gathered.first().map(|first| height_of(&first.name));
+        let mut records = loop {
+            let Some(message) = self.next_message().await? else {
+                break std::mem::take(&mut self.gathered);
+            };
+            let found = height_of(&message.name);
+            if found != *height.get_or_insert(found) {
+                break std::mem::replace(&mut self.gathered, vec![message]);
             }
-            records.push(message);
-        }
+            self.gathered.push(message);
+        };
+        let Some(height) = height else { return Ok(None) };
         if records
             .iter()
             .map(|record| chain_order(&record.name))
@@ -281,9 +287,6 @@ impl Blocks {
     }
 
     async fn next_message(&mut self) -> Result<Option<Message>, StoreError> {
-        if let Some(peeked) = self.peeked.take() {
-            return Ok(Some(peeked));
-        }
         while let Some(message) = self.stored.next_up_to(Height::MAX).await? {
             if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
                 return Ok(Some(message));

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
@@ -15,8 +16,10 @@ use crate::reader::Detail;
 use crate::streams::chain_order;
 use crate::values::Height;
 
-/// A batch ends with the block that takes it past this, which bounds what a slow consumer costs.
+/// A batch waits for no block beyond the one that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
+/// It takes what has arrived already up to this, since each confirmation queues behind the next read.
+const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// How often the stream is looked at when no commit is overheard.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -225,7 +228,8 @@ impl Follower {
             }
         };
         let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
-        while let Some((height, messages)) = blocks.next().await? {
+        let mut next = blocks.next().await?;
+        while let Some((height, messages)) = next {
             let given = cursor.last_key_of(height).map(chain_order);
             for message in messages
                 .into_iter()
@@ -234,13 +238,19 @@ impl Follower {
                 let record = self.source.whole(message).await;
                 bytes += record
                     .as_ref()
-                    .map_or(BATCH_BYTES, |record| record.key.len() + record.value.len());
+                    .map_or(MAX_BATCH_BYTES, |record| record.key.len() + record.value.len());
                 records.push((height, record));
             }
-            if bytes >= BATCH_BYTES {
+            let following = match bytes {
+                ..BATCH_BYTES => Some(blocks.next().await),
+                BATCH_BYTES..MAX_BATCH_BYTES => blocks.next().now_or_never(),
+                _ => None,
+            };
+            let Some(following) = following else {
                 to = height;
                 break;
-            }
+            };
+            next = following?;
         }
         if !self.source.confirms(view, HeightRange::new(heights.from, to)).await? {
             return Ok(None);

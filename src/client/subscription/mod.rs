@@ -14,7 +14,11 @@ use futures::{FutureExt, Stream, StreamExt};
 use self::follower::{Batch, Follower};
 pub use self::mirror::Mirror;
 use super::{Correction, Cursor, Error, RawRecord, Source};
+use crate::layout::height_of;
 use crate::values::Height;
+
+/// Progress is told after the block that passes this, which keeps a mirror's transactions small.
+const PROGRESS_BYTES: usize = 1 << 20;
 
 /// Where a subscription starts.
 #[derive(Clone, Debug)]
@@ -100,6 +104,8 @@ pub struct RawSubscription {
     records: VecDeque<RawRecord>,
     /// The height that is whole once `records` are given out.
     completes: Option<Height>,
+    /// The size of the records since the last `BlockEnd`, and the height of the last.
+    given: (usize, Height),
     work: Work,
 }
 
@@ -121,7 +127,14 @@ impl RawSubscription {
         let starts_at_first = matches!(start, Start::First);
         let cursor = follower::first_cursor(&source, start).await?;
         let work = Work::Idle(Box::new(Follower::new(source, starts_at_first)));
-        Ok(Self { cursor, last: Height::MAX, records: VecDeque::new(), completes: None, work })
+        Ok(Self {
+            cursor,
+            last: Height::MAX,
+            records: VecDeque::new(),
+            completes: None,
+            given: (0, 0),
+            work,
+        })
     }
 
     #[must_use]
@@ -138,11 +151,21 @@ impl RawSubscription {
         if let Some(correction) = self.cursor.owed.pop_front() {
             return Some(Step::Correction(correction));
         }
-        if let Some(record) = self.records.pop_front() {
-            self.cursor.note_given(&record.key);
+        let (bytes, height) = self.given;
+        let ends_part = |next: &RawRecord| bytes >= PROGRESS_BYTES && height_of(&next.key) > height;
+        let whole = if self.records.front().is_some_and(ends_part) {
+            height
+        } else if let Some(record) = self.records.pop_front() {
+            self.given = (
+                bytes + record.key.len() + record.value.len(),
+                self.cursor.note_given(&record.key),
+            );
             return Some(Step::Record(record));
-        }
-        self.cursor.reach(self.completes.take()?.saturating_add(1));
+        } else {
+            self.completes.take()?
+        };
+        self.given = (0, 0);
+        self.cursor.reach(whole.saturating_add(1));
         Some(Step::BlockEnd)
     }
 

@@ -58,9 +58,16 @@ impl SimNode {
                     .map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id, "header": { "time": block.tai64 } }))
             )
         };
-        let fields = match request["operationName"].as_str() {
-            Some("Info") => format!(r#""blocks":{{"nodes":[{}]}}"#, reference(Some(chain.first))),
-            Some("IdAt") => format!(r#""block":{}"#, reference(height("height"))),
+        let summary = json!({
+            "consensusParameters": { "chainId": U64(chain.chain_id) },
+            "latestBlock": reference(Some(chain.tip())),
+        });
+        let start = format!(r#"{{"data":{{"chain":{summary},"#);
+        match request["operationName"].as_str() {
+            Some("Info") => {
+                format!(r#"{start}"blocks":{{"nodes":[{}]}}}}}}"#, reference(Some(chain.first)))
+            }
+            Some("IdAt") => format!(r#"{start}"block":{}}}}}"#, reference(height("height"))),
             Some("Page") => {
                 let count = variables["first"].as_u64().unwrap_or(0);
                 if count > MAX_PAGE_BLOCKS {
@@ -69,21 +76,17 @@ impl SimNode {
                 let from =
                     height("after").map_or(0, |after| after.saturating_add(1)).max(chain.first);
                 let blocks = (from..=Height::MAX).map_while(|height| chain.served(height));
-                let nodes: Vec<&str> =
-                    blocks.take(count as usize).map(|block| &*block.json).collect();
-                format!(
-                    r#""parent":{},"blocks":{{"nodes":[{}]}}"#,
-                    reference(height("parent")),
-                    nodes.join(",")
-                )
+                let start = format!(
+                    r#"{start}"parent":{},"blocks":{{"nodes":["#,
+                    reference(height("parent"))
+                );
+                // In one copy, since a benchmark's node shares its cores with what is measured.
+                let nodes =
+                    blocks.take(count as usize).flat_map(|block| [",", &*block.json]).skip(1);
+                [&*start].into_iter().chain(nodes).chain(["]}}}"]).collect::<Vec<_>>().concat()
             }
-            _ => return error("The simulated node answers only fuelcast's own queries."),
-        };
-        let summary = json!({
-            "consensusParameters": { "chainId": U64(chain.chain_id) },
-            "latestBlock": reference(Some(chain.tip())),
-        });
-        format!(r#"{{"data":{{"chain":{summary},{fields}}}}}"#)
+            _ => error("The simulated node answers only fuelcast's own queries."),
+        }
     }
 
     /// Waits for a height, unless it is too far ahead to wait for.

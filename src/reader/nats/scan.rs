@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_nats::HeaderMap;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -23,8 +23,8 @@ const FEW_MESSAGES: u64 = 8;
 const FIRST_BATCH_MESSAGES: u64 = 256;
 const MAX_BATCH_MESSAGES: u64 = 8192;
 const MAX_BATCH_BYTES: usize = 1 << 20;
-/// A subscription parses a megabyte or two at a time, and the server should be busy for as long.
-const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 4 << 20;
+/// A subscription reads one stream, so nothing else keeps the server busy between its batches.
+const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 2 << 20;
 /// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
 const QUICK_BATCH: Duration = Duration::from_millis(400);
 /// The server removes a consumer that a dead process left behind.
@@ -65,14 +65,28 @@ pub(super) fn messages(
         consumer,
         drained: false,
     };
-    let batches = stream::try_unfold(scan, async |mut scan| {
-        let batch = scan.batch().await?;
-        Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), scan)))
+    let batches = stream::try_unfold(scan.read().boxed(), async |reading| {
+        let (batch, scan) = reading.await?;
+        let next = match scan.reads_ahead() {
+            true => tokio::spawn(scan.read()).map(|ended| ended.map_err(unavailable)?).boxed(),
+            false => scan.read().boxed(),
+        };
+        Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), next)))
     });
     batches.try_flatten().boxed()
 }
 
 impl Scan {
+    /// A subscription's long read goes on in a task, so that the server never waits for the parsing.
+    fn reads_ahead(&self) -> bool {
+        self.reader.keeps_consumer
+            && self.consumer.as_ref().is_some_and(|consumer| consumer.pull.is_some())
+    }
+
+    async fn read(mut self) -> Result<(Vec<Message>, Self)> {
+        Ok((self.batch().await?, self))
+    }
+
     /// Empty at the end of the range.
     async fn batch(&mut self) -> Result<Vec<Message>> {
         let mut batch = Vec::new();

@@ -26,6 +26,10 @@ use crate::store::{CancelRequest, Journal, Lease, RepairRequest};
 
 /// How long work may go uncommitted while there is more of it. At the tip, every block is committed.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
+/// The same after a commit of many writes. Replacing a state that lies in an earlier file makes the
+/// server read and decompress that file.
+const BUSY_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_WRITES: u64 = 1_000;
 
 /// How often the buckets are checked for changes that this owner did not make.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,6 +57,9 @@ pub(super) struct Session<'a> {
     proved: Option<HeightRange>,
     lanes: Lanes,
     commit_due: Option<Instant>,
+    commit_interval: Duration,
+    /// The next sequence, as of the last commit.
+    committed_to: Option<u64>,
     /// Something that the plan depends on has changed.
     must_steer: bool,
 }
@@ -170,7 +177,7 @@ impl<'a> Session<'a> {
     }
 
     fn commit_soon(&mut self) {
-        self.commit_due.get_or_insert_with(|| Instant::now() + COMMIT_INTERVAL);
+        self.commit_due.get_or_insert_with(|| Instant::now() + self.commit_interval);
     }
 
     async fn commit(&mut self) -> Result<(), Error> {
@@ -179,6 +186,10 @@ impl<'a> Session<'a> {
         }
         (self.commit_due, self.journal.state.copied_from) = (None, None);
         self.journal.commit().await?;
+        let next = self.journal.next_sequence();
+        let is_busy =
+            self.committed_to.replace(next).is_some_and(|earlier| next - earlier >= BUSY_WRITES);
+        self.commit_interval = if is_busy { BUSY_COMMIT_INTERVAL } else { COMMIT_INTERVAL };
         *self.remembered = self.journal.checkpoint().cloned();
         self.show_status();
         Ok(())

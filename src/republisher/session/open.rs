@@ -44,6 +44,8 @@ impl<'a> Session<'a> {
             proved: None,
             lanes: Lanes::default(),
             commit_due: None,
+            commit_interval: super::COMMIT_INTERVAL,
+            committed_to: None,
             must_steer: true,
         };
         if !opened.has_started {

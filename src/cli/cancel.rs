@@ -1,22 +1,19 @@
 //! `fuelcast cancel`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::Serialize;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::{Deployment, keys, output};
 use crate::layout::{self, ChangelogEntry, Counters, LastPublished, Phase};
 use crate::reader::{Book, checkpoint, unless_gone};
+use crate::republisher::Stall;
 use crate::store::{CancelRequest, LeaseValue, StreamStore};
 use crate::streams::StreamDef;
 use crate::telemetry::{JobProgress, entries};
 use crate::text::printable;
-
-/// Longer than a dead owner's lease, and than a node's passing failure.
-const STALL_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,7 +38,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let deployment = Deployment::open(super::settings()?).await?;
     let (store, name) = (deployment.store(&args.stream), args.stream.name);
     let published = unless_gone(checkpoint(&*store).await)?.and_then(|(_, published)| published);
-    let before = published.ok_or_else(|| deployment.nothing_published())?;
+    let before = published.ok_or_else(|| deployment.nothing_published("*"))?;
     let request = CancelRequest::of(&before);
     let running = before.republish.as_ref().filter(|job| job.phase != Phase::Finished);
     match running {
@@ -90,26 +87,23 @@ fn is_open(request: &CancelRequest, published: &LastPublished) -> bool {
 
 async fn ended(store: &dyn StreamStore, request: &CancelRequest) -> anyhow::Result<LastPublished> {
     let spinner = output::spinner(store.stream(), "cancelling");
-    let (mut last_job, mut moved_at) = (None, Instant::now());
+    let mut stall = Stall::from_now();
     loop {
         let published = checkpoint(store).await?.1.unwrap_or_default();
         if !is_open(request, &published) {
             return Ok(published);
         }
-        if published.republish != last_job {
-            published
-                .republish
-                .iter()
-                .for_each(|job| spinner.set_message(JobProgress::of(job).to_string()));
-            (last_job, moved_at) = (published.republish, Instant::now());
-        } else if moved_at.elapsed() > STALL_PATIENCE {
+        if let Some(job) = &published.republish {
+            spinner.set_message(JobProgress::of(job).to_string());
+        }
+        if stall.length(published.republish.as_ref()) > Stall::PATIENCE {
             let problem = LeaseValue::read(store).await?.1.and_then(|lease| lease.status.problem);
             bail!(
                 "the job is cancelled, but its range is not whole yet and is not moving. {}",
                 printable(&problem.unwrap_or_default())
             );
         }
-        sleep(Duration::from_millis(100)).await;
+        sleep(Stall::LOOK_INTERVAL).await;
     }
 }
 

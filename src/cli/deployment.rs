@@ -60,10 +60,11 @@ impl Deployment {
         })
     }
 
-    pub fn nothing_published(&self) -> anyhow::Error {
+    /// `stream` may be `*`.
+    pub fn nothing_published(&self, stream: &str) -> anyhow::Error {
         anyhow::anyhow!(
             "nothing is published in {}. Check NATS_URL, API_VERSION and BUCKET_PREFIX",
-            self.settings.buckets.data("*")
+            self.settings.buckets.data(stream)
         )
     }
 }

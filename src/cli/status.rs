@@ -36,7 +36,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         if report.status.is_none()
             && report.streams.iter().all(|stream| stream.block_number.is_none())
         {
-            return Err(deployment.nothing_published());
+            return Err(deployment.nothing_published("*"));
         }
         output::report(args.json, &report, || readable(&report))?;
         return Ok(ExitCode::SUCCESS);

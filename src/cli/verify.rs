@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use futures::future::try_join_all;
 
 use serde_json::json;
@@ -67,10 +67,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(stream) =
         unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
     {
-        bail!(
-            "nothing is published in {}. Check NATS_URL, API_VERSION and BUCKET_PREFIX",
-            deployment.settings.buckets.data(stream)
-        );
+        return Err(deployment.nothing_published(stream));
     }
 
     let ok = reports.iter().all(|report| report.ok);

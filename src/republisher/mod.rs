@@ -11,6 +11,7 @@ mod fork;
 mod lanes;
 pub mod plan;
 mod session;
+mod stall;
 mod start;
 
 use std::panic::AssertUnwindSafe;
@@ -27,6 +28,7 @@ pub use self::compare::{Comparer, Difference, Fault};
 pub use self::error::Error;
 pub use self::factory::RepublisherFactory;
 use self::session::Session;
+pub use self::stall::Stall;
 use crate::backoff::Backoff;
 use crate::chain::Feed;
 use crate::config::RepublishSettings;

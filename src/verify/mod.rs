@@ -8,7 +8,7 @@ mod tally;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 pub use self::audit::audit;
 pub use self::repair::repair;
@@ -19,7 +19,7 @@ use crate::layout::{HeightRange, Job, NO_HEIGHT, ShortId, StreamState, height_of
 use crate::reader::{
     ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, checkpoint,
 };
-use crate::republisher::{self, Comparer};
+use crate::republisher::{self, Comparer, Stall};
 use crate::streams::StreamDef;
 use crate::values::Height;
 
@@ -203,17 +203,14 @@ impl Checker {
     }
 
     async fn wait_for_job(&mut self) -> Result<(), Error> {
-        let mut moved_at = Instant::now();
-        while let Some(job) = self.state.published.republish.clone() {
-            if moved_at.elapsed() > JOB_PATIENCE {
-                self.stalled_job = Some(job);
+        let mut stall = Stall::from_now();
+        while let Some(job) = &self.state.published.republish {
+            if stall.length(Some(job)) > JOB_PATIENCE {
+                self.stalled_job = Some(job.clone());
                 break;
             }
-            sleep(Duration::from_millis(100)).await;
+            sleep(Stall::LOOK_INTERVAL).await;
             self.was_disturbed(None).await?;
-            if self.state.published.republish != Some(job) {
-                moved_at = Instant::now();
-            }
         }
         Ok(())
     }

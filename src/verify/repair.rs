@@ -1,17 +1,12 @@
 //! Has faults mended by the stream's owner. If there is none, this process becomes it.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use super::Error;
 use crate::layout::HeightRange;
 use crate::reader::checkpoint;
-use crate::republisher::Republisher;
+use crate::republisher::{Republisher, Stall};
 use crate::store::{LeaseValue, RepairRequest, StreamStore};
-
-/// Longer than a dead owner's lease, and than a node's passing failure.
-const STALL_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Returns once a job has covered `heights`. After an error the request stays pending.
 pub async fn repair(standby: Republisher, heights: HeightRange) -> Result<(), Error> {
@@ -25,7 +20,7 @@ pub async fn repair(standby: Republisher, heights: HeightRange) -> Result<(), Er
 }
 
 async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
-    let (mut last_job, mut moved_at) = (None, Instant::now());
+    let mut stall = Stall::from_now();
     loop {
         let request = RepairRequest::read(store).await?;
         let published = checkpoint(store).await?.1.unwrap_or_default();
@@ -41,15 +36,13 @@ async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
             let refusal = "the publisher has ALLOW_REPUBLISHING=false, so the repair is refused and stays pending";
             return Err(Error::CannotCheck(refusal.into()));
         }
-        if published.republish != last_job {
-            (last_job, moved_at) = (published.republish, Instant::now());
-        } else if moved_at.elapsed() > STALL_PATIENCE {
+        if stall.length(published.republish.as_ref()) > Stall::PATIENCE {
             let why: Vec<String> = status.problem.into_iter().chain(status.notices).collect();
             return Err(Error::CannotCheck(format!(
                 "the repair is not moving, and stays pending. {}",
                 why.join("; ")
             )));
         }
-        sleep(Duration::from_millis(100)).await;
+        sleep(Stall::LOOK_INTERVAL).await;
     }
 }

@@ -107,7 +107,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             .extend(of_stream(&deployment, stream, node, preview.period.is_some()).await?);
     }
     if preview.streams.is_empty() {
-        return Err(deployment.nothing_published());
+        return Err(deployment.nothing_published("*"));
     }
     output::report(args.json, &preview, || readable(&preview))?;
     Ok(ExitCode::SUCCESS)

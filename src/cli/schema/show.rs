@@ -70,7 +70,7 @@ pub async fn registered(
     }
     histories.retain(|_, history| !history.revisions.is_empty());
     if histories.is_empty() {
-        return Err(deployment.nothing_published());
+        return Err(deployment.nothing_published("*"));
     }
     output::report(as_json, &histories, || {
         histories

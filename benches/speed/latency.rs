@@ -8,6 +8,7 @@ use fuelcast::internals::streams;
 use fuelcast::{Client, Event, Start};
 use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bare::Messages;
@@ -92,26 +93,56 @@ async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> Abor
     }))
 }
 
+/// The least that any comparing job does: it reads the bucket. Here nothing is parsed, and no node is asked.
+fn read_again_and_again(stage: &Stage) -> DropGuard {
+    let (url, stop) = (stage.servers[0].url(), CancellationToken::new());
+    let reading = async move || {
+        let buckets = Buckets::connect(&url).await;
+        let mut stream = buckets.kv("outputs").await.stream;
+        loop {
+            let count = stream.info().await.unwrap().state.messages as usize;
+            let config = push::OrderedConfig {
+                deliver_subject: buckets.client.new_inbox(),
+                ..Default::default()
+            };
+            let consumer = stream.create_consumer(config).await.unwrap();
+            let name = consumer.cached_info().name.clone();
+            let mut messages = consumer.messages().await.unwrap();
+            for _ in 0..count {
+                messages.next().await.unwrap().unwrap();
+            }
+            stream.delete_consumer(&name).await.unwrap();
+        }
+    };
+    let (runtime, guard) = (tokio::runtime::Handle::current(), stop.clone().drop_guard());
+    std::thread::spawn(move || runtime.block_on(stop.run_until_cancelled(reading())));
+    guard
+}
+
 pub async fn all() {
     for (shape, history, count) in [(Shape::Busy, 10, 30), (Shape::NearlyEmpty, 5_000, 300)] {
         let (stage, whole) = (Stage::new(1).await, shape.chain(history + count));
         let first = whole.tip() - count + 1;
         let blocks: Vec<Records> =
             (first..=whole.tip()).map(|height| chains::records(&whole, height..=height)).collect();
-        let [mut bare, mut quiet, mut in_job, mut by_client] =
+        let [mut bare, mut bare_while_read, mut quiet, mut in_job, mut by_client] =
             std::array::from_fn(|_| Samples::default());
         for _ in 0..runs() {
-            stage.reset().await;
-            let (mut chain, mut sequences) = (shape.chain(history), vec![0; streams::ALL.len()]);
-            Messages::of(&chains::records(&chain, 0..=first - 1), &mut sequences)
-                .write(&stage.buckets.client)
-                .await;
-            stage.swap(&mut chain);
-            let ready =
-                blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
-            let baseline = poll_and_write(&stage, first, ready).await;
-            measure(&stage, shape, &blocks, subscribe(&stage).await, &mut bare).await;
-            baseline.await.unwrap();
+            for (samples, is_read) in [(&mut bare, false), (&mut bare_while_read, true)] {
+                stage.reset().await;
+                let (mut chain, mut sequences) =
+                    (shape.chain(history), vec![0; streams::ALL.len()]);
+                Messages::of(&chains::records(&chain, 0..=first - 1), &mut sequences)
+                    .write(&stage.buckets.client)
+                    .await;
+                stage.swap(&mut chain);
+                let ready =
+                    blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
+                let baseline = poll_and_write(&stage, first, ready).await;
+                let _reading = is_read.then(|| read_again_and_again(&stage));
+                measure(&stage, shape, &blocks, subscribe(&stage).await, samples).await;
+                baseline.await.unwrap();
+            }
 
             let live = async || {
                 let publisher = stage.publisher(&[]).await;
@@ -150,6 +181,12 @@ pub async fn all() {
             Target::AtMost(1.5),
         );
         row("the same during a `put` job", p99(&in_job), p99(&bare), Target::AtMost(2.0));
+        row(
+            "the same, beside that baseline while a bare consumer reads the bucket",
+            p99(&in_job),
+            p99(&bare_while_read),
+            Target::None,
+        );
         row("the same with no job, at a `Client`", p99(&by_client), p99(&bare), Target::None);
     }
 }

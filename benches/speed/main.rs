@@ -10,6 +10,7 @@ mod jobs;
 mod latency;
 mod memory;
 mod mirror;
+mod processes;
 mod replay;
 mod report;
 mod scale;
@@ -20,7 +21,7 @@ mod support;
 
 use self::chains::Shape;
 
-const USUAL: [&str; 6] = ["catch-up", "latency", "jobs", "replay", "memory", "mirror"];
+const USUAL: [&str; 7] = ["catch-up", "apart", "latency", "jobs", "replay", "memory", "mirror"];
 const ON_REQUEST: [&str; 4] = ["server", "replicas", "batching", "scale"];
 
 #[tokio::main]
@@ -52,6 +53,8 @@ async fn main() {
             "replay" => replay::all().await,
             "memory" => memory::all().await,
             "mirror" => mirror::all().await,
+            "apart" => catch_up::apart().await,
+
             "server" => catch_up::beside_bare(Shape::Busy, 1).await,
             "replicas" => catch_up::beside_bare(Shape::Busy, 3).await,
             "batching" => batching::all().await,

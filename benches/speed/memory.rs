@@ -4,8 +4,9 @@ use fuelcast::internals::chain::sim::{SimChain, Traffic};
 use fuelcast::internals::streams;
 
 use crate::chains::{self, Shape};
+use crate::processes::memory_mib;
 use crate::report::{Samples, Target, row, runs};
-use crate::stage::{Stage, memory_mib};
+use crate::stage::Stage;
 
 const LOG_MIB: usize = 32;
 

@@ -8,8 +8,9 @@ use fuelcast::{Client, Event, Start};
 use futures::TryStreamExt;
 
 use crate::chains::{OPENING, Shape};
+use crate::processes::memory_mib;
 use crate::report::{Samples, Target, row, runs};
-use crate::stage::{Stage, memory_mib};
+use crate::stage::Stage;
 use crate::support::postgres::Postgres;
 use crate::support::until_true;
 

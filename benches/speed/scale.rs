@@ -8,9 +8,10 @@ use fuelcast::internals::streams;
 use fuelcast::records::{Identifier, IdentifierKind, Output};
 
 use crate::chains::{self, Shape};
+use crate::processes::memory_mib;
 use crate::replay::typed;
 use crate::report::{fact, number};
-use crate::stage::{Stage, memory_mib};
+use crate::stage::Stage;
 use crate::support::{number_in, until_true};
 
 /// Long enough for the server to drop its caches of what was written or read.

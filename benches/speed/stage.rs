@@ -184,13 +184,3 @@ impl Stage {
         .await
     }
 }
-
-/// A line of a process's `/proc` status, such as `VmHWM`, in MiB. `None` once it has ended.
-pub fn memory_mib(process: u32, line: &str) -> Option<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kib = status
-        .lines()
-        .find_map(|found| found.strip_prefix(line))?
-        .trim_matches(|character: char| !character.is_ascii_digit());
-    Some(kib.parse::<f64>().ok()? / 1024.0)
-}

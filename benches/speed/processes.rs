@@ -1,0 +1,55 @@
+//! What Linux says of a process, and which cores it runs on.
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+/// Linux reports CPU time in hundredths of a second.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// A line of a process's `/proc` status, such as `VmHWM`, in MiB. `None` once it has ended.
+pub fn memory_mib(process: u32, line: &str) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kib = status
+        .lines()
+        .find_map(|found| found.strip_prefix(line))?
+        .trim_matches(|character: char| !character.is_ascii_digit());
+    Some(kib.parse::<f64>().ok()? / 1024.0)
+}
+
+/// In user and kernel mode, over all its threads.
+pub fn cpu_seconds(process: u32) -> f64 {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
+    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+}
+
+/// This process's cores. It has all of them again when this is dropped.
+pub struct Cores(Vec<usize>);
+
+impl Cores {
+    pub fn allowed() -> Self {
+        let allowed = sched_getaffinity(Pid::this()).unwrap();
+        Self((0..CpuSet::count()).filter(|core| allowed.is_set(*core).unwrap()).collect())
+    }
+
+    /// Keeps this process, and those that it starts from now on, to the first or the second half.
+    pub fn keep_to_half(&self, half: usize) {
+        keep_to(self.0.chunks(self.0.len().div_ceil(2)).nth(half).unwrap_or(&self.0));
+    }
+}
+
+impl Drop for Cores {
+    fn drop(&mut self) {
+        keep_to(&self.0);
+    }
+}
+
+fn keep_to(cores: &[usize]) {
+    let mut set = CpuSet::new();
+    cores.iter().for_each(|core| set.set(*core).unwrap());
+    for thread in std::fs::read_dir("/proc/self/task").unwrap() {
+        let id = thread.unwrap().file_name().to_str().unwrap().parse().unwrap();
+        // The thread may have ended.
+        let _ = sched_setaffinity(Pid::from_raw(id), &set);
+    }
+}

@@ -12,6 +12,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde::Deserialize;
 use serde_json::json;
 
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::{Api, NatsReader, RawMessage, Wanted, next_reply, unavailable};
@@ -67,10 +68,8 @@ pub(super) fn messages(
     };
     let batches = stream::try_unfold(scan.read().boxed(), async |reading| {
         let (batch, scan) = reading.await?;
-        let next = match scan.reads_ahead() {
-            true => tokio::spawn(scan.read()).map(|ended| ended.map_err(unavailable)?).boxed(),
-            false => scan.read().boxed(),
-        };
+        let next =
+            if scan.reads_ahead() { scan.read_in_task().boxed() } else { scan.read().boxed() };
         Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), next)))
     });
     batches.try_flatten().boxed()
@@ -85,6 +84,18 @@ impl Scan {
 
     async fn read(mut self) -> Result<(Vec<Message>, Self)> {
         Ok((self.batch().await?, self))
+    }
+
+    /// Starts at once, and stops when the future is dropped.
+    fn read_in_task(self) -> impl Future<Output = Result<(Vec<Message>, Self)>> {
+        let mut task = JoinSet::new();
+        task.spawn(self.read());
+        async move {
+            match task.join_next().await {
+                Some(Ok(read)) => read,
+                _ => Err(StoreError::Unavailable("a read was broken off".into())),
+            }
+        }
     }
 
     /// Empty at the end of the range.

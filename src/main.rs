@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-// Records are made on one thread and freed on another, which cost the system's allocator a third of the time.
+// Records are made on one thread and freed on another, which costs the system's allocator more.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

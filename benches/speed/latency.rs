@@ -8,7 +8,7 @@ use fuelcast::internals::streams;
 use fuelcast::{Client, Event, Start};
 use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bare::Messages;
@@ -93,9 +93,9 @@ async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> Abor
     }))
 }
 
-/// The least that any comparing job does: it reads the bucket. Here nothing is parsed, and no node is asked.
-fn read_again_and_again(stage: &Stage) -> DropGuard {
-    let (url, stop) = (stage.servers[0].url(), CancellationToken::new());
+/// Reads a bucket as fast as the server sends it, which is faster than a job does, on a thread of its own.
+fn read_again_and_again(stage: &Stage, stop: CancellationToken) -> std::thread::JoinHandle<()> {
+    let url = stage.servers[0].url();
     let reading = async move || {
         let buckets = Buckets::connect(&url).await;
         let mut stream = buckets.kv("outputs").await.stream;
@@ -107,16 +107,14 @@ fn read_again_and_again(stage: &Stage) -> DropGuard {
             };
             let consumer = stream.create_consumer(config).await.unwrap();
             let name = consumer.cached_info().name.clone();
-            let mut messages = consumer.messages().await.unwrap();
-            for _ in 0..count {
-                messages.next().await.unwrap().unwrap();
-            }
+            consumer.messages().await.unwrap().take(count).count().await;
             stream.delete_consumer(&name).await.unwrap();
         }
     };
-    let (runtime, guard) = (tokio::runtime::Handle::current(), stop.clone().drop_guard());
-    std::thread::spawn(move || runtime.block_on(stop.run_until_cancelled(reading())));
-    guard
+    std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(stop.run_until_cancelled(reading()));
+    })
 }
 
 pub async fn all() {
@@ -139,9 +137,12 @@ pub async fn all() {
                 let ready =
                     blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
                 let baseline = poll_and_write(&stage, first, ready).await;
-                let _reading = is_read.then(|| read_again_and_again(&stage));
+                let stop = CancellationToken::new();
+                let reading = is_read.then(|| read_again_and_again(&stage, stop.clone()));
                 measure(&stage, shape, &blocks, subscribe(&stage).await, samples).await;
                 baseline.await.unwrap();
+                stop.cancel();
+                reading.into_iter().for_each(|thread| thread.join().unwrap());
             }
 
             let live = async || {
@@ -181,12 +182,12 @@ pub async fn all() {
             Target::AtMost(1.5),
         );
         row("the same during a `put` job", p99(&in_job), p99(&bare), Target::AtMost(2.0));
+        row("the same with no job, at a `Client`", p99(&by_client), p99(&bare), Target::None);
         row(
-            "the same, beside that baseline while a bare consumer reads the bucket",
+            "during a `put` job, beside the baseline with a bare consumer reading",
             p99(&in_job),
             p99(&bare_while_read),
             Target::None,
         );
-        row("the same with no job, at a `Client`", p99(&by_client), p99(&bare), Target::None);
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::chain::{Block, NodeError};
 
-/// What all convoys together may buffer. Each may go over its share by a page, and at the tip by a share more.
+/// What all convoys together may buffer. Each may go over its share by a page, and at the tip by as much again.
 const BUFFER_BYTES: usize = 16 << 20;
 
 /// How long a block that all riders have passed is kept for a reader that is about to rejoin.

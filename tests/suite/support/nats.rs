@@ -50,29 +50,21 @@ impl Nats {
 
     /// An empty domain is none.
     pub async fn in_domain(domain: &'static str, extra: &str) -> Self {
-        Self::configured(domain, |_| extra.into()).await
-    }
-
-    async fn configured(domain: &'static str, extra: impl Fn(&Self) -> String) -> Self {
         let (port, folder) = (free_port(), TempDir::new().unwrap());
         let mut nats = Self { name: format!("n{port}"), port, domain, folder, server: None };
-        nats.configure(&extra(&nats));
+        nats.configure(extra);
         nats.resume().await;
         nats
     }
 
     pub async fn cluster() -> Vec<Self> {
-        Self::cluster_with(|_| String::new()).await
-    }
-
-    pub async fn cluster_with(extra: impl Fn(&Self) -> String) -> Vec<Self> {
         let ports = [free_port(), free_port(), free_port()];
         let routes = ports.map(|port| format!("nats://127.0.0.1:{port}")).join(", ");
         let mut servers = Vec::new();
         for port in ports {
             let config =
                 format!("cluster {{ name: test, listen: 127.0.0.1:{port}, routes: [{routes}] }}");
-            servers.push(Self::configured("", |nats| format!("{config}\n{}", extra(nats))).await);
+            servers.push(Self::with_config(&config).await);
         }
         servers
     }

@@ -1,6 +1,6 @@
 //! What a correction costs.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fuelcast::internals::streams;
 
@@ -9,6 +9,8 @@ use crate::report::{Samples, Target, row, runs};
 use crate::stage::Stage;
 
 const STREAMS: usize = streams::ALL.len();
+/// A server goes on tidying its files after a job, which would count against the next one.
+const REST: Duration = Duration::from_secs(2);
 
 pub async fn all() {
     one_wrong_record().await;
@@ -72,6 +74,7 @@ async fn the_last_thousand_blocks() {
             let raise = format!(
                 "ALL_REPUBLISH_COUNT={count}\nALL_REPUBLISH_START_BLOCK={from}\nALL_REPUBLISH_STRATEGY={strategy}"
             );
+            tokio::time::sleep(REST).await;
             times[at].add(stage.raise(publisher, STREAMS, count, raise).await.as_secs_f64() * 1e3);
         }
     }

@@ -23,20 +23,21 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
         })
     };
     let registry = Registry::new(api.clone(), &reader.buckets.prefix);
-    ensure(api, kv(&registry.bucket(), None), replicas).await?;
+    let registry_config = ensure(api, kv(&registry.bucket(), None), replicas).await?;
     // Before any other bucket, so that a retired version's are not made again.
     life::begin(&registry, reader.buckets.version).await?;
 
-    // Bookkeeping is replaced all the time, which costs more in a compressed file. 2.9 ignores this.
+    let compression = if compresses_safely(&registry_config) { "s2" } else { "none" };
+    // Not the bookkeeping: it is replaced all the time, which costs more in a compressed file.
     let mut data = kv(&reader.data, Some(&reader.control_prefix));
-    data["compression"] = "s2".into();
+    data["compression"] = compression.into();
     let overflow = reader.buckets.overflow();
     let configs = [
         kv(&reader.book(Book::Checkpoints), None),
         kv(&reader.book(Book::Changelog), None),
         data,
         json!({
-            "compression": "s2",
+            "compression": compression,
             "name": reader.object_stream(),
             "subjects": [format!("$O.{overflow}.C.>"), format!("$O.{overflow}.M.>")],
         }),
@@ -45,6 +46,13 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
         ensure(api, config, replicas).await?;
     }
     Ok(())
+}
+
+/// A 2.10 that is killed while it compresses a file loses that file's messages.
+///
+/// From 2.11 on, a stream's config names its server's version. That may not be the server connected to.
+fn compresses_safely(config: &Value) -> bool {
+    config["metadata"]["_nats.ver"].is_string()
 }
 
 fn check_server(api: &Api, replicas: u8) -> Result<()> {
@@ -75,8 +83,8 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
     Err(StoreError::Unusable(refusal))
 }
 
-/// An existing bucket keeps the operator's settings, such as its size limit and placement.
-async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<()> {
+/// Returns the bucket's config. An existing one keeps the operator's settings, such as its size limit.
+async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<Value> {
     wanted["storage"] = "file".into();
     wanted["discard"] = "new".into();
     wanted["num_replicas"] = replicas.into();
@@ -85,7 +93,7 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<()> {
     let name = wanted["name"].as_str().unwrap_or_default();
     let mut found = match api.stream_info(name).await {
         Err(StoreError::NoBucket(_)) => {
-            return api.call::<IgnoredAny>("STREAM.CREATE", name, &wanted).await.map(drop);
+            return Ok(api.call::<Value>("STREAM.CREATE", name, &wanted).await?["config"].clone());
         }
         found => found?.config,
     };
@@ -115,6 +123,12 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<()> {
             "{name} keeps its {replicas} replicas: NATS_REPLICAS applies to new buckets only"
         );
     }
+    if found["compression"] == "s2" && !compresses_safely(&found) {
+        tracing::warn!(
+            "{name} is compressed, so nats-server 2.10 can lose its records if it is killed. Upgrade to \
+             2.11 or newer, or set the stream's compression to none"
+        );
+    }
 
     // A bucket made by hand lacks the control subjects.
     let mut subjects = found["subjects"].as_array().cloned().unwrap_or_default();
@@ -129,5 +143,5 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<()> {
         config.insert("subjects".into(), subjects.into());
         api.call::<IgnoredAny>("STREAM.UPDATE", name, &found).await?;
     }
-    Ok(())
+    Ok(found)
 }

@@ -3,6 +3,7 @@
 mod access;
 
 mod client;
+mod compression;
 mod dev;
 mod mirror;
 mod nats_faults;

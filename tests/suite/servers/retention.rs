@@ -7,7 +7,7 @@ use futures::StreamExt;
 use serde_json::json;
 
 use super::client::{connect, truth, up_to};
-use crate::support::nats::{self, Nats};
+use crate::support::nats::Nats;
 use crate::support::node;
 use crate::support::rig::Rig;
 use crate::support::until_true;
@@ -152,19 +152,4 @@ async fn a_bucket_that_forbids_deleting_is_purged_key_by_key() {
     let _publisher = rig.run(&[("RETENTION_BLOCKS", "10")]);
     assert_kept_from(&rig, 11).await;
     assert_eq!(rig.buckets.matching("checkpoints", "position.blocks.*").await.len(), 1);
-}
-
-#[tokio::test]
-async fn records_are_compressed_where_the_server_can() {
-    let rig = Rig::new(1, &["blocks"]).await;
-    let _publisher = rig.running(&[]).await;
-    for stream in ["KV_fuel_blocks_0_1", "OBJ_fuel_overflow_0_1"] {
-        let info: serde_json::Value = rig
-            .buckets
-            .jetstream
-            .request(format!("STREAM.INFO.{stream}"), &json!({}))
-            .await
-            .unwrap();
-        assert_eq!(info["config"]["compression"] == "s2", nats::version().minor >= 10);
-    }
 }

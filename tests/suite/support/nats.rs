@@ -153,6 +153,16 @@ impl Nats {
         self.resume().await;
     }
 
+    /// Leaves what a kill in the middle of compressing the stream's first file does.
+    pub fn die_while_compressing(&mut self, stream: &str) {
+        self.kill();
+        let files = self.stream_folder(stream).join("msgs");
+        assert!(files.join("2.blk").exists(), "only a full file is compressed");
+        std::fs::write(files.join("1.blk.tmp"), "").unwrap();
+        // With a current index, the server does not look at the files.
+        let _ = std::fs::remove_file(files.join("index.db"));
+    }
+
     /// What a power cut does to writes that were not synced: the end of the newest file is gone.
     pub async fn lose_tail(&mut self, stream: &str, bytes: u64) {
         self.stop();

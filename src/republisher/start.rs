@@ -10,9 +10,9 @@ const MAX_UNASKED_BLOCKS: Height = 1_000_000;
 
 // A block with one small transaction has about this many records, over all streams.
 const RECORDS_PER_BLOCK: f64 = 15.0;
-// In bytes, from `scripts/bench scale`: at the peak of catching up, and before compression.
-const SERVER_MEMORY_PER_RECORD: f64 = 1_780.0;
-const DISK_PER_RECORD: f64 = 740.0;
+// In bytes, from `scripts/bench scale`: the most that either server took.
+const SERVER_MEMORY_PER_RECORD: f64 = 1_450.0;
+const DISK_PER_RECORD: f64 = 770.0;
 
 pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, Error> {
     let oldest_kept =

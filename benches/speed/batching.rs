@@ -93,18 +93,13 @@ async fn write(client: async_nats::Client, inbox: String, batches: Vec<Batch>) {
 
 async fn batched(stage: &Stage, records: &Records, mode: Mode) -> Duration {
     stage.reset().await;
-    let (client, jetstream, mut writes) =
-        (&stage.buckets.client, &stage.buckets.jetstream, Vec::new());
+    let (client, mut writes) = (&stage.buckets.client, Vec::new());
     for (stream, messages) in
         streams::ALL.iter().zip(Messages::of(records, &mut vec![0; records.len()]).0)
     {
         let name = format!("KV_{}", stage.buckets.name(stream.name));
-        let mut info: Value =
-            jetstream.request(format!("STREAM.INFO.{name}"), &serde_json::json!({})).await.unwrap();
-        info["config"][["allow_atomic", "allow_batched"][mode as usize]] = true.into();
-        let updated: Value =
-            jetstream.request(format!("STREAM.UPDATE.{name}"), &info["config"]).await.unwrap();
-        assert!(updated["error"].is_null(), "{updated}");
+        let setting = ["allow_atomic", "allow_batched"][mode as usize];
+        stage.buckets.reconfigure(&name, setting, true.into()).await;
         let inbox = client.new_inbox();
         let batches = messages
             .chunks(BATCH)

@@ -9,7 +9,7 @@ use crate::report::{Samples, Target, row, runs};
 use crate::stage::Stage;
 
 const STREAMS: usize = streams::ALL.len();
-/// A server goes on tidying its files after a job, which would count against the next one.
+/// So that nothing a server still does after one job counts against the next.
 const REST: Duration = Duration::from_secs(2);
 
 pub async fn all() {

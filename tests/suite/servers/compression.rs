@@ -1,18 +1,11 @@
 //! Buckets are compressed only on a server that keeps them whole.
 
 use fuelcast::internals::chain::sim::Traffic;
-use serde_json::{Value, json};
 
 use crate::support::nats;
 use crate::support::rig::Rig;
 
 const OUTPUTS: &str = "KV_fuel_outputs_0_1";
-
-async fn config(rig: &Rig, stream: &str) -> Value {
-    let info = rig.buckets.jetstream.request(format!("STREAM.INFO.{stream}"), &json!({})).await;
-    let info: Value = info.unwrap();
-    info["config"].clone()
-}
 
 #[tokio::test]
 async fn records_are_compressed_from_2_11_on() {
@@ -22,7 +15,7 @@ async fn records_are_compressed_from_2_11_on() {
     let _publisher = rig.run(&[("STREAMS", "outputs")]);
     rig.buckets.kv("outputs").await;
     for stream in ["KV_fuel_blocks_0_1", "OBJ_fuel_overflow_0_1", OUTPUTS] {
-        let is_compressed = config(&rig, stream).await["compression"] == "s2";
+        let is_compressed = rig.buckets.config(stream).await["compression"] == "s2";
         assert_eq!(is_compressed, nats::version().minor >= 11, "{stream}");
     }
 }
@@ -37,7 +30,7 @@ async fn a_server_that_is_killed_while_it_compresses_loses_nothing() {
     };
     let before = messages(&rig).await;
 
-    if config(&rig, OUTPUTS).await["compression"] == "s2" {
+    if rig.buckets.config(OUTPUTS).await["compression"] == "s2" {
         rig.nats().die_while_compressing(OUTPUTS);
     }
     rig.nats().kill();
@@ -50,10 +43,10 @@ async fn a_server_that_is_killed_while_it_compresses_loses_nothing() {
 async fn a_bucket_that_an_operator_compressed_on_2_10_gets_a_warning() {
     let rig = Rig::new(1, &["outputs"]).await;
     rig.running(&[]).await.stop().await;
-    let mut compressed = config(&rig, OUTPUTS).await;
-    compressed["compression"] = "s2".into();
-    let update = rig.buckets.jetstream.request(format!("STREAM.UPDATE.{OUTPUTS}"), &compressed);
-    let _: Value = update.await.unwrap();
+    // 2.9 has no such setting.
+    if nats::version().minor > 9 {
+        rig.buckets.reconfigure(OUTPUTS, "compression", "s2".into()).await;
+    }
 
     rig.node.sim.with_chain(|chain| chain.grow(1, Traffic::Transfers(1)));
     let log = rig.running(&[]).await.stop().await;

@@ -1,21 +1,11 @@
 //! NATS fails, and the publisher recovers without a restart.
 
 use fuelcast::internals::chain::sim::Traffic;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::nats::{self, Nats};
 use crate::support::rig::Rig;
 use crate::support::{node, until, until_true};
-
-async fn reconfigure(rig: &Rig, stream: &str, setting: &str, value: i64) {
-    let jetstream = &rig.buckets.jetstream;
-    let mut info: Value =
-        jetstream.request(format!("STREAM.INFO.{stream}"), &json!({})).await.unwrap();
-    info["config"][setting] = value.into();
-    let updated: Value =
-        jetstream.request(format!("STREAM.UPDATE.{stream}"), &info["config"]).await.unwrap();
-    assert_eq!(updated["config"][setting], value, "{updated}");
-}
 
 #[tokio::test]
 async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
@@ -39,7 +29,9 @@ async fn it_waits_for_nats_and_rides_out_its_death_in_mid_write() {
 async fn full_storage_holds_the_stream_until_there_is_room() {
     let rig = Rig::new(5, &["outputs", "blocks"]).await;
     let _publisher = rig.running(&[]).await;
-    let limit = async |bytes| reconfigure(&rig, "KV_fuel_outputs_0_1", "max_bytes", bytes).await;
+    let limit = async |bytes: i64| {
+        rig.buckets.reconfigure("KV_fuel_outputs_0_1", "max_bytes", bytes.into()).await
+    };
     limit(200_000).await;
     rig.node.sim.with_chain(|chain| chain.grow(20, Traffic::Transfers(20)));
 
@@ -213,12 +205,12 @@ async fn a_purge_that_spares_the_control_messages_is_noticed_and_withdraws_nothi
 async fn a_bucket_that_becomes_unfit_stops_only_its_own_stream() {
     let rig = Rig::new(5, &["blocks", "logs"]).await;
     let publisher = rig.running(&[]).await;
-    reconfigure(&rig, "KV_fuel_logs_0_1", "max_age", 3_600_000_000_000).await;
+    rig.buckets.reconfigure("KV_fuel_logs_0_1", "max_age", 3_600_000_000_000_i64.into()).await;
     rig.buckets.kv("logs").await.delete("1.stray").await.unwrap();
     publisher.logs("has a max age").await;
     rig.node.grow(1);
     rig.buckets.checkpoint_where("blocks", "at the tip", |at| at["block_number"] == 6).await;
-    reconfigure(&rig, "KV_fuel_logs_0_1", "max_age", 0).await;
+    rig.buckets.reconfigure("KV_fuel_logs_0_1", "max_age", 0.into()).await;
     rig.assert_exact().await;
 }
 

@@ -8,7 +8,7 @@ use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::{self, kv};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -102,6 +102,21 @@ impl Buckets {
         let mut names: Vec<String> = self.jetstream.stream_names().try_collect().await.unwrap();
         names.sort();
         names
+    }
+
+    pub async fn config(&self, nats_stream: &str) -> Value {
+        let info: Value =
+            self.jetstream.request(format!("STREAM.INFO.{nats_stream}"), &json!({})).await.unwrap();
+        info["config"].clone()
+    }
+
+    /// Changes one setting, as an operator would.
+    pub async fn reconfigure(&self, nats_stream: &str, setting: &str, value: Value) {
+        let mut config = self.config(nats_stream).await;
+        config[setting] = value.clone();
+        let updated: Value =
+            self.jetstream.request(format!("STREAM.UPDATE.{nats_stream}"), &config).await.unwrap();
+        assert_eq!(updated["config"][setting], value, "{updated}");
     }
 
     /// Null if there is none.

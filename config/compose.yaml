@@ -33,7 +33,7 @@ services:
   fuelcast-0-1:
     <<: *publisher
     # Each version stays on a release that writes its schemas.
-    image: ${IMAGE_0_1:-fuelcast:0.1.0}
+    image: ${IMAGE_0_1:-fuelcast:0.1.1}
     environment:
       <<: *environment
       API_VERSION: "0.1"
@@ -42,7 +42,7 @@ services:
 
   fuelcast-0-2:
     <<: *publisher
-    image: ${IMAGE_0_2:-fuelcast:0.1.0}
+    image: ${IMAGE_0_2:-fuelcast:0.1.1}
     environment:
       <<: *environment
       API_VERSION: "0.2"

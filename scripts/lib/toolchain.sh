@@ -20,3 +20,12 @@ need_toolchain() {
     install_packages build-essential
   fi
 }
+
+need_node() {
+  command -v node >/dev/null || install_packages nodejs
+  command -v npm >/dev/null || install_packages npm
+  if [ "$(node -p 'parseInt(process.versions.node)')" -lt 20 ]; then
+    echo "Node.js 20 or newer is needed, and this is $(node -v)." >&2
+    exit 2
+  fi
+}

@@ -9,6 +9,8 @@ mod feed;
 mod layout;
 mod mainnet;
 mod plan;
+#[path = "../released/public_api.rs"]
+mod public_api;
 mod records;
 mod schemas;
 mod servers;

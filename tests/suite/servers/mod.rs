@@ -2,7 +2,7 @@
 
 mod access;
 
-mod client;
+pub mod client;
 mod compression;
 mod dev;
 mod mirror;

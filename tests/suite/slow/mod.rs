@@ -1,4 +1,5 @@
 //! The suites that `scripts/test --all` adds.
 
 mod real_node;
+mod released;
 mod soak;

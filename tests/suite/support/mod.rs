@@ -7,6 +7,7 @@ pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod rig;
+pub mod sql;
 
 use std::time::{Duration, Instant};
 

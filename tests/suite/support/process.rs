@@ -56,7 +56,7 @@ impl Process {
         Self::of(&folder.join(name), args, env)
     }
 
-    fn of(program: &std::path::Path, args: &[&str], env: Env) -> Self {
+    pub fn of(program: &std::path::Path, args: &[&str], env: Env) -> Self {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
         let child = Command::new(program)
             .args(args)

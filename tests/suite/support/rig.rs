@@ -1,7 +1,8 @@
 //! A nats-server and a simulated node, for the real binary to run between.
 
+use std::collections::BTreeMap;
+
 use fuelcast::internals::chain::sim::{SimChain, Traffic};
-use fuelcast::internals::config::Variables;
 use fuelcast::internals::streams;
 use tempfile::TempDir;
 
@@ -68,7 +69,7 @@ impl Rig {
     }
 
     /// A later entry of `env` wins.
-    pub fn variables(&self, env: Env) -> Variables {
+    pub fn variables(&self, env: Env) -> BTreeMap<String, String> {
         let (nats, streams, env_file) =
             (urls(&self.servers), self.streams.join(","), self.env_file());
         let replicas = self.servers.len().to_string();
@@ -86,8 +87,13 @@ impl Rig {
     }
 
     pub fn start(&self, args: &[&str], env: Env) -> Process {
+        self.start_program(env!("CARGO_BIN_EXE_fuelcast").as_ref(), args, env)
+    }
+
+    pub fn start_program(&self, program: &std::path::Path, args: &[&str], env: Env) -> Process {
         let variables = self.variables(env);
-        Process::start(
+        Process::of(
+            program,
             args,
             &variables.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>(),
         )

@@ -2,12 +2,11 @@
 
 mod following;
 mod refusals;
-mod sql;
 
-use self::sql::Sql;
 use crate::support::postgres::Postgres;
 use crate::support::process::Process;
 use crate::support::rig::Rig;
+use crate::support::sql::Sql;
 
 /// Makes databases of one kind.
 pub struct Engine {

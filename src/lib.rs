@@ -26,71 +26,61 @@
 // The stored format is one piece, of which the client only reads a part.
 #![cfg_attr(not(feature = "publisher"), allow(dead_code, unused_imports))]
 
-mod client;
-mod layout;
-mod reader;
-mod streams;
+// The layers, from the bottom up. Each uses only those above it in this list, which a test sees to.
+mod util;
+
 mod values;
-mod versions;
+
+mod schema;
+
+mod layout;
 
 #[cfg(feature = "publisher")]
 mod chain;
-#[cfg(feature = "publisher")]
-mod config;
-#[cfg(feature = "publisher")]
-mod daemon;
-#[cfg(feature = "publisher")]
-mod dates;
-#[cfg(feature = "mirror")]
-mod mirror;
-#[cfg(feature = "publisher")]
-mod republisher;
+
+mod streams;
+
+mod reader;
+
+mod client;
+
 #[cfg(feature = "publisher")]
 mod store;
+
+#[cfg(feature = "publisher")]
+mod republisher;
+
+#[cfg(feature = "publisher")]
+mod ops;
+
+#[cfg(feature = "mirror")]
+mod mirror;
+
 #[cfg(feature = "publisher")]
 mod telemetry;
+
 #[cfg(feature = "publisher")]
-mod verify;
-
-mod backoff;
-mod text;
-mod urls;
-
-/// The private modules, for this package's own tests.
-#[cfg(feature = "internals")]
-#[doc(hidden)]
-pub mod internals {
-    macro_rules! open {
-        ($($name:ident),*) => {$(pub mod $name { pub use crate::$name::*; })*};
-    }
-    open!(
-        chain,
-        client,
-        config,
-        daemon,
-        dates,
-        layout,
-        mirror,
-        reader,
-        republisher,
-        store,
-        streams,
-        telemetry,
-        values,
-        verify,
-        versions
-    );
-}
+mod app;
 
 /// The binary's entry point, and no interface for other programs.
 #[cfg(feature = "publisher")]
 #[doc(hidden)]
 pub mod cli;
 
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+
+/// The NATS client that [`Options::connect_over`] takes.
+pub use async_nats;
 pub use client::{
-    Client, Correction, Cursor, Error, Event, Filter, Mirror, Options, RawRecord, Start,
-    Subscription, TransactionParts,
+    Client, Error, Event, Mirror, Options, RawRecord, Start, StreamStatus, Subscription,
+    TransactionParts,
 };
-pub use layout::{ApiVersion, Cause, ChangelogEntry, EntryState, HeightRange, Strategy};
-pub use streams::records;
-pub use versions::{Schema, VersionInfo, VersionStatus};
+pub use layout::{
+    ApiVersion, Cause, ChangelogEntry, Correction, Cursor, EntryState, Strategy, VersionInfo,
+    VersionStatus,
+};
+pub use schema::Schema;
+pub use streams::{Filter, records};
+pub use values::HeightRange;

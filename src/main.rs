@@ -17,7 +17,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 fn main() -> ExitCode {
     run().unwrap_or_else(|error| {
-        for line in format!("{error:#}").lines() {
+        for line in fuelcast::cli::describe(&error).lines() {
             // With standard error closed there is nobody left to tell.
             let _ = writeln!(std::io::stderr(), "error: {line}");
         }

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
-use fuelcast::internals::layout::{WINDOW, height_of};
-use fuelcast::internals::streams;
+use fuelcast::internals::{WINDOW, height_of, streams};
 use futures::{StreamExt, stream};
 
 use crate::chains::Records;
@@ -88,10 +87,12 @@ pub async fn created(stage: &Stage, records: &Records) -> Duration {
     let mut writes: Vec<_> = writes.collect();
     writes.sort_by_key(|(_, record)| height_of(&record.key));
     let started = Instant::now();
-    let create =
-        async |(bucket, record): (&async_nats::jetstream::kv::Store, &streams::Encoded)| {
-            bucket.create(&record.key, record.value.clone()).await.unwrap();
-        };
+    let create = async |(bucket, record): (
+        &async_nats::jetstream::kv::Store,
+        &fuelcast::internals::Encoded,
+    )| {
+        bucket.create(&record.key, record.value.clone()).await.unwrap();
+    };
     stream::iter(writes).for_each_concurrent(CREATES_AT_ONCE, create).await;
     started.elapsed()
 }

@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
-use fuelcast::internals::layout::WINDOW;
-use fuelcast::internals::streams;
+use fuelcast::internals::{WINDOW, streams};
 use futures::StreamExt;
 use serde_json::Value;
 

@@ -3,8 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use fuelcast::internals::chain::sim::SimChain;
-use fuelcast::internals::streams;
+use fuelcast::internals::{SimChain, streams};
 
 use crate::bare;
 use crate::chains::{self, OPENING, Shape};

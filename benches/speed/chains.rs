@@ -2,8 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use fuelcast::internals::chain::sim::{self, SimChain, Traffic};
-use fuelcast::internals::streams::{self, Encoded};
+use fuelcast::internals::{CHAIN_ID, Encoded, SimChain, Traffic, streams};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -41,7 +40,7 @@ impl Shape {
 pub const OPENING: u32 = 1;
 
 pub fn opening() -> SimChain {
-    let mut chain = SimChain::new(sim::CHAIN_ID, 1);
+    let mut chain = SimChain::new(CHAIN_ID, 1);
     chain.grow(OPENING, Traffic::EveryKind);
     chain
 }

@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_nats::jetstream::consumer::{DeliverPolicy, push};
-use fuelcast::internals::chain::node::query;
-use fuelcast::internals::streams;
+use fuelcast::internals::{query, streams};
 use fuelcast::{Client, Event, Start};
 use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};

@@ -1,7 +1,6 @@
 //! The publisher's peak memory while it catches up.
 
-use fuelcast::internals::chain::sim::{SimChain, Traffic};
-use fuelcast::internals::streams;
+use fuelcast::internals::{SimChain, Traffic, streams};
 
 use crate::chains::{self, Shape};
 use crate::processes::memory_mib;

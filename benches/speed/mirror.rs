@@ -2,8 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fuelcast::internals::layout::height_of;
-use fuelcast::internals::mirror::{Columns, Database, Row};
+use fuelcast::internals::{Columns, Database, Row, height_of};
 use fuelcast::{Client, Event, Start};
 use futures::TryStreamExt;
 

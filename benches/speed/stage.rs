@@ -8,9 +8,7 @@ use std::time::{Duration, Instant};
 use axum::extract::Request;
 use axum::middleware::{Next, from_fn};
 use axum::serve::ListenerExt;
-use fuelcast::internals::chain::sim::{SimChain, SimNode};
-use fuelcast::internals::config::Settings;
-use fuelcast::internals::streams;
+use fuelcast::internals::{Deployment, Settings, SimChain, SimNode, streams};
 use futures::StreamExt;
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -105,7 +103,7 @@ impl Stage {
         std::fs::write(self.folder.path().join("env"), "").unwrap();
         self.node.with_chain(|chain| *chain = chains::opening());
         let settings = Settings::load(self.variables(&[]).into_iter().collect()).unwrap();
-        let api = settings.connect().await.unwrap();
+        let deployment = Deployment::open(settings).await.unwrap();
         until_true("JetStream", async || {
             self.buckets.jetstream.stream_names().next().await.is_none_or(|name| name.is_ok())
         })
@@ -114,7 +112,7 @@ impl Stage {
             self.buckets.jetstream.delete_stream(stream).await.unwrap();
         }
         for stream in streams::ALL {
-            until("the buckets", async || settings.store(&api, stream).prepare().await.ok()).await;
+            until("the buckets", async || deployment.store(stream).prepare().await.ok()).await;
         }
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, de};
 
 use super::Receipt;
-use crate::streams::records::Status;
+use crate::values::Status;
 use crate::values::{Height, Hex, Id, U64};
 
 /// Part of a block that this build cannot read. It stops the streams that need that part.

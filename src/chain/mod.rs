@@ -8,6 +8,6 @@ pub mod sim;
 mod source;
 
 pub use block::{Block, Consensus, Header, Link, NotUnderstood, Tx};
-pub use feed::{Feed, Reader};
+pub use feed::{Feed, NodeReport, Reader};
 pub use receipt::Receipt;
 pub use source::{ChainInfo, Need, Node, NodeError, Page};

@@ -3,7 +3,7 @@
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
-use crate::streams::records::ReceiptKind;
+use crate::values::ReceiptKind;
 use crate::values::{Hex, Id, U64};
 
 #[derive(Debug, Deserialize)]

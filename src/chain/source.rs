@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Block;
+use crate::util::Failure;
 use crate::values::{Height, Id};
 
 /// What a node holds at one moment.
@@ -29,8 +30,12 @@ pub struct Page {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NodeError {
     /// Worth another try, here or at the next URL.
-    #[error("{reason}")]
-    Failed { reason: String, retry_after: Option<Duration> },
+    #[error("{failure}")]
+    Failed {
+        #[source]
+        failure: Failure,
+        retry_after: Option<Duration>,
+    },
     #[error(
         "the node at {node} is on chain {found}, but the buckets hold chain {expected}. \
          Point FUEL_NODE_URL at chain {expected}, or give this chain its own BUCKET_PREFIX"
@@ -39,8 +44,8 @@ pub enum NodeError {
 }
 
 impl NodeError {
-    pub fn failed(reason: impl Into<String>) -> Self {
-        Self::Failed { reason: reason.into(), retry_after: None }
+    pub fn failed(failure: impl Into<Failure>) -> Self {
+        Self::Failed { failure: failure.into(), retry_after: None }
     }
 }
 

@@ -4,11 +4,12 @@ use std::process::ExitCode;
 
 use super::keys;
 use crate::client::Error;
-use crate::dates;
-use crate::layout::{ChangelogEntry, HeightRange};
+use crate::layout::ChangelogEntry;
 use crate::streams::StreamDef;
 use crate::telemetry::entries::{changed, state};
-use crate::text::printable;
+use crate::util::dates;
+use crate::util::text::printable;
+use crate::values::HeightRange;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -1,25 +1,19 @@
 //! `fuelcast dev`: a local nats-server, a simulated chain and the publisher, all gone when it stops.
 
 use std::io::IsTerminal;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::local_nats::LocalNats;
-use crate::chain::sim::{self, SimChain, SimNode, Traffic};
-use crate::config::{self, Settings};
-use crate::daemon::Daemon;
+use crate::app::Daemon;
+use crate::app::dev::{LocalDeployment, SimulatedChain};
+use crate::layout::OwnerStatus;
+use crate::republisher::StatusHandle;
 use crate::telemetry::logs::PROGRESS;
-use crate::telemetry::{StatusHandle, StreamStatus};
-use crate::urls::without_secrets;
-
-/// Enough history for a republish to have something to do.
-const FIRST_BLOCKS: u32 = 200;
-const REORG_DEPTH: u32 = 2;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Args {
@@ -42,33 +36,14 @@ pub struct Args {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let stop = super::stop_on_signal()?;
-    let folder = tempfile::Builder::new().prefix("fuelcast-dev-").tempdir()?;
-    let mut environment = config::environment();
-    if !environment.contains_key("ENV_FILE") {
-        let env_file = folder.path().join("fuelcast.env");
-        std::fs::write(&env_file, "")?;
-        environment.insert("ENV_FILE".into(), env_file.to_string_lossy().into_owned());
-    }
-    let env_file = environment["ENV_FILE"].clone();
-    let mut settings = Settings::load(environment)?;
-
-    let nats = LocalNats::start(folder.path(), args.nats_port, args.websocket_port).await?;
-    // Never the settings' own NATS: a simulated chain must not reach real buckets.
-    (settings.nats_urls, settings.nats_replicas) = (vec![nats.url.parse()?], 1);
-    settings.nats_access = Default::default();
-    let mut tasks = Vec::new();
-    let node = if let Some(url) = settings.node_urls.first() {
-        without_secrets(url)
-    } else {
-        let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let url = format!("http://{}", listener.local_addr()?);
-        settings.node_urls = vec![format!("{url}/v1/graphql").parse()?];
-        tasks.push(AbortOnDropHandle::new(tokio::spawn(simulate(listener, args))));
-        url
-    };
-    let daemon = Daemon::new(settings.clone()).await?;
-    super::print(welcome(&settings, &nats, &node, daemon.listener.local_addr()?, &env_file))?;
-    tasks.push(AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone()))));
+    let Args { seed, block_ms, reorg_every, nats_port, websocket_port } = args;
+    let chain =
+        SimulatedChain { seed, block_interval: Duration::from_millis(block_ms), reorg_every };
+    let local = LocalDeployment::start(chain, nats_port, websocket_port).await?;
+    let daemon = Daemon::new(local.settings.clone())?;
+    super::print(welcome(&local, daemon.http_addr()?))?;
+    let mut tasks =
+        vec![AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone())))];
     if std::io::stdin().is_terminal() {
         // From a terminal, SIGHUP means that it was closed, and nats-server must not be left behind.
         let (mut hangups, stop) = (signal(SignalKind::hangup())?, stop.clone());
@@ -78,17 +53,12 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         })));
     }
     let published = daemon.publish(stop).await;
-    nats.stop().await?;
+    local.stop().await?;
     published.map(|()| ExitCode::SUCCESS)
 }
 
-fn welcome(
-    settings: &Settings,
-    nats: &LocalNats,
-    node: &str,
-    http: SocketAddr,
-    env_file: &str,
-) -> String {
+fn welcome(local: &LocalDeployment, http: SocketAddr) -> String {
+    let LocalDeployment { settings, env_file, nats, node_url: node, .. } = local;
     let stream = settings.streams.first().map_or("blocks", |stream| stream.name);
     let (counter, count) = (
         format!("{}_REPUBLISH_COUNT", stream.to_ascii_uppercase()),
@@ -106,61 +76,80 @@ fn welcome(
     )
 }
 
-/// Serves a chain that keeps growing.
-async fn simulate(listener: tokio::net::TcpListener, args: Args) {
-    let mut chain = SimChain::new(sim::CHAIN_ID, args.seed);
-    chain.grow(1, Traffic::EveryKind);
-    chain.grow(FIRST_BLOCKS, Traffic::Mixed);
-    let node = SimNode::new(chain);
-    let grow = async {
-        loop {
-            tokio::time::sleep(Duration::from_millis(args.block_ms)).await;
-            node.with_chain(|chain| {
-                let next = chain.tip() + 1;
-                let depth = if args.reorg_every.is_some_and(|every| next.is_multiple_of(every)) {
-                    REORG_DEPTH
-                } else {
-                    0
-                };
-                if depth > 0 {
-                    chain.cut_from(next - depth);
-                }
-                chain.grow(depth + 1, Traffic::Mixed);
-            });
+/// One line that is redrawn on a terminal; elsewhere, a log line now and then.
+async fn show_progress(streams: Vec<(&'static str, StatusHandle)>) {
+    let style = ProgressStyle::with_template("{wide_msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let line = PROGRESS.add(ProgressBar::no_length().with_style(style));
+    for tick in 1u64.. {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let statuses: Vec<_> = streams.iter().map(|(name, status)| (*name, status.get())).collect();
+        line.set_message(progress(&statuses));
+        if PROGRESS.is_hidden() && tick % 25 == 5 {
+            tracing::info!("{}", line.message());
         }
-    };
-    tokio::select! {
-        Err(error) = axum::serve(listener, node.router()) => tracing::error!("the simulated node stopped: {error}"),
-        () = grow => {}
     }
 }
 
-/// A line per stream that is redrawn on a terminal; elsewhere, a log line now and then.
-async fn show_progress(streams: Vec<(&'static str, StatusHandle)>) {
-    let describe = |status: StreamStatus| match (status.block_number, status.node_tip) {
-        (Some(height), Some(tip)) => {
-            format!("{} at block {height} of {}", status.state(), tip.max(height))
-        }
-        _ => status.state(),
-    };
-    let style = ProgressStyle::with_template("  {prefix:<13} {wide_msg}")
-        .unwrap_or_else(|_| ProgressStyle::default_spinner());
-    let line = |(name, _): &(&'static str, _)| {
-        PROGRESS.add(ProgressBar::no_length().with_style(style.clone()).with_prefix(*name))
-    };
-    let lines: Vec<ProgressBar> = streams.iter().map(line).collect();
-    for tick in 1u64.. {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-        lines
+/// Only the streams that are not in the commonest state are named.
+fn progress(streams: &[(&str, OwnerStatus)]) -> String {
+    let states: Vec<String> =
+        streams.iter().map(|(_, status)| status.state().replace('_', " ")).collect();
+    let count = |state: &String| states.iter().filter(|other| *other == state).count();
+    let Some(usual) = states.iter().max_by_key(|state| count(state)) else { return String::new() };
+    let in_usual = || {
+        streams
             .iter()
-            .zip(&streams)
-            .for_each(|(line, (_, status))| line.set_message(describe(status.get())));
-        if PROGRESS.is_hidden() && tick % 25 == 5 {
-            let all: Vec<String> = streams
-                .iter()
-                .map(|(name, status)| format!("{name} {}", describe(status.get())))
-                .collect();
-            tracing::info!("{}", all.join(", "));
-        }
+            .zip(&states)
+            .filter(|(_, state)| *state == usual)
+            .map(|((_, status), _)| status)
+    };
+    let mut line = format!(
+        "{} {} {usual}",
+        count(usual),
+        if count(usual) == 1 { "stream" } else { "streams" }
+    );
+    if let Some(height) = in_usual().map(|status| status.block_number).min().flatten() {
+        line += &format!(" at block {}", HumanCount(height.into()));
+        // At the tip, a block is always on its way.
+        let tip = in_usual()
+            .filter_map(|status| status.node_tip)
+            .max()
+            .filter(|tip| *tip > height.saturating_add(1));
+        line.extend(tip.map(|tip| format!(" of {}", HumanCount(tip.into()))));
+    }
+    for ((name, status), state) in streams.iter().zip(&states).filter(|(_, state)| *state != usual)
+    {
+        line += &format!("; {name} {state}");
+        line.extend(status.job.as_ref().map(|job| format!(" {}%", job.percent)));
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Activity::{self, CatchingUp, Live, Waiting};
+
+    #[test]
+    fn progress_is_one_short_line() {
+        let at = |activity: Activity, height| OwnerStatus {
+            activity,
+            block_number: Some(height),
+            node_tip: Some(1_200),
+            ..OwnerStatus::default()
+        };
+        let line = |logs, others: OwnerStatus| {
+            progress(&[("blocks", others.clone()), ("logs", logs), ("utxos", others)])
+        };
+        assert_eq!(line(at(Live, 1_200), at(Live, 1_200)), "3 streams live at block 1,200");
+        assert_eq!(
+            line(at(CatchingUp, 7), at(CatchingUp, 9)),
+            "3 streams catching up at block 7 of 1,200"
+        );
+        assert_eq!(
+            line(at(Waiting, 7), at(Live, 1_200)),
+            "2 streams live at block 1,200; logs waiting"
+        );
     }
 }

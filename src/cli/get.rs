@@ -22,8 +22,11 @@ pub struct Args {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let key = keys::key(&args.stream, &args.key)?;
-    let source =
-        super::client().await?.0.source(args.stream.name, keys::pattern(&args.stream, &[])?);
+    let source = super::client().await?.0.source(
+        args.stream.name,
+        keys::pattern(&args.stream, &[])?,
+        args.stream.order,
+    );
     let record = source
         .get(&key)
         .await?

@@ -4,14 +4,15 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::config::{self, DEFAULT_HTTP_ADDR, Settings};
-use crate::text::cause_chain;
+use crate::app::{self, Settings};
+use crate::telemetry::http::DEFAULT_HTTP_ADDR;
+use crate::util::text::cause_chain;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn command() -> anyhow::Result<ExitCode> {
     // A running publisher outlives a broken ENV_FILE, so its probe must too.
-    let mut own = config::environment();
+    let mut own = app::environment();
     own.retain(|name, _| name == "HTTP_ADDR");
     let settings = super::settings().or_else(|_| Settings::load(own))?;
     let address = match settings.http_addr.unwrap_or(DEFAULT_HTTP_ADDR) {

@@ -3,7 +3,7 @@
 use anyhow::{anyhow, bail};
 
 use crate::streams::{self, StreamDef};
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use crate::values::Height;
 
 pub fn stream(name: &str) -> Result<StreamDef, String> {

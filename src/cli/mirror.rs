@@ -10,11 +10,11 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::{keys, output};
+use crate::client::{Client, Error, Start};
 use crate::mirror::{self, Commit, Location, SqlMirror};
 use crate::streams::StreamDef;
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 use crate::values::Height;
-use crate::{Client, Error, Start};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Standing {
+struct TableProgress {
     stream: &'static str,
     complete_height: Option<Height>,
     /// By this run.
@@ -51,7 +51,7 @@ struct Standing {
     line: ProgressBar,
 }
 
-impl Standing {
+impl TableProgress {
     fn text(&self) -> String {
         let complete = self
             .complete_height
@@ -75,20 +75,18 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let names: Vec<&str> = streams.iter().map(|(name, _)| *name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
-    let standing = |stream| Standing {
+    let table = |stream| TableProgress {
         stream,
         complete_height: None,
         rows_written: 0,
         line: output::spinner(stream, "starting"),
     };
-    let standings = Mutex::new(names.into_iter().map(standing).collect::<Vec<_>>());
+    let tables = Mutex::new(names.into_iter().map(table).collect::<Vec<_>>());
     let on_commit = |commit: Commit<'_>| {
-        for standing in
-            standings.lock().iter_mut().filter(|standing| standing.stream == commit.stream)
-        {
-            (standing.complete_height, standing.rows_written) =
-                (commit.complete_height, standing.rows_written + commit.rows);
-            standing.line.set_message(standing.text());
+        for table in tables.lock().iter_mut().filter(|table| table.stream == commit.stream) {
+            (table.complete_height, table.rows_written) =
+                (commit.complete_height, table.rows_written + commit.rows);
+            table.line.set_message(table.text());
         }
     };
     let mirror = SqlMirror {
@@ -112,13 +110,10 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         _ => {}
     }
 
-    let standings = standings.into_inner();
-    standings.iter().for_each(|standing| standing.line.finish_and_clear());
-    output::report(args.json, &json!({ "tables": standings }), || {
-        standings
-            .iter()
-            .map(|standing| format!("{:<12} {}\n", standing.stream, standing.text()))
-            .collect()
+    let tables = tables.into_inner();
+    tables.iter().for_each(|table| table.line.finish_and_clear());
+    output::report(args.json, &json!({ "tables": tables }), || {
+        tables.iter().map(|table| format!("{:<12} {}\n", table.stream, table.text())).collect()
     })?;
     Ok(ExitCode::SUCCESS)
 }

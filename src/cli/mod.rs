@@ -1,13 +1,11 @@
-//! The command line.
+//! The command line: arguments in, and text out.
 
 mod cancel;
 mod changelog;
-mod deployment;
 mod dev;
 mod get;
 mod health;
 mod keys;
-mod local_nats;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod output;
@@ -25,11 +23,10 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use self::deployment::Deployment;
+use crate::app::{self, Daemon, Deployment, Settings, SettingsError};
 use crate::client::Client;
-use crate::config::{self, Settings, SettingsError};
-use crate::daemon::Daemon;
 use crate::telemetry::logs;
+use crate::util::text::cause_chain;
 
 /// Publishes the Fuel blockchain to NATS, proves what it stored, and corrects it in place.
 ///
@@ -131,7 +128,7 @@ pub async fn main() -> anyhow::Result<ExitCode> {
     let command = Cli::parse().command;
     // Settings that are refused are reported by the command, in the format that the environment asks for.
     let asks_for_json = || {
-        config::environment()
+        app::environment()
             .get("LOG_FORMAT")
             .is_some_and(|format| format.eq_ignore_ascii_case("json"))
     };
@@ -145,11 +142,16 @@ pub async fn main() -> anyhow::Result<ExitCode> {
     logs::init(level, logs_json);
     match carry_out(command).await {
         Err(error) if logs_json => {
-            tracing::error!("{error:#}");
+            tracing::error!("{}", describe(&error));
             Ok(ExitCode::from(COULD_NOT_RUN))
         }
         outcome => outcome,
     }
+}
+
+/// An error and its causes, as far as they are fit to show.
+pub fn describe(error: &anyhow::Error) -> String {
+    cause_chain(error.as_ref())
 }
 
 async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
@@ -181,18 +183,18 @@ async fn run() -> anyhow::Result<ExitCode> {
     let stop = stop_on_signal()?;
     let settings = settings()?;
     settings.require_node()?;
-    Daemon::new(settings).await?.publish(stop).await?;
+    Daemon::new(settings)?.publish(stop).await?;
     Ok(ExitCode::SUCCESS)
 }
 
 fn settings() -> Result<Settings, SettingsError> {
-    Settings::load(config::environment())
+    Settings::load(app::environment())
 }
 
 /// A client for the deployment that the settings name.
 async fn client() -> anyhow::Result<(Client, Settings)> {
-    let settings = settings()?;
-    Ok((Client::over(settings.connect().await?, &settings.buckets).await?, settings))
+    let deployment = Deployment::open(settings()?).await?;
+    Ok((deployment.client(deployment.settings.api_version).await?, deployment.settings))
 }
 
 /// Cancelled by SIGTERM or SIGINT, which from now on no longer end the process by themselves.

@@ -4,9 +4,10 @@ use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use super::{Deployment, keys, output};
+use super::{keys, output};
+use crate::app::Deployment;
+use crate::ops::status::{Report, StreamReport};
 use crate::streams::StreamDef;
-use crate::telemetry::{Report, StreamReport};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
@@ -30,7 +31,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         .iter()
         .map(|stream| stream.name)
         .collect();
-    let (registry, version) = (deployment.registry(), deployment.settings.buckets.version);
+    let (registry, version) = (deployment.registry(), deployment.settings.api_version);
     let report = Report::read(&registry, version, &names).await?;
     if !args.watch {
         if report.status.is_none()

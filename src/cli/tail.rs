@@ -4,20 +4,22 @@ use std::io::{BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow};
 use futures::{FutureExt, StreamExt};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::keys;
+use crate::client::{Error, Event, RawRecord, Start, Subscription};
+use crate::layout::{Correction, Cursor};
 use crate::streams::StreamDef;
-use crate::text::{excerpt, printable};
+use crate::util::files;
+use crate::util::text::{excerpt, printable};
 use crate::values::Height;
-use crate::{Correction, Cursor, Error, Event, RawRecord, Start, Subscription};
 
 /// Thousands of corrections could be owed, each with its reason.
-const MAX_CURSOR_BYTES: u64 = 64 << 20;
+const MAX_CURSOR_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -123,13 +125,8 @@ fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
             path.display()
         )
     };
-    match std::fs::metadata(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Ok(file) if !file.is_file() || file.len() > MAX_CURSOR_BYTES => bail!(unusable()),
-        _ => {}
-    }
-    let text = std::fs::read_to_string(path).with_context(unusable)?;
-    match text.trim_start_matches('\u{feff}').trim() {
+    let text = files::read_text_if_present(path, MAX_CURSOR_MIB).with_context(unusable)?;
+    match text.unwrap_or_default().trim() {
         "" => Ok(None),
         text => serde_json::from_str(text).map_err(|_| anyhow!(unusable())),
     }

@@ -2,20 +2,15 @@
 
 use std::process::ExitCode;
 
-use anyhow::Context;
 use futures::future::try_join_all;
-
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Deployment, keys, output};
-use crate::chain::Feed;
-
+use super::{keys, output};
+use crate::app::Deployment;
+use crate::ops::verify::Verification;
 use crate::streams::StreamDef;
-
 use crate::values::Height;
-use crate::verify::{self, Checker, Report};
 
 #[derive(Clone, clap::Args)]
 pub struct Args {
@@ -36,14 +31,6 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Clone)]
-struct Verification {
-    args: Args,
-    deployment: Deployment,
-    feed: Feed,
-    stop: CancellationToken,
-}
-
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
     let settings = super::settings()?;
@@ -51,11 +38,17 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let deployment = Deployment::open(settings).await?;
     let feed = deployment.feed().await?;
     let wanted = keys::chosen(&args.streams, &deployment.settings.streams);
-    let verification = Verification { args, deployment, feed, stop: super::stop_on_signal()? };
-
-    let tasks = wanted
-        .iter()
-        .map(|stream| AbortOnDropHandle::new(tokio::spawn(verification.clone().of(*stream))));
+    let (stop, mut tasks) = (super::stop_on_signal()?, Vec::new());
+    for stream in &wanted {
+        let (standby, name) = (deployment.standby(*stream, feed.clone(), &stop)?, stream.name);
+        let verification =
+            Verification { standby, from: args.from, to: args.to, repairs: args.repair };
+        let run = verification.run(
+            move || output::progress(name, "blocks"),
+            move || output::spinner(name, "repairing"),
+        );
+        tasks.push(AbortOnDropHandle::new(tokio::spawn(run)));
+    }
     let (mut reports, mut unstarted) = (Vec::new(), Vec::new());
     for (stream, report) in wanted.iter().zip(try_join_all(tasks).await?) {
         match report? {
@@ -63,7 +56,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             None => unstarted.push(stream.name),
         }
     }
-    let Verification { args, deployment, .. } = verification;
+
     if let Some(stream) =
         unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
     {
@@ -83,43 +76,4 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
     }
     Ok(ExitCode::from(u8::from(!ok)))
-}
-
-impl Verification {
-    async fn of(self, stream: StreamDef) -> anyhow::Result<Option<Report>> {
-        let Some(mut report) = self.check(stream).await? else { return Ok(None) };
-        let Some(faulty) = report.tally.faulty_heights().filter(|_| self.args.repair) else {
-            return Ok(Some(report));
-        };
-        if !self.deployment.settings.republish.allow {
-            report.notes.push("the repair is refused, because ALLOW_REPUBLISHING is false".into());
-            return Ok(Some(report));
-        }
-        let standby = self.deployment.standby(stream, self.feed.clone(), &self.stop)?;
-        let bar = output::spinner(stream.name, "repairing");
-        let repaired = verify::repair(standby, faulty).await;
-        drop(bar);
-        if let Err(error) = repaired {
-            report.notes.push(error.to_string());
-            return Ok(Some(report));
-        }
-        let found = report.tally.faults();
-        let after = self.check(stream).await?;
-        Ok(after
-            .map(|after| Report { repaired: found.saturating_sub(after.tally.faults()), ..after }))
-    }
-
-    async fn check(&self, stream: StreamDef) -> anyhow::Result<Option<Report>> {
-        let progress = output::progress(stream.name, "blocks");
-        let checked = async {
-            let store = self.deployment.store(&stream);
-            match Checker::open(stream, store, self.feed.clone()).await? {
-                Some(checker) => {
-                    checker.check(self.args.from, self.args.to, progress).await.map(Some)
-                }
-                None => Ok(None),
-            }
-        };
-        Ok(self.stop.run_until_cancelled(checked).await.context("interrupted")??)
-    }
 }

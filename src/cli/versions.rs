@@ -11,15 +11,15 @@ use time::Date;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use super::{Deployment, keys, output};
-use crate::client::Client;
-use crate::dates;
-use crate::layout::ApiVersion;
+use super::{keys, output};
+use crate::app::Deployment;
+use crate::layout::{ApiVersion, VersionStatus};
+use crate::ops::copy::{self, Copy};
+use crate::ops::lifecycle;
+use crate::ops::usage::{self, Usage};
 use crate::streams::StreamDef;
-use crate::text::{excerpt, printable};
-use crate::versions::copy::{self, Copy};
-use crate::versions::survey::{self, Survey};
-use crate::versions::{VersionStatus, life};
+use crate::util::dates;
+use crate::util::text::{excerpt, printable};
 
 const MAX_NOTE_BYTES: usize = 4096;
 
@@ -102,11 +102,9 @@ async fn list(deployment: &Deployment, as_json: bool) -> anyhow::Result<()> {
         Some(feed) => feed.info().await.ok().map(|node| node.tip),
         None => None,
     };
-    let versions = survey::all(&deployment.registry(), node_tip).await?;
-    let warning = survey::excess(
-        versions.iter().map(|survey| &survey.info),
-        deployment.settings.max_versions,
-    );
+    let versions = usage::all(&deployment.registry(), node_tip).await?;
+    let warning =
+        usage::excess(versions.iter().map(|usage| &usage.info), deployment.settings.max_versions);
     warning.iter().for_each(|warning| warn!("{warning}"));
     output::report(as_json, &json!({ "versions": versions, "warning": warning }), || {
         if versions.is_empty() {
@@ -128,19 +126,19 @@ async fn list(deployment: &Deployment, as_json: bool) -> anyhow::Result<()> {
     })
 }
 
-fn cells(survey: &Survey) -> [String; 10] {
+fn cells(usage: &Usage) -> [String; 10] {
     let or_dash = |text: Option<String>| text.map_or("-".into(), |text| excerpt(&text));
     [
-        survey.info.version.to_string(),
-        survey.info.status.to_string(),
-        or_dash(survey.block_number.map(|height| height.to_string())),
-        or_dash(survey.lag_blocks.map(|lag| lag.to_string())),
-        HumanCount(survey.records).to_string(),
-        HumanBytes(survey.bytes).to_string(),
-        survey.consumers.to_string(),
-        survey.publishers.len().to_string(),
-        or_dash(survey.info.sunset.clone()),
-        or_dash(survey.info.note.clone()),
+        usage.info.version.to_string(),
+        usage.info.status.to_string(),
+        or_dash(usage.block_number.map(|height| height.to_string())),
+        or_dash(usage.lag_blocks.map(|lag| lag.to_string())),
+        HumanCount(usage.records).to_string(),
+        HumanBytes(usage.bytes).to_string(),
+        usage.consumers.to_string(),
+        usage.publishers.len().to_string(),
+        or_dash(usage.info.sunset.clone()),
+        or_dash(usage.info.note.clone()),
     ]
 }
 
@@ -155,13 +153,13 @@ async fn copy(
         bail!("both versions are {from}");
     }
     let registry = deployment.registry();
-    life::known(&registry, from).await?;
-    let client = Client::over(deployment.api.clone(), &registry.buckets_of(from)).await?;
-    deployment.settings.buckets.version = to;
-    let (policy, stop) = (deployment.settings.policy(false)?, super::stop_on_signal()?);
+    lifecycle::known(&registry, from).await?;
+    let client = deployment.client(from).await?;
+    deployment.settings.api_version = to;
+    let (policy, stop) = (deployment.policy(false)?, super::stop_on_signal()?);
     let mut tasks = Vec::new();
     for stream in keys::chosen(streams, &deployment.settings.streams) {
-        let source = client.source(stream.name, keys::pattern(&stream, &[])?);
+        let source = client.source(stream.name, keys::pattern(&stream, &[])?, stream.order);
         let copy = Copy {
             stream,
             from,
@@ -226,7 +224,7 @@ async fn deprecate(
         bail!("--note is longer than {MAX_NOTE_BYTES} bytes");
     }
     let registry = deployment.registry();
-    let info = life::deprecate(&registry, version, sunset, note).await?;
+    let info = lifecycle::deprecate(&registry, version, sunset, note).await?;
     let all = registry.all().await?;
     if sunset <= dates::today() {
         warn!("{sunset} has come already, so its users get no notice");
@@ -248,11 +246,11 @@ async fn retire(
 ) -> anyhow::Result<()> {
     let registry = deployment.registry();
     let check = async || {
-        let info = life::known(&registry, version).await?;
+        let info = lifecycle::known(&registry, version).await?;
         let objections = if force {
             Vec::new()
         } else {
-            life::objections(&registry, &info, dates::today()).await?
+            lifecycle::objections(&registry, &info, dates::today()).await?
         };
         if !objections.is_empty() {
             bail!(
@@ -264,11 +262,11 @@ async fn retire(
     };
     let mut info = check().await?;
     if !yes {
-        confirm(&survey::one(&registry, info).await?).await?;
+        confirm(&usage::one(&registry, info).await?).await?;
         // The answer may have taken a while.
         info = check().await?;
     }
-    let deleted = life::retire(&registry, &info).await?;
+    let deleted = lifecycle::retire(&registry, &info).await?;
     output::report(
         as_json,
         &json!({ "version": version, "status": VersionStatus::Retired, "deleted": deleted }),
@@ -281,12 +279,12 @@ async fn retire(
     )
 }
 
-async fn confirm(survey: &Survey) -> anyhow::Result<()> {
+async fn confirm(usage: &Usage) -> anyhow::Result<()> {
     let (version, records, bytes) =
-        (survey.info.version, HumanCount(survey.records), HumanBytes(survey.bytes));
+        (usage.info.version, HumanCount(usage.records), HumanBytes(usage.bytes));
     let what = format!(
         "This deletes API version {version} for good: {records} records, {bytes}; consumers connected: {}",
-        survey.consumers
+        usage.consumers
     );
     if !std::io::stdin().is_terminal() {
         bail!("{what}. There is no terminal to ask on, so pass --yes");

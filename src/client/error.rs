@@ -1,8 +1,9 @@
 //! Why the client cannot answer.
 
-use crate::layout::{ApiVersion, HeightRange};
+use crate::layout::ApiVersion;
 use crate::reader::StoreError;
-use crate::values::Height;
+use crate::util::{Failure, SharedError};
+use crate::values::{Height, HeightRange};
 
 /// Why the client cannot answer.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -14,6 +15,9 @@ pub enum Error {
     Unavailable {
         /// What went wrong.
         reason: String,
+        #[doc(hidden)]
+        #[source]
+        source: Option<SharedError>,
     },
     /// An option, key or cursor cannot be used.
     #[error("{reason}")]
@@ -21,6 +25,9 @@ pub enum Error {
     Invalid {
         /// What is wrong with it.
         reason: String,
+        #[doc(hidden)]
+        #[source]
+        source: Option<SharedError>,
     },
     /// The stream has no block yet.
     #[error("nothing is published in {bucket}. {advice}")]
@@ -105,15 +112,19 @@ impl Error {
     }
 
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
-        Self::Invalid { reason: reason.into() }
+        Self::Invalid { reason: reason.into(), source: None }
     }
 }
 
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
+        let reason = error.to_string();
         match error {
-            StoreError::Unusable(reason) => Self::Invalid { reason },
-            other => Self::Unavailable { reason: other.to_string() },
+            StoreError::Unusable(Failure { source, .. }) => Self::Invalid { reason, source },
+            StoreError::Unavailable(Failure { source, .. }) => Self::Unavailable { reason, source },
+            StoreError::Conflict(_) | StoreError::NoBucket(_) => {
+                Self::Unavailable { reason, source: None }
+            }
         }
     }
 }

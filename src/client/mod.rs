@@ -1,10 +1,9 @@
 //! What a DApp links. It only reads, and imports nothing of the publisher.
 
-mod cursor;
 mod error;
-mod filter;
 mod options;
 mod reads;
+mod status;
 mod subscription;
 mod version;
 mod view;
@@ -12,21 +11,23 @@ mod view;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
-pub use self::cursor::{Correction, Cursor};
 pub use self::error::Error;
-pub use self::filter::Filter;
 pub use self::options::Options;
 pub use self::reads::TransactionParts;
+pub use self::status::StreamStatus;
 pub use self::subscription::{Event, Mirror, RawSubscription, Start, Subscription};
 use self::version::Deployment;
 pub use self::view::{RawRecord, Source, View};
-use crate::layout::{ApiVersion, Buckets, ChangelogEntry, MAX_KEY_BYTES, keys};
-use crate::reader::Book;
+use crate::layout::{
+    ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, MAX_KEY_BYTES, VersionInfo,
+};
 use crate::reader::nats::Api;
-use crate::records::{Block, Height, Id, Identifier, IdentifierKind, Record};
-use crate::streams::schema_of;
-use crate::text::excerpt;
-use crate::versions::{History, Migrator, Registry, Schema, VersionInfo};
+use crate::reader::{Migrator, Registry, stored};
+use crate::schema::Schema;
+use crate::streams::records::{Block, Identifier, IdentifierKind};
+use crate::streams::{self, ChainOrder, Filter, Record, schema_of};
+use crate::util::text::excerpt;
+use crate::values::{Height, Id};
 
 /// Reads one deployment's streams. It needs only read permissions, and is cheap to clone.
 #[derive(Clone)]
@@ -67,9 +68,10 @@ impl Client {
     }
 
     /// Its records come as they are stored.
-    pub(crate) fn source(&self, stream: &str, pattern: String) -> Source {
+    pub(crate) fn source(&self, stream: &str, pattern: String, order: ChainOrder) -> Source {
         let reader = Arc::new(self.deployment.reader(stream));
-        let mut source = Source::new(reader, self.deployment.buckets().data(stream), pattern);
+        let bucket = self.deployment.buckets().data(stream);
+        let mut source = Source::new(reader, bucket, pattern, order);
         source.deployment = Some(self.deployment.clone());
         source
     }
@@ -78,11 +80,11 @@ impl Client {
         if !Buckets::is_stream_name(stream) {
             return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
         }
-        Ok(self.source(stream, String::new()))
+        Ok(self.source(stream, String::new(), ChainOrder::USUAL))
     }
 
     fn source_of<R: Record>(&self, filter: &Filter<R>) -> Source {
-        let mut source = self.source(R::STREAM, filter.pattern());
+        let mut source = self.source(R::STREAM, filter.pattern(), R::ORDER);
         source.migrator =
             Some(Arc::new(Migrator::new(source.reader.clone(), R::REVISION, schema_of::<R>)));
         source
@@ -98,7 +100,7 @@ impl Client {
         Ok(Subscription::new(raw, |record| record.parse()))
     }
 
-    /// The same with each record as it is stored, for a program that must follow revisions newer than itself.
+    /// The same with each record as it is stored, for a program that must follow schema revisions newer than itself.
     ///
     /// `pattern` has a value or `*` for each token of the key, as [`Filter::pattern`] makes it.
     pub async fn subscribe_raw(
@@ -119,14 +121,15 @@ impl Client {
                 "{pattern} needs a value or * for each token of {key}"
             )));
         }
-        let raw = RawSubscription::open(self.source(stream, pattern.into()), start).await?;
+        let source = self.source(stream, pattern.into(), streams::order_of(stream, &tokens));
+        let raw = RawSubscription::open(source, start).await?;
         Ok(Subscription::new(raw, Ok))
     }
 
-    /// A stream's registered revisions, lowest first. Each is there before its first record.
+    /// A stream's registered schema revisions, lowest first. Each is there before its first record.
     pub async fn schemas(&self, stream: &str) -> Result<Vec<Schema>, Error> {
         let source = self.source_named(stream)?;
-        match History::read(&*source.reader).await?.1 {
+        match stored::schemas(&*source.reader).await?.1 {
             history if history.revisions.is_empty() => Err(source.absence().await),
             history => Ok(history.schemas().cloned().collect()),
         }
@@ -185,14 +188,15 @@ impl Client {
         let source = self.source_named(stream)?;
         let mut entries = Vec::new();
         for number in 1..=source.published_view().await?.published().changelog {
-            entries.extend(
-                source
-                    .reader
-                    .entry(Book::Changelog, &keys::changelog_entry(stream, number))
-                    .await?
-                    .parse(),
-            );
+            entries.extend(stored::changelog_entry(&*source.reader, number).await?);
         }
         Ok(entries)
+    }
+
+    /// How a stream is doing: its heights, its lag behind the chain, and any job that is correcting it.
+    ///
+    /// It can take two seconds to tell that a publisher has died.
+    pub async fn status(&self, stream: &str) -> Result<StreamStatus, Error> {
+        status::read(&self.source_named(stream)?).await
     }
 }

@@ -3,21 +3,24 @@
 use std::path::PathBuf;
 
 use super::{Client, Error};
-use crate::layout::{ApiVersion, Buckets};
+use crate::layout::{ApiVersion, Buckets, VersionInfo};
+use crate::reader::Registry;
 use crate::reader::nats::{Access, Api, Secret};
-use crate::text::excerpt;
-use crate::versions::{Registry, VersionInfo};
-use crate::{streams, urls};
+use crate::streams;
+use crate::util::text::excerpt;
+use crate::util::urls;
 
 /// Which deployment a [`Client`] reads, and how it is let in.
 ///
 /// What is not set here comes from the variables that the publisher reads, which each method names.
+/// A program that connects to servers of its users' choice should start from [`Self::without_environment`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
     version: Option<Wanted>,
     bucket_prefix: Option<String>,
     access: Access,
+    ignores_environment: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +30,18 @@ enum Wanted {
 }
 
 impl Options {
+    /// Options that read no variable, so that the process's own `NATS_TOKEN` and the like are sent to no server.
+    pub fn without_environment() -> Self {
+        Self { ignores_environment: true, ..Self::default() }
+    }
+
     /// Defaults to `API_VERSION`, and then to [`ApiVersion::CURRENT`].
     pub fn api_version(self, version: ApiVersion) -> Self {
         Self { version: Some(Wanted::Exactly(version)), ..self }
     }
 
     /// Takes the newest version that is live at the time of connecting, and whose every stream this
-    /// build can read. A [`Cursor`](super::Cursor) belongs to one version.
+    /// build can read. A [`Cursor`](crate::Cursor) belongs to one version.
     pub fn newest_live_version(self) -> Self {
         Self { version: Some(Wanted::NewestLive), ..self }
     }
@@ -96,37 +104,55 @@ impl Options {
     /// A retired version is an [`Error::Retired`]. One that is syncing or deprecated logs a warning
     /// through `tracing`, and [`Client::versions`] says the same to a program.
     pub async fn connect(self, nats_url: &str) -> Result<Client, Error> {
-        let wanted = match (self.version, variable("API_VERSION")) {
+        let (wanted, prefix) = self.deployment()?;
+        let urls = urls::list(nats_url, urls::nats)
+            .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
+        open(Api::connect(&urls, &self.access()).await?, wanted, prefix).await
+    }
+
+    /// The same over a connection that the caller has made, so the options for logging in do not apply.
+    /// [`async_nats`](crate::async_nats) is the version of that crate which this takes.
+    pub async fn connect_over(self, connection: async_nats::Client) -> Result<Client, Error> {
+        let ((wanted, prefix), access) = (self.deployment()?, self.access());
+        access.check_domain().map_err(Error::invalid)?;
+        open(Api { client: connection, domain: access.domain.map(Into::into) }, wanted, prefix)
+            .await
+    }
+
+    fn variable(&self, name: &str) -> Option<String> {
+        let text = std::env::var(name).ok().filter(|_| !self.ignores_environment)?;
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    fn access(&self) -> Access {
+        self.access.clone().or_variables(|name| self.variable(name))
+    }
+
+    /// The version and the bucket prefix.
+    fn deployment(&self) -> Result<(Wanted, String), Error> {
+        let wanted = match (self.version, self.variable("API_VERSION")) {
             (Some(wanted), _) => wanted,
             (None, Some(text)) => Wanted::Exactly(text.parse().map_err(|error| {
                 Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
             })?),
             (None, None) => Wanted::Exactly(ApiVersion::CURRENT),
         };
-        let prefix = self
-            .bucket_prefix
-            .or_else(|| variable("BUCKET_PREFIX"))
-            .unwrap_or(Buckets::DEFAULT_PREFIX.into());
+        let prefix = self.bucket_prefix.clone().or_else(|| self.variable("BUCKET_PREFIX"));
+        let prefix = prefix.unwrap_or(Buckets::DEFAULT_PREFIX.into());
         if !Buckets::is_valid_prefix(&prefix) {
-            return Err(Error::invalid(format!(
-                "the bucket prefix {} is not {}",
-                excerpt(&prefix),
-                Buckets::PREFIX_RULE
-            )));
+            let (prefix, rule) = (excerpt(&prefix), Buckets::PREFIX_RULE);
+            return Err(Error::invalid(format!("the bucket prefix {prefix} is not {rule}")));
         }
-        let urls = urls::list(nats_url, urls::nats)
-            .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
-        let api = Api::connect(&urls, &self.access.or_variables(variable)).await?;
-        let version = match wanted {
-            Wanted::Exactly(version) => version,
-            Wanted::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
-        };
-        Client::over(api, &Buckets { prefix, version }).await
+        Ok((wanted, prefix))
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
+async fn open(api: Api, wanted: Wanted, prefix: String) -> Result<Client, Error> {
+    let version = match wanted {
+        Wanted::Exactly(version) => version,
+        Wanted::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
+    };
+    Client::over(api, &Buckets { prefix, version }).await
 }
 
 async fn newest_live(registry: &Registry) -> Result<ApiVersion, Error> {

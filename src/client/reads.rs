@@ -4,12 +4,14 @@ use std::ops::{Bound, RangeBounds};
 use std::time::Duration;
 
 use super::view::View;
-use super::{Client, Error, Filter, RawRecord, Source};
-use crate::backoff::Backoff;
-use crate::layout::{HeightRange, MAX_KEY_BYTES, height_of};
+use super::{Client, Error, RawRecord, Source};
+use crate::layout::{MAX_KEY_BYTES, height_of};
 use crate::reader::{Detail, Kind};
-use crate::records::{Height, Id, Input, Output, Receipt, Record, Transaction};
-use crate::text::excerpt;
+use crate::streams::records::{Input, Output, Receipt, Transaction};
+use crate::streams::{Filter, Record};
+use crate::util::Retry;
+use crate::util::text::excerpt;
+use crate::values::{Height, HeightRange, Id};
 
 /// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
 const MAX_TRIES: u32 = 8;
@@ -68,11 +70,12 @@ impl Source {
         if key.len() > MAX_KEY_BYTES || !key.split('.').all(is_token) {
             return Err(Error::invalid(format!("{} is not a record's key", excerpt(key))));
         }
-        let heights = HeightRange::new(height_of(key), height_of(key));
+        let heights = HeightRange::single(height_of(key));
         for _ in 0..MAX_TRIES {
             let view = self.published_view().await?;
             self.check_kept(&view, heights.from)?;
-            if let Some(absent) = view.absent().filter(|absent| absent.contains(heights.from)) {
+            if let Some(absent) = view.state.absent().filter(|absent| absent.contains(heights.from))
+            {
                 return Err(self.republishing(absent));
             }
             if !view.kept.contains(heights.from) {
@@ -86,7 +89,7 @@ impl Source {
                 };
             // A single key is whole even while `put` rewrites its height.
             let only_put = view.first_blocked(heights).is_some()
-                && self.published_view().await?.absent().is_none();
+                && self.published_view().await?.state.absent().is_none();
             if only_put || self.confirms(&view, heights).await? {
                 return record;
             }
@@ -104,7 +107,7 @@ impl Source {
         bounds: Bounds,
         around_absent: bool,
     ) -> Result<(Vec<RawRecord>, View), Error> {
-        let mut backoff = Backoff::up_to(MAX_PAUSE);
+        let mut retry = Retry::up_to(MAX_PAUSE);
         let mut tries_left = MAX_TRIES;
         loop {
             let view = self.published_view().await?;
@@ -114,7 +117,7 @@ impl Source {
                 .map_or(Ok(()), |from| self.check_kept(&view, from))?;
             let Some(heights) = bounds.within(view.kept) else { return Ok((Vec::new(), view)) };
             let parts: Vec<HeightRange> =
-                match view.absent().filter(|absent| absent.overlap(heights).is_some()) {
+                match view.state.absent().filter(|absent| absent.overlap(heights).is_some()) {
                     Some(absent) if around_absent => heights.without(absent).collect(),
                     Some(absent) => return Err(self.republishing(absent)),
                     None => vec![heights],
@@ -129,7 +132,7 @@ impl Source {
             if tries_left == 0 {
                 return Err(self.republishing(blocked.unwrap_or(heights)));
             }
-            tokio::time::sleep(backoff.pause()).await;
+            retry.wait().await;
         }
     }
 
@@ -142,7 +145,7 @@ impl Source {
     ) -> Result<Option<Vec<RawRecord>>, Error> {
         let mut records = Vec::new();
         for part in parts {
-            let mut blocks = self.blocks(&view.state.runs, *part, Detail::Values);
+            let mut blocks = self.blocks(view.state.runs(), *part, Detail::Values);
             while let Some((height, messages)) = blocks.next().await? {
                 for message in messages {
                     records.push((height, self.whole(message).await));
@@ -167,7 +170,7 @@ pub(super) async fn transaction(
     let (found, view) = source.read(Bounds::default(), true).await?;
     let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
         // It may be in the range that is withdrawn.
-        return view.absent().map_or(Ok(None), |absent| Err(source.republishing(absent)));
+        return view.state.absent().map_or(Ok(None), |absent| Err(source.republishing(absent)));
     };
     let (inputs, outputs, receipts) = tokio::try_join!(
         parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),

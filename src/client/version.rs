@@ -6,9 +6,9 @@ use tokio::task::AbortHandle;
 use tracing::warn;
 
 use super::Error;
-use crate::layout::{ApiVersion, Buckets};
+use crate::layout::{ApiVersion, Buckets, VersionInfo, VersionStatus};
+use crate::reader::Registry;
 use crate::reader::nats::NatsReader;
-use crate::versions::{Registry, VersionInfo, VersionStatus};
 
 /// How often a subscription looks whether its version has been deprecated.
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
@@ -21,9 +21,9 @@ pub struct Deployment {
 }
 
 /// A subscription counts as a consumer of its version until this is dropped.
-pub struct Attendance(AbortHandle);
+pub struct Presence(AbortHandle);
 
-impl Drop for Attendance {
+impl Drop for Presence {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -74,7 +74,7 @@ impl Deployment {
     }
 
     /// Shows a subscription to `fuelcast versions list`, and warns when its version is deprecated under it.
-    pub fn attend(&self, stream: &str) -> Attendance {
+    pub fn show_presence(&self, stream: &str) -> Presence {
         let (deployment, reader) = (self.clone(), self.reader(stream));
         let watch = async move {
             let mut told = deployment.notice().await;
@@ -88,7 +88,7 @@ impl Deployment {
                 }
             }
         };
-        Attendance(
+        Presence(
             tokio::spawn(async move { tokio::join!(reader.be_present(), watch) }).abort_handle(),
         )
     }

@@ -8,21 +8,20 @@ use serde::de::DeserializeOwned;
 
 use super::Error;
 use super::version::Deployment;
-use crate::layout::{
-    HeightRange, Job, LastPublished, Overflow, Phase, Runs, Strategy, StreamState, height_of,
+use crate::layout::{LastPublished, Overflow, Runs, StreamState, height_of};
+use crate::reader::{
+    ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
 };
-use crate::reader::{ByHeight, Detail, Message, Snapshot, StoreError, StreamReader};
-use crate::streams::chain_order;
-use crate::text::{excerpt, printable};
-use crate::values::{Height, Id};
-use crate::versions::Migrator;
+use crate::streams::ChainOrder;
+use crate::util::text::{excerpt, printable};
+use crate::values::{Height, HeightRange, Id};
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
 
 static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
 
-/// A record as it is stored, in whichever revision it was written.
+/// A record as it is stored, in whichever schema revision it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RawRecord {
@@ -33,6 +32,11 @@ pub struct RawRecord {
 }
 
 impl RawRecord {
+    /// A record like one that a raw subscription gives, for testing a [`Mirror`](crate::Mirror).
+    pub fn new(key: impl Into<String>, value: impl Into<Bytes>) -> Self {
+        Self { key: key.into(), value: value.into() }
+    }
+
     /// Reads the value as any type.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
         let unreadable = |error: serde_json::Error| Error::NotARecord {
@@ -43,7 +47,8 @@ impl RawRecord {
     }
 }
 
-/// A stream at one moment.
+/// A stream at one moment. A read goes by one view, and counts only if a later state confirms that no
+/// job has touched its heights meanwhile.
 pub struct View {
     /// Its runs cover every record up to `sequence`, committed or not.
     pub state: StreamState,
@@ -51,32 +56,18 @@ pub struct View {
     pub kept: HeightRange,
 }
 
-fn job_of(published: &LastPublished) -> Option<&Job> {
-    published.republish.as_ref().filter(|job| job.phase != Phase::Finished)
-}
-
 impl View {
     pub fn published(&self) -> &LastPublished {
-        &self.state.published
-    }
-
-    /// The heights that hold no whole block now: withdrawn, or lost and not yet mended.
-    pub fn absent(&self) -> Option<HeightRange> {
-        let work = &job_of(self.published())?.work;
-        let from = if work.strategy == Strategy::Delete {
-            work.next_block
-        } else {
-            self.state.history.next()
-        };
-        HeightRange::new(from, work.to).overlap(self.kept)
+        self.state.published()
     }
 
     /// The lowest of these heights that cannot be read now, as a range.
     pub fn first_blocked(&self, heights: HeightRange) -> Option<HeightRange> {
-        let job = job_of(self.published())?;
+        let job = self.published().running_job()?;
         let left = HeightRange::new(job.work.next_block, job.work.to);
-        let rewritten = job.changed.as_slice().iter().filter_map(|changed| changed.overlap(left));
+        let rewritten = job.changed.within(left);
         let blocked = self
+            .state
             .absent()
             .into_iter()
             .chain(rewritten)
@@ -100,20 +91,14 @@ impl View {
             == (&later.generation, later.changelog)
             && before.serial <= later.serial;
         is_same_history
-            && match (job_of(before), &later.republish) {
+            && match (before.running_job(), &later.republish) {
                 (None, _) => true,
                 // The job has ended, and only the changelog knows what else it changed.
                 (Some(_), None) => false,
                 (Some(before), Some(later)) => {
                     let passed =
                         HeightRange::new(before.work.next_block, before.work.to).overlap(heights);
-                    let touches = |passed| {
-                        later
-                            .changed
-                            .as_slice()
-                            .iter()
-                            .any(|changed| changed.overlap(passed).is_some())
-                    };
+                    let touches = |passed| later.changed.within(passed).next().is_some();
                     before.pass == later.pass && !passed.is_some_and(touches)
                 }
             }
@@ -126,6 +111,7 @@ pub struct Source {
     pub reader: Arc<dyn StreamReader>,
     pub bucket: String,
     pub pattern: String,
+    pub order: ChainOrder,
     matching: Arc<dyn StreamReader>,
     /// Without one, records come as they are stored.
     pub(super) migrator: Option<Arc<Migrator>>,
@@ -133,12 +119,18 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn new(reader: Arc<dyn StreamReader>, bucket: String, pattern: String) -> Self {
+    pub fn new(
+        reader: Arc<dyn StreamReader>,
+        bucket: String,
+        pattern: String,
+        order: ChainOrder,
+    ) -> Self {
         Self {
             matching: reader.filtered(&pattern),
             reader,
             bucket,
             pattern,
+            order,
             migrator: None,
             deployment: None,
         }
@@ -151,15 +143,14 @@ impl Source {
 
     /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
     pub(crate) async fn view(&self) -> Result<Option<View>, StoreError> {
-        let committed = match Snapshot::committed(&*self.reader).await {
+        let committed = match stored::state(&*self.reader).await {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
         };
-        let snapshot = Snapshot::after(&*self.reader, committed, None).await?;
-        let state = snapshot.state.filter(|_| snapshot.lost_from.is_none());
-        Ok(state.and_then(|state| {
-            Some(View { kept: state.published.kept()?, sequence: snapshot.last_sequence, state })
-        }))
+        let Snapshot { state, last_sequence, lost_from, .. } =
+            Snapshot::after(&*self.reader, committed, None).await?;
+        let kept = state.published().kept().filter(|_| lost_from.is_none());
+        Ok(kept.map(|kept| View { state, sequence: last_sequence, kept }))
     }
 
     pub(super) async fn published_view(&self) -> Result<View, Error> {
@@ -197,10 +188,10 @@ impl Source {
         heights: HeightRange,
     ) -> Result<Option<Height>, StoreError> {
         let ((_, state), span) =
-            tokio::try_join!(Snapshot::committed(&*self.reader), self.reader.span())?;
+            tokio::try_join!(stored::state(&*self.reader), self.reader.span())?;
         let confirming = state
-            .filter(|state| !span.shows_purge(state) && view.outlasts(&state.published, heights));
-        Ok(confirming.map(|state| state.published.first_block))
+            .filter(|state| !span.shows_purge(state) && view.outlasts(state.published(), heights));
+        Ok(confirming.map(|state| state.published().first_block))
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
@@ -219,11 +210,12 @@ impl Source {
             stored: ByHeight::new(&self.matching, runs, heights, detail),
             pattern: Some(self.pattern.clone())
                 .filter(|pattern| pattern.split('.').any(|token| token != "*")),
+            order: self.order,
             gathered: Vec::new(),
         }
     }
 
-    /// The record with its whole value, migrated to the revision that is wanted.
+    /// The record with its whole value, migrated to the schema revision that is wanted.
     pub(crate) async fn whole(&self, message: Message) -> Result<RawRecord, Error> {
         let mut record = self.as_stored(message).await?;
         if let Some(migrator) = &self.migrator {
@@ -251,6 +243,7 @@ pub(crate) struct Blocks {
     stored: ByHeight,
     /// `None` if it lets every key through.
     pattern: Option<String>,
+    order: ChainOrder,
     /// The records so far of the height that comes next.
     gathered: Vec<Message>,
 }
@@ -272,14 +265,15 @@ impl Blocks {
         let Some(height) = height else { return Ok(None) };
         if records
             .iter()
-            .map(|record| chain_order(&record.name))
+            .map(|record| self.order.place_of(&record.name))
             .is_sorted_by(|one, next| one < next)
         {
             return Ok(Some((height, records)));
         }
         records.sort_by(|one, other| {
-            chain_order(&one.name)
-                .cmp(&chain_order(&other.name))
+            self.order
+                .place_of(&one.name)
+                .cmp(&self.order.place_of(&other.name))
                 .then(other.sequence.cmp(&one.sequence))
         });
         records.dedup_by(|older, newer| older.name == newer.name);

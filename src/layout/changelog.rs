@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, HeightRange, LastPublished, Phase, Strategy};
-use crate::values::Height;
+use super::{Cause, LastPublished, Phase, Strategy, UnknownFields};
+use crate::values::{Height, HeightRange};
 
 /// Whether a job is still running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,9 +44,9 @@ pub struct ChangelogEntry {
     pub started_at: u64,
     /// Unix seconds.
     pub finished_at: Option<u64>,
-    /// None of its writes has a lower revision.
+    /// None of its writes has a lower KV revision.
     pub first_sequence: u64,
-    /// None of its writes has a higher revision. `None` while it runs.
+    /// None of its writes has a higher KV revision. `None` while it runs.
     pub last_sequence: Option<u64>,
     /// The records that it wrote.
     pub written: u64,
@@ -57,10 +57,15 @@ pub struct ChangelogEntry {
     /// Whether an operator ended it early. `to` is then as far as it got.
     #[serde(default)]
     pub cancelled: bool,
+    /// Whether it ended early to make way for a reorg. The job goes on in a later entry with the same `id`.
+    #[serde(default)]
+    pub paused: bool,
     /// The job's pass.
     pub(crate) pass: u64,
     /// The commit that this was copied from. An entry is never replaced by an older copy.
     pub(crate) serial: u64,
+    #[serde(flatten)]
+    pub(crate) unknown: UnknownFields,
 }
 
 impl ChangelogEntry {
@@ -87,6 +92,8 @@ impl ChangelogEntry {
             removed: job.removed,
             changed: job.changed.as_slice().to_vec(),
             cancelled: job.work.is_cancelled,
+            paused: job.is_paused,
+            unknown: UnknownFields::new(),
             pass: job.pass,
             serial: published.serial,
         })

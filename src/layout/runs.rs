@@ -5,9 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FAR_BLOCKS, HeightRange};
-use crate::values::Height;
+use super::FAR_BLOCKS;
+use crate::values::{Height, HeightRange};
 
+/// A range of heights and a range of sequences. The records within both are in height order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Run {
     pub from: Height,
@@ -155,5 +156,77 @@ impl Runs {
             }
             (false, false) => true,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::util::property_config;
+
+    const EVERYTHING: HeightRange = HeightRange { from: 0, to: u32::MAX };
+
+    #[derive(Clone, Debug)]
+    enum Write {
+        Record { height: u32, job_end: Option<u32> },
+        Withdraw(HeightRange),
+    }
+
+    fn range(heights: u32, length: u32) -> impl Strategy<Value = HeightRange> {
+        (0..heights, 0..length).prop_map(|(from, length)| HeightRange { from, to: from + length })
+    }
+
+    fn write() -> impl Strategy<Value = Write> {
+        let record = (0..60u32, prop::option::of(0..60u32))
+            .prop_map(|(height, job_end)| Write::Record { height, job_end });
+        prop_oneof![40 => record, 1 => range(60, 20).prop_map(Write::Withdraw)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 200, ..property_config() })]
+
+        #[test]
+        fn runs_cover_every_record_and_are_as_ordered_as_they_say(writes in prop::collection::vec(write(), 0..250)) {
+            let (mut runs, mut live) = (Runs::default(), Vec::<(u64, u32)>::new());
+            for (sequence, write) in (1..).zip(writes) {
+                match write {
+                    Write::Record { height, job_end } => {
+                        runs.note(height, sequence, job_end);
+                        live.push((sequence, height));
+                    }
+                    Write::Withdraw(range) => {
+                        runs.clear(range);
+                        live.retain(|(_, height)| !(range.from..=range.to).contains(height));
+                    }
+                }
+            }
+            let mut covered = BTreeSet::new();
+            for run in runs.touching(EVERYTHING) {
+                let inside = live.iter().filter(|(sequence, height)| {
+                    (run.first_sequence..=run.last_sequence).contains(sequence) && (run.from..=run.to).contains(height)
+                });
+                prop_assert!(!run.ordered || inside.clone().is_sorted_by_key(|(_, height)| height), "{run:?}");
+                covered.extend(inside);
+            }
+            prop_assert_eq!(covered, live.iter().collect());
+            prop_assert!(runs.touching(EVERYTHING).count() <= Runs::MAX);
+        }
+    }
+
+    #[test]
+    fn a_long_job_beside_new_blocks_makes_three_runs() {
+        for job_end in [Some(999), None] {
+            let mut runs = Runs::default();
+            let interleaved = (0..1_000).flat_map(|step| [step, 1_000 + step]);
+            (1..)
+                .zip((0..1_000).chain(interleaved))
+                .for_each(|(sequence, height)| runs.note(height, sequence, job_end));
+            let heights: Vec<_> = runs.touching(EVERYTHING).map(|run| (run.from, run.to)).collect();
+            assert_eq!(heights, [(0, 999), (0, 999), (1_000, 1_999)]);
+        }
     }
 }

@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Error;
 use super::rows::Cell;
-use crate::Schema;
-use crate::text::excerpt;
+use crate::schema::Schema;
+use crate::util::text::excerpt;
 
 /// PostgreSQL cuts a name at 63 bytes, and an index's has the table's before it.
 const MAX_NAME_BYTES: usize = 40;
@@ -56,7 +56,7 @@ impl Columns {
             for (name, field) in fields {
                 // A name is the one thing from NATS that goes into a statement's text.
                 if !is_plain(name) || name == "key" || all.len() > MAX_COLUMNS {
-                    return Err(Error::Unusable(format!(
+                    return Err(Error::unusable(format!(
                         "the field {} of revision {} cannot be a column",
                         excerpt(name),
                         schema.revision

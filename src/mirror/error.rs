@@ -2,21 +2,26 @@
 
 use std::io::ErrorKind;
 
-use crate::text::{cause_chain, excerpt};
+use crate::util::Failure;
+use crate::util::text::{cause_chain, excerpt};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Source(#[from] crate::Error),
+    Source(#[from] crate::client::Error),
     #[error("{0}")]
-    Away(String),
+    Away(#[source] Failure),
     #[error("another mirror is writing to it")]
     Taken,
     #[error("{0}")]
-    Unusable(String),
+    Unusable(#[source] Failure),
 }
 
 impl Error {
+    pub(super) fn unusable(failure: impl Into<Failure>) -> Self {
+        Self::Unusable(failure.into())
+    }
+
     pub(super) fn silence() -> Self {
         Self::Away("it does not answer".into())
     }
@@ -39,7 +44,8 @@ impl From<sqlx::Error> for Error {
             }
             _ => (false, cause_chain(&error)),
         };
-        if passes { Self::Away(excerpt(&text)) } else { Self::Unusable(excerpt(&text)) }
+        let failure = Failure::caused_by(excerpt(&text), error);
+        if passes { Self::Away(failure) } else { Self::Unusable(failure) }
     }
 }
 

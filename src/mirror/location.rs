@@ -7,7 +7,7 @@ use std::str::FromStr;
 use sqlx::ConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 
-use crate::text::excerpt;
+use crate::util::text::excerpt;
 
 #[derive(Clone)]
 pub enum Location {

@@ -15,22 +15,24 @@ use tokio::sync::Mutex;
 use tracing::{info, warn};
 
 #[cfg(feature = "internals")]
-pub use self::columns::{Column, Columns, Kind};
+pub use self::columns::Columns;
 pub use self::database::Database;
 pub use self::error::Error;
 pub use self::location::Location;
 use self::positions::Position;
 #[cfg(feature = "internals")]
-pub use self::rows::{Cell, Row};
+pub use self::rows::Row;
 pub use self::table::Commit;
 use self::table::Table;
-use crate::Error::{BelowFirstBlock, NotPublished, Unavailable};
-use crate::backoff::Backoff;
-use crate::records::Height;
-use crate::{Client, Cursor, RawRecord, Start, Subscription};
+use crate::client::Error::{BelowFirstBlock, NotPublished, Unavailable};
+use crate::client::{Client, RawRecord, Start, Subscription};
+use crate::layout::Cursor;
+use crate::util::Retry;
+use crate::values::Height;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
+/// One run of `fuelcast mirror`: a table for each stream, with its cursor in the same database.
 pub struct SqlMirror<F> {
     pub client: Client,
     pub location: Location,
@@ -47,15 +49,14 @@ pub struct SqlMirror<F> {
 impl<F: Fn(Commit) + Sync> SqlMirror<F> {
     /// Returns once all tables have reached `to`. After a passing failure it goes on from the stored cursors.
     pub async fn run(&self) -> Result<(), Error> {
-        let mut backoff = Backoff::up_to(MAX_RETRY_PAUSE);
-        let (mut has_held_lock, mut last_problem) = (false, String::new());
+        let (mut retry, mut has_held_lock) = (Retry::up_to(MAX_RETRY_PAUSE), false);
         loop {
             let attempt = async {
                 let mut database = Database::open(&self.location).await?;
                 has_held_lock = true;
                 let (session, database) = (database.session().await?, Mutex::new(database));
                 tokio::select! {
-                    fed = self.feed(&database, &mut last_problem) => fed?,
+                    fed = self.feed(&database, &mut retry) => fed?,
                     lost = session.watch(&self.location, &database) => return Err(lost),
                 }
                 database.into_inner().close().await
@@ -72,21 +73,13 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
                 }
                 ended => return ended,
             };
-            if problem != last_problem {
-                warn!("{}: {problem}; trying again", self.location);
-                last_problem = problem;
-            }
-            tokio::time::sleep(backoff.pause()).await;
+            retry.warn_and_wait(format!("{}: {problem}", self.location)).await;
         }
     }
 
-    async fn feed(
-        &self,
-        database: &Mutex<Database>,
-        last_problem: &mut String,
-    ) -> Result<(), Error> {
+    async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
         let tables = self.prepare(database).await?;
-        if !std::mem::take(last_problem).is_empty() {
+        if retry.reset() {
             info!("{} is in use again", self.location);
         }
         let fed = tables.into_iter().map(|(mut table, records)| async move {
@@ -136,7 +129,7 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
                     self.resumed(earlier, first_block).into()
                 }
                 None => {
-                    return Err(Error::Unusable(format!(
+                    return Err(Error::unusable(format!(
                         "it has a table {stream} that fuelcast did not make"
                     )));
                 }

@@ -3,9 +3,10 @@
 use super::columns::Kind;
 use super::rows::Cell;
 use super::{Database, Error};
-use crate::records::Height;
-use crate::text::{excerpt, printable};
-use crate::{ApiVersion, Cursor, Schema};
+use crate::layout::{ApiVersion, Cursor};
+use crate::schema::Schema;
+use crate::util::text::{excerpt, printable};
+use crate::values::Height;
 
 const TABLE: &str = "fuelcast_positions";
 
@@ -47,9 +48,7 @@ impl Position {
             .await?
             .is_empty()
         {
-            return Err(Error::Unusable(
-                "a newer fuelcast has written it. Use that release".into(),
-            ));
+            return Err(Error::unusable("a newer fuelcast has written it. Use that release"));
         }
         let select = format!(
             "SELECT stream, key_filter, api_version, CAST(revision AS TEXT), cursor FROM {TABLE}"
@@ -66,7 +65,7 @@ impl Position {
         };
         let damaged = |row: &Vec<String>| {
             let stream = excerpt(row.first().map_or("", String::as_str));
-            Error::Unusable(format!(
+            Error::unusable(format!(
                 "the row of {stream} in {TABLE} is damaged. To start over, delete it and drop the table {stream}"
             ))
         };
@@ -85,7 +84,7 @@ impl Position {
         replaces: Option<&Cursor>,
     ) -> Result<(), Error> {
         let json = |cursor| {
-            serde_json::to_string(cursor).map_err(|error| Error::Unusable(error.to_string()))
+            serde_json::to_string(cursor).map_err(|error| Error::unusable(error.to_string()))
         };
         let now =
             std::time::UNIX_EPOCH.elapsed().ok().and_then(|since| since.as_secs().try_into().ok());
@@ -122,10 +121,9 @@ impl Position {
         };
         match database.execute(&statement, values).await? {
             1 => Ok(()),
-            _ => Err(Error::Away(format!(
-                "something else has changed the position of {}",
-                self.stream
-            ))),
+            _ => Err(Error::Away(
+                format!("something else has changed the position of {}", self.stream).into(),
+            )),
         }
     }
 
@@ -133,7 +131,7 @@ impl Position {
         if (self.version, self.cursor.chain_id()) == (version, chain_id) {
             return Ok(());
         }
-        Err(Error::Unusable(format!(
+        Err(Error::unusable(format!(
             "its tables hold chain {} in API version {}, and the streams are chain {chain_id} in API version {version}. \
              Give those a database of their own",
             self.cursor.chain_id(),
@@ -165,7 +163,7 @@ impl Position {
     }
 
     fn refusal(&self, why: &str) -> Result<(), Error> {
-        Err(Error::Unusable(format!(
+        Err(Error::unusable(format!(
             "its table {} {why}. To start it over, drop the table",
             self.stream
         )))

@@ -6,8 +6,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::columns::{Columns, Kind};
-use crate::RawRecord;
-use crate::records::Height;
+use crate::client::RawRecord;
+use crate::values::Height;
 
 /// PostgreSQL cannot index much more than twice this.
 const MAX_INDEXED_BYTES: usize = 1024;

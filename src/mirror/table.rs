@@ -7,9 +7,11 @@ use super::columns::{Column, Columns, Kind};
 use super::positions::Position;
 use super::rows::{Cell, Row};
 use super::{Database, Error};
-use crate::records::Height;
-use crate::text::{excerpt, printable};
-use crate::{Client, Correction, Cursor, Mirror, RawRecord, Schema};
+use crate::client::{Client, Mirror, RawRecord};
+use crate::layout::{Correction, Cursor};
+use crate::schema::Schema;
+use crate::util::text::{excerpt, printable};
+use crate::values::Height;
 
 /// How a table stands after a commit.
 pub struct Commit<'a> {

@@ -8,8 +8,8 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt, future};
 
 use super::{Detail, Kind, Message, Result, StoreError, StreamReader};
-use crate::layout::{HeightRange, Run, Runs, height_of};
-use crate::values::Height;
+use crate::layout::{Run, Runs, height_of};
+use crate::values::{Height, HeightRange};
 
 /// Reading this many messages costs about as much as one more step of a search.
 const SEEK_PRECISION: u64 = 64;
@@ -20,8 +20,8 @@ const UNORDERED_PASS_BYTES: usize = 8 << 20;
 
 type Records = BoxStream<'static, Result<(Height, Message)>>;
 
-struct Cursor {
-    /// No record of the cursor lies lower, so it is not opened before this height is wanted.
+struct RunReader {
+    /// No record of the run lies lower, so it is not opened before this height is wanted.
     lowest: Height,
     peeked: Option<Message>,
     records: Records,
@@ -29,7 +29,7 @@ struct Cursor {
 
 /// The live records of a range. One that is replaced during the read may be left out.
 pub struct ByHeight {
-    cursors: Vec<Cursor>,
+    readers: Vec<RunReader>,
 }
 
 impl ByHeight {
@@ -39,16 +39,16 @@ impl ByHeight {
         heights: HeightRange,
         detail: Detail,
     ) -> Self {
-        let cursor = |run: &Run| {
+        let run_reader = |run: &Run| {
             let wanted = HeightRange::new(run.from.max(heights.from), run.to.min(heights.to));
             let read = if run.ordered { ordered } else { unordered };
-            Cursor {
+            RunReader {
                 lowest: wanted.from,
                 peeked: None,
                 records: read(reader.clone(), *run, wanted, detail),
             }
         };
-        Self { cursors: runs.touching(heights).map(cursor).collect() }
+        Self { readers: runs.touching(heights).map(run_reader).collect() }
     }
 
     /// The records of `height`, by key. Heights must be asked for in rising order.
@@ -67,16 +67,20 @@ impl ByHeight {
     pub async fn next_up_to(&mut self, limit: Height) -> Result<Option<Message>> {
         loop {
             let lowest =
-                self.cursors.iter_mut().enumerate().min_by_key(|(_, cursor)| cursor.lowest);
-            let Some((at, cursor)) = lowest.filter(|(_, cursor)| cursor.lowest <= limit) else {
+                self.readers.iter_mut().enumerate().min_by_key(|(_, run_reader)| run_reader.lowest);
+            let Some((at, run_reader)) =
+                lowest.filter(|(_, run_reader)| run_reader.lowest <= limit)
+            else {
                 return Ok(None);
             };
-            if let Some(message) = cursor.peeked.take() {
+            if let Some(message) = run_reader.peeked.take() {
                 return Ok(Some(message));
             }
-            match cursor.records.try_next().await? {
-                Some((height, message)) => (cursor.lowest, cursor.peeked) = (height, Some(message)),
-                None => drop(self.cursors.remove(at)),
+            match run_reader.records.try_next().await? {
+                Some((height, message)) => {
+                    (run_reader.lowest, run_reader.peeked) = (height, Some(message))
+                }
+                None => drop(self.readers.remove(at)),
             }
         }
     }

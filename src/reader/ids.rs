@@ -6,6 +6,7 @@ use super::{Result, StreamReader};
 use crate::layout::{IdPage, ShortId, control};
 use crate::values::Height;
 
+/// The ids of the blocks that a stream has published. It keeps the last page that it read.
 pub struct PublishedIds {
     reader: Arc<dyn StreamReader>,
     newest: IdPage,

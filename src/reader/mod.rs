@@ -2,8 +2,11 @@
 
 mod by_height;
 mod ids;
+mod migrator;
 pub mod nats;
+mod registry;
 mod snapshot;
+pub mod stored;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -16,10 +19,13 @@ use serde::de::DeserializeOwned;
 
 pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
 pub use self::ids::PublishedIds;
-pub use self::snapshot::{Snapshot, checkpoint, parse_stored};
-use crate::layout::StreamState;
+pub use self::migrator::Migrator;
+pub use self::registry::Registry;
+pub use self::snapshot::Snapshot;
+use crate::layout::{self, BrokenInvariant, StreamState};
+use crate::util::Failure;
 
-/// Sorted by what the caller should do.
+/// Why the store did not do what was asked, sorted by what the caller should do.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
     /// Something else wrote first. Read again, then go on at once.
@@ -30,10 +36,26 @@ pub enum StoreError {
     NoBucket(String),
     /// Try again later. A write may or may not have landed.
     #[error("NATS: {0}")]
-    Unavailable(String),
+    Unavailable(#[source] Failure),
     /// Trying again cannot help.
     #[error("{0}")]
-    Unusable(String),
+    Unusable(#[source] Failure),
+}
+
+impl StoreError {
+    pub fn unavailable(failure: impl Into<Failure>) -> Self {
+        Self::Unavailable(failure.into())
+    }
+
+    pub fn unusable(failure: impl Into<Failure>) -> Self {
+        Self::Unusable(failure.into())
+    }
+}
+
+impl From<BrokenInvariant> for StoreError {
+    fn from(broken: BrokenInvariant) -> Self {
+        Self::Unusable(Failure::of(broken))
+    }
 }
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
@@ -65,24 +87,24 @@ pub enum Kind {
 
 /// The buckets that all streams keep their bookkeeping in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Book {
+pub enum SharedBucket {
     Checkpoints,
     Changelog,
     /// This version's part of the versions bucket.
     Schemas,
 }
 
-/// A key's value in a [`Book`]. A key that was never written has revision 0 and no value.
+/// A key's value in a [`SharedBucket`]. A key that was never written has KV revision 0 and no value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Entry {
-    pub revision: u64,
+    pub kv_revision: u64,
     pub value: Option<Bytes>,
 }
 
 impl Entry {
-    /// The value, if it is there and of this type.
-    pub fn parse<T: DeserializeOwned>(&self) -> Option<T> {
-        serde_json::from_slice(self.value.as_ref()?).ok()
+    /// The value, if it is there and this build can read it.
+    pub fn understood<T: DeserializeOwned>(&self) -> Option<T> {
+        layout::parse(self.value.as_ref()?).ok()
     }
 }
 
@@ -106,12 +128,15 @@ impl Span {
     /// Whether the bucket has been purged since `state`. A few keys do not count, or clearing away old
     /// markers would set off a repair of the whole stream.
     pub fn shows_purge(&self, state: &StreamState) -> bool {
-        (state.anchor != 0 && self.first > state.anchor)
-            || self.messages < state.messages.div_ceil(2)
+        (state.anchor() != 0 && self.first > state.anchor())
+            || self.messages < state.messages().div_ceil(2)
     }
 }
 
-/// One stream's view of the store. Every answer is current: none comes from a lagging replica.
+/// One stream's view of the store: its data bucket, its keys in the shared buckets, and its objects.
+/// NATS implements it, and so does the simulation's store in memory.
+///
+/// Every answer is current: none comes from a lagging replica.
 #[async_trait]
 pub trait StreamReader: Send + Sync {
     fn stream(&self) -> &str;
@@ -139,7 +164,7 @@ pub trait StreamReader: Send + Sync {
     /// A key's record or marker.
     async fn record(&self, key: &str) -> Result<Option<Message>>;
 
-    async fn entry(&self, book: Book, key: &str) -> Result<Entry>;
+    async fn entry(&self, bucket: SharedBucket, key: &str) -> Result<Entry>;
 
     /// The sequence of an object's description, if the object exists.
     async fn object_sequence(&self, name: &str) -> Result<Option<u64>>;

@@ -1,20 +1,20 @@
 //! Works out what a bucket holds: its last state, what was written after it, and what was lost.
 
 use futures::TryStreamExt;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::{Book, Detail, Entry, Kind, Result, StoreError, StreamReader};
-use crate::layout::{FORMAT, IdPage, LastPublished, StreamState, control, height_of, keys};
+use super::{Detail, Kind, Result, Span, StreamReader, stored};
+use crate::layout::{IdPage, LastPublished, StreamState, control, height_of};
 use crate::values::Height;
 
+/// A bucket at one moment: its committed state, brought up to its last message.
+///
+/// An owner starts from one after every error, and a reader takes one before it reads.
 pub struct Snapshot {
-    /// `None` if the stream has never started. `state.runs` covers every record up to `last_sequence`.
-    pub state: Option<StreamState>,
-    /// What is in the bucket of a stream that has never started.
-    pub unstarted: StreamState,
+    /// Its runs cover every record up to `last_sequence`, also if the stream has never started.
+    pub state: StreamState,
+    pub has_started: bool,
     pub last_sequence: u64,
-    /// Records or markers were written after the state.
+    /// Records or markers were written after the committed state.
     pub has_tail: bool,
     /// The bucket lost data that was vouched for. Heights from here on may be affected.
     pub lost_from: Option<Height>,
@@ -22,138 +22,107 @@ pub struct Snapshot {
     pub is_outdated: bool,
 }
 
-/// The checkpoint's entry, and its value unless that is missing or unreadable.
-pub async fn checkpoint(reader: &dyn StreamReader) -> Result<(Entry, Option<LastPublished>)> {
-    let entry = reader.entry(Book::Checkpoints, &keys::last_published(reader.stream())).await?;
-    let published =
-        entry.value.as_deref().map(|value| parse_stored(reader, value)).transpose()?.flatten();
-    Ok((entry, published))
-}
-
-/// `None` if it is unreadable, and an error if it is of a newer format.
-pub fn parse_stored<T: DeserializeOwned>(
-    reader: &dyn StreamReader,
-    value: &[u8],
-) -> Result<Option<T>> {
-    #[derive(Deserialize)]
-    struct Format {
-        format: u32,
-    }
-    match serde_json::from_slice(value) {
-        Ok(Format { format }) if format > FORMAT => Err(StoreError::Unusable(format!(
-            "the stream {} is stored in format {format}, and this fuelcast knows only format {FORMAT}. \
-             Use a newer release",
-            reader.stream()
-        ))),
-        _ => Ok(serde_json::from_slice(value).ok()),
-    }
-}
+/// A state and its sequence, as [`stored::state`] reads them.
+type Committed = (u64, Option<StreamState>);
 
 impl Snapshot {
-    /// The last state that was committed, with nothing checked, and its sequence.
-    pub async fn committed(reader: &dyn StreamReader) -> Result<(u64, Option<StreamState>)> {
-        let Some(message) = reader.control(control::STATE).await? else { return Ok((0, None)) };
-        Ok((message.sequence, parse_stored(reader, &message.value)?))
-    }
-
-    /// `witness` is the newest checkpoint known, read before this call.
-    pub async fn take(reader: &dyn StreamReader, witness: Option<&LastPublished>) -> Result<Self> {
-        Self::after(reader, Self::committed(reader).await?, witness).await
+    /// `checkpoint` is the newest one known, read before this call. It shows a bucket that has gone back.
+    pub async fn take(
+        reader: &dyn StreamReader,
+        checkpoint: Option<&LastPublished>,
+    ) -> Result<Self> {
+        Self::after(reader, stored::state(reader).await?, checkpoint).await
     }
 
     /// The same, from a state that has just been read.
     pub async fn after(
         reader: &dyn StreamReader,
-        (mut committed_at, mut committed): (u64, Option<StreamState>),
-        witness: Option<&LastPublished>,
+        committed: Committed,
+        checkpoint: Option<&LastPublished>,
     ) -> Result<Self> {
-        let (span, was_purged) = loop {
-            let span = reader.span().await?;
-            if !committed.as_ref().is_some_and(|state| span.shows_purge(state)) {
-                break (span, false);
-            }
-            // Retention purges too, but only after a commit that allows for it.
-            match Self::committed(reader).await? {
-                (sequence, _) if sequence == committed_at => break (span, true),
-                newer => (committed_at, committed) = newer,
-            }
-        };
-
-        let (state_sequence, mut state, lost_from) = match (committed, witness) {
-            (Some(mut state), witness) => {
-                let newer = witness.filter(|witness| witness.serial > state.published.serial);
+        let ((committed_at, committed), span) = with_span(reader, committed).await?;
+        let has_started = committed.is_some() || checkpoint.is_some();
+        let (state, lost_from) = match (committed, checkpoint) {
+            (Some(mut state), _) => {
+                let newer = checkpoint.filter(|newer| newer.serial > state.published().serial);
                 let lost_from = match newer {
-                    _ if was_purged => Some(state.published.first_block),
-                    Some(newer) => Some(rewind_point(&state.published, newer)),
-                    None => None,
+                    _ if span.shows_purge(&state) => Some(0),
+                    newer => newer.map(|newer| lowest_lost(state.published(), newer)),
                 };
-                if let Some(newer) = newer {
-                    let block_number = newer.block_number.max(state.published.block_number);
-                    let last_sequence = state.published.last_sequence;
-                    state.published =
-                        LastPublished { block_number, last_sequence, ..newer.clone() };
-                }
-                // Retention may have moved on since the state that survived.
-                let first_block = state.published.first_block;
-                if state.history.next() < first_block {
-                    state.history = IdPage::empty_at(first_block);
-                }
-                (committed_at, Some(state), lost_from.map(|from| from.max(first_block)))
+                newer.inspect(|newer| state.catch_up_with(newer));
+                (state, lost_from)
             }
-            (None, Some(witness)) => {
-                let published = LastPublished { last_sequence: 0, ..witness.clone() };
-                let history = IdPage::empty_at(witness.first_block);
-                (
-                    0,
-                    Some(StreamState { published, history, ..StreamState::default() }),
-                    Some(witness.first_block),
-                )
-            }
-            (None, None) => (0, None, None),
+            (None, Some(checkpoint)) => (StreamState::from_checkpoint(checkpoint), Some(0)),
+            (None, None) => (StreamState::default(), None),
         };
+        let mut snapshot = Self {
+            lost_from: lost_from.map(|from| from.max(state.published().first_block)),
+            state,
+            has_started,
+            last_sequence: span.last,
+            has_tail: false,
+            is_outdated: false,
+        };
+        snapshot.read_tail(reader, committed_at).await?;
+        Ok(snapshot)
+    }
 
-        let mut unstarted = StreamState::default();
-        let scanned = state.as_mut().unwrap_or(&mut unstarted);
-        let (mut has_tail, mut is_outdated, mut surviving_ids) = (false, false, None);
-        let job = scanned.published.republish.clone();
-        let mut tail = reader.messages(state_sequence + 1..=span.last, Detail::Keys);
+    /// Notes what lies after the state, which is the whole bucket if there is no state.
+    async fn read_tail(&mut self, reader: &dyn StreamReader, committed_at: u64) -> Result<()> {
+        let mut surviving_ids = None;
+        let mut tail = reader.messages(committed_at + 1..=self.last_sequence, Detail::Keys);
         while let Some(message) = tail.try_next().await? {
             if message.kind != Kind::Control {
-                has_tail = true;
-                scanned.note(
-                    height_of(&message.name),
-                    message.sequence,
-                    message.kind == Kind::Marker,
-                );
+                self.has_tail = true;
+                let (height, is_marker) = (height_of(&message.name), message.kind == Kind::Marker);
+                match self.lost_from {
+                    // The checkpoint has counted these.
+                    Some(_) => self.state.note_counted_write(height, message.sequence, is_marker),
+                    None => self.state.note_write(height, message.sequence, is_marker),
+                }
             } else if message.name == control::STATE {
-                is_outdated |= message.sequence > committed_at;
-            } else if state_sequence == 0 {
+                self.is_outdated = true;
+            } else if committed_at == 0 {
                 // Pages that were written one after the other are of one history.
-                let next = surviving_ids.map_or(scanned.history.from, |last: Height| {
-                    last.saturating_add(IdPage::BLOCKS)
-                });
+                let after = |last: Height| last.saturating_add(IdPage::BLOCKS);
+                let next = surviving_ids.map_or(self.state.ids().from, after);
                 if message.name == control::ids(next) {
                     surviving_ids = Some(next);
                 }
             }
         }
-        if lost_from.is_some() {
-            // The witness has counted these writes already.
-            scanned.published.republish = job;
-        }
         if let Some(height) = surviving_ids
             && let Some(page) = reader.control(&control::ids(height)).await?
-            && let Ok(page) = serde_json::from_slice::<IdPage>(&page.value)
-            && page.next() <= scanned.published.next_block()
+            && let Ok(page) = serde_json::from_slice(&page.value)
         {
-            scanned.history = page;
+            self.state.recover_ids(page);
         }
-        Ok(Self { state, unstarted, last_sequence: span.last, has_tail, lost_from, is_outdated })
+        Ok(())
+    }
+}
+
+/// The bucket's span, with a state that is of the same moment as far as it matters.
+async fn with_span(
+    reader: &dyn StreamReader,
+    mut committed: Committed,
+) -> Result<(Committed, Span)> {
+    loop {
+        let span = reader.span().await?;
+        // Either is a loss, unless the state is gone or replaced. Retention purges after a commit that allows for it.
+        let is_at_odds = span.last < committed.0
+            || committed.1.as_ref().is_some_and(|state| span.shows_purge(state));
+        if !is_at_odds {
+            return Ok((committed, span));
+        }
+        match stored::state(reader).await? {
+            same if same == committed && span.last >= same.0 => return Ok((same, span)),
+            other => committed = other,
+        }
     }
 }
 
 /// The lowest height that may be wrong in a bucket that went back from `newer` to `older`.
-fn rewind_point(older: &LastPublished, newer: &LastPublished) -> Height {
+fn lowest_lost(older: &LastPublished, newer: &LastPublished) -> Height {
     let only_appended = older.generation == newer.generation
         && older.changelog == newer.changelog
         && older.republish.is_none();

@@ -9,10 +9,10 @@ use serde_json::{Map, Value};
 use super::Error;
 use crate::chain::{Block, Link};
 use crate::layout::Overflow;
-use crate::reader::{Message, StoreError, StreamReader};
+use crate::reader::{Message, Migrator, StoreError, StreamReader};
+use crate::schema::revision_of;
 use crate::streams::{Encoded, StreamDef};
 use crate::values::Id;
-use crate::versions::{Migrator, revision_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -26,7 +26,7 @@ pub struct Difference {
     pub time: i64,
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
-    /// The records that are right in another revision of the schema: that revision, what is stored, and this build's record.
+    /// The records that are right in another schema revision: that revision, what is stored, and this build's record.
     pub aged: Vec<(u32, Bytes, Encoded)>,
     /// The key and the object of each oversized value that is right.
     pub kept_objects: Vec<(String, String)>,
@@ -42,13 +42,14 @@ impl Difference {
         !self.strays.is_empty() || self.puts.iter().any(|(fault, _)| *fault == Fault::Wrong)
     }
 
-    /// Also writes the records that are older than `revision`. Newer ones stay, with all their fields.
+    /// Also writes the records that are older than this schema revision. Newer ones stay, with all their fields.
     pub fn renew(&mut self, revision: u32) {
         let older = self.aged.extract_if(.., |(stored, ..)| *stored < revision);
         self.puts.extend(older.map(|(.., record)| (Fault::Wrong, record)));
     }
 }
 
+/// Jobs, new blocks and `verify` all find out through this what is wrong with a height.
 pub struct Comparer {
     stream: StreamDef,
     reader: Arc<dyn StreamReader>,
@@ -105,7 +106,7 @@ impl Comparer {
         })
     }
 
-    /// The revision of a stored value, if that is another one and the value is right in it.
+    /// The schema revision of a stored value, if that is another one and the value is right in it.
     async fn right_for_its_age(
         &self,
         stored: &[u8],

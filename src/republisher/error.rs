@@ -2,7 +2,6 @@
 
 use crate::chain::NotUnderstood;
 use crate::reader::StoreError;
-use crate::telemetry::ErrorCause;
 use crate::values::Height;
 
 #[derive(Debug, thiserror::Error)]
@@ -42,4 +41,22 @@ impl Error {
             Self::Panicked => ErrorCause::Panic,
         }
     }
+}
+
+/// The kinds of failure that are counted apart.
+#[derive(Clone, Copy, Debug)]
+pub enum ErrorCause {
+    Node,
+    Nats,
+    /// Another writer got in first.
+    Conflict,
+    /// A bucket lost data.
+    Loss,
+    /// A block cannot be understood.
+    Block,
+    /// The node's chain is not the stream's.
+    Chain,
+    /// A setting, bucket or schema is refused.
+    Refused,
+    Panic,
 }

@@ -7,13 +7,12 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Error, Policy, Republisher};
+use super::{Error, Policy, RepublishSettings, Republisher, StatusHandle};
 use crate::chain::Feed;
-use crate::config::RepublishSettings;
 use crate::store::StreamStore;
 use crate::streams::StreamDef;
-use crate::telemetry::StatusHandle;
 
+/// The tasks of one process, which share a feed and their settings.
 pub struct RepublisherFactory {
     feed: Feed,
     policy: Policy,

@@ -1,10 +1,19 @@
 //! Finds where the node's history parts from what a stream has published.
 
-use super::plan::Fork;
 use crate::chain::{Feed, Need, NodeError};
 use crate::layout::{ShortId, StreamState};
 use crate::reader::{PublishedIds, StoreError};
 use crate::values::Height;
+
+/// Where the node's history parts from the stream's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fork {
+    /// The lowest height at which they differ.
+    pub height: Height,
+    /// How many published blocks that takes back.
+    pub depth: u32,
+    pub node_tip: Height,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SearchError {
@@ -22,11 +31,11 @@ pub(super) async fn find(
     suspect: Height,
 ) -> Result<Option<Fork>, SearchError> {
     let node = feed.fresh_info().await?;
-    let first_block = state.published.first_block;
+    let first_block = state.published().first_block;
     let lowest = first_block.max(node.first);
-    let Some(newest) = state.history.next().checked_sub(1) else { return Ok(None) };
+    let Some(newest) = state.ids().next().checked_sub(1) else { return Ok(None) };
     let top = suspect.min(newest).min(node.tip);
-    if top < lowest || node.chain_id != state.published.chain_id {
+    if top < lowest || node.chain_id != state.published().chain_id {
         return Ok(None);
     }
     // An id that is no longer stored is no evidence of a fork, and none against one further up.

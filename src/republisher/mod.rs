@@ -4,15 +4,14 @@
 //! with different causes. `plan` decides without IO, and a `session` carries that out.
 
 mod compare;
-mod errand;
 mod error;
 mod factory;
 mod fork;
-mod lanes;
 pub mod plan;
 mod session;
-mod stall;
+mod settings;
 mod start;
+mod status;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -25,40 +24,26 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
 pub use self::compare::{Comparer, Difference, Fault};
-pub use self::error::Error;
+pub use self::error::{Error, ErrorCause};
 pub use self::factory::RepublisherFactory;
 use self::session::Session;
-pub use self::stall::Stall;
-use crate::backoff::Backoff;
+pub use self::settings::{ALL_STREAMS, Policy, RepublishSettings, Scope, StartBlock};
+pub use self::status::{Measurement, StatusHandle};
 use crate::chain::Feed;
-use crate::config::RepublishSettings;
-use crate::layout::LastPublished;
+use crate::layout::{Activity, LastPublished, OwnerStatus};
 use crate::reader::StoreError;
 use crate::store::{Lease, StreamStore};
 use crate::streams::StreamDef;
-use crate::telemetry::{Activity, StatusHandle, StreamStatus};
-use crate::values::Height;
+use crate::util::Retry;
+use crate::util::text::excerpt;
 
 const MAX_RESTART_PAUSE: Duration = Duration::from_secs(5);
 
 /// How long a stop waits for the last commit, and then for the lease's release.
 const STOP_GRACE: Duration = Duration::from_secs(3);
 
-/// The settings that are fixed while a process runs.
-#[derive(Clone, Debug)]
-pub struct Policy {
-    /// Names this process in its leases.
-    pub owner: String,
-    pub release: semver::Version,
-    pub start_block: Option<crate::config::StartBlock>,
-    pub retention_blocks: Option<Height>,
-    pub max_reorg_depth: u32,
-    pub lease_lifetime: Duration,
-    /// False for `verify --repair` and `cancel`, which only run jobs.
-    pub follows_chain: bool,
-}
-
-/// What a stream's task works with.
+/// One stream's task. It stands by until it has the stream's lease, and then runs sessions: a new one
+/// after every error, so that nothing in memory outlives a doubt about what is stored.
 #[derive(Clone)]
 pub struct Republisher {
     pub stream: StreamDef,
@@ -75,14 +60,13 @@ impl Republisher {
     /// Returns once `stop` is cancelled, or with an error that no retry can mend.
     pub async fn run(self) -> Result<(), Error> {
         let Policy { owner, lease_lifetime, .. } = &self.policy;
-        let lease = Arc::new(Lease::new(
-            self.store.clone(),
-            owner.clone(),
-            *lease_lifetime,
-            self.status.clone(),
-        ));
+        let status = self.status.clone();
+        let lease =
+            Arc::new(Lease::new(self.store.clone(), owner.clone(), *lease_lifetime, move || {
+                status.get()
+            }));
         let mut remembered = None;
-        let mut backoff = Backoff::up_to(MAX_RESTART_PAUSE);
+        let mut retry = Retry::up_to(MAX_RESTART_PAUSE);
         let outcome = loop {
             let (started, serial) =
                 (Instant::now(), remembered.as_ref().map(|last: &LastPublished| last.serial));
@@ -94,11 +78,11 @@ impl Republisher {
             };
             let got_further = remembered.as_ref().map(|last| last.serial) != serial;
             if got_further || started.elapsed() > 2 * MAX_RESTART_PAUSE {
-                backoff.reset();
+                retry.reset();
             }
             self.status.update(|status| status.is_owner = lease.check().is_ok());
             self.report(&error);
-            if self.stop.run_until_cancelled(sleep(backoff.pause())).await.is_none() {
+            if self.stop.run_until_cancelled(retry.wait()).await.is_none() {
                 break Ok(());
             }
         };
@@ -108,6 +92,25 @@ impl Republisher {
             debug!("no lease was released: {error}");
         }
         outcome
+    }
+
+    /// Lets a command have a job run, whether or not a publisher is there to do it.
+    ///
+    /// Stands by, and owns the stream if nobody else does, until `done` ends. `None` if it was stopped first.
+    pub async fn run_until<T>(&self, done: impl Future<Output = T>) -> Result<Option<T>, Error> {
+        let stop = self.stop.child_token();
+        let watched = async {
+            let outcome = stop.run_until_cancelled(done).await;
+            stop.cancel();
+            outcome
+        };
+        let ran = async {
+            let outcome = Self { stop: stop.clone(), ..self.clone() }.run().await;
+            stop.cancel();
+            outcome
+        };
+        let (ran, watched) = tokio::join!(ran, watched);
+        ran.map(|()| watched)
     }
 
     async fn own(
@@ -137,10 +140,9 @@ impl Republisher {
         let mut stood_by = false;
         let standing_by = |owner: &str| {
             if !std::mem::replace(&mut stood_by, true) {
-                info!("standing by: the stream is owned by {}", crate::text::excerpt(owner));
+                info!("standing by: the stream is owned by {}", excerpt(owner));
                 self.status.update(|status| {
-                    *status =
-                        StreamStatus { activity: Activity::Standby, ..StreamStatus::default() }
+                    *status = OwnerStatus { activity: Activity::Standby, ..OwnerStatus::default() }
                 });
             }
         };
@@ -153,7 +155,7 @@ impl Republisher {
     }
 
     fn report(&self, error: &Error) {
-        self.status.measure(|metrics| metrics.errors(error.cause()).inc());
+        self.status.measure(Measurement::Error(error.cause()));
         let problem = error.to_string();
         let is_news = self.status.get().problem.as_ref() != Some(&problem);
         match error {

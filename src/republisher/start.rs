@@ -1,8 +1,7 @@
 //! Where an empty stream starts.
 
-use super::{Error, Policy};
+use super::{Error, Policy, StartBlock};
 use crate::chain::ChainInfo;
-use crate::config::StartBlock;
 use crate::values::Height;
 
 /// A first start further behind than this has to be asked for.

@@ -7,77 +7,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{StreamStore, to_json};
-use crate::layout::{keys, now};
-use crate::reader::{Book, Result, StoreError, StreamReader, unless_gone};
-use crate::telemetry::{StatusHandle, StreamStatus};
+use crate::layout::{LeaseValue, OwnerStatus, keys};
+use crate::reader::{Result, SharedBucket, StoreError, stored};
+use crate::util::clock;
 
 /// How often a standby looks, which bounds the takeover after a clean stop.
 const STANDBY_POLL: Duration = Duration::from_millis(150);
 
-const RENEWALS_PER_LIFETIME: u32 = 6;
-
-/// How long a report waits for a sign of life.
-const MAX_WATCH: Duration = Duration::from_secs(2);
-
-/// A stored lifetime beyond this is taken for damage.
-const MAX_LIFETIME: Duration = Duration::from_secs(600);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct LeaseValue {
-    /// `None` once released.
-    pub owner: Option<String>,
-    pub lifetime_ms: u64,
-    /// Unix seconds, by the owner's clock. Only reports go by it.
-    #[serde(default)]
-    pub renewed_at: u64,
-    /// What the owner says of the stream, for those who have only NATS to ask.
-    #[serde(default)]
-    pub status: StreamStatus,
-}
-
-impl LeaseValue {
-    /// The value, and its key's revision.
-    pub async fn read(reader: &dyn StreamReader) -> Result<(u64, Option<Self>)> {
-        let entry = reader.entry(Book::Checkpoints, &keys::lease(reader.stream())).await?;
-        Ok((entry.revision, entry.parse()))
-    }
-
-    /// The lease, if its owner seems to be alive. One that looks old is watched for a renewal, since
-    /// the owner's clock may be off.
-    pub async fn held(reader: &dyn StreamReader) -> Result<Option<Self>> {
-        let owned = |value: Option<Self>| value.filter(|value| value.owner.is_some());
-        let (revision, value) = unless_gone(Self::read(reader).await)?.unwrap_or_default();
-        let Some(value) = owned(value) else { return Ok(None) };
-        if now().abs_diff(value.renewed_at) <= value.lifetime().as_secs() / 2 {
-            return Ok(Some(value));
-        }
-        let deadline =
-            Instant::now() + (value.lifetime() / RENEWALS_PER_LIFETIME * 3 / 2).min(MAX_WATCH);
-        while Instant::now() < deadline {
-            sleep(STANDBY_POLL).await;
-            match unless_gone(Self::read(reader).await)?.unwrap_or_default() {
-                (same, _) if same == revision => {}
-                (_, renewed) => return Ok(owned(renewed)),
-            }
-        }
-        Ok(None)
-    }
-
-    fn lifetime(&self) -> Duration {
-        Duration::from_millis(self.lifetime_ms).min(MAX_LIFETIME)
-    }
-}
-
+/// One process's claim to write one stream. It is taken once free, renewed six times a lifetime, and
+/// released at a clean stop. Each renewal also stores what `status` says.
 pub struct Lease {
     store: Arc<dyn StreamStore>,
     key: String,
     owner: String,
     lifetime: Duration,
-    status: StatusHandle,
+    status: Box<dyn Fn() -> OwnerStatus + Send + Sync>,
     /// Counted from before the last renewal was sent, so it ends before any standby's count does.
     valid_until: Mutex<Instant>,
 }
@@ -87,21 +34,30 @@ impl Lease {
         store: Arc<dyn StreamStore>,
         owner: String,
         lifetime: Duration,
-        status: StatusHandle,
+        status: impl Fn() -> OwnerStatus + Send + Sync + 'static,
     ) -> Self {
         let key = keys::lease(store.stream());
-        Self { store, key, owner, lifetime, status, valid_until: Mutex::new(Instant::now()) }
+        Self {
+            store,
+            key,
+            owner,
+            lifetime,
+            status: Box::new(status),
+            valid_until: Mutex::new(Instant::now()),
+        }
     }
 
-    async fn write(&self, owner: Option<&str>, revision: u64) -> Result<()> {
+    async fn write(&self, owner: Option<&str>, kv_revision: u64) -> Result<()> {
         let value = LeaseValue {
             owner: owner.map(str::to_owned),
             lifetime_ms: self.lifetime.as_millis() as u64,
-            renewed_at: now(),
-            status: self.status.get(),
+            renewed_at: clock::now(),
+            status: (self.status)(),
         };
         let sent_at = Instant::now();
-        self.store.set(Book::Checkpoints, &self.key, to_json(&value)?, Some(revision)).await?;
+        self.store
+            .set(SharedBucket::Checkpoints, &self.key, to_json(&value)?, Some(kv_revision))
+            .await?;
         *self.valid_until.lock() = sent_at + self.lifetime;
         Ok(())
     }
@@ -110,31 +66,36 @@ impl Lease {
     pub async fn acquire(&self, mut standing_by: impl FnMut(&str)) -> Result<()> {
         let mut unchanged: Option<(u64, Instant)> = None;
         loop {
-            let (revision, value) = LeaseValue::read(&*self.store).await?;
-            if let Some(value) = value
-                && let Some(other) = value.owner.as_ref().filter(|other| **other != self.owner)
-            {
+            let entry = stored::lease_entry(&*self.store).await?;
+            let kv_revision = entry.kv_revision;
+            let held = match entry.understood::<LeaseValue>() {
+                Some(value) => value.owner.clone().zip(Some(value.lifetime())),
+                // It may be a later release's, so it counts as held for as long as it is renewed.
+                None => entry.value.map(|_| ("an unknown process".into(), self.lifetime)),
+            };
+            if let Some((other, lifetime)) = held.filter(|(other, _)| *other != self.owner) {
                 let since = unchanged
-                    .filter(|(seen, _)| *seen == revision)
+                    .filter(|(seen, _)| *seen == kv_revision)
                     .map_or_else(Instant::now, |(_, at)| at);
-                unchanged = Some((revision, since));
-                if since.elapsed() < value.lifetime() {
-                    standing_by(other);
+                unchanged = Some((kv_revision, since));
+                if since.elapsed() < lifetime {
+                    standing_by(&other);
                     sleep(STANDBY_POLL).await;
                     continue;
                 }
             }
-            match self.write(Some(&self.owner), revision).await {
+            match self.write(Some(&self.owner), kv_revision).await {
                 Err(StoreError::Conflict(_)) => {}
                 taken => return taken,
             }
         }
     }
 
-    /// Fails unless the stored lease is this process's. Returns its revision.
+    /// Fails unless the stored lease is this process's. Returns its KV revision.
     pub async fn confirm(&self) -> Result<u64> {
-        match LeaseValue::read(&*self.store).await? {
-            (revision, Some(value)) if value.owner.as_ref() == Some(&self.owner) => Ok(revision),
+        let entry = stored::lease_entry(&*self.store).await?;
+        match entry.understood::<LeaseValue>().and_then(|value| value.owner) {
+            Some(owner) if owner == self.owner => Ok(entry.kv_revision),
             _ => Err(StoreError::Conflict("the lease is no longer this process's".into())),
         }
     }
@@ -153,7 +114,7 @@ impl Lease {
         loop {
             let deadline = *self.valid_until.lock();
             let renewal = async {
-                sleep(self.lifetime / RENEWALS_PER_LIFETIME).await;
+                sleep(self.lifetime / LeaseValue::RENEWALS_PER_LIFETIME).await;
                 self.check()?;
                 self.write(Some(&self.owner), self.confirm().await?).await
             };

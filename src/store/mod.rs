@@ -5,17 +5,18 @@ mod lease;
 pub mod nats;
 mod requests;
 mod schemas;
+pub mod versions;
 mod writer;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use self::journal::Journal;
-pub use self::lease::{Lease, LeaseValue};
-pub use self::requests::{CancelRequest, RepairRequest};
-pub use self::schemas::{check_schema, drop_revision, register_schema};
+pub use self::lease::Lease;
+pub use self::requests::{request_cancel, request_repair};
+pub use self::schemas::{check_schema, drop_revision};
 pub use self::writer::Writer;
-use crate::reader::{Book, Kind, Message, Result, StoreError, StreamReader};
+use crate::reader::{Kind, Message, Result, SharedBucket, StoreError, StreamReader};
 
 /// One stream's access to the store. After any error but a conflict, a write may still land later.
 #[async_trait]
@@ -31,8 +32,14 @@ pub trait StreamStore: StreamReader {
     /// Tells subscribers that there is a new state. It may get lost.
     async fn announce_commit(&self);
 
-    /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
-    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64>;
+    /// Writes a key, if `expected` is `None` or its present KV revision. Returns the new one.
+    async fn set(
+        &self,
+        bucket: SharedBucket,
+        key: &str,
+        value: Bytes,
+        expected: Option<u64>,
+    ) -> Result<u64>;
 
     /// Removes a key and leaves no marker.
     async fn purge_key(&self, key: &str) -> Result<()>;
@@ -43,8 +50,8 @@ pub trait StreamStore: StreamReader {
     /// Removes every message below `sequence`.
     async fn purge_below(&self, sequence: u64) -> Result<()>;
 
-    /// Removes a key of a book, and leaves no marker.
-    async fn unset(&self, book: Book, key: &str) -> Result<()>;
+    /// Removes a key of a shared bucket, and leaves no marker.
+    async fn unset(&self, bucket: SharedBucket, key: &str) -> Result<()>;
 
     /// Returns the sequence of the object's description.
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
@@ -68,5 +75,5 @@ pub trait Pipe: Send + Sync {
 pub fn to_json(value: &impl serde::Serialize) -> Result<Bytes> {
     serde_json::to_vec(value)
         .map(Bytes::from)
-        .map_err(|error| StoreError::Unusable(error.to_string()))
+        .map_err(|error| StoreError::unusable(crate::util::Failure::of(error)))
 }

@@ -15,7 +15,8 @@ use crate::reader::{Kind, Result, StoreError};
 /// Bounds memory, and stays well under what a server queues for a stream before it refuses.
 const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
 
-/// Must not be used again after an error.
+/// Sends one owner's writes to a data bucket, each for exactly one sequence, and checks that each is
+/// acknowledged in order. It must not be used again after an error.
 pub struct Writer {
     pipe: Box<dyn Pipe>,
     window: u64,

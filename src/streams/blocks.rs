@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::{kinds, record};
-use crate::values::{Hex, Id, U64};
+use super::record::record;
+use crate::values::{Hex, Id, U64, kinds};
 
 kinds! {
     /// What seals a block.
@@ -32,7 +32,10 @@ pub struct Genesis {
 
 record! {
     /// A block's header and seal.
-    Block in "blocks", revision 1, key() {
+    Block in "blocks", revision 1,
+    key(),
+    order(),
+    filters() {
         /// The block format, such as `V1`.
         version: String,
         /// The header format, such as `V1`.

@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use super::{Record, schema_of};
 use crate::chain::{Block, NotUnderstood};
 use crate::layout::{MAX_VALUE_BYTES, Overflow};
+use crate::schema::Schema;
 use crate::values::Id;
-use crate::versions::Schema;
 
 /// How a record type is made from a block.
 pub trait Derive: Record {
@@ -24,6 +24,7 @@ pub struct StreamDef {
     pub name: &'static str,
     /// The fields that make up a key.
     pub tokens: &'static [&'static str],
+    pub order: super::ChainOrder,
     /// Text as a token is spelt in keys. The error says what is allowed.
     pub spell_token: fn(&str, &str) -> Result<String, String>,
     pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
@@ -38,6 +39,7 @@ impl StreamDef {
         Self {
             name: R::STREAM,
             tokens: R::TOKENS,
+            order: R::ORDER,
             spell_token: R::spell_token,
             encode: encode_block::<R>,
             encode_value: |key, value| {

@@ -1,7 +1,7 @@
 //! `identifiers`: one small record per distinct id that a transaction touches.
 
-use super::record::{Status, kinds, record};
-use crate::values::Id;
+use super::record::record;
+use crate::values::{Id, Status, kinds};
 
 kinds! {
     /// What an id names.
@@ -17,7 +17,10 @@ kinds! {
 
 record! {
     /// An id that a transaction touches.
-    Identifier in "identifiers", revision 1, key(tx_index, tx_id, kind, id) {
+    Identifier in "identifiers", revision 1,
+    key(tx_index, tx_id, kind, id),
+    order(tx_index: u32),
+    filters(tx_id(tx_id: Id), kind(kind: IdentifierKind), id(id: Id)) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::record::{Status, kinds, record};
-use crate::values::{Height, Hex, Id, U64};
+use super::record::record;
+use crate::values::{Height, Hex, Id, Status, U64, kinds};
 
 kinds! {
     /// What an input brings to its transaction.
@@ -27,7 +27,10 @@ pub struct TxPointer {
 
 record! {
     /// An input of a transaction.
-    Input in "inputs", revision 1, key(tx_index, tx_id, index, kind, owner, asset_id) {
+    Input in "inputs", revision 1,
+    key(tx_index, tx_id, index, kind, owner, asset_id),
+    order(tx_index: u32, index: u32),
+    filters(tx_id(tx_id: Id), kind(kind: InputKind), owner(owner: Id), asset(asset_id: Id)) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

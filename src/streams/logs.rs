@@ -1,7 +1,7 @@
 //! `logs`: the log and log_data receipts again, keyed by contract and event type.
 
-use super::record::{Status, kinds, record};
-use crate::values::{Hex, Id, U64};
+use super::record::record;
+use crate::values::{Hex, Id, Status, U64, kinds};
 
 kinds! {
     /// Whether a log holds registers or bytes.
@@ -13,7 +13,10 @@ kinds! {
 
 record! {
     /// An event that a contract or script logged.
-    Log in "logs", revision 1, key(tx_index, tx_id, index, status, contract_id, log_id) {
+    Log in "logs", revision 1,
+    key(tx_index, tx_id, index, status, contract_id, log_id),
+    order(tx_index: u32, index: u32),
+    filters(tx_id(tx_id: Id), status(status: Status), contract(contract_id: Id), log_id(log_id: U64)) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.
@@ -56,7 +59,7 @@ mod derive {
     use super::{Log, LogKind};
     use crate::chain::{Block, NotUnderstood};
     use crate::streams::encode::Derive;
-    use crate::streams::receipts::ReceiptKind;
+    use crate::values::ReceiptKind;
 
     impl Derive for Log {
         fn derive(block: &Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {

@@ -1,59 +1,59 @@
 //! The streams: for each, its record type, its key, and how a block becomes records. No IO.
-
-mod blocks;
-mod identifiers;
-mod inputs;
-mod logs;
-mod outputs;
-mod receipts;
-mod record;
-mod transactions;
-mod utxos;
+//!
+//! A new stream is one file in this folder, and one line in the list below.
 
 #[cfg(feature = "publisher")]
 mod encode;
+mod filter;
 #[cfg(feature = "publisher")]
 mod fuel;
+#[cfg(test)]
+mod mainnet_tests;
+mod order;
+mod record;
+#[cfg(test)]
+mod tests;
 
 #[cfg(feature = "internals")]
-pub use encode::{Derive, Object};
+pub use self::encode::{Derive, Object};
 #[cfg(feature = "publisher")]
-pub use encode::{Encoded, StreamDef};
-#[cfg(feature = "internals")]
-pub use record::sealed::Sealed;
-pub use record::{Record, schema_of};
-pub(crate) use record::{Token, chain_order};
+pub use self::encode::{Encoded, StreamDef};
+pub use self::filter::Filter;
+pub use self::order::ChainOrder;
+use self::record::position_of;
+pub use self::record::sealed::Sealed;
+pub use self::record::{Record, schema_of};
 
-/// The record types, one per stream, and the types of their fields.
-pub mod records {
-    pub use super::blocks::{Block, ConsensusKind, Genesis};
-    pub use super::identifiers::{Identifier, IdentifierKind};
-    pub use super::inputs::{Input, InputKind, TxPointer};
-    pub use super::logs::{Log, LogKind};
-    pub use super::outputs::{Output, OutputKind};
-    pub use super::receipts::{Receipt, ReceiptKind};
-    pub use super::record::{Record, Status};
-    pub use super::transactions::{
-        MintInput, MintOutput, Policies, StorageSlot, Transaction, TransactionKind, UpgradeKind,
-    };
-    pub use super::utxos::{Utxo, UtxoEvent, UtxoKind};
-    pub use crate::values::{Height, Hex, Id, ParseValueError, U64};
-}
+macro_rules! streams {
+    ($($file:ident::$record:ident),* $(,)?) => {
+        $(mod $file;)*
 
-macro_rules! all_streams {
-    ($($record:ty),* $(,)?) => {
+        /// The record types, one per stream, and the types of their fields.
+        pub mod records {
+            $(pub use crate::streams::$file::*;)*
+            pub use crate::streams::record::Record;
+            pub use crate::values::{Height, Hex, Id, ParseValueError, ReceiptKind, Status, U64};
+        }
+
         /// Every stream that this build publishes.
         #[cfg(feature = "publisher")]
-        pub const ALL: &[StreamDef] = &[$(StreamDef::of::<$record>()),*];
+        pub const ALL: &[StreamDef] = &[$(StreamDef::of::<$file::$record>()),*];
 
         /// Each stream's name, and the schema that this build has for it.
-        pub fn schemas() -> Vec<(&'static str, crate::versions::Schema)> {
-            vec![$((<$record>::STREAM, schema_of::<$record>())),*]
+        pub fn schemas() -> Vec<(&'static str, crate::schema::Schema)> {
+            vec![$((<$file::$record>::STREAM, schema_of::<$file::$record>())),*]
+        }
+
+        /// The chain order of a stream whose keys have these tokens, whether or not this build knows it.
+        pub fn order_of(stream: &str, tokens: &[impl AsRef<str>]) -> ChainOrder {
+            let known = [$((<$file::$record>::STREAM, <$file::$record>::TOKENS, <$file::$record>::ORDER)),*];
+            let is_it = |name, own: &[&str]| name == stream && own.iter().copied().eq(tokens.iter().map(AsRef::as_ref));
+            known.into_iter().find(|(name, own, _)| is_it(*name, own)).map_or(ChainOrder::USUAL, |(.., order)| order)
         }
     };
 }
 
-all_streams![
+streams![
     blocks::Block,
     transactions::Transaction,
     inputs::Input,

@@ -1,7 +1,7 @@
 //! `outputs`: one record per output of a transaction.
 
-use super::record::{Status, kinds, record};
-use crate::values::{Id, U64};
+use super::record::record;
+use crate::values::{Id, Status, U64, kinds};
 
 kinds! {
     /// What an output leaves behind.
@@ -16,7 +16,10 @@ kinds! {
 
 record! {
     /// An output of a transaction.
-    Output in "outputs", revision 1, key(tx_index, tx_id, index, kind, owner, asset_id) {
+    Output in "outputs", revision 1,
+    key(tx_index, tx_id, index, kind, owner, asset_id),
+    order(tx_index: u32, index: u32),
+    filters(tx_id(tx_id: Id), kind(kind: OutputKind), owner(owner: Id), asset(asset_id: Id)) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -1,30 +1,17 @@
 //! `receipts`: one record per receipt of a script.
 
-use super::record::{Status, kinds, record};
-use crate::values::{Hex, Id, U64};
-
-kinds! {
-    /// What the virtual machine did.
-    ReceiptKind {
-        Call = "call",
-        Return = "return",
-        ReturnData = "return_data",
-        Panic = "panic",
-        Revert = "revert",
-        Log = "log",
-        LogData = "log_data",
-        Transfer = "transfer",
-        TransferOut = "transfer_out",
-        ScriptResult = "script_result",
-        MessageOut = "message_out",
-        Mint = "mint",
-        Burn = "burn",
-    }
-}
+use super::record::record;
+use crate::values::{Hex, Id, ReceiptKind, Status, U64};
 
 record! {
     /// One step of a script's execution.
-    Receipt in "receipts", revision 1, key(tx_index, tx_id, index, status, kind, from, to, asset_id) {
+    Receipt in "receipts", revision 1,
+    key(tx_index, tx_id, index, status, kind, from, to, asset_id),
+    order(tx_index: u32, index: u32),
+    filters(
+        tx_id(tx_id: Id), status(status: Status), kind(kind: ReceiptKind), from(from: Id), to(to: Id),
+        asset(asset_id: Id)
+    ) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

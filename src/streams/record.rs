@@ -1,12 +1,10 @@
 //! What all record types share: their first fields, and how a key is spelt.
 
-use std::fmt::Write;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::values::{Id, U64};
-use crate::versions::Schema;
+use super::ChainOrder;
+use crate::schema::Schema;
 
 /// The record type of one stream. Only this crate's types implement it.
 pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed {
@@ -22,89 +20,42 @@ pub trait Record: Serialize + DeserializeOwned + Send + 'static + sealed::Sealed
 }
 
 pub fn schema_of<R: Record>() -> Schema {
-    crate::versions::describe::<R>(R::REVISION, R::TOKENS)
+    crate::schema::describe::<R>(R::REVISION, R::TOKENS)
+}
+
+/// Where a token stands in a record's key. It is for constants, so a wrong name stops the build.
+pub(super) const fn position_of<R: Record>(token: &str) -> usize {
+    let mut position = 0;
+    while !R::TOKENS[position].eq_ignore_ascii_case(token) {
+        position += 1;
+    }
+    position
 }
 
 pub mod sealed {
     pub trait Sealed: schemars::JsonSchema {
+        const ORDER: super::ChainOrder;
+
         /// Text as the token `name` is spelt in keys. The error says what is allowed.
         fn spell_token(name: &str, text: &str) -> Result<String, String>;
     }
 }
 
-/// A field that can be part of a key.
-pub(crate) trait Token: Sized {
-    fn push_to(&self, key: &mut String);
-
-    /// The error says what is allowed.
-    fn parse(text: &str) -> Result<Self, String>;
-
-    fn spelt(&self) -> String {
-        let mut text = String::new();
-        self.push_to(&mut text);
-        text
-    }
-
-    /// The receiver only names the type.
-    fn respell(&self, text: &str) -> Result<String, String> {
-        Self::parse(text).map(|token| token.spelt())
-    }
-}
-
-impl Token for Id {
-    fn push_to(&self, key: &mut String) {
-        self.with_text(|text| key.push_str(text));
-    }
-
-    fn parse(text: &str) -> Result<Self, String> {
-        text.parse().map_err(|_| "64 hex digits, with or without 0x".into())
-    }
-}
-
-macro_rules! decimal_tokens {
-    ($($number:ty),*) => {$(
-        impl Token for $number {
-            fn push_to(&self, key: &mut String) {
-                // Writing to a `String` cannot fail.
-                let _ = write!(key, "{self}");
-            }
-
-            fn parse(text: &str) -> Result<Self, String> {
-                text.parse().map_err(|_| "a decimal number".into())
-            }
-        }
-    )*};
-}
-decimal_tokens!(u32, U64);
-
-impl<T: Token> Token for Option<T> {
-    fn push_to(&self, key: &mut String) {
-        match self {
-            Some(token) => token.push_to(key),
-            None => key.push('_'),
-        }
-    }
-
-    fn parse(text: &str) -> Result<Self, String> {
-        if text == "_" { Ok(None) } else { T::parse(text).map(Some) }
-    }
-}
-
-/// Sorts the keys of one height into chain order: by transaction, spent before created, then by index.
-pub(crate) fn chain_order(key: &str) -> (Option<u32>, bool, Option<u32>, &str) {
-    let mut tokens = key.split('.');
-    let number = |token: Option<&str>| token.and_then(|token| token.parse().ok());
-    let (tx_index, index) = (number(tokens.nth(1)), number(tokens.nth(1)));
-    (tx_index, tokens.next() == Some("created"), index, key)
-}
-
-/// Declares a stream's record type. `key` lists the fields that follow the height in its key.
-/// `revision` rises with every change of the fields, and `fuelcast schema check` says when.
-/// Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
+/// Declares a stream's record type, with its key, its chain order and its filters.
+///
+/// - `revision` is the schema revision. It rises with every change of the fields, and `fuelcast schema
+///   check` says when.
+/// - `key` lists the fields that follow the height in a key.
+/// - `order` lists the tokens that sort one block's records. Ties go by the key's text.
+/// - `filters` gives [`Filter`](super::Filter) a method for each of these tokens.
+/// - Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
 macro_rules! record {
     (
         $(#[$meta:meta])*
-        $name:ident in $stream:literal, revision $revision:literal, key($($token:ident),*) {
+        $name:ident in $stream:literal, revision $revision:literal,
+        key($($token:ident),*),
+        order($($sorted:ident: $sorted_type:ty),*),
+        filters($($method:ident($filtered:ident: $filtered_type:ty)),*) {
             $($(#[$field_meta:meta])* $field:ident: $field_type:ty,)*
         }
         $(optional { $($(#[$optional_meta:meta])* $optional:ident: $optional_type:ty,)* })?
@@ -131,8 +82,13 @@ macro_rules! record {
         }
 
         impl $crate::streams::record::sealed::Sealed for $name {
+            const ORDER: $crate::streams::ChainOrder = $crate::streams::ChainOrder::by(&[$((
+                $crate::streams::position_of::<Self>(stringify!($sorted)),
+                <$sorted_type as $crate::values::Token>::rank,
+            )),*]);
+
             fn spell_token(name: &str, text: &str) -> Result<String, String> {
-                use $crate::streams::record::Token;
+                use $crate::values::Token;
                 let blank = Self::default();
                 match name {
                     $(stringify!($token) => blank.$token.respell(text),)*
@@ -147,7 +103,7 @@ macro_rules! record {
             const TOKENS: &'static [&'static str] = &["height" $(, stringify!($token))*];
 
             fn key(&self) -> String {
-                use $crate::streams::record::Token;
+                use $crate::values::Token;
                 let mut key = String::with_capacity(Self::TOKENS.len() * 40);
                 self.height.push_to(&mut key);
                 $(
@@ -156,6 +112,17 @@ macro_rules! record {
                 )*
                 key
             }
+        }
+
+        impl $crate::streams::Filter<$name> {
+            $(
+                #[doc = concat!("Only records with this `", stringify!($filtered), "`.")]
+                pub fn $method(self, $filtered: $filtered_type) -> Self {
+                    let position =
+                        const { $crate::streams::position_of::<$name>(stringify!($filtered)) };
+                    self.with(position, &$filtered)
+                }
+            )*
         }
 
         #[cfg(feature = "publisher")]
@@ -174,76 +141,4 @@ macro_rules! record {
     };
 }
 
-/// Declares a set of names that appear in keys and values.
-macro_rules! kinds {
-    ($(#[$meta:meta])* $name:ident { $($variant:ident = $text:literal,)* }) => {
-        $(#[$meta])*
-        #[derive(
-            Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash,
-            serde::Serialize, serde::Deserialize,
-        )]
-        #[non_exhaustive]
-        pub enum $name {
-            $(#[doc = concat!("`", $text, "`")] #[serde(rename = $text)] $variant,)*
-            /// A name that is newer than this build. It is never published.
-            #[default]
-            #[serde(rename = "unknown", other)]
-            Unknown,
-        }
-
-        impl $name {
-            /// Every name that this build can publish.
-            pub const NAMES: &'static [&'static str] = &[$($text),*];
-
-            /// The name as keys and values spell it.
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $text,)*
-                    Self::Unknown => "unknown",
-                }
-            }
-        }
-
-        impl schemars::JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({
-                    "type": "string",
-                    $crate::versions::KINDS_KEYWORD: Self::NAMES,
-                })
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl $crate::streams::record::Token for $name {
-            fn push_to(&self, key: &mut String) {
-                key.push_str(self.as_str());
-            }
-
-            fn parse(text: &str) -> Result<Self, String> {
-                match text.to_ascii_lowercase().as_str() {
-                    $($text => Ok(Self::$variant),)*
-                    _ => Err(Self::NAMES.join(", ")),
-                }
-            }
-        }
-    };
-}
-
-pub(crate) use {kinds, record};
-
-kinds! {
-    /// How a transaction ended.
-    Status {
-        Success = "success",
-        Failure = "failure",
-    }
-}
+pub(crate) use record;

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::inputs::TxPointer;
-use super::record::{Status, kinds, record};
-use crate::values::{Height, Hex, Id, U64};
+use super::record::record;
+use crate::values::{Height, Hex, Id, Status, U64, kinds};
 
 kinds! {
     /// What a transaction does.
@@ -85,7 +85,10 @@ pub struct MintOutput {
 
 record! {
     /// A transaction and how it ended.
-    Transaction in "transactions", revision 1, key(tx_index, tx_id, kind, status) {
+    Transaction in "transactions", revision 1,
+    key(tx_index, tx_id, kind, status),
+    order(tx_index: u32),
+    filters(tx_id(tx_id: Id), kind(kind: TransactionKind), status(status: Status)) {
         /// Its place in the block, from 0.
         tx_index: u32,
         /// Its id.

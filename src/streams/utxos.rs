@@ -1,7 +1,7 @@
 //! `utxos`: what each transaction really spends and creates.
 
-use super::record::{Status, kinds, record};
-use crate::values::{Hex, Id, U64};
+use super::record::record;
+use crate::values::{Hex, Id, Status, U64, kinds};
 
 kinds! {
     /// Which way the set of unspent outputs changes.
@@ -22,7 +22,13 @@ kinds! {
 
 record! {
     /// A change to the set of unspent outputs.
-    Utxo in "utxos", revision 1, key(tx_index, tx_id, index, event, kind, owner, asset_id) {
+    Utxo in "utxos", revision 1,
+    key(tx_index, tx_id, index, event, kind, owner, asset_id),
+    order(tx_index: u32, event: UtxoEvent, index: u32),
+    filters(
+        tx_id(tx_id: Id), event(event: UtxoEvent), kind(kind: UtxoKind), owner(owner: Id),
+        asset(asset_id: Id)
+    ) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -1,6 +1,7 @@
 //! A changelog entry in words, for the terminal, Markdown and the page.
 
-use crate::layout::{ChangelogEntry, EntryState, HeightRange};
+use crate::layout::{ChangelogEntry, EntryState};
+use crate::values::HeightRange;
 
 /// More would bury the rest of the entry. Its JSON has them all.
 const MAX_SHOWN_RANGES: usize = 20;
@@ -8,6 +9,7 @@ const MAX_SHOWN_RANGES: usize = 20;
 pub fn state(entry: &ChangelogEntry) -> &'static str {
     match entry.state {
         EntryState::Started => "running",
+        EntryState::Finished if entry.paused => "paused",
         EntryState::Finished if entry.cancelled => "cancelled",
         EntryState::Finished => "finished",
     }

@@ -1,6 +1,6 @@
 //! The HTTP endpoints. They only read.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -8,11 +8,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use tokio::net::TcpListener;
 use tracing::warn;
 
 use super::{Monitor, page};
-use crate::config::DEFAULT_HTTP_ADDR;
+
+pub const DEFAULT_HTTP_ADDR: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 const CHANGELOG_ENTRIES: usize = 20;
 
@@ -20,19 +21,25 @@ const CHANGELOG_ENTRIES: usize = 20;
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// An address that was asked for must work. The default gives way to a second process on one machine.
-pub async fn listen(address: Option<SocketAddr>) -> Result<TcpListener, String> {
+pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener, String> {
     let wanted = address.unwrap_or(DEFAULT_HTTP_ADDR);
     let unusable = |error| format!("HTTP_ADDR={wanted} cannot be used: {error}");
-    match TcpListener::bind(wanted).await {
+    match TcpListener::bind(wanted) {
         Err(error) if address.is_none() => {
             warn!("{wanted} cannot be used ({error}), so any free port is; HTTP_ADDR names one");
-            TcpListener::bind((wanted.ip(), 0)).await.map_err(unusable)
+            TcpListener::bind((wanted.ip(), 0)).map_err(unusable)
         }
         bound => bound.map_err(unusable),
     }
 }
 
-pub fn router(monitor: Arc<Monitor>) -> Router {
+/// Answers until it is dropped. The listener outlives that, so the port stays the same after a restart.
+pub async fn serve(listener: &TcpListener, monitor: Arc<Monitor>) -> std::io::Result<()> {
+    listener.set_nonblocking(true)?;
+    axum::serve(tokio::net::TcpListener::from_std(listener.try_clone()?)?, router(monitor)).await
+}
+
+fn router(monitor: Arc<Monitor>) -> Router {
     Router::new()
         .route("/", get(status_page))
         .route("/healthz", get(async || "ok\n"))
@@ -43,9 +50,9 @@ pub fn router(monitor: Arc<Monitor>) -> Router {
 }
 
 async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, String) {
-    match monitor.hindrances().await {
+    match monitor.obstacles() {
         none if none.is_empty() => (StatusCode::OK, "ready\n".into()),
-        hindrances => (StatusCode::SERVICE_UNAVAILABLE, hindrances.join("\n") + "\n"),
+        obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
     }
 }
 

@@ -6,8 +6,8 @@ use prometheus::{
     Result, TextEncoder,
 };
 
-use super::StreamStatus;
-use crate::layout::{ApiVersion, Cause};
+use crate::layout::{ApiVersion, Cause, OwnerStatus};
+use crate::republisher::{ErrorCause, Measurement};
 
 const LATENCY_BUCKETS: [f64; 12] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
@@ -26,7 +26,7 @@ const STATES: [&str; 10] = [
 ];
 
 /// A gauge of a stream's status: its name, its help, and its value where that is known.
-type Reading = (&'static str, &'static str, fn(&StreamStatus) -> Option<f64>);
+type Reading = (&'static str, &'static str, fn(&OwnerStatus) -> Option<f64>);
 
 /// These are the owner's to tell.
 const READINGS: [Reading; 8] = [
@@ -50,23 +50,7 @@ const READINGS: [Reading; 8] = [
     }),
 ];
 
-#[derive(Clone, Copy, Debug)]
-pub enum ErrorCause {
-    Node,
-    Nats,
-    /// Another writer got in first.
-    Conflict,
-    /// A bucket lost data.
-    Loss,
-    /// A block cannot be understood.
-    Block,
-    /// The node's chain is not the stream's.
-    Chain,
-    /// A setting, bucket or schema is refused.
-    Refused,
-    Panic,
-}
-
+/// In the order of their enums.
 const ERROR_CAUSES: [&str; 8] =
     ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic"];
 const JOB_CAUSES: [Cause; 3] = [Cause::Repair, Cause::Republish, Cause::Reorg];
@@ -78,24 +62,38 @@ pub struct Metrics {
 
 /// What a stream's task counts.
 pub struct StreamMetrics {
-    pub records_written: IntCounter,
-    pub records_removed: IntCounter,
-    pub bytes_written: IntCounter,
-    pub reorgs: IntCounter,
-    pub audit_blocks: IntCounter,
-    pub audit_faults: IntCounter,
-    pub latency: Histogram,
+    records_written: IntCounter,
+    records_removed: IntCounter,
+    bytes_written: IntCounter,
+    reorgs: IntCounter,
+    audit_blocks: IntCounter,
+    audit_faults: IntCounter,
+    latency: Histogram,
     jobs: Vec<IntCounter>,
     errors: Vec<IntCounter>,
 }
 
 impl StreamMetrics {
-    pub fn jobs(&self, cause: Cause) -> &IntCounter {
-        &self.jobs[cause as usize]
+    pub fn count(&self, measurement: Measurement) {
+        match measurement {
+            Measurement::Written { records, bytes } => {
+                self.records_written.inc_by(records);
+                self.bytes_written.inc_by(bytes);
+            }
+            Measurement::Removed { records } => self.records_removed.inc_by(records),
+            Measurement::Reorg => self.reorgs.inc(),
+            Measurement::FinishedJob(cause) => self.jobs[cause as usize].inc(),
+            Measurement::Latency(latency) => self.latency.observe(latency.as_secs_f64()),
+            Measurement::Audited { blocks, faults } => {
+                self.audit_blocks.inc_by(blocks);
+                self.audit_faults.inc_by(faults);
+            }
+            Measurement::Error(cause) => self.count_errors(cause, 1),
+        }
     }
 
-    pub fn errors(&self, cause: ErrorCause) -> &IntCounter {
-        &self.errors[cause as usize]
+    pub fn count_errors(&self, cause: ErrorCause, errors: u64) {
+        self.errors[cause as usize].inc_by(errors);
     }
 }
 
@@ -169,7 +167,7 @@ impl Metrics {
     /// All metrics in the text format. `flags` are the process's own gauges.
     pub fn render(
         &self,
-        streams: &[(&str, StreamStatus)],
+        streams: &[(&str, OwnerStatus)],
         flags: &[(&str, &str, bool)],
     ) -> Result<String> {
         let gauges = Registry::new();

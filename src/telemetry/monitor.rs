@@ -1,54 +1,72 @@
 //! What a running publisher knows of itself, for its HTTP endpoints.
 
-use std::sync::OnceLock;
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_nats::connection::State;
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::metrics::Metrics;
-use super::{Activity, ErrorCause, Report, StatusHandle};
+use super::metrics::{Metrics, StreamMetrics};
 use crate::chain::Feed;
-use crate::config::Settings;
-use crate::layout::{ApiVersion, ChangelogEntry};
-use crate::reader::StoreError;
-use crate::versions::Registry;
+use crate::layout::{Activity, ApiVersion, ChangelogEntry, OwnerStatus};
+use crate::ops::status::Report;
+use crate::reader::{Registry, StoreError};
+use crate::republisher::{ErrorCause, StatusHandle};
 
-/// Below a probe's usual timeout of a second.
-const NODE_PATIENCE: Duration = Duration::from_millis(700);
 /// Above the time that it takes to see that a lease's owner is dead.
-const NATS_PATIENCE: Duration = Duration::from_secs(3);
+const MAX_NATS_WAIT: Duration = Duration::from_secs(3);
 
+/// The one place that the HTTP endpoints ask. It holds each stream's status and the metrics, and is
+/// told by the daemon of its connections and its helper tasks.
 pub struct Monitor {
-    pub version: ApiVersion,
+    version: ApiVersion,
     pub streams: Vec<(&'static str, StatusHandle)>,
     is_env_file_usable: AtomicBool,
+    failing_helpers: Mutex<BTreeSet<&'static str>>,
     metrics: Metrics,
+    stream_metrics: Vec<Arc<StreamMetrics>>,
     connections: OnceLock<(Registry, Feed)>,
     counted_node_failures: AtomicU64,
-    has_reached_node: AtomicBool,
 }
 
 impl Monitor {
-    pub fn new(settings: &Settings) -> prometheus::Result<Self> {
-        let metrics = Metrics::new(settings.buckets.version);
-        let handle = |name| {
-            Ok((name, StatusHandle::new(settings.stuck_after, Some(metrics.of_stream(name)?))))
+    pub fn new(
+        version: ApiVersion,
+        streams: &[&'static str],
+        stuck_after: Duration,
+    ) -> prometheus::Result<Self> {
+        let metrics = Metrics::new(version);
+        let stream_metrics = streams.iter().map(|name| metrics.of_stream(name).map(Arc::new));
+        let stream_metrics = stream_metrics.collect::<prometheus::Result<Vec<_>>>()?;
+        let handle = |metrics: Arc<StreamMetrics>| {
+            StatusHandle::new(stuck_after, move |measurement| metrics.count(measurement))
         };
         Ok(Self {
-            version: settings.buckets.version,
-            streams: settings
-                .streams
+            version,
+            streams: streams
                 .iter()
-                .map(|stream| handle(stream.name))
-                .collect::<prometheus::Result<_>>()?,
+                .copied()
+                .zip(stream_metrics.iter().cloned().map(handle))
+                .collect(),
             is_env_file_usable: true.into(),
+            failing_helpers: Mutex::default(),
             metrics,
+            stream_metrics,
             connections: OnceLock::new(),
             counted_node_failures: 0.into(),
-            has_reached_node: false.into(),
         })
+    }
+
+    pub fn note_helper(&self, name: &'static str, is_failing: bool) {
+        let mut failing = self.failing_helpers.lock();
+        if is_failing {
+            failing.insert(name);
+        } else {
+            failing.remove(name);
+        }
     }
 
     pub fn connected(&self, registry: Registry, feed: Feed) {
@@ -67,18 +85,17 @@ impl Monitor {
 
     /// Why this process could not do its work. One that stands by could, or a rolling deploy would
     /// wait for ever for the old one to let go.
-    pub async fn hindrances(&self) -> Vec<String> {
+    pub fn obstacles(&self) -> Vec<String> {
+        let failing = self.failing_helpers.lock().clone();
+        let mut obstacles: Vec<String> =
+            failing.iter().map(|name| format!("its task for {name} is failing")).collect();
         let (Some(_), Some((_, feed))) = (self.registry(), self.connections.get()) else {
-            return vec!["it is not connected to NATS".into()];
+            obstacles.push("it is not connected to NATS".into());
+            return obstacles;
         };
-        // In a task of its own, so that an answer which comes late still serves the next probe.
-        let feed = feed.clone();
-        let mut hindrances = Vec::new();
-        match timeout(NODE_PATIENCE, tokio::spawn(async move { feed.info().await })).await {
-            Ok(Ok(Ok(_))) => self.has_reached_node.store(true, Relaxed),
-            Ok(Ok(Err(error))) => hindrances.push(error.to_string()),
-            _ if self.has_reached_node.load(Relaxed) => {}
-            _ => hindrances.push("the node has not answered yet".into()),
+        match feed.last_report() {
+            Some(report) => obstacles.extend(report.err().map(|error| error.to_string())),
+            None => obstacles.push("the node has not answered yet".into()),
         }
         for (name, status) in &self.streams {
             let status = status.get();
@@ -92,19 +109,19 @@ impl Monitor {
                     .as_ref()
                     .map(|problem| format!(": {problem}"))
                     .unwrap_or_default();
-                hindrances.push(format!("{name} is {}{why}", status.state()));
+                obstacles.push(format!("{name} is {}{why}", status.state()));
             }
         }
-        hindrances
+        obstacles
     }
 
     pub fn metrics(&self) -> prometheus::Result<String> {
         let failures = self.connections.get().map_or(0, |(_, feed)| feed.failures());
         let uncounted =
             failures.saturating_sub(self.counted_node_failures.fetch_max(failures, Relaxed));
-        for (_, status) in &self.streams {
-            status.measure(|metrics| metrics.errors(ErrorCause::Node).inc_by(uncounted));
-        }
+        self.stream_metrics
+            .iter()
+            .for_each(|metrics| metrics.count_errors(ErrorCause::Node, uncounted));
         let flags = [
             ("nats_connected", "1 while the connection to NATS is up", self.registry().is_some()),
             (
@@ -116,7 +133,7 @@ impl Monitor {
         self.metrics.render(&self.statuses(), &flags)
     }
 
-    fn statuses(&self) -> Vec<(&'static str, super::StreamStatus)> {
+    fn statuses(&self) -> Vec<(&'static str, OwnerStatus)> {
         self.streams.iter().map(|(name, status)| (*name, status.get())).collect()
     }
 
@@ -141,10 +158,9 @@ impl Monitor {
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        let registry =
-            self.registry().ok_or_else(|| StoreError::Unavailable("not connected".into()))?;
-        timeout(NATS_PATIENCE, ask(registry))
+        let registry = self.registry().ok_or_else(|| StoreError::unavailable("not connected"))?;
+        timeout(MAX_NATS_WAIT, ask(registry))
             .await
-            .map_err(|_| StoreError::Unavailable("no answer".into()))?
+            .map_err(|_| StoreError::unavailable("no answer"))?
     }
 }

@@ -3,10 +3,11 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::entries;
-use super::{Report, StreamReport};
-use crate::dates;
-use crate::layout::{ChangelogEntry, HeightRange};
-use crate::text::printable;
+use crate::layout::ChangelogEntry;
+use crate::ops::status::{Report, StreamReport};
+use crate::util::dates;
+use crate::util::text::printable;
+use crate::values::HeightRange;
 
 const REFRESH_SECONDS: u32 = 3;
 

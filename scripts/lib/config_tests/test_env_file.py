@@ -13,14 +13,14 @@ def examples():
 
 
 def names_in_code(streams):
-    source = (ROOT / "src/config/names.rs").read_text()
-
-    def constant(name):
-        return re.findall(r'"(\w+)"', re.search(rf"const {name}:[^=]*=([^;]*);", source)[1])
-
+    table = (ROOT / "src/app/settings/table.rs").read_text()
+    access = (ROOT / "src/reader/nats/access.rs").read_text()
+    fixed = re.findall(r"^    \w+: .* = (\w+) as ", table, re.MULTILINE)
+    suffixes = re.findall(r"^    \w+ = (\w+) as ", table, re.MULTILINE)
+    logins = re.findall(r'"(\w+)"', re.search(r"const VARIABLES:[^=]*=([^;]*);", access)[1])
     scopes = ["ALL", *map(str.upper, streams)]
-    scoped = [f"{scope}_REPUBLISH_{suffix}" for scope in scopes for suffix in constant("SUFFIXES")]
-    return {*constant("FIXED"), *constant("ALLOW_REPUBLISHING"), *scoped}
+    scoped = [f"{scope}_REPUBLISH_{suffix}" for scope in scopes for suffix in suffixes]
+    return {"ENV_FILE", "ALLOW_REPUBLISHING", *fixed, *logins, *scoped}
 
 
 class EnvFile(Case):

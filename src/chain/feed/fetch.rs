@@ -1,4 +1,4 @@
-//! A convoy's task: pages in parallel while behind, and a long poll at the tip.
+//! A group's task: pages in parallel while behind, and a long poll at the tip.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Shared;
-use super::convoy::Demand;
-use crate::backoff::Backoff;
+use super::groups::Demand;
 use crate::chain::{Block, Need, NodeError};
+use crate::util::Retry;
 use crate::values::Height;
 
 /// The foremost streams wait for a slower one as long as it reads [`PACE_BYTES`] in this time. Staying
 /// together saves fetching and decoding twice, and NATS is what they all wait for.
-const PATIENCE: Duration = Duration::from_millis(900);
+const MAX_SLOW_MEMBER_WAIT: Duration = Duration::from_millis(900);
 const PACE_BYTES: usize = 1 << 20;
 
 const MIN_EARLY_REPLY_BYTES: usize = 1 << 20;
@@ -27,8 +27,8 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 const MAX_POLL_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-struct Patience {
-    /// How long the foremost streams have waited since the convoy had freed `freed_bytes`.
+struct SlowMemberWait {
+    /// How long the foremost streams have waited since the group had freed `freed_bytes`.
     waited: Duration,
     freed_bytes: usize,
     /// How far new blocks may overfill the buffer.
@@ -42,18 +42,18 @@ struct Request {
     task: AbortOnDropHandle<Vec<Block>>,
 }
 
-/// Runs until the convoy is dropped, which aborts it.
-pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
+/// Runs until the group is dropped, which aborts it.
+pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
     let request = |from: u64, count: Option<u64>, need: Need| {
         let page =
-            page(shared.clone(), convoy, from as Height, count.map(|count| count as u32), need);
+            page(shared.clone(), group, from as Height, count.map(|count| count as u32), need);
         Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
     };
     let mut requests = VecDeque::new();
-    let (mut parallel, mut patience) = (1, Patience::default());
+    let (mut parallel, mut wait) = (1, SlowMemberWait::default());
     loop {
         let wanted = requests.front().map_or(next, |oldest: &Request| oldest.from);
-        let Some(demand) = wait_for_room(&shared, convoy, wanted, &mut patience).await else {
+        let Some(demand) = wait_for_room(&shared, group, wanted, &mut wait).await else {
             return;
         };
         let last = demand.last.min(shared.tip.load(Relaxed).into());
@@ -99,23 +99,23 @@ pub(super) async fn run(shared: Arc<Shared>, convoy: u64, mut next: u64) {
         let page_bytes = block_bytes.max(1) * shared.node.page_blocks() as usize;
         parallel =
             (parallel * 2).min(demand.share_bytes / page_bytes).clamp(1, shared.parallel_pages);
-        shared.convoys.lock().append(convoy, blocks);
+        shared.groups.lock().append(group, blocks);
         shared.arrived.notify_waiters();
     }
 }
 
-/// Waits until a rider wants the block `wanted` and the buffer can take it. `None`: the convoy is gone.
+/// Waits until a member wants the block `wanted` and the buffer can take it. `None`: the group is gone.
 async fn wait_for_room(
     shared: &Shared,
-    convoy: u64,
+    group: u64,
     wanted: u64,
-    patience: &mut Patience,
+    wait: &mut SlowMemberWait,
 ) -> Option<Demand> {
     loop {
         let advanced = shared.advanced.notified();
-        let demand = shared.convoys.lock().demand(convoy)?;
+        let demand = shared.groups.lock().demand(group)?;
         if wanted <= demand.last && demand.bytes < demand.share_bytes {
-            patience.ceiling_bytes = None;
+            wait.ceiling_bytes = None;
             return Some(demand);
         }
         if !demand.someone_waits {
@@ -125,19 +125,18 @@ async fn wait_for_room(
         // A new block waits for nobody, but the slower streams get time to finish what is buffered.
         let at_tip = wanted >= shared.tip.load(Relaxed).into();
         if at_tip
-            && demand.bytes
-                < *patience.ceiling_bytes.get_or_insert(demand.bytes + demand.share_bytes)
+            && demand.bytes < *wait.ceiling_bytes.get_or_insert(demand.bytes + demand.share_bytes)
         {
             return Some(demand);
         }
-        if demand.freed_bytes.wrapping_sub(patience.freed_bytes) >= PACE_BYTES {
-            (patience.waited, patience.freed_bytes) = (Duration::ZERO, demand.freed_bytes);
+        if demand.freed_bytes.wrapping_sub(wait.freed_bytes) >= PACE_BYTES {
+            (wait.waited, wait.freed_bytes) = (Duration::ZERO, demand.freed_bytes);
         }
-        let (started, left) = (Instant::now(), PATIENCE.saturating_sub(patience.waited));
+        let (started, left) = (Instant::now(), MAX_SLOW_MEMBER_WAIT.saturating_sub(wait.waited));
         let gives_up = at_tip || left.is_zero() || timeout(left, advanced).await.is_err();
-        patience.waited += started.elapsed();
+        wait.waited += started.elapsed();
         if gives_up {
-            shared.convoys.lock().leave_laggards(convoy, demand.share_bytes / 2);
+            shared.groups.lock().leave_slow_members(group, demand.share_bytes / 2);
         }
     }
 }
@@ -145,15 +144,15 @@ async fn wait_for_room(
 /// Asks until the node sends at least the block `from`, or an early page turns out too large.
 async fn page(
     shared: Arc<Shared>,
-    convoy: u64,
+    group: u64,
     from: Height,
     count: Option<u32>,
     mut need: Need,
 ) -> Vec<Block> {
     let mut count = count.unwrap_or_else(|| shared.node.page_blocks());
-    let mut retries = Backoff::up_to(MAX_RETRY_PAUSE);
+    let mut retries = Retry::up_to(MAX_RETRY_PAUSE);
     let mut polls =
-        Backoff::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
+        Retry::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
     loop {
         // A long poll that ends with nothing counts as no failure, so it must not be used for a block that exists.
         if need == Need::WhenMade && from <= shared.tip.load(Relaxed) {
@@ -164,7 +163,7 @@ async fn page(
                 return page.blocks;
             }
             Ok(page) if page.blocks.is_empty() => {
-                shared.convoys.lock().set_trouble(convoy, None);
+                shared.groups.lock().set_trouble(group, None);
                 polls.pause()
             }
             Ok(mut page) => {
@@ -182,7 +181,7 @@ async fn page(
                     }
                     _ => retries.pause(),
                 };
-                shared.convoys.lock().set_trouble(convoy, Some(error));
+                shared.groups.lock().set_trouble(group, Some(error));
                 pause
             }
         };

@@ -5,8 +5,8 @@ use fuel_types::canonical::{Deserialize as _, Serialize as _};
 
 use super::wire;
 use crate::chain::{Block, NotUnderstood, Page, Receipt, Tx};
-use crate::streams::records::{ReceiptKind, Status};
 use crate::values::{Height, Id, U64};
+use crate::values::{ReceiptKind, Status};
 
 /// The TAI64 label of the Unix epoch as Fuel counts it, with 10 leap seconds and not today's 37.
 pub const TAI64_UNIX_EPOCH: u64 = (1 << 62) + 10;

@@ -12,8 +12,9 @@ use url::Url;
 
 use super::secrets::Secrets;
 use super::wire;
-use crate::text::{cause_chain, excerpt};
-use crate::urls::without_secrets;
+use crate::util::Failure;
+use crate::util::text::excerpt;
+use crate::util::urls::without_secrets;
 
 /// A `Retry-After` beyond this is taken for a mistake.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -22,7 +23,7 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 const PARSE_INLINE_BYTES: usize = 256 << 10;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum RequestError {
     #[error("the query is too complex for it")]
     TooComplex,
     #[error("the reply is over the limit of {} MiB", .0 >> 20)]
@@ -34,7 +35,13 @@ pub enum Failure {
     #[error("it asks for a pause of {} s", .0.as_secs_f32().ceil())]
     Busy(Duration),
     #[error("{0}")]
-    Other(String),
+    Other(#[source] Failure),
+}
+
+impl RequestError {
+    pub fn other(failure: impl Into<Failure>) -> Self {
+        Self::Other(failure.into())
+    }
 }
 
 pub struct Endpoint {
@@ -62,10 +69,10 @@ impl Endpoint {
         query: &serde_json::Value,
         limit_bytes: usize,
         finish: impl FnOnce(wire::Data<B>) -> T + Send + 'static,
-    ) -> Result<T, Failure> {
+    ) -> Result<T, RequestError> {
         let pause = self.quiet_until.lock().saturating_duration_since(Instant::now());
         if !pause.is_zero() {
-            return Err(Failure::Busy(pause));
+            return Err(RequestError::Busy(pause));
         }
         let request = http.post(self.url.clone()).json(query);
         let mut response = request.send().await.map_err(transport_failure)?;
@@ -73,12 +80,12 @@ impl Endpoint {
             return Err(self.refusal(&response));
         }
         if response.content_length().is_some_and(|length| length > limit_bytes as u64) {
-            return Err(Failure::TooLarge(limit_bytes));
+            return Err(RequestError::TooLarge(limit_bytes));
         }
         let mut body = Vec::with_capacity(response.content_length().unwrap_or(0) as usize);
         while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
             if body.len() + chunk.len() > limit_bytes {
-                return Err(Failure::TooLarge(limit_bytes));
+                return Err(RequestError::TooLarge(limit_bytes));
             }
             body.extend_from_slice(&chunk);
         }
@@ -87,20 +94,22 @@ impl Endpoint {
         }
         let secrets = self.secrets.clone();
         let parsed = tokio::task::spawn_blocking(move || parse(body, &secrets).map(finish)).await;
-        parsed.map_err(|error| Failure::Other(error.to_string()))?
+        parsed.map_err(|error| RequestError::other(Failure::of(error)))?
     }
 
-    fn refusal(&self, response: &reqwest::Response) -> Failure {
+    fn refusal(&self, response: &reqwest::Response) -> RequestError {
         if let Some(pause) = retry_after(response) {
             *self.quiet_until.lock() = Instant::now() + pause;
-            return Failure::Busy(pause);
+            return RequestError::Busy(pause);
         }
         match response.status() {
-            StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => Failure::TimedOut,
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => Failure::Other(format!(
-                "it answered HTTP {status}. Check FUEL_NODE_HEADER, or the user and password in FUEL_NODE_URL"
-            )),
-            status => Failure::Other(format!("it answered HTTP {status}")),
+            StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => RequestError::TimedOut,
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                RequestError::other(format!(
+                    "it answered HTTP {status}. Check FUEL_NODE_HEADER, or the user and password in FUEL_NODE_URL"
+                ))
+            }
+            status => RequestError::other(format!("it answered HTTP {status}")),
         }
     }
 }
@@ -114,14 +123,14 @@ fn retry_after(response: &reqwest::Response) -> Option<Duration> {
     Some(pause.min(MAX_RETRY_AFTER))
 }
 
-fn transport_failure(error: reqwest::Error) -> Failure {
+fn transport_failure(error: reqwest::Error) -> RequestError {
     if error.is_timeout() && !error.is_connect() {
-        return Failure::TimedOut;
+        return RequestError::TimedOut;
     }
-    Failure::Other(cause_chain(&error.without_url()))
+    RequestError::other(Failure::of(error.without_url()))
 }
 
-fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, Failure> {
+fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, RequestError> {
     let (errors, malformed) = match serde_json::from_slice::<wire::Reply<T>>(&body) {
         Ok(wire::Reply { data: Some(data), errors })
             if errors.as_ref().is_none_or(Vec::is_empty) =>
@@ -136,12 +145,12 @@ fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, Fai
         }
     };
     Err(match errors.into_iter().flatten().next().map(|error| error.message) {
-        Some(message) if message.contains("too complex") => Failure::TooComplex,
-        Some(message) if message.contains("required fuel block height") => Failure::NotReached,
+        Some(message) if message.contains("too complex") => RequestError::TooComplex,
+        Some(message) if message.contains("required fuel block height") => RequestError::NotReached,
         Some(message) => {
-            Failure::Other(format!("it answered: {}", excerpt(&secrets.hidden_in(&message))))
+            RequestError::other(format!("it answered: {}", excerpt(&secrets.hidden_in(&message))))
         }
-        None => Failure::Other(format!(
+        None => RequestError::other(format!(
             "its reply is not Fuel's GraphQL: {}",
             excerpt(&secrets.hidden_in(&malformed))
         )),

@@ -20,8 +20,9 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 use url::Url;
 
-use self::endpoint::{Endpoint, Failure};
+use self::endpoint::{Endpoint, RequestError};
 use super::{ChainInfo, Need, Node, NodeError, Page};
+use crate::util::Failure;
 use crate::values::{Height, Id};
 
 /// The most that a reply with one block may hold. Gas allows about 64 MiB of logs, 128 MiB as hex.
@@ -37,10 +38,11 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
 /// For queries that cost the node next to nothing.
 const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the nodes that are not in use are compared with the one that is.
-const SURVEY_INTERVAL: Duration = Duration::from_secs(3);
+const COMPARE_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a lowered page size holds, before a larger one is tried again.
 const PAGE_LIMIT_MEMORY: Duration = Duration::from_secs(300);
 
+/// The nodes in `FUEL_NODE_URL`, as one. It asks one at a time, and moves on when that fails or falls behind.
 pub struct HttpNode {
     http: reqwest::Client,
     endpoints: Vec<Endpoint>,
@@ -52,7 +54,7 @@ pub struct HttpNode {
     page_blocks: AtomicU32,
     page_lowered_at: Mutex<Instant>,
     /// When the nodes were last compared, and the tip that the one in use had then.
-    last_survey: Mutex<Option<(Instant, Height)>>,
+    last_comparison: Mutex<Option<(Instant, Height)>>,
 }
 
 impl HttpNode {
@@ -75,9 +77,7 @@ impl HttpNode {
             http = http.tls_certs_only([]);
         }
         Ok(Self {
-            http: http
-                .build()
-                .map_err(|error| NodeError::failed(crate::text::cause_chain(&error)))?,
+            http: http.build().map_err(|error| NodeError::failed(Failure::of(error)))?,
             endpoints: urls.iter().map(|url| Endpoint::new(url.clone(), headers)).collect(),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
@@ -85,7 +85,7 @@ impl HttpNode {
             wanted_page_blocks: page_blocks,
             page_blocks: AtomicU32::new(page_blocks),
             page_lowered_at: Mutex::new(Instant::now()),
-            last_survey: Mutex::new(None),
+            last_comparison: Mutex::new(None),
         })
     }
 
@@ -105,14 +105,14 @@ impl HttpNode {
         }
     }
 
-    fn error(&self, at: usize, failure: &Failure) -> NodeError {
+    fn error(&self, at: usize, failure: RequestError) -> NodeError {
         let retry_after = match failure {
             // With another node to turn to, there is no need to wait.
-            Failure::Busy(pause) if self.endpoints.len() == 1 => Some(*pause),
+            RequestError::Busy(pause) if self.endpoints.len() == 1 => Some(pause),
             _ => None,
         };
         let reason = format!("the node at {}: {failure}", self.endpoints[at].name);
-        NodeError::Failed { reason, retry_after }
+        NodeError::Failed { failure: Failure::caused_by(reason, failure), retry_after }
     }
 
     /// Moves from one node to another, unless a parallel request has moved on already.
@@ -133,8 +133,9 @@ impl HttpNode {
         query: &serde_json::Value,
     ) -> Result<wire::Data<B>, NodeError> {
         let asked = self.endpoints[at].ask(&self.http, query, MAX_SMALL_REPLY_BYTES, |data| data);
-        let reply = timeout(SMALL_QUERY_TIMEOUT, asked).await.unwrap_or(Err(Failure::TimedOut));
-        let data: wire::Data<B> = reply.map_err(|failure| self.error(at, &failure))?;
+        let reply =
+            timeout(SMALL_QUERY_TIMEOUT, asked).await.unwrap_or(Err(RequestError::TimedOut));
+        let data: wire::Data<B> = reply.map_err(|failure| self.error(at, failure))?;
         self.check_chain(at, data.chain.consensus_parameters.chain_id.0)?;
         Ok(data)
     }
@@ -142,8 +143,7 @@ impl HttpNode {
     async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
         let data = self.small_query::<wire::BlockRef>(at, &query::info()).await?;
         let first = data.blocks.and_then(|blocks| blocks.nodes.first().copied());
-        let first =
-            first.ok_or_else(|| self.error(at, &Failure::Other("it has no block".into())))?;
+        let first = first.ok_or_else(|| self.error(at, RequestError::other("it has no block")))?;
         Ok(ChainInfo {
             chain_id: data.chain.consensus_parameters.chain_id.0,
             first: first.height,
@@ -154,10 +154,10 @@ impl HttpNode {
     }
 
     /// Now and then, leaves a node that answers but has fallen behind another.
-    async fn survey(&self, at: usize, info: ChainInfo) -> ChainInfo {
+    async fn compare_nodes(&self, at: usize, info: ChainInfo) -> ChainInfo {
         let stood_still = {
-            let mut last = self.last_survey.lock();
-            if last.is_some_and(|(when, _)| when.elapsed() < SURVEY_INTERVAL) {
+            let mut last = self.last_comparison.lock();
+            if last.is_some_and(|(when, _)| when.elapsed() < COMPARE_INTERVAL) {
                 return info;
             }
             last.replace((Instant::now(), info.tip)).is_none_or(|(_, tip)| tip == info.tip)
@@ -199,23 +199,26 @@ impl HttpNode {
             match self.endpoints[at].ask(&self.http, &query, limit_bytes, finish).await {
                 Ok((chain_id, page)) => {
                     self.check_chain(at, chain_id)?;
-                    return page.map_err(|flaw| self.error(at, &Failure::Other(flaw.to_string())));
+                    return page
+                        .map_err(|flaw| self.error(at, RequestError::other(Failure::of(flaw))));
                 }
-                Err(Failure::NotReached) => break,
+                Err(RequestError::NotReached) => break,
                 // A quiet chain: the node's wait races its own HTTP timeout, and any proxy's.
-                Err(Failure::TimedOut) if wait && started.elapsed() > Duration::from_secs(1) => {
+                Err(RequestError::TimedOut)
+                    if wait && started.elapsed() > Duration::from_secs(1) =>
+                {
                     break;
                 }
-                Err(Failure::TooComplex) if count > 1 => {
+                Err(RequestError::TooComplex) if count > 1 => {
                     count -= count.div_ceil(4);
                     if self.page_blocks.fetch_min(count, Relaxed) > count {
                         *self.page_lowered_at.lock() = Instant::now();
                         info!("the node refused a page as too complex; asking for {count} blocks");
                     }
                 }
-                Err(Failure::TooLarge(_)) if matches!(need, Need::Later { .. }) => break,
-                Err(Failure::TooLarge(_)) if count > 1 => count = 1,
-                Err(failure) => return Err(self.error(at, &failure)),
+                Err(RequestError::TooLarge(_)) if matches!(need, Need::Later { .. }) => break,
+                Err(RequestError::TooLarge(_)) if count > 1 => count = 1,
+                Err(failure) => return Err(self.error(at, failure)),
             }
         }
         Ok(Page { blocks: Vec::new(), tip: 0 })
@@ -234,7 +237,7 @@ impl Node for HttpNode {
                     if let Some(error) = error {
                         self.switch(first, at, error);
                     }
-                    return Ok(self.survey(at, info).await);
+                    return Ok(self.compare_nodes(at, info).await);
                 }
                 (Err(_), Some(NodeError::Failed { .. })) => {}
                 (Err(newer), _) => error = Some(newer),

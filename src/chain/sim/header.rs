@@ -19,6 +19,25 @@ pub struct SimHeader {
 }
 
 impl SimHeader {
+    /// A block's header as the simulator would hash it.
+    #[cfg(feature = "internals")]
+    pub fn of(block: &crate::chain::Block) -> Self {
+        let header = &block.header;
+        Self {
+            da_height: header.da_height.0,
+            consensus_parameters_version: header.consensus_parameters_version,
+            state_transition_bytecode_version: header.state_transition_bytecode_version,
+            transactions_count: header.transactions_count as u16,
+            message_receipt_count: header.message_receipt_count,
+            transactions_root: header.transactions_root,
+            message_outbox_root: header.message_outbox_root,
+            event_inbox_root: header.event_inbox_root,
+            prev_root: header.prev_root,
+            height: block.height,
+            tai64: header.tai64.0,
+        }
+    }
+
     pub fn application_hash(&self) -> Id {
         Id::sha256(&[
             &self.da_height.to_be_bytes(),

@@ -1,11 +1,11 @@
 //! A seeded chain of valid signed blocks, served over the same GraphQL as a real node.
 
 mod header;
+#[cfg(feature = "internals")]
+mod rare_events;
 mod receipts;
 mod server;
 mod traffic;
-#[cfg(feature = "internals")]
-mod upheavals;
 
 use std::sync::Arc;
 

@@ -6,16 +6,12 @@ mod show;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::bail;
-use futures::TryStreamExt;
 use serde_json::json;
 
-use super::{Deployment, keys, output};
-use crate::reader::{Detail, Kind};
-use crate::store::drop_revision;
+use super::{keys, output};
+use crate::app::Deployment;
+use crate::ops::schemas;
 use crate::streams::StreamDef;
-use crate::text::printable;
-use crate::versions::{History, revision_of};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -91,28 +87,7 @@ async fn unregister(
     as_json: bool,
 ) -> anyhow::Result<()> {
     let (store, name) = (deployment.store(&stream), stream.name);
-    let read = History::read(&*store).await?;
-    if read.1.get(revision).is_none() {
-        bail!(
-            "{name} has no revision {revision}. `fuelcast schema show {name} --registered` lists them"
-        );
-    }
-    if read.1.in_use() == Some(revision) {
-        bail!("revision {revision} is the one that {name} is written in");
-    }
-    let (span, progress) = (store.span().await?, output::progress(name, "messages"));
-    let (mut messages, mut seen) = (store.messages(span.first..=span.last, Detail::Values), 0);
-    while let Some(message) = messages.try_next().await? {
-        if message.kind == Kind::Record && revision_of(&message.value) == Some(revision) {
-            let key = printable(&message.name);
-            bail!(
-                "revision {revision} is still used, such as by {key}. A `put` job over all of {name} renews older records"
-            );
-        }
-        seen += 1;
-        progress(seen, span.messages);
-    }
-    drop_revision(&*store, read, revision).await?;
+    schemas::drop_revision(&*store, revision, output::progress(name, "messages")).await?;
     output::report(as_json, &json!({ "stream": name, "dropped": revision }), || {
         format!("No record of {name} uses revision {revision}, and it is dropped.\n")
     })

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::cli::{Deployment, output};
-use crate::dates;
+use crate::app::Deployment;
+use crate::cli::output;
+use crate::layout::{Applied, SchemaHistory};
+use crate::reader::stored;
+use crate::schema::{Comparison, Schema};
 use crate::streams::StreamDef;
-use crate::text::printable;
-use crate::versions::{Applied, Comparison, History, KINDS_KEYWORD, Schema};
+use crate::util::dates;
+use crate::util::text::printable;
+use crate::values::KINDS_KEYWORD;
 
 pub fn own(streams: &[StreamDef], as_json: bool) -> anyhow::Result<()> {
     let schemas: BTreeMap<&str, Schema> =
@@ -66,7 +70,7 @@ pub async fn registered(
 ) -> anyhow::Result<()> {
     let mut histories = BTreeMap::new();
     for stream in streams {
-        histories.insert(stream.name, History::read(&*deployment.store(stream)).await?.1);
+        histories.insert(stream.name, stored::schemas(&*deployment.store(stream)).await?.1);
     }
     histories.retain(|_, history| !history.revisions.is_empty());
     if histories.is_empty() {
@@ -81,7 +85,7 @@ pub async fn registered(
     })
 }
 
-fn told(stream: &str, history: &History) -> Vec<String> {
+fn told(stream: &str, history: &SchemaHistory) -> Vec<String> {
     let (mut lines, mut before) = (vec![stream.to_owned()], None);
     for schema in history.schemas() {
         let what = match before.replace(schema) {

@@ -1,13 +1,10 @@
 //! Finds out which of the heights that a cursor has passed have changed since.
 
-use crate::client::cursor::Seen;
 use crate::client::view::View;
-use crate::client::{Cursor, Error, Source};
-use crate::layout::{
-    Cause, ChangelogEntry, HeightRange, Phase, Ranges, Run, Strategy, height_of, keys,
-};
-use crate::reader::{Book, Detail, Kind, PublishedIds};
-use crate::values::{Height, Hex};
+use crate::client::{Error, Source};
+use crate::layout::{Cause, ChangelogEntry, Cursor, Run, Seen, Strategy, height_of};
+use crate::reader::{Detail, Kind, PublishedIds, stored};
+use crate::values::{Height, HeightRange, Hex, Ranges};
 
 const RESTORED: &str = "the bucket lost data, or was restored from a backup";
 const UNANNOUNCED: &str = "a record was written with no changelog entry";
@@ -98,7 +95,7 @@ fn warn_of_expired(entry: &ChangelogEntry, expired: std::ops::Range<Height>) {
 }
 
 fn tip(view: &View) -> Option<(Height, Hex)> {
-    let history = &view.state.history;
+    let history = view.state.ids();
     history.last().map(|id| (history.next() - 1, Hex(id.0.into())))
 }
 
@@ -112,7 +109,7 @@ pub(super) async fn seen(
         Some(before) => before.entry_id.clone(),
         None => entry(source, view, published.changelog).await?.map(|entry| entry.id),
     };
-    let running = published.republish.as_ref().filter(|job| job.phase != Phase::Finished);
+    let running = published.running_job();
     // `delete` announces its whole range at once. `put` has settled a height once it has passed it.
     let job = running.map(|job| {
         (
@@ -136,11 +133,7 @@ async fn entry(source: &Source, view: &View, number: u64) -> Result<Option<Chang
     let stream = source.reader.stream();
     // The changelog is copied from the state, and may not have the job in hand yet.
     match ChangelogEntry::of(stream, view.published()).filter(|entry| entry.number == number) {
-        None if number > 0 => Ok(source
-            .reader
-            .entry(Book::Changelog, &keys::changelog_entry(stream, number))
-            .await?
-            .parse()),
+        None if number > 0 => Ok(stored::changelog_entry(&*source.reader, number).await?),
         in_hand => Ok(in_hand),
     }
 }
@@ -187,9 +180,8 @@ async fn entries_since(
     if let Some((height, id)) = before.tip.as_ref().filter(|(height, _)| *height >= view.kept.from)
         && entries.iter().all(|entry| entry.cause != Cause::Reorg)
     {
-        let now = PublishedIds::new(source.reader.clone(), view.state.history.clone())
-            .get(*height)
-            .await?;
+        let now =
+            PublishedIds::new(source.reader.clone(), view.state.ids().clone()).get(*height).await?;
         if now.is_none_or(|now| now.0[..] != id.0) {
             return Ok(None);
         }
@@ -211,7 +203,7 @@ async fn late_heights(
         .filter_map(|delivered| delivered.overlap(HeightRange::new(view.kept.from, Height::MAX)))
     {
         let mut runs = Vec::new();
-        for run in view.state.runs.above(sequence, 0).touching(heights) {
+        for run in view.state.runs().above(sequence, 0).touching(heights) {
             if !starts_above(source, run, heights.to).await? {
                 runs.push(*run);
             }

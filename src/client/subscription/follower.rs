@@ -7,14 +7,13 @@ use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
 use super::{Start, corrections};
-use crate::backoff::Backoff;
-use crate::client::version::Attendance;
+use crate::client::version::Presence;
 use crate::client::view::{Blocks, View};
-use crate::client::{Cursor, Error, RawRecord, Source};
-use crate::layout::{HeightRange, NO_HEIGHT};
+use crate::client::{Error, RawRecord, Source};
+use crate::layout::Cursor;
 use crate::reader::Detail;
-use crate::streams::chain_order;
-use crate::values::Height;
+use crate::util::Retry;
+use crate::values::{Height, HeightRange, NO_HEIGHT};
 
 /// A batch waits for no block beyond the one that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -35,6 +34,8 @@ pub(super) enum Batch {
     End,
 }
 
+/// The half of a subscription that talks to NATS. It never moves the cursor: it hands back a batch, and
+/// the subscription moves the cursor as it gives that out.
 pub(super) struct Follower {
     source: Source,
     /// The view that the cursor has been brought up to.
@@ -47,9 +48,10 @@ pub(super) struct Follower {
     floor: Option<(Height, u64)>,
     /// The subscription starts at whichever height is the lowest when it first reads.
     starts_at_first: bool,
-    _attendance: Option<Attendance>,
+    _presence: Option<Presence>,
     has_read: bool,
-    pause: Duration,
+    /// Its last batch was an error, which is not to be met again at once.
+    has_failed: bool,
 }
 
 pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
@@ -57,8 +59,10 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
         return if cursor.format > Cursor::FORMAT {
             Err(Error::invalid("the cursor was saved by a newer fuelcast"))
         } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &source.pattern) {
-            let (bucket, filter) =
-                (crate::text::excerpt(&cursor.bucket), crate::text::printable(&cursor.filter));
+            let (bucket, filter) = (
+                crate::util::text::excerpt(&cursor.bucket),
+                crate::util::text::printable(&cursor.filter),
+            );
             Err(Error::invalid(format!(
                 "the cursor is for {filter} in {bucket}, and not for {} in {}",
                 source.pattern, source.bucket
@@ -76,27 +80,17 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
         _ => view.kept.from,
     };
     source.check_kept(&view, start)?;
-    Ok(Cursor {
-        format: Cursor::FORMAT,
-        bucket: source.bucket.clone(),
-        filter: source.pattern.clone(),
-        chain_id: view.published().chain_id,
-        start,
-        next: start,
-        replay: Vec::new(),
-        partial: Vec::new(),
-        owed: [].into(),
-        seen: corrections::seen(source, &view, None).await?,
-    })
+    let seen = corrections::seen(source, &view, None).await?;
+    Ok(Cursor::new(&source.bucket, &source.pattern, view.published().chain_id, start, seen))
 }
 
 impl Follower {
     pub fn new(source: Source, starts_at_first: bool) -> Self {
         Self {
-            _attendance: source
+            _presence: source
                 .deployment
                 .as_ref()
-                .map(|deployment| deployment.attend(source.reader.stream())),
+                .map(|deployment| deployment.show_presence(source.reader.stream())),
             source,
             starts_at_first,
             view: None,
@@ -104,18 +98,17 @@ impl Follower {
             next_commit: None,
             floor: None,
             has_read: false,
-            pause: Duration::ZERO,
+            has_failed: false,
         }
     }
 
     /// Waits for the next batch, however long NATS is away.
     pub async fn next(&mut self, cursor: Cursor, last: Height) -> Result<Batch, Error> {
-        let mut backoff = Backoff::up_to(POLL_INTERVAL);
-        let mut has_warned = false;
+        let mut retry = Retry::up_to(POLL_INTERVAL);
+        if std::mem::take(&mut self.has_failed) {
+            sleep(POLL_INTERVAL).await;
+        }
         loop {
-            if !self.pause.is_zero() {
-                sleep(std::mem::take(&mut self.pause)).await;
-            }
             let error = match self.step(&cursor, last).await {
                 Ok(Some(batch)) => return Ok(batch),
                 Ok(None) => continue,
@@ -123,13 +116,10 @@ impl Follower {
             };
             self.start_anew();
             if !matches!(error, Error::Unavailable { .. }) {
-                self.pause = POLL_INTERVAL;
+                self.has_failed = true;
                 return Err(error);
             }
-            if !std::mem::replace(&mut has_warned, true) {
-                tracing::warn!("{error}; the subscription waits");
-            }
-            self.pause = backoff.pause();
+            retry.warn_and_wait(format!("{error}; the subscription waits")).await;
         }
     }
 
@@ -167,7 +157,8 @@ impl Follower {
             wanted.overlap(HeightRange::new(0, last)).and_then(|wanted| view.readable(wanted));
         let Some(heights) = readable else {
             let next_block = view.published().next_block();
-            if view.state.runs.touching(HeightRange::new(next_block, NO_HEIGHT)).next().is_none() {
+            if view.state.runs().touching(HeightRange::new(next_block, NO_HEIGHT)).next().is_none()
+            {
                 self.floor = Some((next_block, view.sequence));
             }
             self.wait().await;
@@ -221,7 +212,7 @@ impl Follower {
                 let (height, sequence) =
                     self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
                 self.source.blocks(
-                    &view.state.runs.above(sequence, height),
+                    &view.state.runs().above(sequence, height),
                     heights,
                     Detail::Values,
                 )
@@ -230,10 +221,11 @@ impl Follower {
         let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
         let mut next = blocks.next().await?;
         while let Some((height, messages)) = next {
-            let given = cursor.last_key_of(height).map(chain_order);
+            let order = self.source.order;
+            let given = cursor.last_key_of(height).map(|key| order.place_of(key));
             for message in messages
                 .into_iter()
-                .filter(|message| given.is_none_or(|given| chain_order(&message.name) > given))
+                .filter(|message| given.is_none_or(|given| order.place_of(&message.name) > given))
             {
                 let record = self.source.whole(message).await;
                 bytes += record

@@ -11,7 +11,7 @@ use crate::layout::height_of;
 use crate::values::Height;
 
 /// How long a correction waits for its right records, so that one commit can replace the wrong ones.
-const REFILL_PATIENCE: Duration = Duration::from_millis(500);
+const MAX_REFILL_WAIT: Duration = Duration::from_millis(500);
 
 /// A table, a total or any other store that [`Subscription::mirror_into`] keeps right.
 ///
@@ -70,7 +70,7 @@ impl<R> Subscription<R> {
             // A batch's records and its end come without a wait, so this never cuts a block in two.
             let step = match undone.is_empty() {
                 true => step.await,
-                false => timeout(REFILL_PATIENCE, step).await.ok().flatten(),
+                false => timeout(MAX_REFILL_WAIT, step).await.ok().flatten(),
             };
             match step {
                 Some(Ok(Step::Record(raw))) => {

@@ -28,9 +28,7 @@ pub async fn try_lock(connection: &mut PgConnection) -> Result<bool, Error> {
     let lock =
         "SELECT pg_try_advisory_lock(hashtext('fuelcast mirror'), hashtext(current_schema()))";
     let is_held: Option<bool> = sqlx::query_scalar(lock).fetch_one(connection).await?;
-    is_held.ok_or_else(|| {
-        Error::Unusable("its search path names no schema that this user may use".into())
-    })
+    is_held.ok_or_else(|| Error::unusable("its search path names no schema that this user may use"))
 }
 
 pub fn type_of(kind: Kind) -> &'static str {

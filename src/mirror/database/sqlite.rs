@@ -19,13 +19,13 @@ pub const COLUMNS: &str = "SELECT name FROM pragma_table_info($1)";
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];
 
 pub async fn open(path: &Path) -> Result<Database, Error> {
-    let unusable = |error: std::io::Error| Error::Unusable(error.to_string());
+    let unusable = |error: std::io::Error| Error::unusable(error.to_string());
     if path.parent().is_some_and(|folder| !folder.is_dir()) {
-        return Err(Error::Unusable("its folder does not exist".into()));
+        return Err(Error::unusable("its folder does not exist"));
     }
     // A pipe would block.
     if path.exists() && !path.is_file() {
-        return Err(Error::Unusable("it is not a file".into()));
+        return Err(Error::unusable("it is not a file"));
     }
     let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
     let mut connection = options.disable_statement_logging().connect().await?;
@@ -46,7 +46,7 @@ pub fn try_lock(lock: &File) -> Result<bool, Error> {
         Ok(()) => Ok(true),
         Err(TryLockError::WouldBlock) => Ok(false),
         Err(TryLockError::Error(error)) => {
-            Err(Error::Unusable(format!("it cannot be locked: {error}")))
+            Err(Error::unusable(format!("it cannot be locked: {error}")))
         }
     }
 }

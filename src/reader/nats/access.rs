@@ -1,17 +1,18 @@
 //! How to be let into NATS: credentials, TLS and the JetStream domain. For publisher and client alike.
 
 use std::fmt;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use async_nats::ConnectOptions;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::text::excerpt;
+use crate::layout::Buckets;
+use crate::util::files;
+use crate::util::text::excerpt;
 
 /// Far above any credentials file or bundle of certificates.
-const MAX_FILE_BYTES: u64 = 4 << 20;
+const MAX_FILE_MIB: u64 = 4;
 
 /// Text that must never be shown.
 #[derive(Clone, PartialEq, Eq)]
@@ -23,6 +24,7 @@ impl fmt::Debug for Secret {
     }
 }
 
+/// What lets a connection in. Each field has a `NATS_…` variable.
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     pub creds_file: Option<PathBuf>,
@@ -38,6 +40,19 @@ pub struct Access {
 }
 
 impl Access {
+    /// The variables that [`Self::or_variables`] reads.
+    pub const VARIABLES: [&str; 9] = [
+        "NATS_CREDS",
+        "NATS_NKEY",
+        "NATS_TOKEN",
+        "NATS_USER",
+        "NATS_PASSWORD",
+        "NATS_CA",
+        "NATS_CERT",
+        "NATS_KEY",
+        "NATS_DOMAIN",
+    ];
+
     /// Fills what is unset from variables. Credentials are one choice, so they are not mixed with those.
     pub fn or_variables(self, variable: impl Fn(&str) -> Option<String>) -> Self {
         let has_credentials = !self.ways().is_empty();
@@ -56,6 +71,18 @@ impl Access {
         }
     }
 
+    /// Checks the domain, which becomes part of subjects.
+    pub fn check_domain(&self) -> Result<(), String> {
+        match self.domain.as_deref().filter(|domain| !Buckets::is_valid_prefix(domain)) {
+            Some(domain) => Err(format!(
+                "NATS_DOMAIN={} is not valid. Allowed: {}",
+                excerpt(domain),
+                Buckets::PREFIX_RULE
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn ways(&self) -> Vec<&'static str> {
         let ways = [
             (self.creds_file.is_some(), "NATS_CREDS"),
@@ -68,14 +95,7 @@ impl Access {
 
     /// Reads the files, and checks what can be checked without a server. No error shows a secret.
     pub fn options(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
-        let is_domain = |domain: &&String| crate::layout::Buckets::is_valid_prefix(domain);
-        if let Some(domain) = self.domain.as_ref().filter(|domain| !is_domain(domain)) {
-            let allowed = crate::layout::Buckets::PREFIX_RULE;
-            return Err(format!(
-                "NATS_DOMAIN={} is not valid. Allowed: {allowed}",
-                excerpt(domain)
-            ));
-        }
+        self.check_domain()?;
         self.with_tls(self.with_credentials(urls)?)
     }
 
@@ -152,21 +172,10 @@ fn seed(setting: &str) -> Result<String, String> {
 }
 
 fn text_of(name: &str, path: &Path) -> Result<String, String> {
-    let read = || {
-        // A pipe would block.
-        if !std::fs::metadata(path)?.is_file() {
-            return Err(std::io::Error::other("it is not a file"));
-        }
-        let mut text = String::new();
-        match std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_string(&mut text)? as u64
-        {
-            ..=MAX_FILE_BYTES => {
-                Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n") + "\n")
-            }
-            _ => Err(std::io::Error::other("it is larger than 4 MiB")),
-        }
-    };
-    read().map_err(|error| unusable(name, path, &error.to_string()))
+    let text = files::read_text(path, MAX_FILE_MIB);
+    let text = text.map_err(|error| unusable(name, path, &error.to_string()))?;
+    // The parser of credentials wants Unix line ends, and one after the last line.
+    Ok(text.replace("\r\n", "\n") + "\n")
 }
 
 fn unusable(name: &str, path: &Path, why: &str) -> String {

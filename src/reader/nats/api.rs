@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_nats::jetstream::ErrorCode;
 use async_nats::{HeaderMap, Request};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -11,9 +12,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Kv;
+use super::{Kv, unavailable};
 use crate::reader::{Result, StoreError};
+use crate::util::Failure;
 
+/// A connection, and the JetStream domain that its requests go to.
 #[derive(Clone)]
 pub struct Api {
     pub client: async_nats::Client,
@@ -25,19 +28,21 @@ pub fn bucket_of(stream: &str) -> &str {
     stream.split_once('_').map_or(stream, |(_, bucket)| bucket)
 }
 
-#[derive(Debug, Deserialize)]
+/// A request that JetStream refused.
+#[derive(Debug, Deserialize, thiserror::Error)]
+#[error("{description} (error {})", err_code.0)]
 pub struct ApiError {
-    #[serde(default)]
-    err_code: u32,
+    #[serde(default = "no_code")]
+    err_code: ErrorCode,
     #[serde(default)]
     description: String,
 }
 
-impl ApiError {
-    const NO_MESSAGE: u32 = 10037;
-    const NO_STREAM: u32 = 10059;
-    const WRONG_LAST_SEQUENCE: [u32; 2] = [10071, 10164];
+fn no_code() -> ErrorCode {
+    ErrorCode(0)
+}
 
+impl ApiError {
     /// What the server took for the last sequence, when that was why it refused.
     pub fn last_sequence(&self) -> Option<u64> {
         self.description.strip_prefix("wrong last sequence: ")?.parse().ok()
@@ -46,14 +51,13 @@ impl ApiError {
     pub fn about(self, stream: &str) -> StoreError {
         let bucket = bucket_of(stream);
         match self.err_code {
-            Self::NO_STREAM => StoreError::NoBucket(bucket.to_owned()),
-            code if Self::WRONG_LAST_SEQUENCE.contains(&code) => StoreError::Conflict(format!(
+            ErrorCode::STREAM_NOT_FOUND => StoreError::NoBucket(bucket.to_owned()),
+            ErrorCode::STREAM_WRONG_LAST_SEQUENCE
+            | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT => StoreError::Conflict(format!(
                 "something else wrote to {bucket} ({})",
                 self.description
             )),
-            code => {
-                StoreError::Unavailable(format!("{bucket}: {} (error {code})", self.description))
-            }
+            _ => StoreError::unavailable(Failure::caused_by(format!("{bucket}: {self}"), self)),
         }
     }
 }
@@ -127,17 +131,23 @@ impl Api {
         }
         let mut request = Request::new().payload(payload).timeout(Some(Self::TIMEOUT));
         request.headers = headers;
-        let reply =
-            self.client.send_request(subject, request).await.map_err(|error| {
-                match error.kind() {
-                    async_nats::RequestErrorKind::NoResponders => StoreError::Unavailable(
-                        "nothing answers: JetStream is off or has no leader, or a bucket is gone"
-                            .into(),
-                    ),
-                    _ => StoreError::Unavailable(error.to_string()),
+        let reply = self.client.send_request(subject, request).await.map_err(
+            |error| match error.kind() {
+                async_nats::RequestErrorKind::NoResponders => {
+                    StoreError::unavailable(Failure::caused_by(
+                        "nothing answers: JetStream is off or has no leader, or a bucket is gone",
+                        error,
+                    ))
                 }
-            })?;
-        let unreadable = |error| StoreError::Unavailable(format!("an unreadable reply: {error}"));
+                _ => unavailable(error),
+            },
+        )?;
+        let unreadable = |error: serde_json::Error| {
+            StoreError::unavailable(Failure::caused_by(
+                format!("an unreadable reply: {error}"),
+                error,
+            ))
+        };
         match serde_json::from_slice::<Refusal>(&reply.payload).map_err(unreadable)?.error {
             Some(error) => Ok(Err(error)),
             None => serde_json::from_slice(&reply.payload).map(Ok).map_err(unreadable),
@@ -183,12 +193,10 @@ impl Api {
         let subject = self.subject(&format!("STREAM.MSG.GET.{stream}"));
         let stored = match self.exchange::<Reply>(subject, None, body.to_string().into()).await? {
             Ok(reply) => reply.message,
-            Err(error) if error.err_code == ApiError::NO_MESSAGE => return Ok(None),
+            Err(error) if error.err_code == ErrorCode::NO_MESSAGE_FOUND => return Ok(None),
             Err(error) => return Err(error.about(stream)),
         };
-        let decode = |text: &str| {
-            STANDARD.decode(text).map_err(|error| StoreError::Unavailable(error.to_string()))
-        };
+        let decode = |text: &str| STANDARD.decode(text).map_err(unavailable);
         let is_marker = String::from_utf8_lossy(&decode(&stored.hdrs)?)
             .lines()
             .filter_map(|line| line.split_once(':'))

@@ -9,8 +9,9 @@ use url::Url;
 
 use super::{Access, Api};
 use crate::reader::{Result, StoreError};
-use crate::text::cause_chain;
-use crate::urls::without_secrets;
+use crate::util::text::cause_chain;
+use crate::util::urls::without_secrets;
+use crate::util::{Failure, Retry};
 
 /// A server that hangs is left after three pings without an answer.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
@@ -21,13 +22,11 @@ impl Api {
     pub async fn connect(urls: &[Url], access: &Access) -> Result<Self> {
         let options = access
             .options(urls)
-            .map_err(StoreError::Unusable)?
+            .map_err(StoreError::unusable)?
             .name("fuelcast")
             .ping_interval(PING_INTERVAL)
             .max_reconnects(None)
-            .reconnect_delay_callback(|tries| {
-                (Duration::from_millis(50) * tries.min(100) as u32).min(MAX_RECONNECT_PAUSE)
-            })
+            .reconnect_delay_callback(|tries| Retry::pause_before(tries, MAX_RECONNECT_PAUSE))
             .event_callback(async |event| match event {
                 Event::Connected => info!("connected to NATS"),
                 Event::Disconnected => warn!("the connection to NATS is lost"),
@@ -40,14 +39,16 @@ impl Api {
                 format!("cannot connect to {}: {}", servers.join(", "), cause_chain(&error));
             match error.kind() {
                 ConnectErrorKind::AuthorizationViolation | ConnectErrorKind::Authentication => {
-                    StoreError::Unusable(format!("{problem}. Check the credentials"))
-                }
-                _ if ["certificate", "Certificate"].iter().any(|word| problem.contains(word)) => {
-                    StoreError::Unusable(format!(
-                        "{problem}. Check NATS_CA, NATS_CERT and NATS_KEY"
+                    StoreError::unusable(Failure::caused_by(
+                        format!("{problem}. Check the credentials"),
+                        error,
                     ))
                 }
-                _ => StoreError::Unavailable(problem),
+                _ if ["certificate", "Certificate"].iter().any(|word| problem.contains(word)) => {
+                    let advice = "Check NATS_CA, NATS_CERT and NATS_KEY";
+                    StoreError::unusable(Failure::caused_by(format!("{problem}. {advice}"), error))
+                }
+                _ => StoreError::unavailable(Failure::caused_by(problem, error)),
             }
         })?;
         Ok(Self { client, domain: access.domain.as_deref().map(Into::into) })

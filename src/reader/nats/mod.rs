@@ -2,8 +2,8 @@
 
 mod access;
 mod api;
-mod audience;
 mod connect;
+mod counts;
 mod scan;
 
 use std::ops::RangeInclusive;
@@ -20,11 +20,12 @@ use serde::Deserialize;
 
 pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
-use super::{Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader};
+use super::{Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError, StreamReader};
 use crate::layout::{Buckets, control};
+use crate::util::Failure;
 
-pub fn unavailable(error: impl std::error::Error) -> StoreError {
-    StoreError::Unavailable(crate::text::cause_chain(&error))
+pub fn unavailable(error: impl std::error::Error + Send + Sync + 'static) -> StoreError {
+    StoreError::Unavailable(Failure::of(error))
 }
 
 /// `None` if it does not come in time.
@@ -53,6 +54,7 @@ impl Kv {
     }
 }
 
+/// One stream of one API version, read through JetStream's API.
 #[derive(Clone)]
 pub struct NatsReader {
     pub api: Api,
@@ -95,11 +97,11 @@ impl NatsReader {
         }
     }
 
-    pub fn book(&self, book: Book) -> Kv {
-        match book {
-            Book::Checkpoints => Kv::new(&self.buckets.checkpoints()),
-            Book::Changelog => Kv::new(&self.buckets.changelog()),
-            Book::Schemas => {
+    pub fn shared_bucket(&self, bucket: SharedBucket) -> Kv {
+        match bucket {
+            SharedBucket::Checkpoints => Kv::new(&self.buckets.checkpoints()),
+            SharedBucket::Changelog => Kv::new(&self.buckets.changelog()),
+            SharedBucket::Schemas => {
                 let Kv { stream, key_prefix } = Kv::new(&Buckets::versions(&self.buckets.prefix));
                 Kv { stream, key_prefix: format!("{key_prefix}{}.", self.buckets.version.suffix()) }
             }
@@ -200,14 +202,14 @@ impl StreamReader for NatsReader {
         self.data_message(Wanted::Last(&format!("{}{key}", self.data.key_prefix))).await
     }
 
-    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
-        let book = self.book(book);
+    async fn entry(&self, bucket: SharedBucket, key: &str) -> Result<Entry> {
+        let bucket = self.shared_bucket(bucket);
         let raw = self
             .api
-            .message(&book.stream, Wanted::Last(&format!("{}{key}", book.key_prefix)))
+            .message(&bucket.stream, Wanted::Last(&format!("{}{key}", bucket.key_prefix)))
             .await?;
         let entry = |raw: RawMessage| Entry {
-            revision: raw.sequence,
+            kv_revision: raw.sequence,
             value: (!raw.is_marker).then_some(raw.value),
         };
         Ok(raw.map(entry).unwrap_or_default())

@@ -93,7 +93,7 @@ impl Scan {
         async move {
             match task.join_next().await {
                 Some(Ok(read)) => read,
-                _ => Err(StoreError::Unavailable("a read was broken off".into())),
+                _ => Err(StoreError::unavailable("a read was broken off")),
             }
         }
     }
@@ -259,7 +259,7 @@ impl Consumer {
                 "opt_start_seq": start,
                 "filter_subject": reader.filter.as_deref().unwrap_or_default(),
                 "ack_policy": "none",
-                "description": super::audience::READ_DESCRIPTION,
+                "description": super::counts::READ_DESCRIPTION,
                 "headers_only": detail == Detail::Keys,
                 "mem_storage": true,
                 "num_replicas": 1,

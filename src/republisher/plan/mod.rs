@@ -1,37 +1,30 @@
-//! Decides what a stream does next, from its settings and its checkpoint. No IO.
+//! Decides what a stream does next, from its settings and its state. No IO.
+//!
+//! A session asks after every event, carries out the one action that it gets, and asks again until that
+//! is only to go on. So the order of the questions in `decide` is the order of precedence of all work.
 
-mod cancel;
-mod merge;
 mod notice;
 mod raise;
+mod reorg;
+#[cfg(test)]
+mod tests;
 
 use semver::Version;
 
-pub use self::merge::merge;
 pub use self::notice::Notice;
-use crate::config::RepublishSettings;
-use crate::layout::{Cause, Counters, HeightRange, Job, LastPublished, Phase, Strategy, Work};
-use crate::store::{CancelRequest, RepairRequest};
-use crate::values::Height;
+use super::fork::Fork;
+use super::{Policy, RepublishSettings, StartBlock};
+use crate::layout::{
+    CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Transition, Unserved, Work,
+};
+use crate::values::{Height, HeightRange};
 
-/// Where the node's history parts from the stream's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fork {
-    /// The lowest height at which they differ.
-    pub height: Height,
-    /// How many published blocks that takes back.
-    pub depth: u32,
-    pub node_tip: Height,
-}
-
+/// All that a decision depends on.
 #[derive(Clone, Copy, Debug)]
 pub struct Facts<'a> {
     pub stream: &'a str,
-    pub release: &'a Version,
-    pub max_reorg_depth: u32,
+    pub policy: &'a Policy,
     pub settings: &'a RepublishSettings,
-    /// False for `verify --repair`, which leaves raises to the publisher.
-    pub obeys_counters: bool,
     pub published: &'a LastPublished,
     /// The heights that the node says it has. `None` while it does not answer.
     pub node: Option<HeightRange>,
@@ -42,47 +35,43 @@ pub struct Facts<'a> {
     pub cancel: Option<&'a CancelRequest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// `why` is for the log: what asked for it, and where each setting came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Action {
-    /// Go on with new blocks and the job in hand.
+    /// Go on with new blocks and the job in hand. A fork stops the former, and keeps the latter below it.
+    #[default]
     CarryOn,
-    /// Count these as carried out: there is nothing to republish for them.
-    Adopt(Counters),
-    /// Store these raises, so that no later change of the settings alters them. It includes those before.
-    Accept {
-        work: Work,
-        /// For the log: what asked for it, and where each setting came from.
-        because: Vec<String>,
-    },
-    /// Read these blocks from the node, before anything is removed. Other work goes on.
+    /// Read these blocks from the node, before anything is removed. The job in hand waits for that.
     Prove(HeightRange),
-    /// Make this the job in hand. It includes what is left of the present one.
-    Start {
-        work: Work,
-        /// The fork that the job follows.
-        fork: Option<Fork>,
-        /// Whether it includes the accepted raises.
-        takes_accepted: bool,
-        because: Vec<String>,
-    },
-    /// Count the accepted raises as carried out, because they are cancelled.
-    DropAccepted(Counters),
-    /// Make this what is left of the job in hand, because it is cancelled.
-    CutShort(Work),
     /// Publish nothing: the fork is too deep to follow unasked.
     Halt,
+    /// Commit a transition that needs nothing else done.
+    Apply {
+        transition: Transition,
+        why: Option<String>,
+    },
+    /// Make this the job in hand. With `takes_waiting`, it stands for the first work that waited.
+    BeginJob {
+        work: Work,
+        takes_waiting: bool,
+        fork: Option<Fork>,
+        why: String,
+    },
+    /// Make this the work of the job in hand, since the fork lies in what that has yet to restore.
+    WidenJob {
+        work: Work,
+        fork: Fork,
+    },
+    PauseJob,
+    ResumeJob,
+    FinishJob,
+    CloseJob,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub action: Action,
     pub notices: Vec<Notice>,
-}
-
-/// Something that wants a job, and the words for the log.
-struct Request {
-    work: Work,
-    because: String,
 }
 
 pub fn plan(facts: Facts<'_>) -> Plan {
@@ -90,146 +79,146 @@ pub fn plan(facts: Facts<'_>) -> Plan {
     Plan { action: decide(facts, &mut notices), notices }
 }
 
+/// The part of [`plan`] that turns raised counters into waiting work.
+pub fn plan_raises(facts: Facts<'_>, kept: HeightRange) -> Plan {
+    let mut notices = Vec::new();
+    let action = raise::accept(facts, kept, &mut notices);
+    let action =
+        action.or_else(|| raise::first_waiting(facts, kept, &mut notices).map(|_| Action::CarryOn));
+    Plan { action: action.unwrap_or_default(), notices }
+}
+
+fn apply(transition: Transition, why: impl Into<Option<String>>) -> Action {
+    Action::Apply { transition, why: why.into() }
+}
+
 fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     let published = facts.published;
-    let Some(kept) = published.kept() else {
-        let counters = published.counters.highest(facts.settings.counters(facts.stream));
-        return if counters == published.counters {
-            Action::CarryOn
-        } else {
-            Action::Adopt(counters)
-        };
-    };
     let job = published.republish.as_ref();
     if job.is_some_and(|job| job.phase == Phase::Finished) {
-        return Action::CarryOn;
+        return Action::CloseJob;
     }
-    if let Some(action) = cancel::obey(facts) {
+    let Some(kept) = published.kept() else { return without_blocks(facts) };
+    let bookkeeping = cancel(facts)
+        .or_else(|| start_over(facts, job?))
+        .or_else(|| published.is_job_done().then_some(Action::FinishJob))
+        .or_else(|| note_unserved(facts))
+        .or_else(|| raise::accept(facts, kept, notices));
+    if let Some(action) = bookkeeping {
         return action;
     }
-    if let Some(job) = job.filter(|job| job.release != facts.release.to_string()) {
-        return start_over(facts, job);
-    }
 
-    let raises = if facts.obeys_counters {
-        raise::read(facts, kept, notices)
-    } else {
-        raise::Raises::default()
-    };
-    if let Some(counters) = raises.without_work {
-        return Action::Adopt(counters);
+    // Asked even while they have to wait, so that what else hinders them is told at once.
+    let waiting = raise::first_waiting(facts, kept, notices);
+    let repair = repair(facts, kept, notices);
+    if let Some(fork) = facts.fork {
+        return reorg::follow(facts, kept, fork, waiting, notices);
     }
-    let is_deep = |fork: &Fork| fork.depth > facts.max_reorg_depth;
-    let deep_fork = facts.fork.filter(is_deep);
-    let gets_through = |raise: &Work| deep_fork.is_none_or(|fork| raise.from <= fork.height);
-    // At a deep fork a raise that starts too high is left open, so that its start can be lowered.
-    if raises.requests.iter().any(|raise| gets_through(&raise.work))
-        && let Some((asked, because)) = merged(raises.requests)
-    {
-        return Action::Accept {
-            work: published
-                .accepted
-                .clone()
-                .into_iter()
-                .fold(asked, |asked, before| merge(before, asked)),
-            because,
-        };
+    if let Some(job) = job {
+        return go_on_with(facts, job);
     }
-
-    // A raise can wait its turn, but nothing is published until a fork is dealt with.
-    let accepted = raise::accepted(facts, kept, notices)
-        .filter(|raise| gets_through(&raise.work) && facts.fork == deep_fork);
-    let takes_accepted = accepted.is_some();
-    if let Some(fork) = deep_fork.filter(|_| !takes_accepted) {
-        notices.push(Notice::too_deep(facts, fork));
-        return Action::Halt;
+    let is_required = published.queue.waiting.first().is_some_and(|work| work.is_required);
+    if published.queue.paused.is_some() && !is_required {
+        return Action::ResumeJob;
     }
-    // Joined with other work, a cancelled `delete` would withdraw its range again.
-    if facts.fork.is_none() && job.is_some_and(|job| job.work.is_cancelled) {
-        return Action::CarryOn;
-    }
-    let other =
-        facts.fork.map_or_else(|| repair(facts, kept, notices), |fork| Some(reorg(fork, kept)));
-    match merged(accepted.into_iter().chain(other).collect()) {
-        Some((asked, because)) => {
-            let work = job.into_iter().fold(asked, |asked, job| merge(job.work.clone(), asked));
-            unproved(facts, &work).map_or(
-                Action::Start { work, fork: facts.fork, takes_accepted, because },
-                Action::Prove,
-            )
-        }
-        None => {
-            let withdrawing = job.filter(|job| job.phase == Phase::Withdrawing);
-            withdrawing
-                .and_then(|job| unproved(facts, &job.work))
-                .map_or(Action::CarryOn, Action::Prove)
-        }
+    match waiting.map(|waiting| waiting.start(facts)) {
+        // The proof may take long, or never end.
+        Some(prove @ Action::Prove(_)) => repair.unwrap_or(prove),
+        start => start.or(repair).unwrap_or_default(),
     }
 }
 
-fn merged(requests: Vec<Request>) -> Option<(Work, Vec<String>)> {
-    let (asked, because): (Vec<Work>, Vec<String>) =
-        requests.into_iter().map(|asked| (asked.work, asked.because)).unzip();
-    Some((asked.into_iter().reduce(merge)?, because))
+/// A raise has nothing to republish in a stream that has no block.
+fn without_blocks(facts: Facts<'_>) -> Action {
+    let published = facts.published;
+    let counters = published.counters.highest(facts.settings.counters(facts.stream));
+    match () {
+        () if published.is_job_done() => Action::FinishJob,
+        () if counters == published.counters => Action::CarryOn,
+        () => apply(Transition::AdoptCounters(counters), None),
+    }
+}
+
+fn go_on_with(facts: Facts<'_>, job: &Job) -> Action {
+    let unproved = unproved(facts, &job.work).filter(|_| job.phase == Phase::Withdrawing);
+    unproved.map_or(Action::CarryOn, Action::Prove)
 }
 
 /// The heights that the node has yet to serve before this work may remove anything.
-pub fn unproved(facts: Facts<'_>, work: &Work) -> Option<HeightRange> {
+fn unproved(facts: Facts<'_>, work: &Work) -> Option<HeightRange> {
     let chain_end = facts.fork.map_or(Height::MAX, |fork| fork.node_tip);
-    let needed = work.remaining(facts.published.block_number?.min(chain_end));
-    let is_proved = facts.proved.is_some_and(|proved| proved.hull(needed) == proved);
-    (work.strategy == Strategy::Delete && needed.len() > 0 && !is_proved).then_some(needed)
+    let needed = work.remaining(facts.published.block_number?.min(chain_end)).non_empty()?;
+    let is_proved = facts.proved.is_some_and(|proved| proved.covers(needed));
+    (work.strategy == Strategy::Delete && !is_proved).then_some(needed)
+}
+
+/// Ends mistaken work. A paused job is cut short once it has been resumed, which needs no block.
+fn cancel(facts: Facts<'_>) -> Option<Action> {
+    let (request, published) = (facts.cancel?, facts.published);
+    if published.republish.as_ref().is_some_and(|job| request.covers_job(job)) {
+        let why =
+            format!("job {} is cancelled, and ends once its blocks are whole", published.changelog);
+        return Some(apply(Transition::CutJobShort, why));
+    }
+    let at = published.queue.waiting.iter().position(|work| request.covers(work))?;
+    Some(apply(
+        Transition::DropWaiting(at),
+        "a raise is cancelled before its job has begun".to_owned(),
+    ))
 }
 
 /// What another release has written cannot be vouched for.
-fn start_over(facts: Facts<'_>, job: &Job) -> Action {
-    let mut work = Work { next_block: job.work.from, ..job.work.clone() };
-    let mut because = vec![format!("release {} began it", job.release)];
-    if let Some(needed) = merge::min_release(&work).filter(|needed| needed > facts.release) {
-        (work.counters, work.min_release) = (Counters::default(), None);
-        because.push(format!("its raise stays pending until release {needed} runs"));
-    }
-    Action::Start { work, fork: None, takes_accepted: false, because }
+fn start_over(facts: Facts<'_>, job: &Job) -> Option<Action> {
+    let release = Some(facts.policy.release.to_string()).filter(|own| *own != job.release)?;
+    let mut why = format!(
+        "job {} starts over, since release {} began it",
+        facts.published.changelog, job.release
+    );
+    let needed = needs_newer_release(facts, &job.work);
+    why.extend(
+        needed
+            .iter()
+            .map(|needed| format!(". Its raise stays pending until release {needed} runs")),
+    );
+    Some(apply(Transition::StartJobOver { release, is_too_old: needed.is_some() }, why))
 }
 
-/// A `put` job that fuelcast asks for by itself.
-pub fn mend(heights: HeightRange, reason: &str) -> Work {
-    Work {
-        cause: Cause::Repair,
-        strategy: Strategy::Put,
-        from: heights.from,
-        to: heights.to,
-        next_block: heights.from,
-        open_ended: false,
-        reason: Some(reason.to_owned()),
-        counters: Counters::default(),
-        min_release: None,
-        repair: None,
-        is_required: true,
-        is_cancelled: false,
-    }
+fn needs_newer_release(facts: Facts<'_>, work: &Work) -> Option<Version> {
+    work.min_release().filter(|needed| *needed > facts.policy.release)
 }
 
-fn reorg(fork: Fork, kept: HeightRange) -> Request {
-    let because = format!("the node's history differs from block {} on", fork.height);
-    let heights = HeightRange::new(fork.height, kept.to.max(fork.height));
-    let work = Work {
-        cause: Cause::Reorg,
-        strategy: Strategy::Delete,
-        open_ended: true,
-        ..mend(heights, &because)
+/// Work waits for blocks that the node lacks, until the operator gives them up. See [`Unserved`].
+fn note_unserved(facts: Facts<'_>) -> Option<Action> {
+    let node = facts.node.filter(|_| facts.policy.is_publisher)?;
+    let start_block = match facts.policy.start_block {
+        Some(StartBlock::At(height)) => Some(height),
+        _ => None,
     };
-    Request { work, because }
+    let is_unserved = facts.published.lowest_needed().is_some_and(|needed| needed < node.from);
+    match (is_unserved, facts.published.unserved) {
+        (false, None) => None,
+        (false, Some(_)) => Some(apply(Transition::NoteUnserved(None), None)),
+        (true, None) => Some(apply(Transition::NoteUnserved(Some(Unserved { start_block })), None)),
+        (true, Some(noted)) => {
+            let start = start_block
+                .filter(|start| noted.start_block != start_block && node.contains(*start))?;
+            let why = format!(
+                "the node serves nothing below block {}, so the stream now starts at START_BLOCK={start}",
+                node.from
+            );
+            Some(apply(Transition::GiveUpBelow(start), why))
+        }
+    }
 }
 
-fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Option<Request> {
-    const BECAUSE: &str = "verify found faults";
-    let published = facts.published;
-    let in_hand = published.republish.as_ref().and_then(|job| job.work.repair.as_ref());
-    let asked = facts
-        .repair
-        .filter(|asked| ![published.repaired.as_ref(), in_hand].contains(&Some(&asked.id)))?;
-
+/// The job for a request of `verify --repair`. The request stays in its own key until that is done.
+fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Option<Action> {
+    const WHY: &str = "verify found faults";
+    let (asked, published) = (facts.repair?, facts.published);
+    let mut taken = published.works().map(|work| &work.repair).chain([&published.repaired]);
+    if taken.any(|id| id.as_ref() == Some(&asked.id)) {
+        return None;
+    }
     if !facts.settings.allow {
         notices.push(Notice::RepairRefused(asked.heights));
         return None;
@@ -247,9 +236,9 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
         open_ended: asked.heights.to > kept.to,
         repair: Some(asked.id.clone()),
         is_required: false,
-        ..mend(heights, BECAUSE)
+        ..Work::mend(heights, WHY)
     };
-    Some(Request { work, because: BECAUSE.to_owned() })
+    Some(Action::BeginJob { work, takes_waiting: false, fork: None, why: WHY.into() })
 }
 
 /// What has to happen before the node can serve these heights, if it says that it cannot.

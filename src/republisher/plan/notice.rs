@@ -1,8 +1,8 @@
 //! What an operator should know about a decision.
 
-use super::{Facts, Fork};
-use crate::layout::HeightRange;
-use crate::values::Height;
+use super::Facts;
+use crate::republisher::fork::Fork;
+use crate::values::{Height, HeightRange};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Notice {
@@ -31,7 +31,7 @@ impl Notice {
         Self::TooDeep {
             height: fork.height,
             depth: fork.depth,
-            max: facts.max_reorg_depth,
+            max: facts.policy.max_reorg_depth,
             scope: facts.stream.to_ascii_uppercase(),
             count: facts.published.counters_reached().stream + 1,
         }

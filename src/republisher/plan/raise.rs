@@ -1,18 +1,20 @@
-//! Turns raised counters into requests for work.
+//! Turns raised counters into waiting work, and says when that may begin.
 
-use super::merge::min_release;
-use super::{Facts, Notice, Request, waits_for_node};
-use crate::config::{ALL_STREAMS, Scope};
-use crate::layout::{Cause, Counters, HeightRange, LAST_HEIGHT, Strategy, Work};
+use super::{Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node};
+use crate::layout::{Cause, Counters, Queue, Strategy, Transition, Work};
+use crate::republisher::fork::Fork;
+use crate::republisher::{ALL_STREAMS, Scope};
+use crate::values::{HeightRange, LAST_HEIGHT};
 
-#[derive(Default)]
-pub(super) struct Raises {
-    pub requests: Vec<Request>,
-    /// The counters after a raise whose range holds nothing.
-    pub without_work: Option<Counters>,
-}
-
-pub(super) fn read(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Raises {
+/// What to store for the first counter that is above what the stream has reached.
+pub(super) fn accept(
+    facts: Facts<'_>,
+    kept: HeightRange,
+    notices: &mut Vec<Notice>,
+) -> Option<Action> {
+    if !facts.policy.is_publisher {
+        return None;
+    }
     let own_name = facts.stream.to_ascii_uppercase();
     let (all, own) = (facts.settings.scope(ALL_STREAMS), facts.settings.scope(&own_name));
     let (all, own) = ((ALL_STREAMS, all), (own_name.as_str(), own));
@@ -23,52 +25,99 @@ pub(super) fn read(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice
         (&[all][..], done.all, Counters { all: all.1.count, stream: 0 }),
         (&[own, all][..], done.stream, Counters { all: 0, stream: own.1.count }),
     ];
-    let mut raises = Raises::default();
+    let mut first = None;
     for (scopes, done, counters) in counters {
         let (name, value) = (scopes[0].0, scopes[0].1.count);
         if value < done {
-            notices.push(Notice::Lowered {
-                variable: format!("{name}_REPUBLISH_COUNT"),
-                value,
-                done,
-            });
+            let variable = format!("{name}_REPUBLISH_COUNT");
+            notices.push(Notice::Lowered { variable, value, done });
         } else if value > done {
             match request(facts, kept, scopes, counters) {
-                Ok(request) => raises.requests.push(request),
+                // At a deep fork a raise that starts too high is left open, so that its start can be lowered.
+                Ok((work, _)) if deep_fork(facts).is_some_and(|fork| work.from > fork.height) => {}
+                Ok((work, why)) => first = first.or(Some(apply(Transition::Enqueue(work), why))),
                 Err(notice) => {
                     if matches!(notice, Notice::NothingToDo { .. }) {
-                        raises.without_work = Some(facts.published.counters.highest(counters));
+                        let counters = facts.published.counters.highest(counters);
+                        first = first.or(Some(apply(Transition::AdoptCounters(counters), None)));
                     }
                     notices.push(notice);
                 }
             }
         }
     }
-    raises
+    first
 }
 
-/// The raises that were accepted earlier, if nothing has come to hinder them since.
-pub(super) fn accepted(
+pub(super) fn deep_fork(facts: Facts<'_>) -> Option<Fork> {
+    facts.fork.filter(|fork| fork.depth > facts.policy.max_reorg_depth)
+}
+
+/// Whether a raise that waits is the operator's word that this fork is right.
+pub(super) fn allows_fork(facts: Facts<'_>, fork: Fork) -> bool {
+    let allows = |work: &Work| {
+        !work.is_required && work.from <= fork.height && needs_newer_release(facts, work).is_none()
+    };
+    facts.policy.is_publisher
+        && facts.settings.allow
+        && facts.published.queue.waiting.iter().any(allows)
+}
+
+/// The first work in the queue, with nothing in its way but other jobs.
+pub(super) enum Waiting {
+    /// Its range is cut to the blocks that the stream has now.
+    Ready(Work),
+    /// A reorg or retention has taken all of its blocks.
+    Gone(HeightRange),
+}
+
+impl Waiting {
+    pub fn ready(self) -> Option<Work> {
+        if let Self::Ready(work) = self { Some(work) } else { None }
+    }
+
+    pub fn start(self, facts: Facts<'_>) -> Action {
+        match self {
+            Self::Gone(heights) => {
+                let why =
+                    format!("the stream no longer has {heights}, so the work for that is dropped");
+                apply(Transition::DropWaiting(0), why)
+            }
+            Self::Ready(work) => unproved(facts, &work).map(Action::Prove).unwrap_or_else(|| {
+                let why = work.reason.clone().filter(|_| work.is_required);
+                let why = why.unwrap_or_else(|| "a raised counter".into());
+                Action::BeginJob { work, takes_waiting: true, fork: None, why }
+            }),
+        }
+    }
+}
+
+/// Only the first may begin, so that no counter passes one that is not carried out.
+pub(super) fn first_waiting(
     facts: Facts<'_>,
     kept: HeightRange,
     notices: &mut Vec<Notice>,
-) -> Option<Request> {
-    let mut work = facts.published.accepted.clone().filter(|_| facts.obeys_counters)?;
-    // The stream has gone on meanwhile, or a reorg or retention has shortened it.
-    work.to = if work.open_ended { kept.to } else { work.to.min(kept.to) };
-    work.from = work.from.min(work.to).max(kept.from);
-    (work.next_block, work.to) = (work.from, work.to.max(kept.from));
-    let what = format!("the raise for {}", work.range());
-    let too_old = min_release(&work).filter(|needed| needed > facts.release);
-    let until = too_old
-        .map(|needed| format!("release {needed} runs"))
-        .or_else(|| waits_for_node(facts, work.remaining(kept.to)));
-    notices.push(match until {
-        _ if !facts.settings.allow => Notice::Refused { what },
-        Some(until) => Notice::Pending { what, until },
-        None => return Some(Request { work, because: "a raised counter".into() }),
-    });
-    None
+) -> Option<Waiting> {
+    let work = facts.published.queue.waiting.first()?;
+    if !work.is_required && !facts.policy.is_publisher {
+        return None;
+    }
+    let asked = match work.open_ended {
+        true => HeightRange::new(work.from, work.to.max(kept.to)),
+        false => work.range(),
+    };
+    let Some(heights) = asked.overlap(kept) else { return Some(Waiting::Gone(asked)) };
+    let what = || format!("the raise for {heights}");
+    let too_old = needs_newer_release(facts, work).map(|needed| format!("release {needed} runs"));
+    let notice = match too_old.or_else(|| waits_for_node(facts, heights)) {
+        _ if work.is_required => None,
+        _ if !facts.settings.allow => Some(Notice::Refused { what: what() }),
+        until => until.map(|until| Notice::Pending { what: what(), until }),
+    };
+    let HeightRange { from, to } = heights;
+    let ready = notice.is_none().then(|| Work { from, to, next_block: from, ..work.clone() });
+    notices.extend(notice);
+    ready.map(Waiting::Ready)
 }
 
 /// A setting from the first scope that has it, and the variable that it came from.
@@ -83,12 +132,13 @@ fn setting<T>(
     found.map_or_else(|| (None, "the default".into()), |(value, variable)| (Some(value), variable))
 }
 
+/// The work for one raise, and the words for the log.
 fn request(
     facts: Facts<'_>,
     kept: HeightRange,
     scopes: &[(&str, &Scope)],
     counters: Counters,
-) -> Result<Request, Notice> {
+) -> Result<(Work, String), Notice> {
     let what = format!("{}_REPUBLISH_COUNT={}", scopes[0].0, scopes[0].1.count);
     let (start, start_source) = setting(scopes, "START_BLOCK", |scope| scope.start_block);
     let (end, end_source) = setting(scopes, "END_BLOCK", |scope| scope.end_block);
@@ -100,9 +150,11 @@ fn request(
     if !facts.settings.allow {
         return Err(Notice::Refused { what });
     }
-    if let Some(needed) = min_release.as_ref().filter(|needed| *needed > facts.release) {
-        let until =
-            format!("release {needed} runs, as {release_source} asks; this is {}", facts.release);
+    if let Some(needed) = min_release.as_ref().filter(|needed| **needed > facts.policy.release) {
+        let until = format!(
+            "release {needed} runs, as {release_source} asks; this is {}",
+            facts.policy.release
+        );
         return Err(Notice::Pending { what, until });
     }
     if let Some((start, end)) = start.zip(end).filter(|(start, end)| start > end) {
@@ -118,31 +170,32 @@ fn request(
         return Err(Notice::Pending { what, until });
     }
 
+    if facts.published.queue.waiting.len() >= Queue::MAX_WAITING && deep_fork(facts).is_none() {
+        let until = format!("fewer than {} jobs are waiting", Queue::MAX_WAITING);
+        return Err(Notice::Pending { what, until });
+    }
+
     let strategy = strategy.unwrap_or(Strategy::Delete);
-    let mut because = format!(
+    let mut why = format!(
         "{what}, with start {} ({start_source}), end {} ({end_source}), strategy {strategy} ({strategy_source})",
         asked.from, asked.to
     );
     if let Some(reason) = &reason {
-        because += &format!(", reason {reason:?} ({reason_source})");
+        why += &format!(", reason {reason:?} ({reason_source})");
     }
     if heights != asked {
-        because += &format!(", clamped to the blocks that the stream has ({kept})");
+        why += &format!(", clamped to the blocks that the stream has ({kept})");
     }
     let work = Work {
         cause: Cause::Republish,
         strategy,
-        from: heights.from,
-        to: heights.to,
-        next_block: heights.from,
         // `verify` names an end beyond the chain, since it cannot unset one that is left over.
         open_ended: end.is_none_or(|end| end == LAST_HEIGHT),
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),
-        repair: None,
         is_required: false,
-        is_cancelled: false,
+        ..Work::mend(heights, "")
     };
-    Ok(Request { work, because })
+    Ok((work, why))
 }

@@ -1,99 +1,45 @@
 //! One unbroken spell of owning a stream. Any error ends it, and the next one starts from what is stored.
 
 mod blocks;
+mod bucket_watch;
+mod input;
+mod inputs;
 mod jobs;
+mod node_watch;
 mod open;
-mod retain;
-mod show;
-mod steer;
-mod watch;
+mod retention;
+mod status;
+mod writer;
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Poll;
-use std::time::Duration;
 
-use futures::StreamExt;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
+use tracing::{error, info, warn};
 
-use super::lanes::{self, Lane, Step};
-use super::plan::{Fork, Notice};
-use super::{Error, Republisher};
-use crate::chain::{ChainInfo, NodeError};
-use crate::config::RepublishSettings;
-use crate::layout::{HeightRange, LastPublished, ShortId};
-use crate::store::{CancelRequest, Journal, Lease, RepairRequest};
+use self::bucket_watch::BucketWatch;
+use self::input::Step;
+use self::inputs::Inputs;
+use self::node_watch::NodeWatch;
+use self::retention::Retention;
+use self::writer::StreamWriter;
+use super::fork::Fork;
+use super::plan::{self, Action, Facts, Notice, Plan};
+use super::{Error, RepublishSettings, Republisher};
+use crate::layout::{LastPublished, Transition};
+use crate::store::Lease;
 
-/// How long work may go uncommitted while there is more of it. At the tip, every block is committed.
-const COMMIT_INTERVAL: Duration = Duration::from_millis(200);
-/// The same after a commit of many writes. Replacing a state that lies in an earlier file makes the
-/// server read and decompress that file.
-const BUSY_COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-const BUSY_WRITES: u64 = 1_000;
-
-/// How often the buckets are checked for changes that this owner did not make.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-
+/// The loop of a stream's owner: wait for an event, hand it to the part that it is for, and ask the
+/// planner what follows. Nothing runs beside it, so each event meets a state that nobody else changes.
 pub(super) struct Session<'a> {
     task: &'a Republisher,
-    journal: Journal,
-    /// The last checkpoint that this process wrote. It outlives the session.
-    remembered: &'a mut Option<LastPublished>,
     settings: RepublishSettings,
-    node: Option<Result<ChainInfo, NodeError>>,
-    fork: Option<Fork>,
-    /// The node's tip and the stream's own, when they were last compared.
-    compared: Option<(ChainInfo, Option<ShortId>)>,
-    /// Why it is not known whether there is a fork.
-    fork_trouble: Option<NodeError>,
-    repair: Option<RepairRequest>,
-    cancel: Option<CancelRequest>,
-    /// The revision of the key that this owner's schema is registered in.
-    schema_key_revision: u64,
-    /// No block expires before this.
-    retention_resumes: Instant,
-    notices: Vec<Notice>,
-    is_halted: bool,
-    proved: Option<HeightRange>,
-    lanes: Lanes,
-    commit_due: Option<Instant>,
-    commit_interval: Duration,
-    /// The next sequence, as of the last commit.
-    committed_to: Option<u64>,
-    /// Something that the plan depends on has changed.
-    must_steer: bool,
-}
-
-#[derive(Default)]
-struct Lanes {
-    new_blocks: Option<Lane>,
-    job: Option<Lane>,
-    /// With the heights that it has left to prove.
-    proof: Option<(Lane, HeightRange)>,
-    turn: usize,
-}
-
-impl Lanes {
-    fn all(&mut self) -> [Option<&mut Lane>; 3] {
-        [self.new_blocks.as_mut(), self.job.as_mut(), self.proof.as_mut().map(|(lane, _)| lane)]
-    }
-
-    /// The lanes take turns, so that neither catching up nor a long job starves the other.
-    async fn next(&mut self) -> Result<Step, Error> {
-        poll_fn(|context| {
-            for _ in 0..3 {
-                self.turn = (self.turn + 1) % 3;
-                let turn = self.turn;
-                if let Some(lane) = &mut self.all()[turn]
-                    && let Poll::Ready(Some(step)) = lane.steps.poll_next_unpin(context)
-                {
-                    return Poll::Ready(step);
-                }
-            }
-            Poll::Pending
-        })
-        .await
-    }
+    writer: StreamWriter<'a>,
+    inputs: Inputs,
+    node: NodeWatch,
+    buckets: BucketWatch,
+    retention: Retention,
+    /// The plan in force, whose action is to carry on, to prove or to halt.
+    plan: Plan,
 }
 
 impl<'a> Session<'a> {
@@ -111,44 +57,49 @@ impl<'a> Session<'a> {
         let mut session = session?;
         let ended = session.work().await;
         // What was written before a stop, or before a block that cannot be used, still counts.
-        if session.commit_due.is_some() && !matches!(ended, Err(Error::Store(_))) {
-            session.commit().await?;
+        if session.writer.commit_due().is_some() && !matches!(ended, Err(Error::Store(_))) {
+            session.writer.commit().await?;
         }
         ended
     }
 
+    async fn open(
+        task: &'a Republisher,
+        lease: &Arc<Lease>,
+        remembered: &'a mut Option<LastPublished>,
+    ) -> Result<Self, Error> {
+        let writer = StreamWriter::open(task, lease, remembered).await?;
+        let buckets = BucketWatch::open(&writer).await?;
+        let mut retention = Retention::from_now();
+        retention.allow_for_replay(&writer).await?;
+        let (inputs, node, plan) = Default::default();
+        let settings = task.settings.borrow().clone();
+        Ok(Self { task, settings, writer, inputs, node, buckets, retention, plan })
+    }
+
     async fn work(&mut self) -> Result<(), Error> {
-        let mut settings = self.task.settings.clone();
+        let (mut settings, mut node_reports) =
+            (self.task.settings.clone(), self.task.feed.reports());
         settings.mark_changed();
-        let mut node_reports = lanes::node_reports(self.task.feed.clone());
-        let mut check_due = Instant::now();
-        // A little different for each stream, so that a new block never meets the checks of all at once.
-        let head_start_ms = self.task.stream.name.bytes().map(u64::from).sum::<u64>() % 100;
-        let check_interval = CHECK_INTERVAL - Duration::from_millis(head_start_ms);
         loop {
-            if std::mem::take(&mut self.must_steer) {
-                self.steer().await?;
-            }
-            let wake_at = self.commit_due.map_or(check_due, |due| due.min(check_due));
+            self.follow_plan().await?;
+            let commit_due = self.writer.commit_due().filter(|due| *due <= self.buckets.check_due);
             tokio::select! {
                 biased;
                 () = self.task.stop.cancelled() => return Ok(()),
-                Ok(()) = settings.changed() => {
-                    self.settings = settings.borrow_and_update().clone();
-                    self.must_steer = true;
+                Ok(()) = settings.changed() => self.settings = settings.borrow_and_update().clone(),
+                () = sleep_until(commit_due.unwrap_or(self.buckets.check_due)) => match commit_due {
+                    Some(_) => self.writer.commit().await?,
+                    None => self.look_after_buckets().await?,
+                },
+                report = node_reports.next() => {
+                    self.node.hear(report, &mut self.writer, self.inputs.reads_new_blocks()).await?;
                 }
-                () = sleep_until(wake_at) => {
-                    if self.commit_due.is_some_and(|due| due <= wake_at) {
-                        self.commit().await?;
-                    } else {
-                        self.check_buckets().await?;
-                        self.retain().await?;
-                        check_due = Instant::now() + check_interval;
+                step = self.inputs.next() => match self.take(step).await {
+                    Err(Error::Diverged(height)) => {
+                        self.inputs = Inputs::default();
+                        self.node.diverged_at(height, &mut self.writer).await?;
                     }
-                }
-                Some(report) = node_reports.next() => self.hear_from_node(report).await?,
-                step = self.lanes.next() => match self.take(step).await {
-                    Err(Error::Diverged(height)) => self.diverged_at(height).await?,
                     taken => taken?,
                 },
             }
@@ -157,41 +108,109 @@ impl<'a> Session<'a> {
 
     async fn take(&mut self, step: Result<Step, Error>) -> Result<(), Error> {
         match step? {
-            Step::NewBlock(difference) => self.publish_new_block(difference).await,
-            Step::JobBlocks(batch) => self.publish_job_blocks(batch).await,
-            Step::Withdraw(keys) => self.withdraw(&keys).await,
-            Step::Withdrawn => self.end_withdrawal().await,
-            Step::Proved(height) => {
-                self.note_proved(height);
+            Step::NewBlock(difference) => {
+                self.writer.publish_new_block(difference).await?;
+                self.node.note_linked_block();
                 Ok(())
+            }
+            Step::JobBlocks(batch) => self.writer.publish_job_blocks(batch).await,
+            Step::Withdraw(keys) => self.writer.withdraw(&keys).await,
+            Step::Withdrawn => self.writer.apply_and_commit(Transition::EndWithdrawal).await,
+            // The inputs have noted it.
+            Step::Proved(_) => Ok(()),
+        }
+    }
+
+    async fn look_after_buckets(&mut self) -> Result<(), Error> {
+        self.buckets.check(&mut self.writer).await?;
+        // What is being proved, or searched for a fork, must not expire meanwhile.
+        if self.plan.action == Action::CarryOn && self.node.fork().is_none() {
+            self.retention.expire(&mut self.writer).await?;
+        }
+        self.buckets.schedule_next_check(self.task.stream.name);
+        Ok(())
+    }
+
+    /// Carries out the planner's actions until it has only reading left, and sets the inputs for that.
+    async fn follow_plan(&mut self) -> Result<(), Error> {
+        loop {
+            let Plan { action, notices } = plan::plan(Facts {
+                stream: self.task.stream.name,
+                policy: &self.task.policy,
+                settings: &self.settings,
+                published: self.writer.published(),
+                node: self.node.heights(&self.task.feed),
+                proved: self.inputs.proved(self.node.fork()),
+                fork: self.node.fork(),
+                repair: self.buckets.repair.as_ref(),
+                cancel: self.buckets.cancel.as_ref(),
+            });
+            self.log_notices(notices);
+            match action {
+                Action::Apply { transition, why } => self.apply(transition, why).await?,
+                Action::BeginJob { work, takes_waiting, fork, why } => {
+                    self.writer.begin_job(work, takes_waiting, fork, &why).await?;
+                    fork.inspect(|fork| self.note_followed(*fork));
+                }
+                Action::WidenJob { work, fork } => {
+                    self.writer.widen_job(work, Some(fork)).await?;
+                    self.note_followed(fork);
+                }
+                Action::PauseJob => self.writer.pause_job().await?,
+                Action::ResumeJob => self.writer.resume_job().await?,
+                Action::FinishJob => {
+                    // Its proof says nothing about the next job.
+                    self.inputs = Inputs::default();
+                    self.writer.finish_job().await?;
+                }
+                Action::CloseJob => {
+                    self.retention.allow_for_replay(&self.writer).await?;
+                    self.writer.apply_and_commit(Transition::CloseJob).await?;
+                }
+                Action::CarryOn | Action::Prove(_) | Action::Halt => {
+                    self.inputs.set_for(&action, self.node.fork(), &mut self.writer).await?;
+                    self.plan.action = action;
+                    status::show(&self.writer, &self.node, &self.inputs, &self.plan);
+                    return Ok(());
+                }
             }
         }
     }
 
-    fn published(&self) -> &LastPublished {
-        &self.journal.state.published
+    fn note_followed(&mut self, fork: Fork) {
+        self.node.note_followed();
+        self.inputs.note_followed(fork);
     }
 
-    fn is_behind(&self) -> bool {
-        self.published().next_block() <= self.task.feed.tip()
-    }
-
-    fn commit_soon(&mut self) {
-        self.commit_due.get_or_insert_with(|| Instant::now() + self.commit_interval);
-    }
-
-    async fn commit(&mut self) -> Result<(), Error> {
-        if self.node.as_ref().is_some_and(Result::is_ok) || self.commit_due.is_some() {
-            self.journal.state.published.catching_up = self.is_behind();
+    async fn apply(&mut self, transition: Transition, why: Option<String>) -> Result<(), Error> {
+        let (is_raise, gives_up) = (
+            matches!(transition, Transition::Enqueue(_)),
+            matches!(transition, Transition::GiveUpBelow(_)),
+        );
+        self.writer.apply(transition)?;
+        // An empty stream stores nothing until its first block.
+        if self.writer.published().serial > 0 {
+            self.writer.commit().await?;
         }
-        (self.commit_due, self.journal.state.copied_from) = (None, None);
-        self.journal.commit().await?;
-        let next = self.journal.next_sequence();
-        let is_busy =
-            self.committed_to.replace(next).is_some_and(|earlier| next - earlier >= BUSY_WRITES);
-        self.commit_interval = if is_busy { BUSY_COMMIT_INTERVAL } else { COMMIT_INTERVAL };
-        *self.remembered = self.journal.checkpoint().cloned();
-        self.show_status();
+        match why {
+            Some(why) if is_raise => info!("accepted {why}"),
+            Some(why) if gives_up => warn!("{why}"),
+            Some(why) => info!("{why}"),
+            None => {}
+        }
         Ok(())
+    }
+
+    fn log_notices(&mut self, mut notices: Vec<Notice>) {
+        // Until its first report, the node has only not been asked yet.
+        let has_report = self.node.report().is_some();
+        notices.retain(|notice| has_report || !matches!(notice, Notice::Pending { .. }));
+        for notice in notices.iter().filter(|notice| !self.plan.notices.contains(notice)) {
+            match notice {
+                Notice::TooDeep { .. } => error!("{notice}"),
+                _ => warn!("{notice}"),
+            }
+        }
+        self.plan.notices = notices;
     }
 }

@@ -6,16 +6,13 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Journal;
-use crate::layout::{FAR_BLOCKS, HeightRange, IdPage, Run, Runs, control, height_of};
+use crate::layout::{FAR_BLOCKS, IdPage, Run, Runs, control, height_of};
 use crate::reader::{Detail, Kind, Message, Result, first_sequence};
-use crate::values::Height;
+use crate::values::{Height, HeightRange};
 
 /// The most single messages that one call removes, since new blocks wait for it.
 const MAX_ERASED: usize = 2_048;
 const ERASED_AT_ONCE: usize = 64;
-
-/// How many anchors are spread over the blocks that are kept.
-const SPARE_ANCHORS: Height = 16;
 
 /// A run, and the sequence from which it is kept, if any of it is.
 type Cut = (Run, Option<u64>);
@@ -24,9 +21,10 @@ impl Journal {
     /// Whether anything below `first_block` may still be stored.
     pub fn has_expired_data(&self) -> bool {
         let state = &self.state;
-        let lowest_heights = state.runs.iter().chain(state.marker_runs.iter()).map(|run| run.from);
-        let objects = state.objects.iter().map(|objects| objects.heights.from);
-        lowest_heights.chain(objects).any(|height| height < state.published.first_block)
+        let lowest_heights =
+            state.runs().iter().chain(state.marker_runs().iter()).map(|run| run.from);
+        let objects = state.objects().map(|objects| objects.heights.from);
+        lowest_heights.chain(objects).any(|height| height < state.published().first_block)
     }
 
     /// Makes `first_block` the lowest height kept. Call it again while [`Self::has_expired_data`].
@@ -37,10 +35,10 @@ impl Journal {
         };
         self.writer.fence().await?;
         self.writer.flush().await?;
-        let records = self.cuts(&self.state.runs, Kind::Record, first_block).await?;
-        let markers = self.cuts(&self.state.marker_runs, Kind::Marker, first_block).await?;
+        let records = self.cuts(self.state.runs(), Kind::Record, first_block).await?;
+        let markers = self.cuts(self.state.marker_runs(), Kind::Marker, first_block).await?;
         // A stranger's key beyond the chain must not hold on to all that came after it.
-        let chain_end = self.state.published.next_block().saturating_add(FAR_BLOCKS);
+        let chain_end = self.state.published().next_block().saturating_add(FAR_BLOCKS);
         let starts = records
             .iter()
             .chain(&markers)
@@ -50,16 +48,20 @@ impl Journal {
             .chain(self.oldest_needed_ids(first_block).await?)
             .fold(self.next_sequence(), u64::min);
 
-        let mut stragglers = Vec::new();
-        self.find_stragglers(&records, Kind::Record, expired, kept_from, &mut stragglers).await?;
-        self.find_stragglers(&markers, Kind::Marker, expired, kept_from, &mut stragglers).await?;
-        if self.state.published.first_block != first_block {
-            self.state.published.first_block = first_block;
+        let mut leftovers = Vec::new();
+        self.find_leftovers(&records, Kind::Record, expired, kept_from, &mut leftovers).await?;
+        self.find_leftovers(&markers, Kind::Marker, expired, kept_from, &mut leftovers).await?;
+        if self.state.published().first_block != first_block {
             self.positions.retain(|(height, _)| *height > first_block);
             self.positions.push((first_block, kept_from));
         }
-        self.move_anchor(kept_from).await?;
-        self.commit_before_removing(kept_from, stragglers.len() as u64).await?;
+        self.state.expire_below(first_block, kept_from)?;
+        if self.state.needs_spare_anchor() {
+            let name = control::spare_anchor(self.next_sequence());
+            let sequence = self.writer.send(Kind::Control, &name, Bytes::new()).await?;
+            self.state.note_spare_anchor(sequence);
+        }
+        self.commit_before_removing(kept_from, leftovers.len() as u64).await?;
 
         // Removals are not fenced, so they are made under a lease that was just seen to hold.
         self.lease.check()?;
@@ -71,15 +73,15 @@ impl Journal {
                 store.erase(&message).await
             }
         };
-        let is_all = stragglers.len() < MAX_ERASED;
-        stream::iter(stragglers)
+        let is_all = leftovers.len() < MAX_ERASED;
+        stream::iter(leftovers)
             .map(erase)
             .buffer_unordered(ERASED_AT_ONCE)
             .try_collect::<()>()
             .await?;
         if is_all {
-            self.state.runs = remainder(&records, first_block, kept_from);
-            self.state.marker_runs = remainder(&markers, first_block, kept_from);
+            let left = |cuts: &[Cut]| remainder(cuts, first_block, kept_from);
+            self.state.note_removed(left(&records), left(&markers));
             self.delete_unused_objects(expired).await?;
         }
         Ok(())
@@ -95,7 +97,7 @@ impl Journal {
 
     /// The sequence of the oldest page of ids that a search for a fork may ask for.
     async fn oldest_needed_ids(&self, first_block: Height) -> Result<Option<u64>> {
-        let stored_pages = IdPage::start_of(first_block)..IdPage::start_of(self.state.history.from);
+        let stored_pages = IdPage::start_of(first_block)..IdPage::start_of(self.state.ids().from);
         for height in stored_pages.step_by(IdPage::BLOCKS as usize) {
             if let Some(page) = self.store.control(&control::ids(height)).await? {
                 return Ok(Some(page.sequence));
@@ -105,7 +107,7 @@ impl Journal {
     }
 
     /// Adds the expired messages that a purge below `kept_from` leaves.
-    async fn find_stragglers(
+    async fn find_leftovers(
         &self,
         cuts: &[Cut],
         kind: Kind,
@@ -125,32 +127,6 @@ impl Journal {
                     found.push(message);
                 }
             }
-        }
-        Ok(())
-    }
-
-    /// Takes the oldest anchor that will survive, and now and then writes one for later.
-    async fn move_anchor(&mut self, kept_from: u64) -> Result<()> {
-        let published = &self.state.published;
-        let (height, spacing) = (
-            published.next_block(),
-            (published.next_block() - published.first_block) / SPARE_ANCHORS,
-        );
-        self.state.spare_anchors.retain(|(_, sequence)| *sequence >= kept_from);
-        let is_due = self
-            .state
-            .spare_anchors
-            .last()
-            .is_none_or(|(last, _)| height.saturating_sub(*last) > spacing);
-        // A stranger's key, or a job, can keep old anchors from expiring.
-        if is_due && self.state.spare_anchors.len() <= 2 * SPARE_ANCHORS as usize {
-            let name = control::spare_anchor(self.next_sequence());
-            let sequence = self.writer.send(Kind::Control, &name, Bytes::new()).await?;
-            self.state.spare_anchors.push((height, sequence));
-        }
-        if self.state.anchor < kept_from {
-            self.state.anchor =
-                self.state.spare_anchors.first().map_or(0, |(_, sequence)| *sequence);
         }
         Ok(())
     }

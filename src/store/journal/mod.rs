@@ -6,36 +6,43 @@
 mod copies;
 mod expiry;
 mod objects;
+mod positions;
 
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Lease, StreamStore, Writer, to_json};
+use super::{Lease, StreamStore, Writer, schemas, to_json};
 use crate::layout::{
-    ChangelogEntry, FAR_BLOCKS, FORMAT, HeightRange, LastPublished, MAX_KEY_BYTES, ShortId,
-    StreamState, control, height_of, keys, now,
+    Applied, ChangelogEntry, FAR_BLOCKS, LastPublished, MAX_KEY_BYTES, ShortId, StreamState,
+    Transition, UnknownFields, control, height_of, keys,
 };
-use crate::reader::{Book, Kind, Result, Snapshot, StoreError, StreamReader, checkpoint};
+use crate::reader::{Kind, Result, SharedBucket, Snapshot, StoreError, StreamReader, stored};
+use crate::schema::Schema;
 use crate::streams::Encoded;
-use crate::values::Height;
-use crate::versions::{Applied, Schema};
+use crate::util::{clock, unique_name};
+use crate::values::{Height, HeightRange};
 
-/// Must not be used again after an error: open another, which finds out what really landed.
+/// The only writer of one stream, and the only holder of a state that can change.
+///
+/// It sends records and markers, notes each in the state, applies the caller's transitions, and makes
+/// all of that durable in `commit`. It must not be used again after an error: open another, which
+/// finds out what really landed.
 pub struct Journal {
     store: Arc<dyn StreamStore>,
     lease: Arc<Lease>,
     release: String,
     writer: Writer,
     /// Runs ahead of what is stored, until the next commit.
-    pub state: StreamState,
+    state: StreamState,
     has_committed: bool,
-    checkpoint_revision: u64,
+    checkpoint_kv_revision: u64,
     /// The checkpoint as it is stored.
     checkpoint: Option<LastPublished>,
     copied_entry: Option<ChangelogEntry>,
     /// Positions that became known while writing, and wait for the next commit.
     positions: Vec<(Height, u64)>,
+    next_position_to_check: Height,
 }
 
 /// What was found when a journal was opened.
@@ -54,45 +61,76 @@ impl Journal {
         release: String,
         remembered: Option<&LastPublished>,
     ) -> Result<(Self, Opened)> {
-        let (entry, stored) = checkpoint(&*store).await?;
+        let (entry, checkpoint) = stored::checkpoint_entry(&*store).await?;
+        checkpoint.iter().try_for_each(|checkpoint| check_writable(&*store, checkpoint))?;
+        let is_checkpoint_damaged = entry.value.is_some() && checkpoint.is_none();
         // In this order: whoever takes the lease later also rewrites the checkpoint later.
         lease.confirm().await?;
-        let mut checkpoint_revision = entry.revision;
+        let mut checkpoint_kv_revision = entry.kv_revision;
         if let Some(value) = entry.value {
-            // A new revision makes an earlier owner's next write fail.
+            // A new KV revision makes an earlier owner's next write fail.
             let key = keys::last_published(store.stream());
-            checkpoint_revision =
-                store.set(Book::Checkpoints, &key, value, Some(entry.revision)).await?;
+            checkpoint_kv_revision =
+                store.set(SharedBucket::Checkpoints, &key, value, Some(entry.kv_revision)).await?;
         }
 
-        let witness =
-            remembered.into_iter().chain(&stored).max_by_key(|published| published.serial);
-        let Snapshot { state, unstarted, last_sequence, has_tail, lost_from, is_outdated } =
-            Snapshot::take(&*store, witness).await?;
+        let newest = remembered.into_iter().chain(&checkpoint).max_by_key(|known| known.serial);
+        let Snapshot { state, has_started, last_sequence, has_tail, lost_from, is_outdated } =
+            Snapshot::take(&*store, newest).await?;
         if is_outdated {
             return Err(StoreError::Conflict("another owner is still writing".into()));
         }
+        check_writable(&*store, state.published())?;
+        if is_checkpoint_damaged && !has_started {
+            return Err(damaged_beyond_repair(&*store));
+        }
         lease.confirm().await?;
-        let opened = Opened { has_started: state.is_some(), has_tail, lost_from };
         let journal = Self {
             writer: Writer::after(&*store, last_sequence).await?,
             store,
             lease,
             release,
-            state: state.unwrap_or(unstarted),
+            state,
             has_committed: false,
-            checkpoint_revision,
-            checkpoint: stored,
+            checkpoint_kv_revision,
+            checkpoint,
             copied_entry: None,
             positions: Vec::new(),
+            next_position_to_check: 0,
         };
-        Ok((journal, opened))
+        Ok((journal, Opened { has_started, has_tail, lost_from }))
+    }
+
+    /// Fails if no journal could be opened, however long that was tried. It writes nothing.
+    pub async fn check_can_open(reader: &dyn StreamReader) -> Result<()> {
+        let ((entry, checkpoint), (_, state)) =
+            tokio::try_join!(stored::checkpoint_entry(reader), stored::state(reader))?;
+        let mut known =
+            checkpoint.iter().chain(state.iter().map(StreamState::published)).peekable();
+        if known.peek().is_none() && entry.value.is_some() {
+            return Err(damaged_beyond_repair(reader));
+        }
+        known.try_for_each(|published| check_writable(reader, published))
+    }
+
+    pub fn state(&self) -> &StreamState {
+        &self.state
+    }
+
+    pub fn published(&self) -> &LastPublished {
+        self.state.published()
+    }
+
+    /// Changes the state. The next commit stores that.
+    pub fn apply(&mut self, transition: Transition) -> Result<()> {
+        Ok(self.state.apply(transition)?)
     }
 
     pub fn reader(&self) -> Arc<dyn StreamReader> {
         self.store.clone()
     }
 
+    /// The checkpoint as it is stored.
     pub fn checkpoint(&self) -> Option<&LastPublished> {
         self.checkpoint.as_ref()
     }
@@ -107,27 +145,27 @@ impl Journal {
         self.writer.last_sequence() + 1
     }
 
-    /// Where a schema applies from, if this owner is the first to write it.
-    pub fn position_of(&self, schema: &Schema) -> Applied {
-        Applied {
+    /// Must be done before a record of that schema is written. Returns its key's KV revision.
+    pub async fn register_schema(&self, schema: &Schema) -> Result<u64> {
+        let position = Applied {
             revision: schema.revision,
-            from_block: self.state.published.next_block(),
+            from_block: self.published().next_block(),
             from_sequence: self.next_sequence(),
             release: self.release.clone(),
-            since: now(),
-        }
+            since: clock::now(),
+            unknown: UnknownFields::new(),
+        };
+        schemas::register_schema(&*self.store, schema, position).await
     }
 
     /// Call before a block's records are written.
     pub async fn begin_block(&mut self, height: Height, id: impl Into<ShortId>) -> Result<()> {
-        if height == self.state.history.next()
-            && let Some(full) = self.state.history.push(id)
-        {
+        if let Some(full) = self.state.note_id(height, id.into()) {
             self.writer.send(Kind::Control, &control::ids(full.from), to_json(&full)?).await?;
         }
         let above = HeightRange::new(height, height.saturating_add(FAR_BLOCKS));
-        let nothing_above = || self.state.runs.touching(above).next().is_none();
-        if copies::has_position(&self.state.published, height) && nothing_above() {
+        let nothing_above = || self.state.runs().touching(above).next().is_none();
+        if positions::has_position(self.state.published(), height) && nothing_above() {
             self.writer.fence().await?;
             self.positions.push((height, self.next_sequence()));
         }
@@ -140,7 +178,7 @@ impl Journal {
             self.note_object(&record.key, &object.name, sequence).await?;
         }
         let sequence = self.writer.send(Kind::Record, &record.key, record.value).await?;
-        self.state.note(height_of(&record.key), sequence, false);
+        self.state.note_write(height_of(&record.key), sequence, false);
         Ok(())
     }
 
@@ -150,7 +188,7 @@ impl Journal {
             return self.store.purge_key(key).await;
         }
         let sequence = self.writer.send(Kind::Marker, key, Bytes::new()).await?;
-        self.state.note(height_of(key), sequence, true);
+        self.state.note_write(height_of(key), sequence, true);
         Ok(())
     }
 
@@ -161,29 +199,19 @@ impl Journal {
     /// Commits a state that stays true when all below a sequence goes, and `others` messages above it.
     async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<()> {
         self.lease.check()?;
-        if self.state.anchor == 0 {
-            self.state.anchor =
-                self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
+        if self.state.anchor() == 0 {
+            let sequence = self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
+            self.state.note_anchor(sequence);
         }
-        let published = &mut self.state.published;
-        published.serial = published.serial.saturating_add(1);
-        published.epoch_timestamp = now();
-        published.republish_count =
-            published.counters.all.saturating_add(published.counters.stream);
-        published.release.clone_from(&self.release);
-        published.format = FORMAT;
-        if !std::mem::replace(&mut self.has_committed, true) {
-            self.state.begin_term();
-        }
-
         // Not pipelined: if a rival took the slot of a record, the state could still land in its own.
         self.writer.flush().await?;
         let span = self.store.span().await?;
         if span.shows_purge(&self.state) {
             return Err(StoreError::Conflict("the stream's bucket was purged".into()));
         }
-        self.state.messages =
-            span.messages.saturating_sub(below.saturating_sub(span.first) + others);
+        let messages = span.messages.saturating_sub(below.saturating_sub(span.first) + others);
+        let new_term = (!std::mem::replace(&mut self.has_committed, true)).then(unique_name);
+        self.state.stamp_commit(clock::now(), &self.release, new_term, messages);
         self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
         self.copy_outward().await?;
@@ -199,16 +227,30 @@ impl Journal {
             (keys::last_published(stream), keys::changelog_entry(stream, 0));
         let (span, checkpoint, _changelog_exists) = tokio::try_join!(
             self.store.span(),
-            self.store.entry(Book::Checkpoints, &checkpoint_key),
-            self.store.entry(Book::Changelog, &entry_key),
+            self.store.entry(SharedBucket::Checkpoints, &checkpoint_key),
+            self.store.entry(SharedBucket::Changelog, &entry_key),
         )?;
 
         if span.last != self.writer.last_sequence() || span.shows_purge(&self.state) {
             return Err(StoreError::Conflict("something else changed the stream's bucket".into()));
         }
-        if checkpoint.revision != self.checkpoint_revision {
+        if checkpoint.kv_revision != self.checkpoint_kv_revision {
             return Err(StoreError::Conflict("something else changed the checkpoint".into()));
         }
-        Ok(())
+        self.restore_positions().await
     }
+}
+
+fn check_writable(reader: &dyn StreamReader, published: &LastPublished) -> Result<()> {
+    let refused = |why| stored::unusable(&format!("the stream {}", reader.stream()), why);
+    published.formats.check_writable().map_err(refused)
+}
+
+fn damaged_beyond_repair(reader: &dyn StreamReader) -> StoreError {
+    let stream = reader.stream();
+    StoreError::unusable(format!(
+        "the checkpoint of {stream} is damaged, and its bucket has no state to write it again from. \
+         Restore either, or delete the key {} to start the stream as new",
+        keys::last_published(stream)
+    ))
 }

@@ -1,23 +1,25 @@
 //! Looks after a stream's oversized values in the object store.
 
 use super::Journal;
-use crate::layout::{HeightRange, Objects, Overflow, height_of};
+use crate::layout::{Objects, Overflow, height_of};
 use crate::reader::{Kind, Result, StoreError};
+use crate::values::{Height, HeightRange};
 
 impl Journal {
-    /// The heights to repair, if the object store has lost the stream's newest object.
-    pub async fn lost_objects(&mut self) -> Result<Option<HeightRange>> {
-        let is_lost = self.is_newest_object_lost().await?;
-        let Some(objects) = self.state.objects.as_mut().filter(|_| is_lost) else {
+    /// The heights to mend, if the object store has lost the stream's newest object. That is told only
+    /// once, so the work for them must be in the next commit.
+    pub async fn take_lost_objects(&mut self) -> Result<Option<HeightRange>> {
+        if !self.is_newest_object_lost().await? {
             return Ok(None);
-        };
-        objects.newest = None;
-        let (heights, first_block) = (objects.heights, self.state.published.first_block);
-        Ok(Some(HeightRange::new(heights.from.max(first_block), heights.to.max(first_block))))
+        }
+        self.state.replace_newest_object(None);
+        let kept = |height: Height| height.max(self.published().first_block);
+        let heights = self.state.objects().map(|objects| objects.heights);
+        Ok(heights.map(|heights| HeightRange::new(kept(heights.from), kept(heights.to))))
     }
 
     async fn is_newest_object_lost(&self) -> Result<bool> {
-        let Some(Objects { newest: Some((name, sequence)), .. }) = &self.state.objects else {
+        let Some(Objects { newest: Some((name, sequence)), .. }) = self.state.objects() else {
             return Ok(false);
         };
         Ok(self.store.object_sequence(name).await?.is_none_or(|found| found < *sequence))
@@ -34,39 +36,31 @@ impl Journal {
     pub(super) async fn note_object(&mut self, key: &str, name: &str, sequence: u64) -> Result<()> {
         // A loss that has not been dealt with must not be hidden behind a newer object.
         let is_lost = self.is_newest_object_lost().await?;
-        let heights = HeightRange::new(height_of(key), height_of(key));
-        let objects = self.state.objects.get_or_insert(Objects { heights, newest: None });
-        objects.heights = objects.heights.hull(heights);
-        if !is_lost && objects.newest.as_ref().is_none_or(|(_, newest)| *newest < sequence) {
-            objects.newest = Some((name.to_owned(), sequence));
-        }
+        self.state.note_object(height_of(key), (!is_lost).then_some((name, sequence)));
         Ok(())
     }
 
     /// Deletes the objects of these heights that no record points to. All writes must be stored.
     pub async fn delete_unused_objects(&mut self, heights: HeightRange) -> Result<()> {
-        let Some(objects) = self.state.objects.clone() else { return Ok(()) };
+        let Some(objects) = self.state.objects().cloned() else { return Ok(()) };
         if objects.heights.to < heights.from || heights.to < objects.heights.from {
             return Ok(());
         }
         let (mut sequence, mut newest, mut unused) = (1, None, Vec::new());
-        let mut kept: Option<HeightRange> = None;
+        let mut lowest_kept: Option<Height> = None;
         while let Some((found, name)) = self.store.next_object(sequence).await? {
             sequence = found + 1;
             let Some(key) = Overflow::key_of(self.store.stream(), &name) else { continue };
             if !heights.contains(height_of(key)) || self.points_to(key, &name).await? {
-                let height = HeightRange::new(height_of(key), height_of(key));
-                kept = Some(kept.map_or(height, |kept| kept.hull(height)));
+                lowest_kept = lowest_kept.into_iter().chain([height_of(key)]).min();
                 newest = Some((name, found));
             } else {
                 unused.push(name);
             }
         }
-        if objects.newest.is_some_and(|(name, _)| unused.contains(&name))
-            && let Some(objects) = &mut self.state.objects
-        {
+        if objects.newest.is_some_and(|(name, _)| unused.contains(&name)) {
             // Committed first, or the deletion would look like a loss.
-            objects.newest = newest;
+            self.state.replace_newest_object(newest);
             self.commit().await?;
         }
         for name in unused {
@@ -74,23 +68,12 @@ impl Journal {
             self.lease.check()?;
             self.store.delete_object(&name).await?;
         }
-        self.forget_expired_objects(kept).await
-    }
-
-    /// Keeps retention from listing all objects again until the lowest of those `kept` expires.
-    async fn forget_expired_objects(&mut self, kept: Option<HeightRange>) -> Result<()> {
-        let first_block = self.state.published.first_block;
-        // Objects that were lost are not listed, and their heights are needed to mend them.
-        let is_lost = self.is_newest_object_lost().await?;
-        let Some(objects) =
-            self.state.objects.as_mut().filter(|objects| objects.heights.from < first_block)
-        else {
-            return Ok(());
-        };
-        match kept {
-            _ if is_lost => {}
-            Some(kept) => objects.heights.from = kept.from.min(objects.heights.to),
-            None => self.state.objects = None,
+        // Keeps retention from listing all objects again until the lowest expires. Objects that were lost
+        // are not listed, and their heights are needed to mend them.
+        if objects.heights.from < self.published().first_block
+            && !self.is_newest_object_lost().await?
+        {
+            self.state.forget_expired_objects(lowest_kept);
         }
         Ok(())
     }

@@ -4,9 +4,10 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::layout::MAX_VALUE_BYTES;
+use crate::reader::Registry;
 use crate::reader::nats::{Api, Kv, NatsReader};
-use crate::reader::{Book, Result, StoreError};
-use crate::versions::{Registry, life};
+use crate::reader::{Result, SharedBucket, StoreError};
+use crate::store::versions;
 
 /// The largest value, and room for its headers.
 const MIN_PAYLOAD_BYTES: usize = MAX_VALUE_BYTES + 1024;
@@ -25,7 +26,7 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
     let registry = Registry::new(api.clone(), &reader.buckets.prefix);
     let registry_config = ensure(api, kv(&registry.bucket(), None), replicas).await?;
     // Before any other bucket, so that a retired version's are not made again.
-    life::begin(&registry, reader.buckets.version).await?;
+    versions::begin(&registry, reader.buckets.version).await?;
 
     let compression = if compresses_safely(&registry_config) { "s2" } else { "none" };
     // Not the bookkeeping: it is replaced all the time, which costs more in a compressed file.
@@ -33,8 +34,8 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
     data["compression"] = compression.into();
     let overflow = reader.buckets.overflow();
     let configs = [
-        kv(&reader.book(Book::Checkpoints), None),
-        kv(&reader.book(Book::Changelog), None),
+        kv(&reader.shared_bucket(SharedBucket::Checkpoints), None),
+        kv(&reader.shared_bucket(SharedBucket::Changelog), None),
         data,
         json!({
             "compression": compression,
@@ -57,7 +58,7 @@ fn compresses_safely(config: &Value) -> bool {
 
 fn check_server(api: &Api, replicas: u8) -> Result<()> {
     let server = api.client.try_server_info().filter(|server| !server.version.is_empty());
-    let server = server.ok_or_else(|| StoreError::Unavailable("not connected yet".into()))?;
+    let server = server.ok_or_else(|| StoreError::unavailable("not connected yet"))?;
     // With a domain, JetStream may be on another server than this one.
     let is_alone = server.cluster.is_none() && api.domain.is_none();
     let refusal = if !server.jetstream && is_alone {
@@ -80,7 +81,7 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
     } else {
         return Ok(());
     };
-    Err(StoreError::Unusable(refusal))
+    Err(StoreError::unusable(refusal))
 }
 
 /// Returns the bucket's config. An existing one keeps the operator's settings, such as its size limit.
@@ -112,7 +113,7 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<Value> {
         None
     };
     if let Some(what) = unfit {
-        return Err(StoreError::Unusable(format!(
+        return Err(StoreError::unusable(format!(
             "the NATS stream {name} has {what}. Change or remove it"
         )));
     }

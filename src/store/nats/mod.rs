@@ -18,11 +18,12 @@ use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
 use crate::layout::{WINDOW, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
-use crate::reader::{Book, Detail, Entry, Message, Result, Span, StoreError, StreamReader};
+use crate::reader::{Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader};
 
 /// Ample for the largest value that a block can hold.
 const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// One stream of one API version, read and written through JetStream's API.
 pub struct NatsStore {
     reader: NatsReader,
     replicas: u8,
@@ -63,8 +64,14 @@ impl StreamStore for NatsStore {
         let _ = self.reader.api.client.publish(notice, Bytes::new()).await;
     }
 
-    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {
-        self.reader.api.put(&self.reader.book(book), key, value, expected).await
+    async fn set(
+        &self,
+        bucket: SharedBucket,
+        key: &str,
+        value: Bytes,
+        expected: Option<u64>,
+    ) -> Result<u64> {
+        self.reader.api.put(&self.reader.shared_bucket(bucket), key, value, expected).await
     }
 
     async fn purge_key(&self, key: &str) -> Result<()> {
@@ -82,10 +89,12 @@ impl StreamStore for NatsStore {
         self.reader.api.purge_below(&self.reader.data.stream, bound).await
     }
 
-    async fn unset(&self, book: Book, key: &str) -> Result<()> {
-        match self.entry(book, key).await?.revision {
+    async fn unset(&self, bucket: SharedBucket, key: &str) -> Result<()> {
+        match self.entry(bucket, key).await?.kv_revision {
             0 => Ok(()),
-            sequence => self.reader.api.erase(&self.reader.book(book), key, sequence).await,
+            sequence => {
+                self.reader.api.erase(&self.reader.shared_bucket(bucket), key, sequence).await
+            }
         }
     }
 
@@ -162,8 +171,8 @@ impl StreamReader for NatsStore {
         self.reader.record(key).await
     }
 
-    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
-        self.reader.entry(book, key).await
+    async fn entry(&self, bucket: SharedBucket, key: &str) -> Result<Entry> {
+        self.reader.entry(bucket, key).await
     }
 
     async fn object_sequence(&self, name: &str) -> Result<Option<u64>> {

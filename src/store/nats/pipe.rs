@@ -93,7 +93,7 @@ impl Pipe for NatsPipe {
             let Some(answer) =
                 next_reply(&mut self.answers).await.filter(|answer| answer.status.is_none())
             else {
-                return Err(StoreError::Unavailable(format!(
+                return Err(StoreError::unavailable(format!(
                     "{} did not acknowledge a write",
                     self.reader.data.stream
                 )));

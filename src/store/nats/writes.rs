@@ -11,7 +11,7 @@ use crate::reader::nats::{Api, Kv, Wanted};
 use crate::reader::{Result, StoreError};
 
 impl Api {
-    /// Writes a key, if `expected` is `None` or its present revision. Returns the new revision.
+    /// Writes a key, if `expected` is `None` or its present KV revision. Returns the new one.
     pub async fn put(
         &self,
         bucket: &Kv,
@@ -19,9 +19,9 @@ impl Api {
         value: Bytes,
         expected: Option<u64>,
     ) -> Result<u64> {
-        let headers = expected.map(|revision| {
+        let headers = expected.map(|kv_revision| {
             let mut headers = HeaderMap::new();
-            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, revision.to_string());
+            headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, kv_revision.to_string());
             headers
         });
         let stored =

@@ -1,6 +1,6 @@
 //! Buckets are compressed only on a server that keeps them whole.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 
 use crate::support::nats;
 use crate::support::rig::Rig;

@@ -35,7 +35,7 @@ async fn it_publishes_republishes_and_cleans_up() {
     let raise = line(&dev, "echo").await;
     assert!(std::process::Command::new("sh").args(["-c", &raise]).status().unwrap().success());
     assert_eq!(buckets.finished("blocks", 1).await["cause"], "republish");
-    dev.logs("blocks live at block").await;
+    dev.logs("8 streams live at block").await;
 
     dev.stop().await;
     assert!(

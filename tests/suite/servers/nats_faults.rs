@@ -1,6 +1,6 @@
 //! NATS fails, and the publisher recovers without a restart.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use serde_json::json;
 
 use crate::support::nats::{self, Nats};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::chain::node::MAX_BLOCK_REPLY_BYTES;
+use fuelcast::internals::MAX_BLOCK_REPLY_BYTES;
 use serde_json::{Value, json};
 
 use crate::support::node::{self, Fault, TestNode};
@@ -67,9 +67,7 @@ async fn no_kind_of_bad_reply_reaches_a_bucket() {
             left -= u32::from(strikes);
             strikes.then(|| fault.clone())
         });
-        rig.node.sim.with_chain(|chain| {
-            chain.grow(10, fuelcast::internals::chain::sim::Traffic::Transfers(1))
-        });
+        rig.node.sim.with_chain(|chain| chain.grow(10, fuelcast::internals::Traffic::Transfers(1)));
         rig.caught_up().await;
     }
     rig.assert_exact().await;

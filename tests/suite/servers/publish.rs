@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -35,7 +35,10 @@ async fn all_streams_catch_up_then_follow_the_tip_in_chain_order() {
             (&json!({ "all": 0, "stream": 0 }), &json!(env!("CARGO_PKG_VERSION")))
         );
         assert!(
-            at["epoch_timestamp"].as_u64().unwrap().abs_diff(fuelcast::internals::layout::now())
+            at["epoch_timestamp"]
+                .as_u64()
+                .unwrap()
+                .abs_diff(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs())
                 < 600
         );
         assert_eq!(rig.buckets.changelog(stream).await, [] as [Value; 0]);

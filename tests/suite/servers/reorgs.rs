@@ -1,6 +1,6 @@
 //! The node's history differs from what was published.
 
-use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::{SimChain, Traffic};
 use serde_json::json;
 
 use crate::support::node::{self, TestNode};

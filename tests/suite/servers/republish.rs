@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 

@@ -1,6 +1,6 @@
 //! `RETENTION_BLOCKS`.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use fuelcast::records::{Block, Output};
 use fuelcast::{Error, Filter, Start};
 use futures::StreamExt;

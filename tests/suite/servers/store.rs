@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use fuelcast::internals::layout::{ApiVersion, Buckets, HeightRange, Runs, height_of};
-use fuelcast::internals::reader::nats::{Api, NatsReader};
-use fuelcast::internals::reader::{
-    Book, ByHeight, Detail, Entry, Kind, Message, Span, StoreError, StreamReader,
+use fuelcast::internals::{
+    Api, Buckets, ByHeight, Detail, Entry, Kind, Message, NatsReader, NatsStore, Runs,
+    SharedBucket, Span, StoreError, StreamReader, StreamStore, Writer, height_of,
 };
-use fuelcast::internals::store::nats::NatsStore;
-use fuelcast::internals::store::{StreamStore, Writer};
+use fuelcast::{ApiVersion, HeightRange};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 
 use crate::simulation::store::{MemoryStore, Server};
@@ -67,7 +65,10 @@ fn record(key: impl ToString, value: impl Into<Bytes>) -> (Kind, String, Bytes) 
 
 async fn buckets_are_missing_until_prepared(store: Store) {
     assert!(matches!(store.span().await, Err(StoreError::NoBucket(_))));
-    assert!(matches!(store.entry(Book::Changelog, "a").await, Err(StoreError::NoBucket(_))));
+    assert!(matches!(
+        store.entry(SharedBucket::Changelog, "a").await,
+        Err(StoreError::NoBucket(_))
+    ));
     store.prepare().await.unwrap();
     store.prepare().await.unwrap();
     assert_eq!(store.span().await.unwrap(), Span { first: 1, last: 0, messages: 0 });
@@ -144,9 +145,9 @@ async fn a_fence_shuts_out_every_write_in_flight(store: Store) {
 async fn entries_compare_and_set(store: Store) {
     store.prepare().await.unwrap();
     let set = async |key, value: &'static str, expected| {
-        store.set(Book::Checkpoints, key, value.into(), expected).await
+        store.set(SharedBucket::Checkpoints, key, value.into(), expected).await
     };
-    assert_eq!(store.entry(Book::Checkpoints, "a").await.unwrap(), Entry::default());
+    assert_eq!(store.entry(SharedBucket::Checkpoints, "a").await.unwrap(), Entry::default());
     let first = set("a", "1", Some(0)).await.unwrap();
     set("b", "other", None).await.unwrap();
     assert!(matches!(set("a", "2", Some(0)).await, Err(StoreError::Conflict(_))));
@@ -154,10 +155,10 @@ async fn entries_compare_and_set(store: Store) {
     let second = set("a", "3", Some(first)).await.unwrap();
     assert!(matches!(set("a", "4", Some(first)).await, Err(StoreError::Conflict(_))));
     assert_eq!(
-        store.entry(Book::Checkpoints, "a").await.unwrap(),
-        Entry { revision: second, value: Some("3".into()) }
+        store.entry(SharedBucket::Checkpoints, "a").await.unwrap(),
+        Entry { kv_revision: second, value: Some("3".into()) }
     );
-    assert_eq!(store.entry(Book::Changelog, "a").await.unwrap(), Entry::default());
+    assert_eq!(store.entry(SharedBucket::Changelog, "a").await.unwrap(), Entry::default());
 }
 
 async fn removals_take_what_is_named_and_leave_no_marker(store: Store) {
@@ -174,10 +175,13 @@ async fn removals_take_what_is_named_and_leave_no_marker(store: Store) {
     let left = store.messages(1..=u64::MAX - 1, Detail::Keys).map_ok(|message| message.name);
     assert_eq!(left.try_collect::<Vec<_>>().await.unwrap(), ["3", "4", "6"]);
 
-    store.set(Book::Checkpoints, "position", "{}".into(), None).await.unwrap();
+    store.set(SharedBucket::Checkpoints, "position", "{}".into(), None).await.unwrap();
     for _ in 0..2 {
-        store.unset(Book::Checkpoints, "position").await.unwrap();
-        assert_eq!(store.entry(Book::Checkpoints, "position").await.unwrap(), Entry::default());
+        store.unset(SharedBucket::Checkpoints, "position").await.unwrap();
+        assert_eq!(
+            store.entry(SharedBucket::Checkpoints, "position").await.unwrap(),
+            Entry::default()
+        );
     }
 }
 

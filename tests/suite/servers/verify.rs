@@ -1,6 +1,6 @@
 //! `fuelcast verify`, and the background audit.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use serde_json::{Value, json};
 
 use crate::support::buckets::height;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fuelcast::internals::chain::{Block, ChainInfo, Need, Node, NodeError, NotUnderstood, Page};
-use fuelcast::internals::layout::Overflow;
-use fuelcast::internals::streams::{Encoded, Object, StreamDef};
-use fuelcast::internals::versions::describe;
+use fuelcast::internals::{
+    Block, ChainInfo, ChainOrder, Encoded, Need, Node, NodeError, NotUnderstood, Object, Overflow,
+    Page, StreamDef, describe,
+};
 use fuelcast::records::Id;
 use parking_lot::Mutex;
 use sha2::Digest;
@@ -20,6 +20,7 @@ pub const FIRST: u32 = 990;
 pub const STREAM: StreamDef = StreamDef {
     name: "test",
     tokens: &["height", "tx_index", "flavour"],
+    order: ChainOrder::USUAL,
     spell_token: |_, text| Ok(text.into()),
     encode,
     encode_value: |_, _| unreachable!(),
@@ -56,6 +57,8 @@ pub struct Chain {
     pub lag: u32,
     /// The share of requests that fail.
     pub failure_rate: f32,
+    /// No page that starts below this is sent.
+    pub withholds_below: u32,
 }
 
 impl Chain {
@@ -98,8 +101,14 @@ pub struct MemoryNode {
 
 impl MemoryNode {
     pub fn new(rng: fastrand::Rng) -> Self {
-        let mut chain =
-            Chain { rng, ids: Vec::new(), ever: BTreeMap::new(), lag: 0, failure_rate: 0.0 };
+        let mut chain = Chain {
+            rng,
+            ids: Vec::new(),
+            ever: BTreeMap::new(),
+            lag: 0,
+            failure_rate: 0.0,
+            withholds_below: 0,
+        };
         chain.grow(1);
         Self { chain: Arc::new(Mutex::new(chain)), changed: Arc::default() }
     }
@@ -138,6 +147,9 @@ impl Node for MemoryNode {
     }
 
     async fn page(&self, from: u32, count: u32, need: Need) -> Result<Page, NodeError> {
+        if from < self.chain.lock().withholds_below {
+            return Err(NodeError::failed("withheld"));
+        }
         let changed = self.changed.notified();
         if need == Need::WhenMade && self.chain.lock().served_tip() < from {
             changed.await;

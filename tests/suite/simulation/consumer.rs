@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use fuelcast::internals::client::{RawRecord, RawSubscription, Source};
-use fuelcast::internals::layout::height_of;
+use fuelcast::RawRecord;
+use fuelcast::internals::{RawSubscription, Source, height_of};
 use fuelcast::{Cursor, Error, Event, Start};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::chain::{FIRST, records};
+use super::chain::{FIRST, STREAM, records};
 use super::promise::Promise;
 use super::store::MemoryStore;
 
@@ -39,6 +39,8 @@ pub struct Totals {
     last_key: Option<String>,
     /// Heights that were corrected, and may come out of order.
     corrected: Vec<u32>,
+    /// Heights of which it was told that a value is gone.
+    damaged: Vec<u32>,
     complaint: Option<String>,
 }
 
@@ -63,9 +65,9 @@ impl Totals {
                 let total = |height: &u32| self.by_height.get(height).copied().unwrap_or(0);
                 let mut newly_whole =
                     self.progress.map_or(self.start, |before| before + 1)..=height;
-                if let Some(height) =
-                    newly_whole.find(|height| !promise.could_total(*height, total(height)))
-                {
+                if let Some(height) = newly_whole.find(|height| {
+                    !self.damaged.contains(height) && !promise.could_total(*height, total(height))
+                }) {
                     return Err(format!("it was given only a part of {height}"));
                 }
                 (self.progress, self.highest, self.last_key) =
@@ -139,7 +141,8 @@ async fn consume(
 ) {
     let mut saved: Option<String> = None;
     loop {
-        let source = Source::new(Arc::new(store.clone()), "test".into(), "*.*.*".into());
+        let source =
+            Source::new(Arc::new(store.clone()), "test".into(), "*.*.*".into(), STREAM.order);
         let first = Start::Height(totals.lock().start);
         let start = saved
             .as_ref()
@@ -169,7 +172,10 @@ async fn consume(
                 );
                 let applied = match event {
                     Some(Ok(event)) => totals.lock().apply(event, &promise.lock()),
-                    Some(Err(Error::DamagedValue { .. })) => Ok(()),
+                    Some(Err(Error::DamagedValue { key, .. })) => {
+                        totals.lock().damaged.push(height_of(&key));
+                        Ok(())
+                    }
                     Some(Err(error @ Error::BelowFirstBlock { .. })) if blocks_expire => {
                         left_behind_at = lowest_height(&error);
                         break;

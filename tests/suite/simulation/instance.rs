@@ -5,10 +5,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use fuelcast::internals::chain::Feed;
-use fuelcast::internals::config::RepublishSettings;
-use fuelcast::internals::republisher::{Policy, Republisher};
-use fuelcast::internals::telemetry::StatusHandle;
+use fuelcast::internals::{Feed, Policy, RepublishSettings, Republisher, StatusHandle, StreamDef};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -16,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use super::chain::{MemoryNode, STREAM};
+use super::chain::MemoryNode;
 use super::store::MemoryStore;
 
 pub const LEASE: Duration = Duration::from_millis(1_500);
@@ -32,6 +29,7 @@ pub struct Instance {
 
 impl Instance {
     pub fn start(
+        stream: StreamDef,
         store: MemoryStore,
         node: MemoryNode,
         settings: RepublishSettings,
@@ -42,7 +40,7 @@ impl Instance {
         let span = tracing::error_span!("instance", name = store.client);
         let (settings, watched) = watch::channel(settings);
         let republisher = Republisher {
-            stream: STREAM,
+            stream,
             feed: Feed::new(Arc::new(node), 3),
             policy: Policy {
                 owner: store.client.clone(),
@@ -51,7 +49,7 @@ impl Instance {
                 retention_blocks,
                 max_reorg_depth,
                 lease_lifetime: LEASE,
-                follows_chain: true,
+                is_publisher: true,
             },
             store: Arc::new(store),
             settings: watched,

@@ -1,10 +1,12 @@
 //! The real republisher over an in-memory store and chain, on a virtual clock, with seeded faults.
 //!
-//! `SIMULATION_SEED=n` runs one seed with its log, and `SIMULATION_SEEDS=n` sets how many are run.
+//! `SIMULATION_SEED=n` runs one seed with its log, `SIMULATION_SEEDS=n` sets how many are run, and
+//! `SIMULATION_FIRST=n` where they start.
 
 mod chain;
 mod consumer;
 mod instance;
+mod job_rules;
 mod promise;
 mod scenario;
 pub mod store;
@@ -35,22 +37,29 @@ fn the_promise_holds_for_every_seed() {
         tracing::subscriber::with_default(log.with_test_writer().finish(), || run(seed));
         return;
     }
-    let (next, seeds) = (AtomicU64::new(0), number_in("SIMULATION_SEEDS").unwrap_or(200));
+    let (first, seeds) =
+        (number_in("SIMULATION_FIRST").unwrap_or(0), number_in("SIMULATION_SEEDS").unwrap_or(200));
+    let (next, failed) = (AtomicU64::new(0), parking_lot::Mutex::new(Vec::new()));
+    // It goes on past a failure, so that a long run finds all that it can.
+    let work = || {
+        while let done = next.fetch_add(1, Ordering::Relaxed)
+            && done < seeds
+        {
+            if std::panic::catch_unwind(|| run(first + done)).is_err() {
+                failed.lock().push(first + done);
+            }
+            if (done + 1).is_multiple_of(10_000) {
+                eprintln!("{} of {seeds} seeds, {} failed", done + 1, failed.lock().len());
+            }
+        }
+    };
     std::thread::scope(|scope| {
         for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let seed = next.fetch_add(1, Ordering::Relaxed)
-                    && seed < seeds
-                {
-                    if let Err(panic) = std::panic::catch_unwind(|| run(seed)) {
-                        next.store(seeds, Ordering::Relaxed);
-                        eprintln!("seed {seed} failed");
-                        std::panic::resume_unwind(panic);
-                    }
-                }
-            });
+            scope.spawn(work);
         }
     });
+    let failed = failed.into_inner();
+    assert!(failed.is_empty(), "{} of {seeds} seeds failed: {failed:?}", failed.len());
 }
 
 #[test]

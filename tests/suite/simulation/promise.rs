@@ -7,16 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{DefaultHasher, Hash};
 use std::sync::Arc;
 
-use fuelcast::internals::layout::{
-    ChangelogEntry, EntryState, LastPublished, NO_HEIGHT, Overflow, Phase, Strategy, height_of,
+use fuelcast::internals::{
+    Job, Kind, LastPublished, LeaseValue, Message, NO_HEIGHT, Overflow, Phase, height_of,
 };
-use fuelcast::internals::reader::{Kind, Message};
-use fuelcast::internals::store::LeaseValue;
 use fuelcast::records::Id;
+use fuelcast::{ChangelogEntry, EntryState, Strategy};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::chain::{Chain, records};
+use super::job_rules::JobRules;
 use super::store::{Bucket, Buckets, REMOVAL};
 
 pub const STRANGER: &str = "stranger";
@@ -32,7 +32,7 @@ pub struct Promise {
     pub tampered: BTreeSet<u32>,
     /// Something has been lost, so some guarantees about history no longer hold.
     pub has_lost: bool,
-    has_stranger: bool,
+    pub jobs: JobRules,
     last_state: bytes::Bytes,
     /// The generations that lost records. Their checkpoints may be false.
     damaged: BTreeSet<String>,
@@ -69,7 +69,7 @@ impl Promise {
             entries: BTreeMap::new(),
             tampered: BTreeSet::new(),
             has_lost: false,
-            has_stranger: false,
+            jobs: JobRules::default(),
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
             lease_owner: None,
@@ -100,7 +100,6 @@ impl Promise {
         }
         let checked = match bucket {
             Bucket::Data if writer == STRANGER => {
-                self.has_stranger = true;
                 self.tampered.insert(height_of(&write.name));
                 Ok(())
             }
@@ -136,7 +135,7 @@ impl Promise {
     /// Whether a whole block at this height could have given a consumer this total.
     pub fn could_total(&self, height: u32, total: u64) -> bool {
         let is_whole = |id: &Id| super::consumer::true_total(height, *id) == total;
-        self.has_lost || self.has_stranger || self.chain.lock().ever[&height].iter().any(is_whole)
+        self.tampered.contains(&height) || self.chain.lock().ever[&height].iter().any(is_whole)
     }
 
     fn is_damaged(&self, checkpoint: &LastPublished) -> bool {
@@ -188,7 +187,7 @@ impl Promise {
         if (is_old_height || replaced.is_some()) && !is_announced {
             return Err("the changelog does not have that height");
         }
-        let is_withdrawn = |job: &&fuelcast::internals::layout::Job| {
+        let is_withdrawn = |job: &&Job| {
             job.work.strategy == Strategy::Delete
                 && !job.work.is_cancelled
                 && !self.tampered.contains(&height)
@@ -221,7 +220,9 @@ impl Promise {
             if new.generation != old.generation {
                 return Err("it sees a loss where there was none");
             }
+            self.jobs.check_change(old, &new, &self.entries)?;
         }
+        self.jobs.check_range(&new, &self.chain.lock())?;
         // A new owner writes the checkpoint again as it finds it, even a restored one.
         let is_unchanged = buckets[&Bucket::Checkpoints]
             .record(&write.name)
@@ -259,8 +260,12 @@ impl Promise {
         else {
             return Ok(());
         };
-        let is_kept =
-            |height| new.changed.iter().any(|range| (range.from..=range.to).contains(&height));
+        // A cancelled job takes back what it has announced and not touched.
+        let is_kept = |height| {
+            (new.cancelled && height > new.to)
+                || (new.cancelled && new.changed.is_empty() && new.written + new.removed == 0)
+                || new.changed.iter().any(|range| (range.from..=range.to).contains(&height))
+        };
         if old.state == EntryState::Finished || old.id != new.id {
             return Err("a finished entry is rewritten");
         }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use fuelcast::internals::reader::{
-    Book, Detail, Entry, Kind, Message, Result, Span, StoreError, StreamReader,
+use fuelcast::internals::{
+    Detail, Entry, Kind, Message, Pipe, Result, SharedBucket, Span, StoreError, StreamReader,
+    StreamStore,
 };
-use fuelcast::internals::store::{Pipe, StreamStore};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use parking_lot::Mutex;
@@ -46,6 +46,10 @@ impl Log {
         self.messages.get(self.subjects.get(&(is_control, name.to_owned()))?)
     }
 
+    pub fn control(&self, name: &str) -> Option<&Message> {
+        self.find(true, name)
+    }
+
     /// A key's record or marker.
     pub fn key(&self, key: &str) -> Option<&Message> {
         self.find(false, key)
@@ -71,8 +75,9 @@ impl Log {
         self.subjects.retain(|_, sequence| *sequence <= self.last);
     }
 
-    pub fn purge(&mut self) {
-        *self = Self { last: self.last, ..Self::default() };
+    pub fn purge(&mut self, is_removed: impl Fn(&Message) -> bool) {
+        self.messages.retain(|_, message| !is_removed(message));
+        self.subjects.retain(|_, sequence| self.messages.contains_key(sequence));
     }
 }
 
@@ -85,12 +90,12 @@ pub enum Bucket {
     Schemas,
 }
 
-impl From<Book> for Bucket {
-    fn from(book: Book) -> Self {
-        match book {
-            Book::Checkpoints => Self::Checkpoints,
-            Book::Changelog => Self::Changelog,
-            Book::Schemas => Self::Schemas,
+impl From<SharedBucket> for Bucket {
+    fn from(bucket: SharedBucket) -> Self {
+        match bucket {
+            SharedBucket::Checkpoints => Self::Checkpoints,
+            SharedBucket::Changelog => Self::Changelog,
+            SharedBucket::Schemas => Self::Schemas,
         }
     }
 }
@@ -169,7 +174,7 @@ enum Fate {
 }
 
 fn timed_out() -> StoreError {
-    StoreError::Unavailable("timed out".into())
+    StoreError::unavailable("timed out")
 }
 
 /// One process's connection.
@@ -323,7 +328,7 @@ impl StreamReader for MemoryStore {
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {
         let name = name.to_owned();
-        self.read(Bucket::Data, move |log| log.find(true, &name).cloned()).await
+        self.read(Bucket::Data, move |log| log.control(&name).cloned()).await
     }
 
     async fn record(&self, key: &str) -> Result<Option<Message>> {
@@ -331,13 +336,13 @@ impl StreamReader for MemoryStore {
         self.read(Bucket::Data, move |log| log.key(&key).cloned()).await
     }
 
-    async fn entry(&self, book: Book, key: &str) -> Result<Entry> {
+    async fn entry(&self, bucket: SharedBucket, key: &str) -> Result<Entry> {
         let key = key.to_owned();
         let entry = |message: &Message| Entry {
-            revision: message.sequence,
+            kv_revision: message.sequence,
             value: Some(message.value.clone()),
         };
-        self.read(book.into(), move |log| log.key(&key).map(entry).unwrap_or_default()).await
+        self.read(bucket.into(), move |log| log.key(&key).map(entry).unwrap_or_default()).await
     }
 
     async fn object_sequence(&self, name: &str) -> Result<Option<u64>> {
@@ -406,14 +411,21 @@ impl StreamStore for MemoryStore {
         Ok(Box::new(MemoryPipe { server: self.server.clone(), writes, answers }))
     }
 
-    async fn set(&self, book: Book, key: &str, value: Bytes, expected: Option<u64>) -> Result<u64> {
+    async fn set(
+        &self,
+        bucket: SharedBucket,
+        key: &str,
+        value: Bytes,
+        expected: Option<u64>,
+    ) -> Result<u64> {
         let (key, client) = (key.to_owned(), self.client.clone());
         self.request(move |server| {
-            let revision = server.log(book.into())?.key(&key).map_or(0, |message| message.sequence);
+            let revision =
+                server.log(bucket.into())?.key(&key).map_or(0, |message| message.sequence);
             if expected.is_some_and(|expected| expected != revision) {
                 return Err(StoreError::Conflict("wrong revision".into()));
             }
-            server.write(&client, book.into(), Kind::Record, &key, value)
+            server.write(&client, bucket.into(), Kind::Record, &key, value)
         })
         .await
     }
@@ -437,9 +449,9 @@ impl StreamStore for MemoryStore {
         self.remove(Bucket::Data, move |message| message.sequence < sequence).await
     }
 
-    async fn unset(&self, book: Book, key: &str) -> Result<()> {
+    async fn unset(&self, bucket: SharedBucket, key: &str) -> Result<()> {
         let key = key.to_owned();
-        self.remove(book.into(), move |message| message.name == key).await
+        self.remove(bucket.into(), move |message| message.name == key).await
     }
 
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64> {

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 

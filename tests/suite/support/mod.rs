@@ -31,16 +31,6 @@ pub async fn until_true(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     until(what, async || condition().await.then_some(())).await;
 }
 
-/// Seeded, so that a failure comes back on the next run.
-pub fn property_config() -> proptest::test_runner::Config {
-    proptest::test_runner::Config {
-        cases: 512,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(2026),
-        failure_persistence: None,
-        ..Default::default()
-    }
-}
-
 /// The number in an environment variable, if that is set.
 pub fn number_in(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())

@@ -7,7 +7,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use fuelcast::internals::chain::sim::{self, SimChain, SimNode, Traffic};
+use fuelcast::internals::{CHAIN_ID, SimChain, SimNode, Traffic};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -45,7 +45,7 @@ pub struct TestNode {
 }
 
 pub fn chain(seed: u64, blocks: u32) -> SimChain {
-    let mut chain = SimChain::new(sim::CHAIN_ID, seed);
+    let mut chain = SimChain::new(CHAIN_ID, seed);
     chain.grow(blocks.min(1), Traffic::EveryKind);
     chain.grow(blocks.saturating_sub(1), Traffic::Mixed);
     chain
@@ -145,23 +145,5 @@ async fn respond(body: String, fault: Option<Fault>) -> Response {
             edit(&mut reply);
             reply.to_string().into_response()
         }
-    }
-}
-
-/// A block's header as the simulator would hash it.
-pub fn header_of(block: &fuelcast::internals::chain::Block) -> sim::SimHeader {
-    let header = &block.header;
-    sim::SimHeader {
-        da_height: header.da_height.0,
-        consensus_parameters_version: header.consensus_parameters_version,
-        state_transition_bytecode_version: header.state_transition_bytecode_version,
-        transactions_count: header.transactions_count as u16,
-        message_receipt_count: header.message_receipt_count,
-        transactions_root: header.transactions_root,
-        message_outbox_root: header.message_outbox_root,
-        event_inbox_root: header.event_inbox_root,
-        prev_root: header.prev_root,
-        height: block.height,
-        tai64: header.tai64.0,
     }
 }

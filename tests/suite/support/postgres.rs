@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use fuelcast::internals::mirror::Database;
+use fuelcast::internals::Database;
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
 

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fuelcast::internals::chain::sim::{SimChain, Traffic};
-use fuelcast::internals::streams;
+use fuelcast::internals::{SimChain, Traffic, streams};
 use tempfile::TempDir;
 
 use super::buckets::{Buckets, Contents};

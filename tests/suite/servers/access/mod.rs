@@ -4,7 +4,7 @@ mod logins;
 mod node;
 mod roles;
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use fuelcast::records::Log;
 use fuelcast::{Filter, Options, Start};
 

@@ -206,7 +206,7 @@ async fn the_transfers_example_ends_with_the_true_total_after_a_reorg() {
 #[tokio::test]
 async fn on_a_slow_link_no_request_times_out_behind_a_prefetch() {
     let mut chain = crate::support::node::chain(1, 0);
-    chain.grow(150, fuelcast::internals::chain::sim::Traffic::Transfers(40));
+    chain.grow(150, fuelcast::internals::Traffic::Transfers(40));
     let rig = Rig::with(vec![crate::support::nats::Nats::start().await], chain, &["outputs"]).await;
     let _publisher = rig.running(&[]).await;
     let link = crate::support::proxy::Proxy::to(&rig.servers[0].url(), 400_000).await;

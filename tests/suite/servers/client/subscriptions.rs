@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use fuelcast::records::*;
 use fuelcast::{ApiVersion, Client, Cursor, Error, Event, Filter, Options, Start};
 use futures::{StreamExt, TryStreamExt};

@@ -1,6 +1,6 @@
 //! The tables follow the streams through whatever happens to either.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use fuelcast::records::Block;
 use serde_json::{Value, json};
 use sqlx::{Connection, Executor, SqliteConnection};

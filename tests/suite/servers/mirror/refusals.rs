@@ -1,6 +1,6 @@
 //! What a mirror refuses, it leaves as it was.
 
-use fuelcast::internals::chain::sim::{SimChain, Traffic};
+use fuelcast::internals::{SimChain, Traffic};
 
 use super::{Engine, mirror};
 use crate::support::nats::Nats;

@@ -1,6 +1,6 @@
 //! `fuelcast plan`.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use serde_json::{Value, json};
 
 use crate::support::nats::Nats;

@@ -1,6 +1,6 @@
 //! `fuelcast versions copy`.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 use serde_json::json;
 
 use super::releases::{Breaking, Release, Second};

@@ -1,9 +1,8 @@
 //! Later revisions of the `blocks` record, and publishers that run them inside the test.
 
-use fuelcast::internals::chain::{self, NotUnderstood};
-use fuelcast::internals::config::Settings;
-use fuelcast::internals::daemon::Daemon;
-use fuelcast::internals::streams::{Derive, Sealed, StreamDef};
+use fuelcast::internals::{
+    self, ChainOrder, Daemon, Derive, NotUnderstood, Sealed, Settings, StreamDef,
+};
 use fuelcast::records::{Block, Record};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,6 +25,8 @@ macro_rules! revision {
         }
 
         impl Sealed for $name {
+            const ORDER: ChainOrder = Block::ORDER;
+
             fn spell_token(name: &str, text: &str) -> Result<String, String> {
                 Block::spell_token(name, text)
             }
@@ -42,7 +43,7 @@ macro_rules! revision {
         }
 
         impl Derive for $name {
-            fn derive(block: &chain::Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
+            fn derive(block: &internals::Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
                 Block::derive(block, &mut |mut base| {
                     base.schema = $revision;
                     emit(Self { $($field: $value(base.height),)* base })
@@ -90,7 +91,7 @@ impl Release {
         let mut settings = Settings::load(rig.variables(env)).unwrap();
         settings.streams[0] = StreamDef::of::<R>();
         let stop = CancellationToken::new();
-        let task = tokio::spawn(Daemon::new(settings).await.unwrap().publish(stop.clone()));
+        let task = tokio::spawn(Daemon::new(settings).unwrap().publish(stop.clone()));
         Self { stop: stop.drop_guard(), task }
     }
 

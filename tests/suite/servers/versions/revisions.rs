@@ -1,8 +1,6 @@
 //! Several revisions of a record in one bucket.
 
-use fuelcast::internals::config::Settings;
-use fuelcast::internals::streams::{Derive, StreamDef};
-use fuelcast::internals::verify::{Checker, Report};
+use fuelcast::internals::{Checker, Deployment, Derive, Report, Settings, StreamDef};
 use fuelcast::records::{Block, ConsensusKind};
 use fuelcast::{Filter, Start};
 use serde_json::{Value, json};
@@ -23,9 +21,9 @@ async fn three_revisions() -> Rig {
 
 async fn verify_as<R: Derive>(rig: &Rig) -> Report {
     let (settings, stream) = (Settings::load(rig.variables(&[])).unwrap(), StreamDef::of::<R>());
-    let api = settings.connect().await.unwrap();
+    let deployment = Deployment::open(settings).await.unwrap();
     let checker =
-        Checker::open(stream, settings.store(&api, &stream), settings.feed(&api).await.unwrap());
+        Checker::open(stream, deployment.store(&stream), deployment.feed().await.unwrap());
     checker.await.unwrap().unwrap().check(None, None, |_, _| {}).await.unwrap()
 }
 

@@ -1,15 +1,16 @@
 //! One seed: a spell of trouble, then calm, after which the buckets must hold exactly the chain.
 
+mod directed;
 mod outcome;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::internals::config::{RepublishSettings, Scope};
-use fuelcast::internals::layout::{HeightRange, Strategy};
-use fuelcast::internals::reader::Kind;
-use fuelcast::internals::store::{CancelRequest, RepairRequest};
-use fuelcast::internals::telemetry::Activity;
+use fuelcast::internals::{
+    Activity, CancelRequest, Kind, RepublishSettings, Scope, follow_virtual_time, request_cancel,
+    request_repair, stored,
+};
+use fuelcast::{HeightRange, Strategy};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tracing::info;
@@ -42,8 +43,26 @@ struct World {
     consumer: Consumer,
 }
 
+/// What a seed may do to its stream.
+#[derive(Default)]
+struct Hazards {
+    fault_rate: f32,
+    fragile: Option<Bucket>,
+    has_stranger: bool,
+    retention: Option<u32>,
+}
+
 pub async fn run(seed: u64) -> Result<u64, String> {
-    let mut world = World::new(fastrand::Rng::with_seed(seed));
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let buckets =
+        [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects];
+    let hazards = Hazards {
+        fault_rate: [0.0, 0.003, 0.02][rng.usize(..3)],
+        fragile: buckets.get(rng.usize(..10)).copied(),
+        has_stranger: rng.bool(),
+        retention: (rng.u32(..3) == 0).then(|| rng.u32(1..16)),
+    };
+    let mut world = World::new(rng, hazards);
     for _ in 0..STEPS {
         world.step().await;
         // Mostly short, so that the next blow lands in the middle of what the last one set off.
@@ -58,29 +77,27 @@ pub async fn run(seed: u64) -> Result<u64, String> {
 }
 
 impl World {
-    fn new(mut rng: fastrand::Rng) -> Self {
+    fn new(mut rng: fastrand::Rng, hazards: Hazards) -> Self {
+        let Hazards { fault_rate, fragile, has_stranger, retention } = hazards;
+        // The product's own clock and jitter.
+        follow_virtual_time();
+        fastrand::seed(rng.u64(..));
         let (server, node) = (Server::new(rng.fork()), MemoryNode::new(rng.fork()));
         let promise = Arc::new(Mutex::new(Promise::new(node.chain.clone())));
         let observer = promise.clone();
         server.lock().observer = Box::new(move |buckets, writer, bucket, write| {
             observer.lock().observe(buckets, writer, bucket, write)
         });
-        server.lock().fault_rate = [0.0, 0.003, 0.02][rng.usize(..3)];
+        server.lock().fault_rate = fault_rate;
         node.change(|chain| chain.grow(rng.u32(0..12)));
-        let fragile =
-            [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects]
-                .get(rng.usize(..10))
-                .copied();
         let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
-        let has_stranger = rng.bool();
-        let retention = (rng.u32(..3) == 0).then(|| rng.u32(1..16));
         let consumer = Consumer::start(
             MemoryStore { server: server.clone(), client: "consumer".into() },
             rng.fork(),
             promise.clone(),
             retention.is_some(),
         );
-        let is_reliable = server.lock().fault_rate == 0.0;
+        let is_reliable = fault_rate == 0.0;
         let mut world = Self {
             is_reliable,
             consumer,
@@ -112,6 +129,7 @@ impl World {
         self.started += 1;
         let store = self.store(&format!("p{}", self.started));
         self.instances.push(Instance::start(
+            STREAM,
             store,
             self.node.clone(),
             self.settings[settings].clone(),
@@ -164,20 +182,22 @@ impl World {
             15 | 16 if self.has_stranger => self.tamper(),
             17 => {
                 let (from, store) = (self.height(), self.store("verify"));
-                let _ =
-                    RepairRequest::file(&store, HeightRange { from, to: from + self.rng.u32(..5) })
-                        .await;
+                let _ = request_repair(&store, HeightRange { from, to: from + self.rng.u32(..5) })
+                    .await;
             }
             18 | 19 => self.lose(),
-            20 => {
-                let request = self.promise.lock().checkpoint.as_ref().map(CancelRequest::of);
-                if let Some(request) = request {
-                    info!("an operator cancels {request:?}");
-                    let _ = request.file(&self.store("cancel")).await;
-                }
-            }
+            20 => self.cancel().await,
             _ => {}
         }
+    }
+
+    async fn cancel(&self) {
+        let Some(request) = self.promise.lock().checkpoint.as_ref().map(CancelRequest::of) else {
+            return;
+        };
+        info!("an operator cancels {request:?}");
+        self.promise.lock().jobs.note_cancel(&request);
+        let _ = request_cancel(&self.store("cancel"), &request).await;
     }
 
     fn raise_at_random(&mut self) {
@@ -194,13 +214,14 @@ impl World {
 
     fn raise(&mut self, name: &str, scope: Scope) {
         let mut settings = self.latest_settings();
-        let scope = Scope { count: settings.scope(name).count + 1, ..scope };
+        let named = |scope| self.promise.lock().jobs.named(scope);
+        let scope = named(Scope { count: settings.scope(name).count + 1, ..scope });
         info!("{name} is raised: {scope:?}");
         // A stream's raise inherits from ALL, which could leave its start above its end.
         settings
             .scopes
             .values_mut()
-            .for_each(|other| *other = Scope { count: other.count, ..Scope::default() });
+            .for_each(|other| *other = named(Scope { count: other.count, ..Scope::default() }));
         settings.scopes.insert(name.to_owned(), scope);
         for instance in &self.instances {
             if self.instances.len() == 1 || self.rng.u32(..4) > 0 {
@@ -228,17 +249,26 @@ impl World {
         else {
             return;
         };
-        let how = self.rng.u32(..6);
+        let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
         match (how, self.backup.clone()) {
             (0 | 1, Some(backup)) => *log = backup,
             (2, _) => log.lose_tail(self.rng.u64(1..12)),
-            (3, _) => log.purge(),
+            (3, _) => log.purge(|_| true),
             (4, _) => drop(server.buckets.remove(&bucket)),
+            // As `nats stream purge --seq` does. The state is spared, so only it can tell.
+            (5, _) if state.is_some() => {
+                let state = state.unwrap();
+                let anchor =
+                    serde_json::from_slice::<serde_json::Value>(&state.value).unwrap()["anchor"]
+                        .as_u64();
+                let kept_from = self.rng.u64(anchor.unwrap() + 1..=state.sequence);
+                log.purge(|message| message.sequence < kept_from);
+            }
             _ => return self.backup = Some(log.clone()),
         }
         info!("{bucket:?} loses data, in way {how}");
         // A loss that is exactly undone within one of a client's reads leaves no trace, and is not guarded against.
-        self.backup.take_if(|_| how == 2 || how == 3);
+        self.backup.take_if(|_| [2, 3, 5].contains(&how));
         server.restarts += 1;
         self.promise.lock().note_loss(bucket);
     }
@@ -273,16 +303,15 @@ impl World {
             let (tip, counters) =
                 (self.node.chain.lock().tip(), self.latest_settings().counters(STREAM.name));
             let store = self.store("test");
-            let (Ok((_, Some(at))), Ok(repair)) = (
-                fuelcast::internals::reader::checkpoint(&store).await,
-                RepairRequest::read(&store).await,
-            ) else {
+            let (Ok(Some(at)), Ok(repair)) =
+                (stored::checkpoint(&store).await, stored::repair_request(&store).await)
+            else {
                 continue;
             };
             let is_repaired = repair.is_none_or(|repair| at.repaired == Some(repair.id));
             if status.activity == Activity::Live
                 && at.block_number == Some(tip)
-                && at.republish.is_none()
+                && at.works().next().is_none()
                 && at.counters == counters
                 && is_repaired
                 && !at.catching_up

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::internals::config::Scope;
-use fuelcast::internals::layout::{
-    Cause, EntryState, HeightRange, NO_HEIGHT, Overflow, Strategy, height_of,
+use fuelcast::internals::{
+    ByHeight, Detail, NO_HEIGHT, Overflow, Scope, Snapshot, StreamReader, height_of,
 };
-use fuelcast::internals::reader::{ByHeight, Detail, Snapshot, StreamReader};
+use fuelcast::{Cause, EntryState, HeightRange, Strategy};
 use tokio::time::sleep;
 
 use super::World;
@@ -61,7 +60,7 @@ impl World {
             (self.server.lock(), self.promise.lock(), self.node.chain.lock());
         let untouched = |height: &u32| !promise.tampered.contains(height);
         for height in (first_block..=chain.tip()).filter(untouched) {
-            let has_object = |object: fuelcast::internals::streams::Object| {
+            let has_object = |object: fuelcast::internals::Object| {
                 server.buckets[&Bucket::Objects].record(&object.name).is_some()
             };
             if !holds(&server.buckets, height, chain.id(height)) {
@@ -107,8 +106,11 @@ impl World {
 
     fn check_changelog(&self) -> Result<(), String> {
         let promise = self.promise.lock();
-        let republishes =
-            promise.entries.values().filter(|entry| entry.cause == Cause::Republish).count();
+        let republishes = promise
+            .entries
+            .values()
+            .filter(|entry| entry.cause == Cause::Republish && !entry.paused)
+            .count();
         // An older release that finishes a job leaves its raise for the newer one to carry out again.
         let gated = self
             .settings
@@ -152,10 +154,10 @@ impl World {
     /// A reader that trusts the runs must get every record, in height order.
     async fn check_index(&self) -> Result<(), String> {
         let reader: Arc<dyn StreamReader> = Arc::new(self.store("test"));
-        let state = Snapshot::take(&*reader, None).await.unwrap().state.unwrap();
+        let state = Snapshot::take(&*reader, None).await.unwrap().state;
         let mut stored = ByHeight::new(
             &reader,
-            &state.runs,
+            state.runs(),
             HeightRange { from: 0, to: NO_HEIGHT },
             Detail::Values,
         );

@@ -9,13 +9,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
-use fuelcast::internals::chain::node::HttpNode;
-use fuelcast::internals::chain::{Need, Node};
+use fuelcast::internals::{HttpNode, Need, Node, SimHeader};
 use fuelcast::records::ReceiptKind;
 use serde_json::{Value, json};
 
 use self::node::RealNode;
-use crate::support::node::{TestNode, header_of};
+use crate::support::node::TestNode;
 use crate::support::rig::{Rig, all_streams};
 
 async fn reach(rig: &Rig, node: &RealNode) {
@@ -235,7 +234,7 @@ async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
 
     let mut earlier_ids = MerkleRootCalculator::new();
     for block in &page.blocks {
-        assert_eq!(header_of(block).block_id(), block.id);
+        assert_eq!(SimHeader::of(block).block_id(), block.id);
         assert_eq!(
             block.header.prev_root.0,
             if block.height == 0 { [0; 32] } else { earlier_ids.clone().root() }

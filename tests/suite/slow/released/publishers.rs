@@ -1,6 +1,6 @@
 //! What one build has stored goes on under the other: an upgrade, and a rollback.
 
-use fuelcast::internals::chain::sim::Traffic;
+use fuelcast::internals::Traffic;
 
 use super::{Build, Received, STREAM};
 use crate::servers::client::withdraw;

@@ -1,0 +1,161 @@
+//! The publisher as a whole: its streams, the env file, the audit, the version's status and HTTP.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{error, info, warn};
+
+use super::settings::EnvFileFollower;
+use super::supervisor::Supervisor;
+use super::{Deployment, Settings};
+use crate::chain::{Feed, NodeError};
+use crate::ops::verify::audit;
+use crate::ops::{lifecycle, usage};
+use crate::reader::{Registry, StoreError, StreamReader};
+use crate::republisher::RepublisherFactory;
+use crate::store::{Journal, check_schema};
+use crate::telemetry::{Monitor, http};
+use crate::util::Retry;
+
+/// One `fuelcast run`. It has its HTTP port from the start, so that it can say why it waits.
+pub struct Daemon {
+    settings: Settings,
+    pub monitor: Arc<Monitor>,
+    listener: TcpListener,
+}
+
+impl Daemon {
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        let listener = http::listen(settings.http_addr).map_err(anyhow::Error::msg)?;
+        let monitor =
+            Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;
+        Ok(Self { monitor: Arc::new(monitor), listener, settings })
+    }
+
+    pub fn http_addr(&self) -> std::io::Result<SocketAddr> {
+        self.listener.local_addr()
+    }
+
+    /// Publishes until `stop`, or an error that waiting cannot mend.
+    pub async fn publish(self, stop: CancellationToken) -> anyhow::Result<()> {
+        let Self { settings, monitor, listener } = self;
+        let names = settings.stream_names();
+        let (release, buckets) = (env!("CARGO_PKG_VERSION"), settings.buckets().data("*"));
+        info!("fuelcast {release} publishes {} to {buckets}", names.join(", "));
+        info!("its status is at http://{}/", listener.local_addr()?);
+        settings.source.warn_of_unused();
+
+        let mut helpers = Supervisor::new(monitor.clone());
+        helpers.spawn("HTTP", (listener, monitor.clone()), |(listener, monitor)| {
+            Box::pin(async {
+                if let Err(error) = http::serve(listener, monitor.clone()).await {
+                    error!("cannot answer over HTTP: {error}");
+                }
+            })
+        });
+        let (follower, republish) = EnvFileFollower::new(&settings, signal(SignalKind::hangup())?);
+        helpers.spawn("ENV_FILE", (follower, monitor.clone()), |(follower, monitor)| {
+            Box::pin(follower.follow(|is_usable| monitor.note_env_file(is_usable)))
+        });
+
+        let Some(connected) = stop.run_until_cancelled(wait_for_nats(&settings, &monitor)).await
+        else {
+            return Ok(());
+        };
+        let (deployment, feed) = connected?;
+        let registry = deployment.registry();
+        monitor.connected(registry.clone(), feed.clone());
+        let _warning = AbortOnDropHandle::new(tokio::spawn(warn_of_excess(
+            registry.clone(),
+            settings.max_versions,
+        )));
+
+        let mut factory = RepublisherFactory::new(
+            feed.clone(),
+            deployment.policy(true)?,
+            republish,
+            stop.clone(),
+        );
+        let mut audited = Vec::new();
+        for (stream, (_, status)) in settings.streams.iter().zip(&monitor.streams) {
+            let store = deployment.store(stream);
+            audited.push((*stream, store.clone() as Arc<dyn StreamReader>, status.clone()));
+            factory.spawn(*stream, store, status.clone());
+        }
+        if let Some(pace) = std::num::NonZero::new(settings.audit_blocks_per_minute) {
+            helpers.spawn("the audit", (audited, feed.clone(), pace), |(streams, feed, pace)| {
+                Box::pin(audit(streams, feed, *pace))
+            });
+        }
+
+        let refusal = async {
+            let _stops_the_streams = stop.clone().drop_guard();
+            tokio::select! {
+                Err(wrong_chain) = check_chain(&feed) => Err(anyhow::Error::from(wrong_chain)),
+                retired = lifecycle::watch(&registry, settings.api_version, &names) => Err(retired.into()),
+                () = stop.cancelled() => Ok(()),
+            }
+        };
+        let (refusal, published) = tokio::join!(refusal, factory.join());
+        refusal?;
+        published?;
+        info!("stopped");
+        Ok(())
+    }
+}
+
+/// NATS may start after fuelcast does.
+async fn wait_for_nats(
+    settings: &Settings,
+    monitor: &Monitor,
+) -> Result<(Deployment, Feed), StoreError> {
+    let mut retry = Retry::up_to(Duration::from_secs(2));
+    loop {
+        match connect(settings).await {
+            Err(error @ StoreError::Unusable(_)) => return Err(error),
+            Err(error) => {
+                for (_, status) in &monitor.streams {
+                    status.update(|status| status.problem = Some(error.to_string()));
+                }
+                retry.warn_and_wait(error).await;
+            }
+            connected => return connected,
+        }
+    }
+}
+
+/// Also makes the buckets, and refuses those that this build must not write.
+async fn connect(settings: &Settings) -> Result<(Deployment, Feed), StoreError> {
+    let deployment = Deployment::open(settings.clone()).await?;
+    for stream in &settings.streams {
+        let store = deployment.store(stream);
+        store.prepare().await?;
+        Journal::check_can_open(&*store).await?;
+        check_schema(&*store, &(stream.schema)()).await?;
+    }
+    let feed = deployment.feed().await?;
+    Ok((deployment, feed))
+}
+
+/// Waits for the node's first answer. The wrong chain then is a wrong setting; later it is a passing fault.
+async fn check_chain(feed: &Feed) -> Result<(), NodeError> {
+    let mut reports = feed.reports();
+    loop {
+        match reports.next().await {
+            Err(NodeError::Failed { .. }) => {}
+            answered => return answered.map(drop),
+        }
+    }
+}
+
+async fn warn_of_excess(registry: Registry, max_versions: u32) {
+    if let Some(warning) =
+        registry.all().await.ok().and_then(|all| usage::excess(all.iter(), max_versions))
+    {
+        warn!("{warning}");
+    }
+}

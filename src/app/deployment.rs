@@ -1,0 +1,106 @@
+//! Where the parts are put together: settings in, and stores, feeds and policies out.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Settings;
+use crate::chain::Feed;
+use crate::chain::node::HttpNode;
+use crate::client::{self, Client};
+use crate::layout::ApiVersion;
+use crate::reader::nats::Api;
+use crate::reader::{Registry, StoreError, stored};
+use crate::republisher::{Policy, Republisher, StatusHandle};
+use crate::store::StreamStore;
+use crate::store::nats::NatsStore;
+use crate::streams::{self, StreamDef};
+use crate::util::{Failure, unique_name};
+
+/// The settings, and a connection to their NATS. The daemon and every command make what they need from it.
+#[derive(Clone)]
+pub struct Deployment {
+    pub settings: Settings,
+    api: Api,
+}
+
+impl Deployment {
+    pub async fn open(settings: Settings) -> Result<Self, StoreError> {
+        Ok(Self { api: Api::connect(&settings.nats_urls, &settings.nats_access).await?, settings })
+    }
+
+    pub fn registry(&self) -> Registry {
+        Registry::new(self.api.clone(), &self.settings.bucket_prefix)
+    }
+
+    pub async fn client(&self, version: ApiVersion) -> Result<Client, client::Error> {
+        Client::over(self.api.clone(), &self.registry().buckets_of(version)).await
+    }
+
+    pub fn store(&self, stream: &StreamDef) -> Arc<dyn StreamStore> {
+        let reader = self.registry().reader(self.settings.api_version, stream.name);
+        Arc::new(NatsStore::new(reader, self.settings.nats_replicas))
+    }
+
+    /// A feed that takes blocks only from the chain that the buckets hold, whichever streams hold it.
+    pub async fn feed(&self) -> Result<Feed, StoreError> {
+        let settings = &self.settings;
+        let node =
+            HttpNode::new(&settings.node_urls, &settings.node_headers, settings.node_page_blocks);
+        let node = node.map_err(|error| StoreError::unusable(Failure::of(error)))?;
+        for stream in streams::ALL {
+            match stored::checkpoint(&*self.store(stream)).await {
+                Ok(Some(published)) => node.expect_chain(published.chain_id),
+                // A stream that a later release has written is refused by whatever works on it.
+                Ok(None) | Err(StoreError::Unusable(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Feed::new(Arc::new(node), settings.node_parallel_pages))
+    }
+
+    pub fn policy(&self, is_publisher: bool) -> Result<Policy, semver::Error> {
+        let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname"));
+        let host = host.as_deref().unwrap_or("localhost").trim();
+        Ok(Policy {
+            owner: format!("{host}/{}/{}", std::process::id(), &unique_name()[..8]),
+            release: env!("CARGO_PKG_VERSION").parse()?,
+            start_block: self.settings.start_block,
+            retention_blocks: self.settings.retention_blocks,
+            max_reorg_depth: self.settings.max_reorg_depth,
+            lease_lifetime: self.settings.lease_lifetime,
+            is_publisher,
+        })
+    }
+
+    /// `None` if no node is set.
+    pub async fn feed_if_set(&self) -> Result<Option<Feed>, StoreError> {
+        if self.settings.node_urls.is_empty() { Ok(None) } else { self.feed().await.map(Some) }
+    }
+
+    /// A task that runs the stream's jobs if no publisher does, and publishes no new block.
+    pub fn standby(
+        &self,
+        stream: StreamDef,
+        feed: Feed,
+        stop: &CancellationToken,
+    ) -> anyhow::Result<Republisher> {
+        Ok(Republisher {
+            stream,
+            store: self.store(&stream),
+            feed,
+            policy: self.policy(false)?,
+            settings: tokio::sync::watch::channel(self.settings.republish.clone()).1,
+            status: StatusHandle::default(),
+            stop: stop.clone(),
+        })
+    }
+
+    /// `stream` may be `*`.
+    pub fn nothing_published(&self, stream: &str) -> anyhow::Error {
+        anyhow::anyhow!(
+            "nothing is published in {}. Check NATS_URL, API_VERSION and BUCKET_PREFIX",
+            self.settings.buckets().data(stream)
+        )
+    }
+}

@@ -1,0 +1,112 @@
+//! Settings: read from the environment and `ENV_FILE`, checked, and read again while running.
+
+mod dotenv;
+mod env_file;
+mod names;
+mod parse;
+mod reload;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use self::parse::Reader;
+pub use self::reload::EnvFileFollower;
+pub use self::table::Settings;
+use crate::layout::Buckets;
+
+/// Variables by name. None is empty.
+pub type Variables = BTreeMap<String, String>;
+
+/// Everything that is wrong with the settings, a line each.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct SettingsError(Vec<String>);
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}
+
+/// Where the settings came from, so that they can be read again.
+#[derive(Clone)]
+pub struct Source {
+    environment: Variables,
+    env_file: Option<PathBuf>,
+    from_file: Variables,
+}
+
+impl Source {
+    fn merged(&self) -> Variables {
+        self.environment.clone().into_iter().chain(self.from_file.clone()).collect()
+    }
+
+    pub fn is_set(&self, name: &str) -> bool {
+        self.environment.contains_key(name) || self.from_file.contains_key(name)
+    }
+
+    pub fn warn_of_unused(&self) {
+        let known = names::all();
+        let unused =
+            self.from_file.keys().filter(|name| !known.contains(name) || *name == "ENV_FILE");
+        let unused: Vec<&str> = unused.map(String::as_str).collect();
+        if !unused.is_empty() {
+            tracing::warn!(
+                "ENV_FILE sets what fuelcast does not read there: {}",
+                crate::util::text::excerpt(&unused.join(", "))
+            );
+        }
+    }
+}
+
+/// The process's environment, without empty values.
+pub fn environment() -> Variables {
+    let text = |bytes: std::ffi::OsString| bytes.to_string_lossy().trim().to_owned();
+    std::env::vars_os()
+        .map(|(name, value)| (text(name), text(value)))
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
+}
+
+impl Settings {
+    /// Reads `environment`, and over it the `ENV_FILE` that it names.
+    pub fn load(environment: Variables) -> Result<Self, SettingsError> {
+        // `docker run --env-file` passes quotes on as part of the value.
+        let unquoted = environment
+            .into_iter()
+            .map(|(name, value)| (name, dotenv::unquoted(&value).to_owned()));
+        let environment: Variables = unquoted.filter(|(_, value)| !value.is_empty()).collect();
+        let env_file = environment.get("ENV_FILE").map(PathBuf::from);
+        let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
+        let settings = Self::parse(Source { environment, env_file, from_file })?;
+        settings
+            .nats_access
+            .options(&settings.nats_urls)
+            .map_err(|problem| SettingsError(vec![problem]))?;
+        Ok(settings)
+    }
+
+    fn parse(source: Source) -> Result<Self, SettingsError> {
+        let variables = source.merged();
+        let mut reader = Reader { problems: names::near_misses(&variables), variables: &variables };
+        let settings = table::read(&mut reader, source);
+        if reader.problems.is_empty() { Ok(settings) } else { Err(SettingsError(reader.problems)) }
+    }
+
+    pub fn buckets(&self) -> Buckets {
+        Buckets { prefix: self.bucket_prefix.clone(), version: self.api_version }
+    }
+
+    pub fn stream_names(&self) -> Vec<&'static str> {
+        self.streams.iter().map(|stream| stream.name).collect()
+    }
+
+    /// For the commands that read a node.
+    pub fn require_node(&self) -> Result<(), SettingsError> {
+        let missing = "FUEL_NODE_URL is not set. Allowed: a node's URL, such as http://127.0.0.1:4000, or several with commas between";
+        if self.node_urls.is_empty() { Err(SettingsError(vec![missing.into()])) } else { Ok(()) }
+    }
+}

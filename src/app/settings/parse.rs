@@ -1,0 +1,189 @@
+//! Reads single values. Each parser's error says what is allowed.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
+
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use semver::Version;
+use url::Url;
+
+use super::Variables;
+use crate::layout::{ApiVersion, Buckets, Strategy};
+use crate::republisher::StartBlock;
+use crate::streams::{self, StreamDef};
+use crate::util::text::excerpt;
+use crate::util::urls;
+use crate::values::{Height, LAST_HEIGHT};
+
+pub const HEIGHTS: RangeInclusive<Height> = 0..=LAST_HEIGHT;
+
+/// A reason is copied into every commit of its job.
+const MAX_REASON_BYTES: usize = 4096;
+
+const MAX_HEADERS: usize = 32;
+
+type Parsed<T> = Result<T, String>;
+
+/// Reads variables, and collects what is wrong, so that one start shows all of it. Each method gives
+/// `None` for a variable that is unset or wrong.
+pub struct Reader<'a> {
+    pub variables: &'a Variables,
+    pub problems: Vec<String>,
+}
+
+impl Reader<'_> {
+    /// `parse` gives the whole complaint.
+    fn read<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Option<T> {
+        parse(self.variables.get(name)?).map_err(|problem| self.problems.push(problem)).ok()
+    }
+
+    pub fn value<T>(&mut self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        self.read(name, |text| {
+            parse(text.trim()).map_err(|allowed| {
+                format!("{name}={} is not valid. Allowed: {allowed}", excerpt(text))
+            })
+        })
+    }
+
+    /// The same for a value that must not be shown.
+    pub fn secret<T>(&mut self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        self.read(name, |text| {
+            parse(text.trim()).map_err(|allowed| format!("{name} is not valid. Allowed: {allowed}"))
+        })
+    }
+
+    pub fn number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        name: &str,
+        allowed: RangeInclusive<T>,
+    ) -> Option<T> {
+        self.value(name, |text| number(text, &allowed))
+    }
+
+    pub fn seconds(&mut self, name: &str, allowed: RangeInclusive<u64>) -> Option<Duration> {
+        self.number(name, allowed).map(Duration::from_secs)
+    }
+
+    pub fn urls(&mut self, name: &str, parse: fn(&str) -> Parsed<Url>) -> Option<Vec<Url>> {
+        self.read(name, |text| {
+            urls::list(text, parse).map_err(|problem| format!("{name}={problem}"))
+        })
+    }
+}
+
+fn number<T: FromStr + PartialOrd + Display>(text: &str, allowed: &RangeInclusive<T>) -> Parsed<T> {
+    let number = text.replace('_', "").parse().ok().filter(|number| allowed.contains(number));
+    number.ok_or_else(|| format!("a whole number from {} to {}", allowed.start(), allowed.end()))
+}
+
+pub fn boolean(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
+        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
+        _ => Err("true or false (also yes, no, on, off, 1, 0)".into()),
+    }
+}
+
+pub fn strategy(text: &str) -> Parsed<Strategy> {
+    match text.to_ascii_lowercase().as_str() {
+        "delete" | "correctness" => Ok(Strategy::Delete),
+        "put" | "availability" => Ok(Strategy::Put),
+        _ => Err("delete (or correctness), put (or availability)".into()),
+    }
+}
+
+pub fn reason(text: &str) -> Parsed<String> {
+    (text.len() <= MAX_REASON_BYTES)
+        .then(|| text.to_owned())
+        .ok_or_else(|| format!("text of up to {MAX_REASON_BYTES} bytes"))
+}
+
+pub fn release(text: &str) -> Parsed<Version> {
+    let text = text.strip_prefix(['v', 'V']).unwrap_or(text);
+    let mut spellings = ["", ".0", ".0.0"].into_iter();
+    let release = spellings.find_map(|rest| Version::parse(&format!("{text}{rest}")).ok());
+    release.ok_or_else(|| format!("a version of fuelcast, such as {}", env!("CARGO_PKG_VERSION")))
+}
+
+pub fn api_version(text: &str) -> Parsed<ApiVersion> {
+    text.parse().map_err(|_| "two numbers, such as 0.1, v0.1 or 0_1".into())
+}
+
+pub fn prefix(text: &str) -> Parsed<String> {
+    Buckets::is_valid_prefix(text)
+        .then(|| text.to_owned())
+        .ok_or_else(|| Buckets::PREFIX_RULE.into())
+}
+
+pub fn start_block(text: &str) -> Parsed<StartBlock> {
+    if text.eq_ignore_ascii_case("latest") {
+        return Ok(StartBlock::Latest);
+    }
+    number(text, &HEIGHTS).map(StartBlock::At).map_err(|allowed| format!("`latest`, or {allowed}"))
+}
+
+pub fn streams(text: &str) -> Parsed<Vec<StreamDef>> {
+    let names: Vec<&str> =
+        text.split([',', ';', ' ', '\t', '\n', '\r']).filter(|name| !name.is_empty()).collect();
+    let is_all = |name: &str| name.eq_ignore_ascii_case("all");
+    if names.is_empty() || names.iter().any(|name| !is_all(name) && streams::named(name).is_none())
+    {
+        return Err(format!("`all`, or some of {}", streams::names()));
+    }
+    let is_named = |stream: &&StreamDef| {
+        names.iter().any(|name| is_all(name) || stream.name.eq_ignore_ascii_case(name))
+    };
+    Ok(streams::ALL.iter().filter(is_named).copied().collect())
+}
+
+pub fn node_url(text: &str) -> Parsed<Url> {
+    let allowed =
+        "an http:// or https:// URL such as http://127.0.0.1:4000, or several with commas between";
+    // A bare word is more likely a mistake than a node on port 80.
+    let mut url = urls::with_scheme(text, &["http", "https"])
+        .filter(|_| text.contains(':'))
+        .ok_or(allowed)?;
+    let path = url.path().trim_end_matches('/').to_owned();
+    url.set_path(&match path {
+        path if path.ends_with("/graphql") => path,
+        path => format!("{}/v1/graphql", path.strip_suffix("/v1").unwrap_or(&path)),
+    });
+    Ok(url)
+}
+
+pub fn headers(text: &str) -> Parsed<HeaderMap> {
+    let header = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        let mut value =
+            HeaderValue::from_str(value.trim()).ok().filter(|value| !value.is_empty())?;
+        value.set_sensitive(true);
+        Some((name.trim().parse::<HeaderName>().ok()?, value))
+    };
+    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+    let headers = (lines.len() <= MAX_HEADERS).then(|| lines.into_iter().map(header).collect());
+    headers
+        .flatten()
+        .ok_or_else(|| format!("`Name: value`, or up to {MAX_HEADERS} of them on separate lines"))
+}
+
+pub fn address(text: &str) -> Parsed<SocketAddr> {
+    let address =
+        match text.strip_prefix("http://").unwrap_or(text).trim_end_matches('/').rsplit_once(':') {
+            Some(("", port)) => format!("0.0.0.0:{port}"),
+            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
+            Some((host, port)) => format!("{host}:{port}"),
+            None => String::new(),
+        };
+    address.parse().map_err(|_| "an IP address and a port, such as 127.0.0.1:8080".into())
+}
+
+pub fn is_json(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "json" => Ok(true),
+        "text" | "plain" | "pretty" | "human" => Ok(false),
+        _ => Err("text or json".into()),
+    }
+}

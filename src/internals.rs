@@ -1,0 +1,39 @@
+//! What the simulation, the tests against real servers and the benchmarks need. None of it is an interface.
+
+// To play a chain and its node.
+pub use crate::chain::node::{HttpNode, MAX_BLOCK_REPLY_BYTES, query};
+pub use crate::chain::sim::{CHAIN_ID, SimChain, SimHeader, SimNode, Traffic};
+pub use crate::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, NotUnderstood, Page};
+
+// To define a stream of their own.
+pub use crate::schema::describe;
+pub use crate::streams::{ChainOrder, Derive, Encoded, Object, Sealed, StreamDef};
+
+pub mod streams {
+    pub use crate::streams::{ALL, named};
+}
+
+// To stand in for NATS, and to hold that to the real one.
+pub use crate::reader::nats::{Api, NatsReader};
+pub use crate::reader::{
+    Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError, StreamReader,
+};
+pub use crate::store::nats::NatsStore;
+pub use crate::store::{Pipe, StreamStore, Writer};
+
+// To run the real publisher, client and mirror.
+pub use crate::app::{Daemon, Deployment, Settings};
+pub use crate::client::{RawSubscription, Source};
+pub use crate::mirror::{Columns, Database, Row};
+pub use crate::ops::verify::{Checker, Report};
+pub use crate::republisher::{Policy, RepublishSettings, Republisher, Scope, StatusHandle};
+pub use crate::store::{request_cancel, request_repair};
+pub use crate::util::clock::follow_virtual_time;
+
+// To check what they stored.
+pub use crate::layout::{
+    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, Overflow, Phase, Runs,
+    WINDOW, height_of,
+};
+pub use crate::reader::{ByHeight, Snapshot, stored};
+pub use crate::values::NO_HEIGHT;

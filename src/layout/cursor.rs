@@ -1,0 +1,201 @@
+//! Exactly what a consumer has been given. DApps store it.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::height_of;
+use crate::values::{Height, HeightRange, Hex};
+
+/// Heights that were delivered wrong. Drop what you derived from them; their right records follow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Correction {
+    /// The lowest of them.
+    pub from: Height,
+    /// The highest of them.
+    pub to: Height,
+    /// Why, in words for people.
+    pub reason: String,
+}
+
+impl Correction {
+    /// A correction like one that a subscription gives, for testing a [`Mirror`](crate::Mirror).
+    pub fn new(from: Height, to: Height, reason: impl Into<String>) -> Self {
+        Self { from, to, reason: reason.into() }
+    }
+}
+
+/// Where a subscription stands, just after the last event that it gave out.
+///
+/// Store it together with what you derived from those events, in any serde format. It belongs to one
+/// stream, filter and chain.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub(crate) format: u32,
+    pub(crate) bucket: String,
+    pub(crate) filter: String,
+    pub(crate) chain_id: u64,
+    pub(crate) start: Height,
+    /// The lowest height that has never been delivered whole.
+    pub(crate) next: Height,
+    /// Heights below `next` that were corrected and are to be delivered again, ascending.
+    pub(crate) replay: Vec<HeightRange>,
+    /// The last key given out of each height that is only partly delivered.
+    pub(crate) partial: Vec<String>,
+    /// Corrections that are known and not yet given out.
+    pub(crate) owed: VecDeque<Correction>,
+    pub(crate) seen: Seen,
+}
+
+/// The state of the stream that the rest of the cursor has been brought up to.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Seen {
+    pub generation: String,
+    pub serial: u64,
+    pub term: Option<String>,
+    pub sequence: u64,
+    /// The stream's newest block, and the start of its id.
+    pub tip: Option<(Height, Hex)>,
+    /// The number of the newest changelog entry, and its id where that is known.
+    pub changelog: u64,
+    pub entry_id: Option<String>,
+    /// If that entry's job was running: its pass, and the height below which its changes are dealt with.
+    pub job: Option<(u64, Height)>,
+}
+
+impl Cursor {
+    pub(crate) const FORMAT: u32 = 1;
+
+    /// A cursor that has been given the heights `from` to `to`, for testing a [`Mirror`](crate::Mirror).
+    /// It belongs to no stream, so no subscription goes on from it.
+    pub fn for_test(from: Height, to: Height) -> Self {
+        Self { next: to.saturating_add(1), ..Self::new("no stream", "*", 0, from, Seen::default()) }
+    }
+
+    /// A cursor that has been given nothing yet.
+    pub(crate) fn new(
+        bucket: &str,
+        filter: &str,
+        chain_id: u64,
+        start: Height,
+        seen: Seen,
+    ) -> Self {
+        Self {
+            format: Self::FORMAT,
+            bucket: bucket.to_owned(),
+            filter: filter.to_owned(),
+            chain_id,
+            start,
+            next: start,
+            replay: Vec::new(),
+            partial: Vec::new(),
+            owed: VecDeque::new(),
+            seen,
+        }
+    }
+
+    /// The height up to which all has been delivered and nothing awaits its correction.
+    pub fn height(&self) -> Option<Height> {
+        self.wanted().from.checked_sub(1).filter(|height| *height >= self.start)
+    }
+
+    /// The height from which on nothing is left out.
+    pub fn first_height(&self) -> Height {
+        self.start
+    }
+
+    /// The chain that it belongs to.
+    pub fn chain_id(&self) -> u64 {
+        self.chain_id
+    }
+
+    /// Gives up what is still to come below `first_block`, so that a subscription can go on after
+    /// [`Error::BelowFirstBlock`](crate::Error::BelowFirstBlock). If there is any, [`Self::first_height`] rises to it.
+    pub fn skip_expired(&mut self, first_block: Height) {
+        if self.wanted().from < first_block {
+            (self.start, self.next) = (first_block, self.next.max(first_block));
+            let kept = HeightRange::new(first_block, Height::MAX);
+            self.replay = self.replay.iter().filter_map(|range| range.overlap(kept)).collect();
+            self.partial.retain(|key| height_of(key) >= first_block);
+        }
+    }
+
+    /// The heights to deliver next.
+    pub(crate) fn wanted(&self) -> HeightRange {
+        self.replay.first().copied().unwrap_or(HeightRange::new(self.next, Height::MAX))
+    }
+
+    /// The last key that was given out of a height, if only a part of it was.
+    pub(crate) fn last_key_of(&self, height: Height) -> Option<&str> {
+        self.partial.iter().map(String::as_str).find(|key| height_of(key) == height)
+    }
+
+    /// The heights from which the consumer may have derived something, ascending.
+    pub(crate) fn delivered(&self) -> Vec<HeightRange> {
+        let never = HeightRange::new(self.next, Height::MAX);
+        let mut from = self.start;
+        let mut delivered = Vec::new();
+        for gap in self.replay.iter().chain([&never]) {
+            let end = gap.from.saturating_add(self.last_key_of(gap.from).is_some().into());
+            delivered.extend((from < end).then(|| HeightRange::new(from, end - 1)));
+            from = gap.to.saturating_add(1);
+        }
+        delivered
+    }
+
+    /// Owes the consumer a correction for whichever of these heights it was given.
+    pub(crate) fn correct(&mut self, changed: HeightRange, reason: &str) {
+        for wrong in self.delivered().into_iter().filter_map(|delivered| delivered.overlap(changed))
+        {
+            self.owed.push_back(Correction {
+                from: wrong.from,
+                to: wrong.to,
+                reason: reason.to_owned(),
+            });
+            self.partial.retain(|key| !wrong.contains(height_of(key)));
+            self.replay.push(wrong);
+        }
+        self.replay.sort_by_key(|range| range.from);
+        // Ranges that touch become one, unless the upper one is partly delivered.
+        let partial = &self.partial;
+        let is_partial = |height| partial.iter().any(|key| height_of(key) == height);
+        self.replay.dedup_by(|upper, lower| {
+            let joins = upper.from <= lower.to.saturating_add(1) && !is_partial(upper.from);
+            lower.to = if joins { lower.to.max(upper.to) } else { lower.to };
+            joins
+        });
+        // A range that reaches `next` is not replayed but taken back: after a reorg the chain may be shorter.
+        while let Some(last) = self
+            .replay
+            .pop_if(|last| last.to.saturating_add(1) >= self.next && !is_partial(self.next))
+        {
+            self.next = last.from.min(self.next);
+        }
+    }
+
+    /// All of the wanted heights below `height` are delivered.
+    pub(crate) fn reach(&mut self, height: Height) {
+        let from = self.wanted().from;
+        if height <= from {
+            return;
+        }
+        self.partial.retain(|key| height_of(key) != from);
+        match self.replay.first_mut() {
+            Some(first) if height > first.to => drop(self.replay.remove(0)),
+            Some(first) => first.from = height,
+            None => self.next = height,
+        }
+    }
+
+    /// Returns the record's height.
+    pub(crate) fn note_given(&mut self, key: &str) -> Height {
+        let height = height_of(key);
+        self.reach(height);
+        match self.partial.iter_mut().find(|last| height_of(last) == height) {
+            Some(last) => key.clone_into(last),
+            None => self.partial.push(key.to_owned()),
+        }
+        height
+    }
+}

@@ -1,0 +1,181 @@
+//! How a stream is doing. Its owner stores this in the lease.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Job, Phase, Strategy, Work};
+use crate::values::{Height, HeightRange};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    #[default]
+    Starting,
+    /// Another process owns the stream.
+    Standby,
+    CatchingUp,
+    Live,
+    Republishing,
+    /// For the node.
+    Waiting,
+    /// Until the operator acts.
+    Halted,
+    /// It is being restarted after an error.
+    Failing,
+    Stopped,
+    /// Written by a newer release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl fmt::Display for Activity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What a process says of one of its streams: what it is doing, and what is in its way.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OwnerStatus {
+    pub activity: Activity,
+    pub block_number: Option<Height>,
+    pub block_time: Option<i64>,
+    pub node_tip: Option<Height>,
+    pub node_tip_time: Option<i64>,
+    /// Whether this process holds the lease.
+    #[serde(skip)]
+    pub is_owner: bool,
+    /// For how long nothing has moved, once that is longer than `STUCK_SECONDS`.
+    pub stuck_seconds: Option<u64>,
+    pub job: Option<JobProgress>,
+    pub held: HeldCounters,
+    /// What keeps the stream from going on.
+    pub problem: Option<String>,
+    /// Counters that are lowered, refused or pending, and the like.
+    pub notices: Vec<String>,
+    pub refuses_repair: bool,
+    pub audit: Audit,
+}
+
+impl OwnerStatus {
+    /// The activity, unless it is stuck.
+    pub fn state(&self) -> String {
+        match self.stuck_seconds {
+            Some(_) if self.activity != Activity::Halted => "stuck".into(),
+            _ => self.activity.to_string(),
+        }
+    }
+
+    pub fn lag_blocks(&self) -> Option<u32> {
+        Some(self.node_tip?.saturating_sub(self.block_number?))
+    }
+
+    /// From the time of its newest block to that of the node's.
+    pub fn lag_seconds(&self) -> Option<u64> {
+        if self.lag_blocks()? == 0 {
+            return Some(0);
+        }
+        // A genesis block has no time.
+        let own = self.block_time.filter(|time| *time > 0)?;
+        Some(self.node_tip_time?.saturating_sub(own).max(0).unsigned_abs())
+    }
+}
+
+/// What the background audit has seen since the process started.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Audit {
+    pub blocks: u64,
+    pub faults: u64,
+    pub last_faults: Option<HeightRange>,
+}
+
+/// How many raises and repairs do not lead to a job, by why.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct HeldCounters {
+    pub refused: u32,
+    pub pending: u32,
+    pub lowered: u32,
+}
+
+/// The passes of a job over its range, in order. `put` has only the last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// Seeing that the node serves the range.
+    Checking,
+    Withdrawing,
+    #[serde(other)]
+    Publishing,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobProgress {
+    pub cause: Cause,
+    pub strategy: Strategy,
+    pub from: Height,
+    pub to: Height,
+    pub stage: Stage,
+    /// Of this stage.
+    pub blocks_done: u64,
+    /// Of all stages.
+    pub percent: u64,
+    /// For all stages, at the pace of this one.
+    pub seconds_left: Option<u64>,
+}
+
+impl JobProgress {
+    /// `next` is the first height that this stage has yet to pass.
+    pub fn new(work: &Work, stage: Stage, next: Height) -> Self {
+        let blocks_done = u64::from(next.saturating_sub(work.from)).min(work.range().len());
+        let Work { cause, strategy, from, to, .. } = *work;
+        let mut progress =
+            Self { cause, strategy, from, to, stage, blocks_done, percent: 0, seconds_left: None };
+        let stages = if strategy == Strategy::Delete { 3 } else { 1 };
+        let total = work.range().len().max(1) * stages;
+        progress.percent = total.saturating_sub(progress.blocks_left()) * 100 / total;
+        progress
+    }
+
+    /// As far as a checkpoint tells.
+    pub fn of(job: &Job) -> Self {
+        match job.phase {
+            Phase::Withdrawing => Self::new(
+                &job.work,
+                Stage::Withdrawing,
+                job.withdrawn_to.unwrap_or(0).max(job.work.next_block),
+            ),
+            Phase::Publishing | Phase::Finished => {
+                Self::new(&job.work, Stage::Publishing, job.work.next_block)
+            }
+        }
+    }
+
+    /// Over this stage and those after it.
+    pub fn blocks_left(&self) -> u64 {
+        let stages_left = 1 + Stage::Publishing as u64 - self.stage as u64;
+        (HeightRange::new(self.from, self.to).len() * stages_left).saturating_sub(self.blocks_done)
+    }
+}
+
+impl fmt::Display for JobProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cause, strategy, stage, percent, .. } = self;
+        write!(
+            f,
+            "{cause} by {strategy} over {}: {stage}, {percent}%",
+            HeightRange::new(self.from, self.to)
+        )?;
+        self.seconds_left
+            .map_or(Ok(()), |left| write!(f, ", about {} left", crate::util::text::duration(left)))
+    }
+}

@@ -1,0 +1,159 @@
+//! The transitions that keep the state true of its bucket: what is written, committed, expired or lost.
+
+use super::{Applied, require};
+use crate::layout::{
+    Cause, IdPage, LastPublished, Objects, Phase, Runs, ShortId, StreamState, UnknownFields,
+};
+use crate::values::{Height, HeightRange, NO_HEIGHT};
+
+const MAX_TERMS: usize = 8;
+
+/// How many anchors are spread over the blocks that are kept.
+const SPARE_ANCHORS: Height = 16;
+
+impl StreamState {
+    /// Notes the id of a block that is about to be written, unless it has one for that height.
+    /// Returns a page that has become full, which must be stored.
+    pub fn note_id(&mut self, height: Height, id: ShortId) -> Option<IdPage> {
+        (height == self.ids.next()).then(|| self.ids.push(id)).flatten()
+    }
+
+    /// Notes a record or a delete marker. Every one must be noted, in order of sequence.
+    pub fn note_write(&mut self, height: Height, sequence: u64, is_marker: bool) {
+        let running = self.published.republish.as_mut().filter(|job| job.phase != Phase::Finished);
+        if let Some(job) = running {
+            if job.changed.contains(height) || (height == NO_HEIGHT && is_marker) {
+                let count = if is_marker { &mut job.removed } else { &mut job.written };
+                *count = count.saturating_add(1);
+            }
+            job.withdrawn_to = job.withdrawn_to.max(is_marker.then_some(height));
+        }
+        self.note_counted_write(height, sequence, is_marker);
+    }
+
+    /// The same for a write that the job's numbers include already.
+    pub fn note_counted_write(&mut self, height: Height, sequence: u64, is_marker: bool) {
+        self.published.last_sequence = sequence;
+        let block_number = self.published.block_number.unwrap_or(0);
+        let work = self.published.running_job().map(|job| &job.work);
+        if !is_marker {
+            let beside_new_blocks = work.filter(|work| !work.holds_new_blocks(block_number));
+            self.runs.note(height, sequence, beside_new_blocks.map(|work| work.to));
+        } else if work.is_none_or(|work| work.cause != Cause::Reorg) {
+            self.marker_runs.note(height, sequence, None);
+        }
+    }
+
+    pub fn note_anchor(&mut self, sequence: u64) {
+        self.anchor = sequence;
+    }
+
+    /// Readies the state to be stored. `new_term` names an owner's first commit.
+    pub fn stamp_commit(
+        &mut self,
+        now: u64,
+        release: &str,
+        new_term: Option<String>,
+        messages: u64,
+    ) {
+        let published = &mut self.published;
+        published.serial = published.serial.saturating_add(1);
+        published.epoch_timestamp = now;
+        published.republish_count =
+            published.counters.all.saturating_add(published.counters.stream);
+        release.clone_into(&mut published.release);
+        self.messages = messages;
+        if let Some(name) = new_term {
+            self.terms.drain(..self.terms.len().saturating_sub(MAX_TERMS - 1));
+            self.terms.push((published.serial, name));
+        }
+    }
+
+    /// Gives up the blocks below `first_block`, and the anchors below the sequence `kept_from`.
+    pub fn expire_below(&mut self, first_block: Height, kept_from: u64) -> Applied {
+        let published = &mut self.published;
+        require(first_block >= published.first_block, "first_block never goes back")?;
+        require(
+            published.republish.is_none() && published.queue.paused.is_none(),
+            "a job's range stays whole until the job is done",
+        )?;
+        published.first_block = first_block;
+        self.spare_anchors.retain(|(_, sequence)| *sequence >= kept_from);
+        if self.anchor < kept_from {
+            self.anchor = self.spare_anchors.first().map_or(0, |(_, sequence)| *sequence);
+        }
+        Ok(())
+    }
+
+    pub fn needs_spare_anchor(&self) -> bool {
+        let height = self.published.next_block();
+        let spacing = height.saturating_sub(self.published.first_block) / SPARE_ANCHORS;
+        let last = self.spare_anchors.last();
+        // A stranger's key, or a job, can keep old anchors from expiring.
+        last.is_none_or(|(last, _)| height.saturating_sub(*last) > spacing)
+            && self.spare_anchors.len() <= 2 * SPARE_ANCHORS as usize
+    }
+
+    pub fn note_spare_anchor(&mut self, sequence: u64) {
+        self.spare_anchors.push((self.published.next_block(), sequence));
+        if self.anchor == 0 {
+            self.anchor = sequence;
+        }
+    }
+
+    /// All that had expired is removed, and these runs are left.
+    pub fn note_removed(&mut self, runs: Runs, marker_runs: Runs) {
+        (self.runs, self.marker_runs) = (runs, marker_runs);
+    }
+
+    /// Notes an oversized value. `stored` is its name and sequence, if it may count as the newest.
+    pub fn note_object(&mut self, height: Height, stored: Option<(&str, u64)>) {
+        let heights = HeightRange::single(height);
+        let first = Objects { heights, newest: None, unknown: UnknownFields::new() };
+        let objects = self.objects.get_or_insert(first);
+        objects.heights = objects.heights.hull(heights);
+        if let Some((name, sequence)) = stored
+            && objects.newest.as_ref().is_none_or(|(_, newest)| *newest < sequence)
+        {
+            objects.newest = Some((name.to_owned(), sequence));
+        }
+    }
+
+    /// The newest object is lost or about to be deleted, and this one takes its place.
+    pub fn replace_newest_object(&mut self, newest: Option<(String, u64)>) {
+        if let Some(objects) = &mut self.objects {
+            objects.newest = newest;
+        }
+    }
+
+    /// The expired objects are deleted, and `lowest` is the height of the lowest that is left.
+    pub fn forget_expired_objects(&mut self, lowest: Option<Height>) {
+        match (lowest, &mut self.objects) {
+            (Some(lowest), Some(objects)) => objects.heights.from = lowest.min(objects.heights.to),
+            (_, objects) => *objects = None,
+        }
+    }
+
+    /// What is known of a stream whose bucket has lost its state.
+    pub fn from_checkpoint(checkpoint: &LastPublished) -> Self {
+        let published = LastPublished { last_sequence: 0, ..checkpoint.clone() };
+        Self { published, ids: IdPage::empty_at(checkpoint.first_block), ..Self::default() }
+    }
+
+    /// Takes what a checkpoint knows that is newer than this state, which a restore has brought back.
+    pub fn catch_up_with(&mut self, checkpoint: &LastPublished) {
+        let block_number = checkpoint.block_number.max(self.published.block_number);
+        let last_sequence = self.published.last_sequence;
+        self.published = LastPublished { block_number, last_sequence, ..checkpoint.clone() };
+        // Retention may have moved on meanwhile.
+        self.drop_expired_ids();
+    }
+
+    /// Takes a stored page of ids that has outlived the state, unless it reaches above the checkpoint.
+    pub fn recover_ids(&mut self, page: IdPage) {
+        if page.next() <= self.published.next_block() {
+            self.ids = page;
+            self.drop_expired_ids();
+        }
+    }
+}

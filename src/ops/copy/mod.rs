@@ -1,0 +1,279 @@
+//! Seeds a stream of a new version from an old one, without the node.
+//!
+//! It writes as a publisher does, under the lease and the fence, so a publisher can go on from any commit.
+
+mod converter;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use self::converter::Converter;
+use crate::client::{self, RawRecord, Source, View};
+use crate::layout::{ApiVersion, LastPublished, OwnerStatus, ShortId, Transition};
+use crate::reader::{ByHeight, Detail, PublishedIds, StoreError, stored};
+use crate::republisher::Policy;
+use crate::store::{Journal, Lease, StreamStore};
+use crate::streams::StreamDef;
+use crate::util::unique_name;
+use crate::values::{Height, HeightRange, LAST_HEIGHT};
+
+// A part is held in memory and committed as a whole.
+const PART_BLOCKS: Height = 2_000;
+const PART_BYTES: usize = 4 << 20;
+
+/// How long a job in the source may keep the next block from being read.
+const MAX_JOB_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Source(#[from] client::Error),
+    #[error("{0}")]
+    Held(String),
+    #[error("it was interrupted")]
+    Interrupted,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub stream: &'static str,
+    /// The blocks that the new version has from this copy and earlier ones.
+    pub blocks: Option<HeightRange>,
+    /// The records that this run wrote.
+    pub records: u64,
+    /// Those that it left out, because they could not be migrated or their oversized value is gone.
+    pub unreadable: u64,
+    /// Why the stream, or the rest of it, is left for the publisher.
+    pub left: Option<String>,
+    /// How the records differ from their source's.
+    pub changes: Vec<String>,
+}
+
+/// The copy of one stream.
+pub struct Copy {
+    pub stream: StreamDef,
+    pub from: ApiVersion,
+    /// As stored, with no migration.
+    pub source: Source,
+    pub target: Arc<dyn StreamStore>,
+    pub policy: Policy,
+    pub stop: CancellationToken,
+}
+
+struct SourceBlock {
+    height: Height,
+    id: ShortId,
+    records: Vec<Result<RawRecord, client::Error>>,
+}
+
+enum Part {
+    Blocks(Vec<SourceBlock>),
+    /// A job is in the way.
+    NotNow,
+    /// The source no longer goes on from what was copied.
+    Parted(String),
+}
+
+impl Copy {
+    /// Copies up to the source's present checkpoint. `progress` is told the blocks done and in all.
+    pub async fn run(&self, progress: impl Fn(u64, u64)) -> Result<Report, Error> {
+        let mut report = Report { stream: self.stream.name, ..Report::default() };
+        let Some(view) = self.source.view().await? else {
+            return Ok(Report {
+                left: Some(format!("version {} has none of it", self.from)),
+                ..report
+            });
+        };
+        let converter =
+            match Converter::new(self.stream, &stored::schemas(&*self.source.reader).await?.1) {
+                Ok(converter) => converter,
+                Err(why) => {
+                    return Ok(Report {
+                        left: Some(format!("it cannot be migrated, because {why}")),
+                        ..report
+                    });
+                }
+            };
+        report.changes = converter.changes.iter().cloned().collect();
+
+        self.target.prepare().await?;
+        let Policy { owner, lease_lifetime, .. } = &self.policy;
+        let lease = Arc::new(Lease::new(
+            self.target.clone(),
+            owner.clone(),
+            *lease_lifetime,
+            OwnerStatus::default,
+        ));
+        let mut holder = String::new();
+        let acquired = lease.acquire(|other| holder = crate::util::text::excerpt(other));
+        let Ok(acquired) = timeout(*lease_lifetime + Duration::from_secs(1), acquired).await else {
+            return Err(Error::Held(format!(
+                "{holder} is writing {} in the new version. Stop it first",
+                self.stream.name
+            )));
+        };
+        acquired?;
+        let copied = tokio::select! {
+            biased;
+            lost = lease.keep() => Err(lost.into()),
+            () = self.stop.cancelled() => Err(Error::Interrupted),
+            copied = self.own(&lease, view, &converter, &mut report, progress) => copied,
+        };
+        let released = lease.release().await;
+        copied?;
+        Ok(released.map(|()| report)?)
+    }
+
+    async fn own(
+        &self,
+        lease: &Arc<Lease>,
+        view: View,
+        converter: &Converter,
+        report: &mut Report,
+        progress: impl Fn(u64, u64),
+    ) -> Result<(), Error> {
+        let release = self.policy.release.to_string();
+        let (mut journal, opened) =
+            Journal::open(self.target.clone(), lease.clone(), release, None).await?;
+        if opened.has_started
+            && (journal.state().copied_from() != Some(self.from) || opened.lost_from.is_some())
+        {
+            report.left = Some("the new version has blocks of its own".into());
+            return Ok(());
+        }
+        if !opened.has_started {
+            let LastPublished { first_block, chain_id, counters, .. } = *view.published();
+            let (generation, copied_from) = (unique_name(), Some(self.from));
+            journal.apply(Transition::Start {
+                first_block,
+                chain_id,
+                counters,
+                generation,
+                copied_from,
+            })?;
+        }
+        journal.register_schema(&(self.stream.schema)()).await?;
+        journal.commit().await?;
+
+        let mut moved_at = Instant::now();
+        while let next = journal.published().next_block()
+            && next <= view.kept.to
+            && report.left.is_none()
+        {
+            match self.read(&journal, HeightRange::new(next, view.kept.to)).await? {
+                Part::Blocks(blocks) => {
+                    write(&mut journal, blocks, converter, report).await?;
+                    moved_at = Instant::now();
+                }
+                Part::NotNow if moved_at.elapsed() < MAX_JOB_WAIT => {
+                    sleep(Duration::from_millis(200)).await
+                }
+                Part::NotNow => {
+                    report.left = Some(format!(
+                        "a job keeps block {next} of version {} from being read",
+                        self.from
+                    ))
+                }
+                Part::Parted(why) => report.left = Some(why),
+            }
+            let published = journal.published();
+            progress(
+                published.kept().map_or(0, HeightRange::len),
+                HeightRange::new(published.first_block, view.kept.to).len(),
+            );
+        }
+        report.blocks = journal.published().kept();
+        Ok(())
+    }
+
+    /// The first blocks of `wanted`, all from one state of the source.
+    async fn read(&self, journal: &Journal, wanted: HeightRange) -> Result<Part, Error> {
+        let Some(view) = self.source.view().await? else { return Ok(Part::NotNow) };
+        let (from, version) = (wanted.from, self.from);
+        if from < view.kept.from {
+            return Ok(Part::Parted(format!("version {version} no longer keeps block {from}")));
+        }
+        let wanted = wanted.overlap(HeightRange::new(from, from.saturating_add(PART_BLOCKS - 1)));
+        let Some(heights) = wanted.and_then(|wanted| view.readable(wanted)) else {
+            return Ok(Part::NotNow);
+        };
+
+        let mut ids = PublishedIds::new(self.source.reader.clone(), view.state.ids().clone());
+        let parent = ids.get(from.saturating_sub(1)).await?;
+        if journal.state().ids().last().zip(parent).is_some_and(|(copied, parent)| copied != parent)
+        {
+            return Ok(Part::Parted(format!(
+                "the chain has forked below block {from}, which the publisher follows"
+            )));
+        }
+        let mut stored = self.source.blocks(view.state.runs(), heights, Detail::Values);
+        let (mut blocks, mut bytes, mut ahead) = (Vec::new(), 0, stored.next().await?);
+        for height in heights.from..=heights.to {
+            let Some(id) = ids.get(height).await?.filter(|_| bytes < PART_BYTES) else { break };
+            let mut records = Vec::new();
+            if let Some((_, messages)) = ahead.take_if(|(next, _)| *next == height) {
+                for message in messages {
+                    match self.source.whole(message).await {
+                        Err(error @ client::Error::Unavailable { .. }) => return Err(error.into()),
+                        record => {
+                            records.push(record.inspect(|record| bytes += record.value.len()))
+                        }
+                    }
+                }
+                ahead = stored.next().await?;
+            }
+            blocks.push(SourceBlock { height, id, records });
+        }
+        match blocks.last() {
+            Some(last)
+                if self.source.confirms(&view, HeightRange::new(from, last.height)).await? =>
+            {
+                Ok(Part::Blocks(blocks))
+            }
+            _ => Ok(Part::NotNow),
+        }
+    }
+}
+
+async fn write(
+    journal: &mut Journal,
+    blocks: Vec<SourceBlock>,
+    converter: &Converter,
+    report: &mut Report,
+) -> Result<(), Error> {
+    let rest = HeightRange::new(journal.published().next_block(), LAST_HEIGHT);
+    let mut stored = ByHeight::new(&journal.reader(), journal.state().runs(), rest, Detail::Values);
+    for SourceBlock { height, id, records } in blocks {
+        // What a run that was cut off wrote after its last commit.
+        let mut there = stored.at(height).await?;
+        journal.begin_block(height, id).await?;
+        for record in records {
+            let Some(record) = record.ok().and_then(|record| converter.convert(record)) else {
+                report.unreadable += 1;
+                continue;
+            };
+            match (
+                there.remove(&record.key).filter(|there| there.value == record.value),
+                &record.object,
+            ) {
+                (Some(_), Some(object)) => journal.keep_object(&record.key, &object.name).await?,
+                (Some(_), None) => {}
+                (None, _) => {
+                    journal.put(record).await?;
+                    report.records += 1;
+                }
+            }
+        }
+        for key in there.keys() {
+            journal.delete(key).await?;
+        }
+        journal.apply(Transition::AddBlock { height, time: None })?;
+    }
+    Ok(journal.commit().await?)
+}

@@ -1,0 +1,176 @@
+//! Says what some settings would republish. It asks the publisher's own planner, applies the same
+//! transitions to a copy of the state, and writes nothing.
+
+mod estimate;
+mod left_over;
+mod period;
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::period::Period;
+use crate::chain::Feed;
+use crate::layout::{ApiVersion, JobProgress, Strategy, StreamState, Work};
+use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
+use crate::republisher::plan::{Action, Facts, Plan, plan_raises};
+use crate::republisher::{Policy, RepublishSettings};
+use crate::streams::StreamDef;
+use crate::values::{HeightRange, NO_HEIGHT};
+
+/// The settings to try, and the deployment to try them on.
+pub struct Candidate {
+    pub registry: Registry,
+    pub version: ApiVersion,
+    pub feed: Option<Feed>,
+    pub policy: Policy,
+    pub settings: RepublishSettings,
+}
+
+#[derive(Default, Serialize)]
+pub struct Preview {
+    /// The blocks of `--since` and `--until`.
+    pub period: Option<Period>,
+    /// Those that have a block.
+    pub streams: Vec<StreamPreview>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct StreamPreview {
+    pub stream: &'static str,
+    /// The first of `jobs` that the settings ask for, or else the first.
+    job: Option<JobPreview>,
+    /// The jobs that would wait, in the order in which they would run.
+    pub jobs: Vec<JobPreview>,
+    /// The job in hand, which they would follow.
+    pub running: Option<JobProgress>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct JobPreview {
+    #[serde(flatten)]
+    pub heights: HeightRange,
+    pub strategy: Strategy,
+    reason: Option<String>,
+    /// About how many records the range holds now.
+    pub records: u64,
+    /// What asks for it, and where each setting comes from.
+    pub because: Vec<String>,
+}
+
+const ACCEPTED: &str = "a raise that is accepted already";
+
+impl Candidate {
+    /// `since` and `until` are Unix seconds, both included. They take the place of the settings' bounds.
+    pub async fn preview(
+        mut self,
+        streams: &[StreamDef],
+        since: Option<i64>,
+        until: Option<i64>,
+    ) -> anyhow::Result<Preview> {
+        let mut preview = Preview::default();
+        if since.or(until).is_some() {
+            let period =
+                period::find(&self.registry, self.version, self.feed.as_ref(), since, until)
+                    .await?;
+            for scope in self.settings.scopes.values_mut() {
+                scope.start_block = period.from.or(scope.start_block);
+                scope.end_block = period.to.or(scope.end_block);
+            }
+            preview.period = Some(period);
+        }
+        let mut node = HeightRange::new(0, NO_HEIGHT);
+        match &self.feed {
+            Some(feed) => match feed.info().await {
+                Ok(info) => node.from = info.first,
+                Err(error) => {
+                    preview.warnings.push(format!("{error}; no job starts until the node answers"))
+                }
+            },
+            None => preview
+                .warnings
+                .push("FUEL_NODE_URL is not set, so the node is taken to have every block".into()),
+        }
+        for stream in streams {
+            preview
+                .streams
+                .extend(self.of_stream(stream.name, node, preview.period.is_some()).await?);
+        }
+        Ok(preview)
+    }
+
+    /// `None` if the stream has no block yet.
+    async fn of_stream(
+        &self,
+        stream: &'static str,
+        node: HeightRange,
+        is_range_new: bool,
+    ) -> Result<Option<StreamPreview>> {
+        let reader: Arc<dyn StreamReader> = Arc::new(self.registry.reader(self.version, stream));
+        let state = unless_gone(stored::state(&*reader).await)?.and_then(|(_, state)| state);
+        let Some((kept, before)) = state.and_then(|state| Some((state.published().kept()?, state)))
+        else {
+            return Ok(None);
+        };
+        let mut warnings = Vec::new();
+        let waiting = self.waiting(stream, before.clone(), kept, node, &mut warnings)?;
+        if !is_range_new {
+            warnings
+                .extend(left_over::warning(&*reader, &self.settings, before.published()).await?);
+        }
+        let mut jobs = Vec::new();
+        for (work, because) in waiting {
+            let (heights, strategy) = (work.range(), work.strategy);
+            let records = estimate::records(reader.clone(), before.runs(), heights).await?;
+            jobs.push(JobPreview { heights, strategy, reason: work.reason, records, because });
+        }
+        let job = jobs.iter().find(|job| job.because != [ACCEPTED]).or(jobs.first()).cloned();
+        let running = before.published().republish.as_ref().map(JobProgress::of);
+        Ok(Some(StreamPreview { stream, job, jobs, running, warnings }))
+    }
+
+    /// The raises that would wait once the settings are accepted, each with what asks for it.
+    fn waiting(
+        &self,
+        stream: &str,
+        mut state: StreamState,
+        kept: HeightRange,
+        node: HeightRange,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<(Work, Vec<String>)>> {
+        let mut because = vec![vec![ACCEPTED.to_owned()]; state.published().queue.waiting.len()];
+        loop {
+            let (policy, settings, published) = (&self.policy, &self.settings, state.published());
+            let (node, proved) = (Some(node), None);
+            let facts = Facts {
+                stream,
+                policy,
+                settings,
+                published,
+                node,
+                proved,
+                fork: None,
+                repair: None,
+                cancel: None,
+            };
+            let Plan { action, notices } = plan_raises(facts, kept);
+            for notice in notices.iter().map(ToString::to_string) {
+                if !warnings.contains(&notice) {
+                    warnings.push(notice);
+                }
+            }
+            let Action::Apply { transition, why } = action else {
+                let waiting = published.queue.waiting.iter().cloned().zip(because);
+                return Ok(waiting.filter(|(work, _)| !work.is_required).collect());
+            };
+            state.apply(transition)?;
+            // A raise joins the last work, or becomes it.
+            because.resize(state.published().queue.waiting.len(), Vec::new());
+            if let Some(last) = because.last_mut() {
+                last.extend(why);
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Recomputes records from the node, and compares them with the buckets.
+
+mod audit;
+mod repair;
+mod report;
+mod tally;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+pub use self::audit::audit;
+pub use self::repair::Verification;
+pub use self::report::Report;
+pub use self::tally::{Faults, Tally};
+use super::stall::StallTimer;
+use crate::chain::{Feed, NodeError};
+use crate::layout::{Job, ShortId, StreamState, height_of};
+use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, stored};
+use crate::republisher::{self, Comparer};
+use crate::streams::StreamDef;
+use crate::values::{Height, HeightRange, NO_HEIGHT};
+
+/// A range is checked this many blocks at a time. A part that a job disturbs is checked again.
+const PART_BLOCKS: Height = 5_000;
+const MAX_TRIES: u32 = 5;
+
+/// How long the node may fail before a check gives up.
+const MAX_NODE_WAIT: Duration = Duration::from_secs(45);
+
+/// A job that has not moved for this long is not waited for.
+const MAX_JOB_WAIT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error(transparent)]
+    Stream(#[from] republisher::Error),
+    #[error("{0}")]
+    CannotCheck(String),
+}
+
+#[derive(Clone, Copy)]
+enum Part {
+    Blocks(HeightRange),
+    BeyondChain { last: Height },
+}
+
+/// Checks one stream. It only reads, so it can run beside the stream's owner.
+pub struct Checker {
+    stream: StreamDef,
+    reader: Arc<dyn StreamReader>,
+    feed: Feed,
+    state: StreamState,
+    stalled_job: Option<Job>,
+    /// Blocks below this expired before they could be checked.
+    expired_below: Height,
+}
+
+/// What the bucket holds now, or `None` if the stream has no block yet.
+async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>, StoreError> {
+    let checkpoint = stored::checkpoint(reader).await?;
+    let state = match Snapshot::take(reader, checkpoint.as_ref()).await {
+        // All that the checkpoint vouches for is missing.
+        Err(StoreError::NoBucket(_)) => checkpoint.as_ref().map(StreamState::from_checkpoint),
+        snapshot => Some(snapshot?.state),
+    };
+    Ok(state.filter(|state| state.published().block_number.is_some()))
+}
+
+impl Checker {
+    /// `None` if the stream has no block yet.
+    pub async fn open(
+        stream: StreamDef,
+        reader: Arc<dyn StreamReader>,
+        feed: Feed,
+    ) -> Result<Option<Self>, Error> {
+        let state = current_state(&*reader).await?;
+        Ok(state.map(|state| Self {
+            stream,
+            reader,
+            feed,
+            state,
+            stalled_job: None,
+            expired_below: 0,
+        }))
+    }
+
+    /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
+    pub async fn check(
+        mut self,
+        from: Option<Height>,
+        to: Option<Height>,
+        progress: impl Fn(u64, u64),
+    ) -> Result<Report, Error> {
+        let node = self.feed.fresh_info().await?;
+        let published = self.state.published();
+        let name = self.stream.name;
+        if node.chain_id != published.chain_id {
+            return Err(republisher::Error::WrongChain {
+                expected: published.chain_id,
+                found: node.chain_id,
+            }
+            .into());
+        }
+        let kept = HeightRange::new(published.first_block, published.block_number.unwrap_or(0));
+        let mut heights = HeightRange::new(
+            from.unwrap_or(0).max(kept.from),
+            to.unwrap_or(NO_HEIGHT).min(kept.to),
+        );
+        let mut notes = Vec::new();
+        if heights.len() == 0 {
+            return Err(Error::CannotCheck(format!(
+                "{name} has the blocks {kept}, and none of those asked for"
+            )));
+        }
+        if heights.from < node.first {
+            let lacks = format!("the node serves nothing below block {}", node.first);
+            if from.is_some() || heights.to < node.first {
+                return Err(Error::CannotCheck(format!(
+                    "{name} cannot be checked from block {}: {lacks}",
+                    heights.from
+                )));
+            }
+            notes.push(format!(
+                "{} was not checked: {lacks}",
+                HeightRange::new(heights.from, node.first - 1)
+            ));
+            heights.from = node.first;
+        }
+        if heights.to > node.tip {
+            let published_id = PublishedIds::new(self.reader.clone(), self.state.ids().clone())
+                .get(node.tip)
+                .await?;
+            if published_id.is_none_or(|id| id == ShortId::from(node.tip_id)) {
+                return Err(Error::CannotCheck(format!(
+                    "{name} has reached block {}, but the node is at {1}. Wait for it, or pass `--to {1}`",
+                    heights.to, node.tip
+                )));
+            }
+        }
+
+        let mut tally = Tally::default();
+        let served = HeightRange::new(heights.from, heights.to.min(node.tip));
+        for start in (served.from..=served.to).step_by(PART_BLOCKS as usize) {
+            let part =
+                HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(served.to));
+            let progress = |height: Height| {
+                progress(HeightRange::new(served.from, height).len(), served.len())
+            };
+            tally.absorb(self.undisturbed(Part::Blocks(part), progress).await?);
+        }
+        let last = to.unwrap_or(NO_HEIGHT);
+        tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
+        heights.from = heights.from.max(self.expired_below);
+        Ok(Report::new(name, self.state.published(), heights, tally, notes))
+    }
+
+    /// Faults that show while a job moves records may be none, so the check is repeated after the job.
+    async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
+        for _ in 0..MAX_TRIES {
+            let first_block = self.state.published().first_block;
+            let tally = match part {
+                Part::Blocks(heights) => self.compare(heights, &progress).await?,
+                Part::BeyondChain { last } => self.beyond_chain(last).await?,
+            };
+            if tally.faults() == 0 || !self.was_disturbed(tally.faulty_heights()).await? {
+                if matches!(part, Part::Blocks(heights) if heights.from < first_block) {
+                    self.expired_below = first_block;
+                }
+                return Ok(tally);
+            }
+            self.wait_for_job().await?;
+        }
+        Err(Error::CannotCheck(format!(
+            "jobs keep changing {}. Try again when it is quiet",
+            self.stream.name
+        )))
+    }
+
+    /// Reads the state again, and says whether a job may have run since it was last read, or some of
+    /// the `faulty` heights have expired.
+    async fn was_disturbed(&mut self, faulty: Option<HeightRange>) -> Result<bool, Error> {
+        let Some(state) = current_state(&*self.reader).await? else { return Ok(false) };
+        let before = std::mem::replace(&mut self.state, state);
+        let (before, now) = (before.published(), self.state.published());
+        let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
+        let has_expired = faulty.is_some_and(|faulty| faulty.from < now.first_block);
+        Ok(job_moves
+            || has_expired
+            || (&before.generation, before.changelog, &before.republish)
+                != (&now.generation, now.changelog, &now.republish))
+    }
+
+    async fn wait_for_job(&mut self) -> Result<(), Error> {
+        let mut stall = StallTimer::from_now();
+        while let Some(job) = &self.state.published().republish {
+            if stall.length(Some(job)) > MAX_JOB_WAIT {
+                self.stalled_job = Some(job.clone());
+                break;
+            }
+            sleep(StallTimer::LOOK_INTERVAL).await;
+            self.was_disturbed(None).await?;
+        }
+        Ok(())
+    }
+
+    async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
+        let mut tally = Tally::default();
+        // A reorg or retention may have shortened the stream since the check began.
+        let Some(heights) = self.state.published().kept().and_then(|kept| kept.overlap(part))
+        else {
+            return Ok(tally);
+        };
+        let comparer = Comparer::new(self.stream, self.reader.clone());
+        let mut stored = ByHeight::new(&self.reader, self.state.runs(), heights, Detail::Values);
+        let mut blocks = self.feed.read(heights.from, heights.to);
+        for height in heights.from..=heights.to {
+            let Ok(Some(block)) = timeout(MAX_NODE_WAIT, blocks.next()).await else {
+                let silence =
+                    || NodeError::failed(format!("the node does not send block {height}"));
+                return Err(blocks.trouble()().unwrap_or_else(silence).into());
+            };
+            let records = stored.at(height).await?;
+            tally.count_stored(&records);
+            tally.count_difference(&comparer.difference(&block, records).await?);
+            progress(height);
+        }
+        Ok(tally)
+    }
+
+    async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {
+        // Asked after the state was read, so that no record of a new block can lie above it.
+        let tip = self.feed.fresh_info().await?.tip;
+        let mut tally = Tally::default();
+        let beyond = HeightRange::new(tip.saturating_add(1), last);
+        if beyond.len() > 0 {
+            let mut stored = ByHeight::new(&self.reader, self.state.runs(), beyond, Detail::Keys);
+            while let Some(message) = stored.next_up_to(last).await? {
+                tally.stray.add(height_of(&message.name), &message.name);
+            }
+        }
+        Ok(tally)
+    }
+}

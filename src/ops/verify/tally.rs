@@ -1,0 +1,108 @@
+//! Counts what a check finds, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::reader::Message;
+use crate::republisher::{Difference, Fault};
+use crate::values::{Height, HeightRange, Id, Ranges};
+
+const MAX_EXAMPLES: usize = 3;
+
+/// The records with one kind of fault.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Faults {
+    pub records: u64,
+    pub ranges: Ranges,
+    /// The first few keys.
+    pub examples: Vec<String>,
+}
+
+impl Faults {
+    pub(super) fn add(&mut self, height: Height, key: &str) {
+        self.records += 1;
+        if !self.ranges.contains(height) {
+            self.ranges.add(HeightRange::new(height, height));
+        }
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.push(key.to_owned());
+        }
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.records += other.records;
+        other.ranges.as_slice().iter().for_each(|range| self.ranges.add(*range));
+        self.examples.extend(other.examples);
+        self.examples.truncate(MAX_EXAMPLES);
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Tally {
+    /// The records that are stored.
+    pub records: u64,
+    /// The exclusive or of `sha256(key, 0x00, value)` over them, so the order of writing does not matter.
+    /// One that is right in another schema revision counts with its value in this build's.
+    pub checksum: Id,
+    /// How many are right in another schema revision, by that.
+    pub other_revisions: BTreeMap<u32, u64>,
+    pub missing: Faults,
+    pub wrong: Faults,
+    pub stray: Faults,
+}
+
+impl Tally {
+    pub fn faults(&self) -> u64 {
+        self.missing.records + self.wrong.records + self.stray.records
+    }
+
+    /// The smallest range that covers every fault.
+    pub fn faulty_heights(&self) -> Option<HeightRange> {
+        [&self.missing, &self.wrong, &self.stray]
+            .iter()
+            .filter_map(|faults| faults.ranges.hull())
+            .reduce(HeightRange::hull)
+    }
+
+    fn mix(&mut self, hash: Id) {
+        self.checksum.0.iter_mut().zip(hash.0).for_each(|(sum, byte)| *sum ^= byte);
+    }
+
+    /// Mixing a record in a second time takes it out again.
+    fn mix_record(&mut self, key: &str, value: &[u8]) {
+        self.mix(Id::sha256(&[key.as_bytes(), &[0], value]));
+    }
+
+    pub(super) fn count_stored(&mut self, stored: &BTreeMap<String, Message>) {
+        self.records += stored.len() as u64;
+        stored.values().for_each(|record| self.mix_record(&record.name, &record.value));
+    }
+
+    pub(super) fn count_difference(&mut self, difference: &Difference) {
+        for (revision, stored, own) in &difference.aged {
+            *self.other_revisions.entry(*revision).or_default() += 1;
+            self.mix_record(&own.key, stored);
+            self.mix_record(&own.key, &own.value);
+        }
+        let height = difference.link.height;
+        for (fault, record) in &difference.puts {
+            match fault {
+                Fault::Missing => self.missing.add(height, &record.key),
+                Fault::Wrong => self.wrong.add(height, &record.key),
+            }
+        }
+        difference.strays.iter().for_each(|key| self.stray.add(height, key));
+    }
+
+    pub(super) fn absorb(&mut self, other: Self) {
+        self.records += other.records;
+        self.mix(other.checksum);
+        for (revision, records) in other.other_revisions {
+            *self.other_revisions.entry(revision).or_default() += records;
+        }
+        self.missing.absorb(other.missing);
+        self.wrong.absorb(other.wrong);
+        self.stray.absorb(other.stray);
+    }
+}

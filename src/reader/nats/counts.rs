@@ -1,0 +1,90 @@
+//! Who reads a bucket: how a subscription shows itself, and how its readers and keys are counted.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::{Duration, sleep};
+
+use super::{NatsReader, unavailable};
+use crate::layout::control;
+use crate::reader::Result;
+use crate::util::unique_name;
+
+/// Marks the consumers of single reads, which come and go and stand for nobody.
+pub const READ_DESCRIPTION: &str = "fuelcast read";
+
+/// A server forgets the consumer when it restarts.
+const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+const REMOVED_AFTER: Duration = Duration::from_secs(2);
+
+impl NatsReader {
+    /// Keeps a consumer that gets no messages, and that the server removes soon after this is dropped.
+    pub async fn be_present(&self) -> Result<()> {
+        let (inbox, name) = (self.api.client.new_inbox(), format!("fuelcast-{}", unique_name()));
+        let _interest = self.api.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
+        let request = json!({
+            "stream_name": self.data.stream,
+            "config": {
+                "name": name,
+                "description": "fuelcast subscription",
+                "deliver_subject": inbox,
+                "deliver_policy": "new",
+                "filter_subject": format!("{}{}", self.control_prefix, control::PRESENCE),
+                "ack_policy": "none",
+                "mem_storage": true,
+                "num_replicas": 1,
+                "inactive_threshold": REMOVED_AFTER.as_nanos() as u64,
+            },
+        });
+        let consumer = format!("{}.{name}", self.data.stream);
+        loop {
+            if let Err(error) =
+                self.api.call::<IgnoredAny>("CONSUMER.CREATE", &consumer, &request).await
+            {
+                tracing::debug!("the subscription is not counted: {error}");
+            }
+            sleep(RENEWAL_INTERVAL).await;
+        }
+    }
+
+    /// Subscriptions, and the consumers of plain NATS clients.
+    pub async fn count_consumers(&self) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Page {
+            total: usize,
+            consumers: Option<Vec<Value>>,
+        }
+        let (mut offset, mut count) = (0, 0);
+        loop {
+            let page: Page = self
+                .api
+                .call("CONSUMER.LIST", &self.data.stream, &json!({ "offset": offset }))
+                .await?;
+            let listed = page.consumers.unwrap_or_default();
+            count += listed
+                .iter()
+                .filter(|consumer| consumer["config"]["description"] != READ_DESCRIPTION)
+                .count() as u64;
+            offset += listed.len();
+            if listed.is_empty() || offset >= page.total {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Records and delete markers.
+    pub async fn count_keys(&self) -> Result<u64> {
+        #[derive(Deserialize)]
+        struct Counted {
+            /// The subjects that match. With an offset beyond them, none is listed.
+            #[serde(default)]
+            total: u64,
+            state: super::api::StreamCounts,
+        }
+        let request =
+            json!({ "subjects_filter": format!("{}>", self.control_prefix), "offset": i32::MAX });
+        let Counted { total, state } =
+            self.api.call("STREAM.INFO", &self.data.stream, &request).await?;
+        Ok(state.messages.saturating_sub(total))
+    }
+}

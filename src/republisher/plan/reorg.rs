@@ -1,0 +1,61 @@
+//! Decides how a stream follows a fork, whatever job it has in hand.
+
+use super::raise::{self, Waiting};
+use super::{Action, Facts, Notice, go_on_with, unproved};
+use crate::layout::{Cause, Job, Strategy, Work};
+use crate::republisher::fork::Fork;
+use crate::values::HeightRange;
+
+/// `waiting` is the work that would be next if there were no fork.
+pub(super) fn follow(
+    facts: Facts<'_>,
+    kept: HeightRange,
+    fork: Fork,
+    waiting: Option<Waiting>,
+    notices: &mut Vec<Notice>,
+) -> Action {
+    let published = facts.published;
+    let is_deep = raise::deep_fork(facts).is_some();
+    if is_deep && !raise::allows_fork(facts, fork) {
+        notices.push(Notice::too_deep(facts, fork));
+        return Action::Halt;
+    }
+    let why = format!("the node's history differs from block {} on", fork.height);
+    let mend = Work::mend(HeightRange::new(fork.height, kept.to.max(fork.height)), &why);
+    let reorg = Work { cause: Cause::Reorg, strategy: Strategy::Delete, open_ended: true, ..mend };
+    let once_proved = |work: &Work, action| unproved(facts, work).map_or(action, Action::Prove);
+
+    match &published.republish {
+        Some(job) if job.incomplete().is_none() => once_proved(&reorg, Action::PauseJob),
+        Some(job) if must_take_in(job, fork) => {
+            let work = Work { strategy: job.work.strategy, ..job.work.clone().joined_with(reorg) };
+            once_proved(&work.clone(), Action::WidenJob { work, fork })
+        }
+        // Readers know of only one incomplete range, so the one below the fork is made whole first.
+        Some(job) => go_on_with(facts, job),
+        None => {
+            // The raise that lets a deep fork through would mostly withdraw the same blocks again.
+            let same_blocks = waiting.and_then(Waiting::ready).filter(|raise| {
+                is_deep
+                    && published.queue.paused.is_none()
+                    && raise.strategy == Strategy::Delete
+                    && raise.range().contains(fork.height)
+            });
+            let takes_waiting = same_blocks.is_some();
+            let work = same_blocks.into_iter().fold(reorg, |reorg, raise| raise.joined_with(reorg));
+            once_proved(
+                &work.clone(),
+                Action::BeginJob { work, takes_waiting, fork: Some(fork), why },
+            )
+        }
+    }
+}
+
+/// Whether the job cannot make its incomplete blocks whole without following the fork.
+fn must_take_in(job: &Job, fork: Fork) -> bool {
+    match job.work.starts_incomplete() {
+        true => job.work.to >= fork.height,
+        // A `put` that a crash caught in a batch. It stays cancellable until only forked blocks are left.
+        false => job.work.next_block >= fork.height,
+    }
+}

@@ -1,0 +1,152 @@
+//! The reading halves of a session's work. Each is a stream, so that a slow one holds up no other.
+
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{Stream, StreamExt};
+use tokio::time::{Instant, timeout_at};
+
+use super::StreamWriter;
+use crate::chain::{NodeError, Reader};
+use crate::layout::ShortId;
+use crate::reader::{ByHeight, Detail, PublishedIds};
+use crate::republisher::{Comparer, Difference, Error};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
+
+// A job's heights are logged as changed a batch at a time, and a new block waits for at most one batch.
+const BATCH_TIME: Duration = Duration::from_millis(10);
+const BATCH_BLOCKS: usize = 256;
+const BATCH_BYTES: usize = 2 << 20;
+const BATCH_KEYS: usize = 1024;
+
+/// One piece of work, read and ready to be written.
+pub(super) enum Step {
+    NewBlock(Difference),
+    /// Consecutive blocks of the job's range; none once the input has read all that it was asked for.
+    JobBlocks(Vec<Difference>),
+    Withdraw(Vec<String>),
+    Withdrawn,
+    /// The node has served this block, and the stream can read it.
+    Proved(Height),
+}
+
+/// Reads from the node and the bucket, and yields steps. It writes nothing, so it can be dropped at any time.
+pub(super) struct Input {
+    pub steps: BoxStream<'static, Result<Step, Error>>,
+    trouble: Box<dyn Fn() -> Option<NodeError> + Send + Sync>,
+}
+
+impl Input {
+    /// Why the node does not give this input its blocks.
+    pub fn trouble(&self) -> Option<NodeError> {
+        (self.trouble)()
+    }
+
+    fn reading<S>(blocks: Reader, steps: impl FnOnce(Reader) -> S) -> Self
+    where
+        S: Stream<Item = Result<Step, Error>> + Send + 'static,
+    {
+        Self { trouble: Box::new(blocks.trouble()), steps: steps(blocks).fuse().boxed() }
+    }
+
+    /// The blocks after the checkpoint. Records may be there already, from a crash or a stranger.
+    pub fn new_blocks(writer: &StreamWriter<'_>) -> Self {
+        let (stream, reader, state) = (writer.task.stream, writer.journal.reader(), writer.state());
+        let heights = HeightRange::new(state.published().next_block(), LAST_HEIGHT);
+        let stored = ByHeight::new(&reader, state.runs(), heights, Detail::Values);
+        Self::reading(writer.task.feed.read(heights.from, heights.to), |blocks| {
+            stream::try_unfold(
+                (blocks, stored, Comparer::new(stream, reader)),
+                move |(mut blocks, mut stored, comparer)| async move {
+                    let Some(block) = blocks.next().await else { return Ok(None) };
+                    let difference =
+                        comparer.difference(&block, stored.at(block.height).await?).await?;
+                    Ok(Some((Step::NewBlock(difference), (blocks, stored, comparer))))
+                },
+            )
+        })
+    }
+
+    pub fn job_blocks(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
+        let (stream, reader, state) = (writer.task.stream, writer.journal.reader(), writer.state());
+        let stored = ByHeight::new(&reader, state.runs(), heights, Detail::Values);
+        let ids = PublishedIds::new(reader.clone(), state.ids().clone());
+        Self::reading(writer.task.feed.read(heights.from, heights.to), |blocks| {
+            stream::try_unfold(
+                JobReader {
+                    schema_revision: stream.revision,
+                    comparer: Comparer::new(stream, reader),
+                    blocks,
+                    stored,
+                    ids,
+                },
+                async |mut job| Ok(Some((Step::JobBlocks(job.batch().await?), job))),
+            )
+        })
+    }
+
+    /// The keys of a range, and then [`Step::Withdrawn`].
+    pub fn stored_keys(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
+        let stored =
+            ByHeight::new(&writer.journal.reader(), writer.state().runs(), heights, Detail::Keys);
+        let steps = stream::try_unfold(stored, async |mut stored| {
+            let mut keys = Vec::new();
+            while keys.len() < BATCH_KEYS
+                && let Some(message) = stored.next_up_to(NO_HEIGHT).await?
+            {
+                keys.push(message.name);
+            }
+            Ok(Some((if keys.is_empty() { Step::Withdrawn } else { Step::Withdraw(keys) }, stored)))
+        });
+        Self { steps: steps.boxed(), trouble: Box::new(|| None) }
+    }
+
+    /// Reads blocks only to see that it can be done.
+    pub fn proof(writer: &StreamWriter<'_>, from: Height) -> Self {
+        let stream = writer.task.stream;
+        Self::reading(writer.task.feed.read(from, LAST_HEIGHT), |blocks| {
+            stream::try_unfold(blocks, move |mut blocks| async move {
+                let Some(block) = blocks.next().await else { return Ok(None) };
+                (stream.encode)(&block)?;
+                Ok(Some((Step::Proved(block.height), blocks)))
+            })
+        })
+    }
+}
+
+struct JobReader {
+    schema_revision: u32,
+    comparer: Comparer,
+    blocks: Reader,
+    stored: ByHeight,
+    ids: PublishedIds,
+}
+
+impl JobReader {
+    async fn batch(&mut self) -> Result<Vec<Difference>, Error> {
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let mut next = self.blocks.next().await;
+        let deadline = Instant::now() + BATCH_TIME;
+        while let Some(block) = next.take() {
+            if self
+                .ids
+                .get(block.height)
+                .await?
+                .is_some_and(|published| published != ShortId::from(block.id))
+            {
+                return Err(Error::Diverged(block.height));
+            }
+            let stored = self.stored.at(block.height).await?;
+            let mut difference = self.comparer.difference(&block, stored).await?;
+            difference.renew(self.schema_revision);
+            batch.push(difference);
+            bytes += block.weight_bytes;
+            // New blocks are read in the same task.
+            tokio::task::yield_now().await;
+            if batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES && Instant::now() < deadline {
+                next = timeout_at(deadline, self.blocks.next()).await.ok().flatten();
+            }
+        }
+        Ok(batch)
+    }
+}

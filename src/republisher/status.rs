@@ -1,0 +1,122 @@
+//! Where a stream's task leaves its status. It is timed here, so that a task which hangs shows as stuck too.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::ErrorCause;
+use crate::layout::{Activity, Cause, JobProgress, OwnerStatus};
+use crate::util::text;
+
+/// Something that a stream's task or its audit has done, for the metrics.
+#[derive(Clone, Copy, Debug)]
+pub enum Measurement {
+    Written {
+        records: u64,
+        bytes: u64,
+    },
+    Removed {
+        records: u64,
+    },
+    Reorg,
+    FinishedJob(Cause),
+    /// From a new block's records being made to its checkpoint, at the tip.
+    Latency(Duration),
+    Audited {
+        blocks: u64,
+        faults: u64,
+    },
+    Error(ErrorCause),
+}
+
+/// Shared by a stream's task, which updates it, and by its lease and the HTTP endpoints, which read it.
+#[derive(Clone)]
+pub struct StatusHandle {
+    timed: Arc<Mutex<Timed>>,
+    stuck_after: Duration,
+    meter: Arc<dyn Fn(Measurement) + Send + Sync>,
+}
+
+struct Timed {
+    status: OwnerStatus,
+    is_env_file_usable: bool,
+    moved_at: Instant,
+    /// When the job's stage was first seen, and the blocks that it had done by then.
+    stage_began: (Instant, u64),
+}
+
+impl Default for StatusHandle {
+    fn default() -> Self {
+        Self::new(Duration::MAX, |_| {})
+    }
+}
+
+impl StatusHandle {
+    pub fn new(stuck_after: Duration, meter: impl Fn(Measurement) + Send + Sync + 'static) -> Self {
+        let now = Instant::now();
+        let timed = Timed {
+            status: OwnerStatus::default(),
+            is_env_file_usable: true,
+            moved_at: now,
+            stage_began: (now, 0),
+        };
+        Self { timed: Arc::new(Mutex::new(timed)), stuck_after, meter: Arc::new(meter) }
+    }
+
+    pub fn get(&self) -> OwnerStatus {
+        let timed = self.timed.lock();
+        let (mut status, still_for) = (timed.status.clone(), timed.moved_at.elapsed());
+        if !timed.is_env_file_usable {
+            status.notices.push(
+                "its owner's ENV_FILE is broken or gone, and the last good settings hold".into(),
+            );
+        }
+        if still_for >= self.stuck_after && status.activity != Activity::Standby {
+            status.stuck_seconds = Some(still_for.as_secs());
+            let (what, how_long) = (
+                if status.job.is_some() { "the job" } else { "the stream" },
+                text::duration(still_for.as_secs()),
+            );
+            status.problem.get_or_insert_with(|| match status.activity {
+                Activity::Live => format!("the node answers, but has made no block for {how_long}"),
+                _ => format!("{what} has not moved for {how_long}"),
+            });
+        } else if let Some(job) = &mut status.job {
+            let (began_at, done_then) = timed.stage_began;
+            let per_block =
+                began_at.elapsed().as_secs_f64() / job.blocks_done.saturating_sub(done_then) as f64;
+            job.seconds_left =
+                per_block.is_finite().then(|| (per_block * job.blocks_left() as f64).ceil() as u64);
+        }
+        status
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut OwnerStatus)) {
+        let stage = |job: &JobProgress| (job.from, job.to, job.stage);
+        // While there is a job, new blocks must not hide that it stands still.
+        let position = |status: &OwnerStatus| match &status.job {
+            Some(job) => (Some(job.stage), job.blocks_done),
+            None => (None, status.block_number.map_or(0, |height| u64::from(height) + 1)),
+        };
+        let timed = &mut *self.timed.lock();
+        let before =
+            (position(&timed.status), timed.status.job.as_ref().map(stage), timed.status.activity);
+        change(&mut timed.status);
+        if position(&timed.status) != before.0 || before.2 == Activity::Standby {
+            timed.moved_at = Instant::now();
+        }
+        if let Some(job) = timed.status.job.as_ref().filter(|job| Some(stage(job)) != before.1) {
+            timed.stage_began = (Instant::now(), job.blocks_done);
+        }
+    }
+
+    pub fn note_env_file(&self, is_usable: bool) {
+        self.timed.lock().is_env_file_usable = is_usable;
+    }
+
+    pub fn measure(&self, measurement: Measurement) {
+        (self.meter)(measurement);
+    }
+}

@@ -1,0 +1,31 @@
+//! What any program needs, with no knowledge of Fuel or NATS.
+
+pub mod clock;
+#[cfg(feature = "publisher")]
+pub mod dates;
+mod failure;
+pub mod files;
+mod retry;
+pub mod text;
+pub mod urls;
+
+pub use self::failure::{Failure, SharedError};
+pub use self::retry::Retry;
+
+/// A name that no other job, request, owner or process has.
+pub fn unique_name() -> String {
+    use std::hash::{BuildHasher, RandomState};
+    // `RandomState` is keyed by the operating system's generator.
+    format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))
+}
+
+/// Seeded, so that a failure comes back on the next run.
+#[cfg(test)]
+pub fn property_config() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        cases: 512,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(2026),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,12 @@
+//! Ids, amounts, heights and names: what records and bookkeeping are made of.
+
+mod heights;
+mod kinds;
+mod scalars;
+mod token;
+
+pub use self::heights::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
+pub(crate) use self::kinds::kinds;
+pub use self::kinds::{KINDS_KEYWORD, ReceiptKind, Status};
+pub use self::scalars::{Hex, Id, ParseValueError, U64};
+pub(crate) use self::token::Token;

@@ -1,0 +1,157 @@
+//! Courses that random seeds take too rarely, each set up by hand.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use fuelcast::internals::{LastPublished, Scope, Snapshot, StreamDef, stored};
+use fuelcast::{Cause, Strategy};
+use tokio::time::sleep;
+
+use super::{Hazards, World};
+use crate::simulation::chain::{FIRST, STREAM};
+use crate::simulation::instance::Instance;
+use crate::simulation::store::{Bucket, Log};
+
+impl World {
+    /// A stream that has published a chain of over 30 blocks, with no fault.
+    async fn settled(retention: Option<u32>) -> Self {
+        let mut world =
+            Self::new(fastrand::Rng::with_seed(1), Hazards { retention, ..Hazards::default() });
+        world.node.change(|chain| chain.grow(30));
+        world.settle().await.unwrap();
+        world
+    }
+
+    fn checkpoint(&self) -> LastPublished {
+        self.promise.lock().checkpoint.clone().unwrap()
+    }
+
+    fn damage(&self, bucket: Bucket, damage: impl FnOnce(&mut Log)) {
+        damage(self.server.lock().buckets.get_mut(&bucket).unwrap());
+        self.promise.lock().note_loss(bucket);
+    }
+
+    async fn assert_all_is_right(&mut self) {
+        self.settle().await.unwrap();
+        self.check_outcome().await.unwrap();
+    }
+
+    /// Has a `put` over the first 20 blocks begin, for which the node sends nothing, and then a fork at the tip.
+    async fn fork_during_a_stalled_put(&mut self) {
+        self.node.change(|chain| chain.withholds_below = FIRST + 20);
+        self.raise(
+            "TEST",
+            Scope {
+                strategy: Some(Strategy::Put),
+                end_block: Some(FIRST + 19),
+                ..Scope::default()
+            },
+        );
+        sleep(Duration::from_secs(2)).await;
+        self.node.change(|chain| chain.fork(1, 3));
+        sleep(Duration::from_secs(2)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_repair_moves_when_the_last_restored_id_has_expired_and_was_forked_away() {
+    let mut world = World::settled(Some(5)).await;
+    let (tip, backup) = (
+        world.checkpoint().block_number.unwrap(),
+        world.server.lock().buckets[&Bucket::Data].clone(),
+    );
+    world.node.change(|chain| chain.fork(1, 6));
+    world.settle().await.unwrap();
+    assert_eq!(world.checkpoint().first_block, tip + 1);
+
+    world.damage(Bucket::Data, |log| *log = backup);
+    sleep(Duration::from_secs(2)).await;
+    world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tail_that_is_lost_just_after_the_state_was_read_is_noticed() {
+    let mut world = World::settled(None).await;
+    world.instances.clear();
+    let store = world.store("test");
+    let read = stored::state(&store).await.unwrap();
+    world.damage(Bucket::Data, |log| log.lose_tail(5));
+    let snapshot = Snapshot::after(&store, read, Some(&world.checkpoint())).await.unwrap();
+    assert_eq!(snapshot.lost_from, Some(FIRST));
+}
+
+/// A checkpoint's write that lands after a purge leaves this, as does a restore to the same KV revision.
+#[tokio::test(start_paused = true)]
+async fn positions_that_are_lost_beside_an_unchanged_checkpoint_are_written_again() {
+    let mut world = World::settled(None).await;
+    world.damage(Bucket::Checkpoints, |log| {
+        log.purge(|message| message.name.starts_with("position"))
+    });
+    world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reorg_does_not_wait_for_a_put_and_a_crash_does_not_forget_that() {
+    let mut world = World::settled(None).await;
+    world.fork_during_a_stalled_put().await;
+    assert_eq!(world.checkpoint().block_number, Some(world.node.chain.lock().tip()));
+
+    world.instances.clear();
+    world.start_instance(0, 1);
+    world.node.change(|chain| chain.withholds_below = 0);
+    world.assert_all_is_right().await;
+    let jobs: Vec<_> = world
+        .promise
+        .lock()
+        .entries
+        .values()
+        .map(|entry| (entry.cause, entry.strategy, entry.paused))
+        .collect();
+    assert_eq!(
+        jobs,
+        [
+            (Cause::Republish, Strategy::Put, true),
+            (Cause::Reorg, Strategy::Delete, false),
+            (Cause::Republish, Strategy::Put, false)
+        ]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_put_that_has_met_a_reorg_can_be_cancelled() {
+    let mut world = World::settled(None).await;
+    world.fork_during_a_stalled_put().await;
+    world.cancel().await;
+    world.assert_all_is_right().await;
+    assert!(world.promise.lock().entries[&3].cancelled);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_panics_is_restarted_with_backoff() {
+    static PANICS: AtomicU32 = AtomicU32::new(0);
+    let panicking = StreamDef {
+        encode: |block| match block.height == FIRST + 50 && PANICS.fetch_add(1, Relaxed) < 9 {
+            true => std::panic::resume_unwind(Box::new("a bug")),
+            false => (STREAM.encode)(block),
+        },
+        ..STREAM
+    };
+    let mut world = World::settled(None).await;
+    world.instances = vec![Instance::start(
+        panicking,
+        world.store("p1"),
+        world.node.clone(),
+        world.latest_settings(),
+        1,
+        0,
+        None,
+    )];
+    world.node.change(|chain| chain.grow(30));
+    sleep(Duration::from_secs(5)).await;
+    assert!(
+        world.checkpoint().block_number < Some(FIRST + 50)
+            && (2..9).contains(&PANICS.load(Relaxed))
+    );
+    sleep(Duration::from_secs(60)).await;
+    world.assert_all_is_right().await;
+}

@@ -37,6 +37,8 @@ export interface Job extends Entry {
   phase: "withdrawing" | "publishing" | "finished";
   /** The heights from `from` to just below this one are right again. */
   next_block: number;
+  /** It follows a reorg or mends a loss, so the heights that it has yet to pass may not be whole. */
+  is_required?: boolean;
 }
 
 /** The first eight bytes of the ids of consecutive blocks, as `0x` hex. */

@@ -81,8 +81,9 @@ export class Store {
   /** The last state that was committed, if there is a bucket and it has one. */
   async state(): Promise<{ state: State; sequence: number } | null> {
     const stored = await unlessGone(this.control("state"));
-    const state = stored && (parseObject(stored.data) as State | null);
-    if (!stored || !state) return null;
+    if (!stored) return null;
+    const state = parseObject(stored.data) as State | null;
+    if (!state) throw new FuelcastError("invalid", `the state of ${this.bucket} is damaged`);
     checkFormat(this.bucket, state.format);
     return { state, sequence: stored.seq };
   }

@@ -65,7 +65,8 @@ export function checkKept(store: Store, view: View, height: number): void {
 export function firstBlocked({ state, kept }: View, heights: Range): number {
   const job = runningJob(state);
   if (!job) return Infinity;
-  const absent = { from: job.strategy === "delete" ? job.next_block : pageEnd(state.history), to: job.to };
+  const startsIncomplete = job.strategy === "delete" || job.is_required;
+  const absent = { from: startsIncomplete ? job.next_block : pageEnd(state.history), to: job.to };
   const rewritten = within(job.changed, { from: job.next_block, to: job.to });
   return Math.min(...within([...within([absent], kept), ...rewritten], heights).map((range) => range.from));
 }

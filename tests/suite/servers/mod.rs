@@ -5,6 +5,8 @@ mod access;
 pub mod client;
 mod compression;
 mod dev;
+pub mod formats;
+pub mod jobs;
 mod mirror;
 mod nats_faults;
 mod node_faults;

@@ -119,6 +119,25 @@ impl Buckets {
         assert_eq!(updated["config"][setting], value, "{updated}");
     }
 
+    pub async fn state(&self, stream: &str) -> Value {
+        let subject = format!("fuelcast.{}.state", self.name(stream));
+        let message = self.kv(stream).await.stream.get_last_raw_message_by_subject(&subject).await;
+        serde_json::from_slice(&message.unwrap().payload).unwrap()
+    }
+
+    pub async fn replace_state(&self, stream: &str, value: String) {
+        let subject = format!("fuelcast.{}.state", self.name(stream));
+        self.jetstream.publish(subject, value.into()).await.unwrap().await.unwrap();
+    }
+
+    pub async fn replace_checkpoint(&self, stream: &str, value: String) {
+        self.kv("checkpoints")
+            .await
+            .put(format!("last_published.{stream}"), value.into())
+            .await
+            .unwrap();
+    }
+
     /// Null if there is none.
     pub async fn checkpoint(&self, stream: &str) -> Value {
         self.json("checkpoints", &format!("last_published.{stream}")).await.unwrap_or_default()

@@ -92,6 +92,13 @@ impl TestNode {
         self.misbehave(|_| Some(Fault::Status(503, "down")));
     }
 
+    /// Sends no page that starts at one of these heights.
+    pub fn withhold(&self, heights: std::ops::RangeInclusive<u32>) {
+        self.misbehave(move |asked| {
+            asked.page.filter(|(from, _)| heights.contains(from)).map(|_| Fault::Status(500, ""))
+        });
+    }
+
     pub fn behave(&self) {
         self.misbehave(|_| None);
     }

@@ -129,7 +129,10 @@ impl Rig {
         let tip = self.node.tip();
         for stream in &self.streams {
             let is_live = |at: &serde_json::Value| {
-                at["block_number"] == tip && at["republish"].is_null() && at["catching_up"] == false
+                at["block_number"] == tip
+                    && at["republish"].is_null()
+                    && at["paused"].is_null()
+                    && at["catching_up"] == false
             };
             self.buckets.checkpoint_where(stream, &format!("at {tip}"), is_live).await;
         }

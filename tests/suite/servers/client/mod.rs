@@ -1,6 +1,7 @@
 //! The client and the commands that are built on it, through the public interface alone.
 
 mod commands;
+mod embedding;
 mod reads;
 mod subscriptions;
 

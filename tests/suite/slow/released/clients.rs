@@ -1,6 +1,8 @@
 //! The first release's Rust and TypeScript clients read what today's publisher writes.
 
 use super::{Build, Received, STREAM, released_folder};
+use crate::servers::formats::require_a_newer_writer;
+use crate::servers::jobs::stall_a_put;
 use crate::support::process::Process;
 use crate::support::rig::Rig;
 
@@ -55,4 +57,42 @@ async fn they_follow_both_strategies_a_reorg_and_a_loss() {
     rig.buckets.finished(STREAM, 4).await;
     rig.node.grow(3);
     assert_corrected(&subscribers, &rig, &[(0, 62)]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the released build: scripts/test --all"]
+async fn they_replay_only_what_changed_when_a_reorg_passes_a_put() {
+    let rig = Rig::new(300, &[STREAM]).await;
+    let _publisher = rig.running(&[]).await;
+    let subscribers = subscribers(&rig);
+    assert_corrected(&subscribers, &rig, &[]).await;
+    for height in ["20.", "150."] {
+        let key = rig.expected(STREAM, 0).into_keys().find(|key| key.starts_with(height)).unwrap();
+        rig.buckets.kv(STREAM).await.delete(key).await.unwrap();
+    }
+    stall_a_put(&rig, STREAM).await;
+    rig.node.fork(300, 3);
+    assert_corrected(&subscribers, &rig, &[(20, 20), (300, 300)]).await;
+    rig.node.behave();
+    rig.buckets.finished(STREAM, 3).await;
+    rig.node.grow(1);
+    for subscriber in &subscribers {
+        assert_eq!(
+            Received::whole_chain(subscriber, &rig).await.corrections,
+            [(20, 20), (300, 300), (150, 150)]
+        );
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the released build: scripts/test --all"]
+async fn a_higher_write_format_stops_its_publisher_and_not_them() {
+    let rig = Rig::new(60, &[STREAM]).await;
+    rig.running(&[]).await.stop().await;
+    require_a_newer_writer(&rig, STREAM).await;
+    let before = rig.buckets.last_sequence(STREAM).await;
+    let publisher = Build::Released.start(&rig, &["run"]);
+    publisher.logs("format 2").await;
+    assert_corrected(&subscribers(&rig), &rig, &[]).await;
+    assert_eq!(rig.buckets.last_sequence(STREAM).await, before);
 }

@@ -4,6 +4,7 @@ use fuelcast::internals::Traffic;
 
 use super::{Build, Received, STREAM};
 use crate::servers::client::withdraw;
+use crate::servers::jobs::{raise, stall_a_put};
 use crate::support::nats::Nats;
 use crate::support::node::{self, Fault};
 use crate::support::rig::{Rig, all_streams};
@@ -58,9 +59,7 @@ async fn half_done_jobs_are_finished(before: Build, after: Build) {
     publisher.stop().await;
 
     rig.plant(STREAM, [5, 45, 50]).await;
-    rig.node.misbehave(|asked| {
-        asked.page.filter(|(from, _)| (30..=60).contains(from)).map(|_| Fault::Status(500, ""))
-    });
+    rig.node.withhold(30..=60);
     rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=2\nOUTPUTS_REPUBLISH_STRATEGY=put");
     let publisher = before.start(&rig, &["run"]);
     rig.buckets
@@ -96,4 +95,37 @@ async fn an_upgrade_finishes_half_done_jobs() {
 #[ignore = "needs the released build: scripts/test --all"]
 async fn a_rollback_finishes_half_done_jobs() {
     half_done_jobs_are_finished(Build::Today, Build::Released).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the released build: scripts/test --all"]
+async fn a_rollback_forgets_no_job_that_is_paused_or_waiting() {
+    let rig = Rig::new(300, &[STREAM]).await;
+    let publisher = rig.running(&[]).await;
+    rig.plant(STREAM, [150, 250, 280]).await;
+    stall_a_put(&rig, STREAM).await;
+    for (count, from) in [(2, 275), (3, 245)] {
+        rig.write_env_file(&raise(count, "delete", from, from + 10));
+        publisher.logs(&format!("accepted ALL_REPUBLISH_COUNT={count}")).await;
+    }
+    // The reorg gets its proof, and then stalls.
+    let mut reads = 0;
+    rig.node.misbehave(move |asked| {
+        let from = asked.page?.0;
+        reads += u32::from(from == 299);
+        (from < 299 || (from == 299 && reads > 1)).then_some(Fault::Status(500, ""))
+    });
+    rig.node.fork(299, 2);
+    rig.buckets
+        .checkpoint_where(STREAM, "in the reorg", |at| {
+            at["republish"]["cause"] == "reorg" && !at["paused"].is_null()
+        })
+        .await;
+    publisher.kill();
+
+    rig.write_env_file("");
+    rig.node.behave();
+    let _publisher = Build::Released.start(&rig, &["run"]);
+    rig.buckets.checkpoint_where(STREAM, "done", |at| at["republish_count"] == 3).await;
+    rig.assert_exact().await;
 }

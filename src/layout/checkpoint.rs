@@ -23,7 +23,7 @@ pub struct LastPublished {
     pub republish_count: u64,
     pub first_block: Height,
     pub catching_up: bool,
-    /// The job in hand.
+    /// The job in hand, whatever its cause.
     pub republish: Option<Job>,
     #[serde(flatten)]
     pub queue: Queue,
@@ -118,7 +118,7 @@ impl Counters {
     }
 
     /// Whether this has reached either counter that `raise` sets.
-    pub(super) fn passes(self, raise: Self) -> bool {
+    pub(super) fn reaches_either_of(self, raise: Self) -> bool {
         (1..=self.all).contains(&raise.all) || (1..=self.stream).contains(&raise.stream)
     }
 }

@@ -65,7 +65,11 @@ pub struct Work {
     pub min_release: Option<String>,
     /// The repair request that finishing carries out.
     pub repair: Option<String>,
-    /// It follows a reorg or mends a loss, so it cannot be cancelled.
+    /// The fork beyond `MAX_REORG_DEPTH` that the stream had stopped at when this raise was accepted.
+    /// Only such a raise is an operator's word that the fork is right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allows_fork: Option<Height>,
+    /// It follows a reorg or mends a loss, so it cannot be cancelled, and its range is not whole until it has passed.
     #[serde(default)]
     pub is_required: bool,
     /// All that is left of it is to make whole what it had begun.
@@ -89,6 +93,7 @@ impl Work {
             counters: Counters::default(),
             min_release: None,
             repair: None,
+            allows_fork: None,
             is_required: true,
             is_cancelled: false,
             unknown: UnknownFields::new(),
@@ -121,7 +126,10 @@ impl Work {
         let reach = |work: &Self| {
             HeightRange::new(work.from, if work.open_ended { NO_HEIGHT } else { work.to })
         };
-        self.is_required == other.is_required
+        // After a rollback the settings ask for such a raise again, and they name only one.
+        self.min_release.is_none()
+            && other.min_release.is_none()
+            && self.is_required == other.is_required
             && match self.strategy.cmp(&other.strategy) {
                 Ordering::Equal => reach(self).overlap(reach(other)).is_some(),
                 Ordering::Greater => reach(self).covers(reach(other)),
@@ -153,6 +161,7 @@ impl Work {
             counters: self.counters.highest(newer.counters),
             min_release: min_release.map(|release| release.to_string()),
             repair: newer.repair.or(self.repair),
+            allows_fork: newer.allows_fork.or(self.allows_fork),
             is_required: self.is_required || newer.is_required,
             is_cancelled: false,
             unknown: self.unknown.into_iter().chain(newer.unknown).collect(),
@@ -214,7 +223,7 @@ pub struct Job {
     /// The highest height that a `put` has begun to rewrite and not yet passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rewriting_to: Option<Height>,
-    /// It has ended only to make way for a reorg, and the rest of it is in the queue.
+    /// Its entry has ended only to make way for a reorg. The rest of it is in the queue, without this flag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
 }
@@ -226,6 +235,12 @@ impl Job {
         let Work { next_block, to, .. } = self.work;
         let end = if self.work.starts_incomplete() { to } else { self.rewriting_to?.min(to) };
         HeightRange::new(next_block, end).non_empty()
+    }
+
+    /// The highest height that it has announced and not passed. Heights above its range do not count.
+    pub fn announced_to(&self) -> Option<Height> {
+        let left = HeightRange::new(self.work.next_block, self.work.to);
+        self.changed.within(left).last().map(|announced| announced.to)
     }
 
     /// Whether the job may touch this height with no further commit.

@@ -53,8 +53,8 @@ impl From<Queue> for Stored {
         // Over the gaps between them, `delete` would withdraw what nobody asked it to.
         let as_one = |all: Work, next| Work { strategy: Strategy::Put, ..all.joined_with(next) };
         let accepted = queue.works().cloned().reduce(as_one);
-        let says_it_all = queue.paused.is_none() && queue.waiting.len() == 1;
-        let waiting = if says_it_all { Vec::new() } else { queue.waiting };
+        let is_only_one = queue.paused.is_none() && queue.waiting.len() == 1;
+        let waiting = if is_only_one { Vec::new() } else { queue.waiting };
         Self { accepted, paused: queue.paused, waiting }
     }
 }

@@ -22,8 +22,8 @@ pub struct CancelRequest {
 
 impl CancelRequest {
     pub fn of(published: &LastPublished) -> Self {
-        // While one job is paused, the job in hand is one that has to finish.
-        let job = published.queue.paused.as_ref().or(published.republish.as_ref());
+        let mut jobs = published.queue.paused.iter().chain(&published.republish);
+        let job = jobs.find(|job| !job.work.is_required);
         Self {
             counters: published.counters_reached(),
             job: job.map(|job| job.id.clone()),
@@ -39,10 +39,10 @@ impl CancelRequest {
             && (work.repair.is_none() || work.repair == self.repair)
     }
 
-    /// Whether there is work that it ends, or has cut short.
+    /// Whether there is work that it ends, or has cut short. A fork or a loss may have widened that since.
     pub fn is_open(&self, published: &LastPublished) -> bool {
         let mut jobs = published.republish.iter().chain(&published.queue.paused);
-        jobs.any(|job| job.work.is_cancelled || self.covers_job(job))
+        jobs.any(|job| self.job.as_ref() == Some(&job.id) || self.covers_job(job))
             || published.queue.waiting.iter().any(|work| self.covers(work))
     }
 

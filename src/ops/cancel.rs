@@ -50,7 +50,7 @@ pub async fn cancel(
         ),
     };
     let after = ended.context("interrupted; a publisher ends the job")??;
-    let entry = entry_of(store, &before, &after).await?;
+    let entry = entry_of(store, &request, &before, &after).await?;
     Ok(Some(Outcome { stream: name.to_owned(), counters: after.counters, entry }))
 }
 
@@ -80,14 +80,14 @@ async fn wait_for_end(
 /// The last entry of the job that the request was for. Reorgs may have come before and after it.
 async fn entry_of(
     store: &dyn StreamStore,
+    request: &CancelRequest,
     before: &LastPublished,
     after: &LastPublished,
 ) -> anyhow::Result<Option<ChangelogEntry>> {
-    let mut jobs = before.queue.paused.iter().chain(before.running_job());
-    let id = jobs.find(|job| !job.work.is_required).map(|job| &job.id);
     for number in (before.changelog..=after.changelog).rev() {
         let is_it = |entry: &ChangelogEntry| {
-            Some(&entry.id) == id || (entry.cancelled && number > before.changelog)
+            Some(&entry.id) == request.job.as_ref()
+                || (entry.cancelled && number > before.changelog)
         };
         if let Some(entry) = stored::changelog_entry(store, number).await?.filter(is_it) {
             return Ok(Some(entry));

@@ -43,7 +43,7 @@ impl Job {
     /// The highest height that the job may have written to.
     fn touched_to(&self) -> Option<Height> {
         let written_to = match (self.work.strategy, self.phase) {
-            (Strategy::Put, _) => self.changed.hull().map(|changed| changed.to),
+            (Strategy::Put, _) => self.announced_to(),
             // An earlier pass may have left a block half written anywhere.
             (Strategy::Delete, Phase::Withdrawing) if self.pass == 1 => self.withdrawn_to,
             (Strategy::Delete, _) => Some(self.work.to),
@@ -81,8 +81,10 @@ impl StreamState {
             work.range().covers(before.range()) && work.next_block <= before.next_block,
             "a job keeps all that it had left to do",
         )?;
+        require(work.is_required, "only work that has to finish widens a job")?;
         require(work.strategy <= before.strategy, "a `put` never becomes a `delete`")?;
-        job.work = work;
+        // All that it has left counts as incomplete from now on.
+        (job.work, job.rewriting_to) = (work, None);
         job.begin_pass();
         Ok(())
     }
@@ -103,17 +105,18 @@ impl StreamState {
 
     pub(super) fn start_job_over(&mut self, release: String, is_too_old: bool) -> Applied {
         let job = running_job(&mut self.published)?;
-        // Release 0.1.0 does not note it.
-        let left = HeightRange::new(job.work.next_block, job.work.to);
-        job.rewriting_to = job.changed.within(left).last().map(|begun| begun.to);
+        require(job.rewriting_to.is_none(), "a `put` starts over only when its blocks are whole")?;
         (job.work.next_block, job.release) = (job.work.from, release);
         job.begin_pass();
         if is_too_old {
             let raise = Work { repair: None, is_required: false, ..job.work.clone() };
             (job.work.counters, job.work.min_release) = (Counters::default(), None);
             // The settings ask for it again, unless a later raise has taken its place in them.
-            if !raise.is_cancelled && self.published.counters_reached().passes(raise.counters) {
-                self.published.queue.waiting.insert(0, raise);
+            if !raise.is_cancelled
+                && self.published.counters_reached().reaches_either_of(raise.counters)
+            {
+                let waiting = &mut self.published.queue.waiting;
+                waiting.insert(waiting.partition_point(|work| work.is_required), raise);
             }
         }
         Ok(())

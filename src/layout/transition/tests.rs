@@ -102,7 +102,7 @@ fn a_transition_that_would_make_the_state_false_is_refused() {
         rewind: None,
         entry: put.example_entry(),
     };
-    let widen = |work, rewind| WidenJob { work, rewind };
+    let widen = |work, rewind| WidenJob { work: Work { is_required: true, ..work }, rewind };
     let fork = Some(Rewind { ids: IdPage::empty_at(90), node_tip: 99 });
     let raised = Work { counters: RAISED, ..Work::example(Put, 10, 19) };
     for (transition, rule) in [
@@ -141,6 +141,17 @@ fn a_cancelled_delete_reports_and_refills_only_what_it_withdrew() {
 
     let untouched = running(Work::example(Delete, 10, 90)).after([CutJobShort]);
     assert!(untouched.job().changed.as_slice().is_empty() && untouched.published.is_job_done());
+}
+
+#[test]
+fn a_cancelled_put_ends_where_it_stands_whatever_was_announced_above_its_range() {
+    let state = running(Work::example(Put, 10, 90))
+        .after(pass(10..15))
+        .after([Announce(vec![100]), CutJobShort]);
+    assert_eq!(
+        (state.job().work.to, state.job().changed.as_slice()),
+        (14, &[HeightRange::single(100)][..])
+    );
 }
 
 #[test]

@@ -170,6 +170,16 @@ fn cancel(facts: Facts<'_>) -> Option<Action> {
 /// What another release has written cannot be vouched for.
 fn start_over(facts: Facts<'_>, job: &Job) -> Option<Action> {
     let release = Some(facts.policy.release.to_string()).filter(|own| *own != job.release)?;
+    // A `put` first finishes a half-written batch, or all below that would count as incomplete too.
+    let is_first_release = job.release == "0.1.0" && !job.work.starts_incomplete();
+    match (job.rewriting_to, job.announced_to()) {
+        (Some(_), _) => return None,
+        // That release does not note where its batch ends.
+        (None, Some(to)) if is_first_release => {
+            return Some(apply(Transition::Announce(vec![to]), None));
+        }
+        (None, _) => {}
+    }
     let mut why = format!(
         "job {} starts over, since release {} began it",
         facts.published.changelog, job.release

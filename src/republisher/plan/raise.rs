@@ -56,7 +56,7 @@ pub(super) fn deep_fork(facts: Facts<'_>) -> Option<Fork> {
 /// Whether a raise that waits is the operator's word that this fork is right.
 pub(super) fn allows_fork(facts: Facts<'_>, fork: Fork) -> bool {
     let allows = |work: &Work| {
-        !work.is_required && work.from <= fork.height && needs_newer_release(facts, work).is_none()
+        work.allows_fork == Some(fork.height) && needs_newer_release(facts, work).is_none()
     };
     facts.policy.is_publisher
         && facts.settings.allow
@@ -194,6 +194,7 @@ fn request(
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),
+        allows_fork: deep_fork(facts).map(|fork| fork.height),
         is_required: false,
         ..Work::mend(heights, "")
     };

@@ -35,14 +35,15 @@ pub(super) fn follow(
         Some(job) => go_on_with(facts, job),
         None => {
             // The raise that lets a deep fork through would mostly withdraw the same blocks again.
-            let same_blocks = waiting.and_then(Waiting::ready).filter(|raise| {
+            let covering_raise = waiting.and_then(Waiting::ready).filter(|raise| {
                 is_deep
                     && published.queue.paused.is_none()
                     && raise.strategy == Strategy::Delete
                     && raise.range().contains(fork.height)
             });
-            let takes_waiting = same_blocks.is_some();
-            let work = same_blocks.into_iter().fold(reorg, |reorg, raise| raise.joined_with(reorg));
+            let takes_waiting = covering_raise.is_some();
+            let work =
+                covering_raise.into_iter().fold(reorg, |reorg, raise| raise.joined_with(reorg));
             once_proved(
                 &work.clone(),
                 Action::BeginJob { work, takes_waiting, fork: Some(fork), why },

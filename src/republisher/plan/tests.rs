@@ -189,6 +189,32 @@ fn a_put_that_a_crash_caught_makes_its_batch_whole_and_then_makes_way() {
 }
 
 #[test]
+fn a_put_that_another_release_starts_over_does_not_hold_up_a_reorg() {
+    let mut case = Case::new();
+    case.raise(Put, 10, 45).work(30).state.apply(Transition::Announce(vec![41])).unwrap();
+    case.policy.release = Version::new(0, 3, 0);
+    assert_eq!(case.forks_at(50).work(2).jobs.last().unwrap().cause, Cause::Reorg);
+    assert_eq!(case.finish()[2], (Put, 10, 45));
+}
+
+#[test]
+fn a_raise_that_was_accepted_before_a_deep_fork_does_not_let_it_through() {
+    let mut case = Case::new();
+    case.raise(Put, 10, 45).raise(Put, 12, 13).forks_at(20);
+    assert_eq!(case.follow().action, Action::Halt);
+    assert_eq!(case.raise(Delete, 20, 20).jobs.last().unwrap().cause, Cause::Reorg);
+}
+
+#[test]
+fn a_cancel_stays_open_while_a_fork_has_widened_its_refill() {
+    let mut case = Case::new();
+    case.raise(Delete, 10, 50).work(1).cancel().work(0).forks_at(49).work(0);
+    let request = case.cancel.clone().unwrap();
+    assert!(request.is_open(case.state.published()));
+    assert!(!request.is_open(case.work(100).state.published()));
+}
+
+#[test]
 fn a_delete_takes_in_a_fork_only_if_it_reaches_it() {
     assert_eq!(
         Case::new().raise(Delete, 10, 30).work(5).forks_at(48).finish(),
@@ -239,6 +265,21 @@ fn a_range_with_no_block_is_used_up_with_a_notice() {
             .contains("asks for no block that the stream has (10 to 50)")
     );
     assert_eq!((case.finish(), case.state.published().counters.all), (vec![], 7));
+}
+
+#[test]
+fn a_rollback_forgets_neither_of_two_raises_for_a_fixed_release() {
+    let mut case = Case::new();
+    case.raise(Put, 40, 40);
+    for (count, from, to) in [(1, 10, 20), (2, 15, 30)] {
+        let (start_block, end_block, min_release) =
+            (Some(from), Some(to), Some(Version::new(0, 2, 0)));
+        case.set("ALL", Scope { count, start_block, end_block, min_release, ..Scope::default() })
+            .work(0);
+    }
+    case.work(2).policy.release = Version::new(0, 1, 5);
+    case.work(100).policy.release = Version::new(0, 2, 0);
+    assert_eq!(case.finish()[2..], [(Delete, 10, 20), (Delete, 15, 30)]);
 }
 
 #[test]

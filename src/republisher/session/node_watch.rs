@@ -60,15 +60,17 @@ impl NodeWatch {
         writer: &mut StreamWriter<'_>,
         reads_new_blocks: bool,
     ) -> Result<(), Error> {
+        let had_answer = matches!(self.report, Some(Ok(_)));
         let Ok(node) = *self.report.insert(report) else { return Ok(()) };
         let (expected, ids) = (writer.published().chain_id, writer.state().ids());
         if node.chain_id != expected {
             return Err(Error::WrongChain { expected, found: node.chain_id });
         }
 
-        // A fork that adds no block shows only here. One that does also fails to link.
+        // A fork that adds no block shows only here. One that does also fails to link, but a raise
+        // that was made for it while nobody listened must not be accepted before it is known.
         let agrees = ids.get(node.tip) == Some(ShortId::from(node.tip_id));
-        let next_block_will_tell = reads_new_blocks && node.tip >= ids.next();
+        let next_block_will_tell = had_answer && reads_new_blocks && node.tip >= ids.next();
         let compared = Some((node, ids.last()));
         if self.fork.is_none() && (agrees || next_block_will_tell) {
             self.trouble.take_if(|_| agrees);

@@ -29,7 +29,7 @@ pub struct Page {
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum NodeError {
-    /// Worth another try, here or at the next URL.
+    /// Worth another try, here or at the next URL. `retry_after` is set if the node is only busy.
     #[error("{failure}")]
     Failed {
         #[source]
@@ -73,6 +73,11 @@ pub trait Node: Send + Sync {
     ///
     /// The page is empty only if the node has not reached `from`, or it is too large for `need`.
     async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError>;
+
+    /// The least time between two routine calls of `info` that leaves a rate limit to the pages.
+    fn min_info_pause(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// How many blocks it is worth asking for at once.
     fn page_blocks(&self) -> u32;

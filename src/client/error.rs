@@ -38,6 +38,13 @@ pub enum Error {
         /// What to check, or which versions there are.
         advice: String,
     },
+    /// The bucket has lost data, and its publisher has yet to begin the repair. Try again later.
+    #[error("{bucket} has lost data, so it cannot answer until its publisher has repaired that")]
+    #[non_exhaustive]
+    DataLost {
+        /// The stream's bucket.
+        bucket: String,
+    },
     /// The API version's buckets are deleted.
     #[error("{notice}")]
     #[non_exhaustive]
@@ -66,13 +73,15 @@ pub enum Error {
         first_block: Height,
     },
     /// A job has withdrawn or is rewriting heights that the answer depends on. Try again later.
-    #[error("{bucket} is republishing {heights}, so it cannot answer until that is done")]
+    #[error("{bucket} {}is republishing {heights}, so it cannot answer until that is done", if *after_loss { "has lost data and " } else { "" })]
     #[non_exhaustive]
     Republishing {
         /// The stream's bucket.
         bucket: String,
         /// The heights that cannot be read.
         heights: HeightRange,
+        /// Whether the job mends a loss.
+        after_loss: bool,
     },
     /// One of the streams that the answer needs does not have the block yet. Try again later.
     #[error("{bucket} does not have block {height} yet")]

@@ -62,8 +62,9 @@ pub(super) fn is_token(token: &str) -> bool {
 }
 
 impl Source {
-    fn republishing(&self, heights: HeightRange) -> Error {
-        Error::Republishing { bucket: self.bucket.clone(), heights }
+    fn republishing(&self, view: &View, heights: HeightRange) -> Error {
+        let after_loss = view.published().running_job().is_some_and(|job| job.work.mends_loss());
+        Error::Republishing { bucket: self.bucket.clone(), heights, after_loss }
     }
 
     pub async fn get(&self, key: &str) -> Result<Option<RawRecord>, Error> {
@@ -76,7 +77,7 @@ impl Source {
             self.check_kept(&view, heights.from)?;
             if let Some(absent) = view.state.absent().filter(|absent| absent.contains(heights.from))
             {
-                return Err(self.republishing(absent));
+                return Err(self.republishing(&view, absent));
             }
             if !view.kept.contains(heights.from) {
                 return Ok(None);
@@ -94,7 +95,7 @@ impl Source {
                 return record;
             }
         }
-        Err(self.republishing(heights))
+        Err(self.republishing(&self.published_view().await?, heights))
     }
 
     pub(super) async fn read_whole(&self, bounds: Bounds) -> Result<Vec<RawRecord>, Error> {
@@ -119,7 +120,7 @@ impl Source {
             let parts: Vec<HeightRange> =
                 match view.state.absent().filter(|absent| absent.overlap(heights).is_some()) {
                     Some(absent) if around_absent => heights.without(absent).collect(),
-                    Some(absent) => return Err(self.republishing(absent)),
+                    Some(absent) => return Err(self.republishing(&view, absent)),
                     None => vec![heights],
                 };
             let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
@@ -130,7 +131,7 @@ impl Source {
             }
             tries_left -= 1;
             if tries_left == 0 {
-                return Err(self.republishing(blocked.unwrap_or(heights)));
+                return Err(self.republishing(&view, blocked.unwrap_or(heights)));
             }
             retry.wait().await;
         }
@@ -170,7 +171,10 @@ pub(super) async fn transaction(
     let (found, view) = source.read(Bounds::default(), true).await?;
     let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
         // It may be in the range that is withdrawn.
-        return view.state.absent().map_or(Ok(None), |absent| Err(source.republishing(absent)));
+        return view
+            .state
+            .absent()
+            .map_or(Ok(None), |absent| Err(source.republishing(&view, absent)));
     };
     let (inputs, outputs, receipts) = tokio::try_join!(
         parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),

@@ -147,10 +147,10 @@ impl Source {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
         };
-        let Snapshot { state, last_sequence, lost_from, .. } =
+        let Snapshot { state, span, lost_from, .. } =
             Snapshot::after(&*self.reader, committed, None).await?;
         let kept = state.published().kept().filter(|_| lost_from.is_none());
-        Ok(kept.map(|kept| View { state, sequence: last_sequence, kept }))
+        Ok(kept.map(|kept| View { state, sequence: span.last, kept }))
     }
 
     pub(super) async fn published_view(&self) -> Result<View, Error> {
@@ -162,9 +162,19 @@ impl Source {
 
     /// Why there is no view.
     pub(super) async fn absence(&self) -> Error {
-        match &self.deployment {
+        let absence = match &self.deployment {
             Some(deployment) => deployment.absence(self.bucket.clone()).await,
             None => Error::not_published(self.bucket.clone()),
+        };
+        // A checkpoint is written only after a state that has blocks.
+        let had_blocks = async { stored::checkpoint(&*self.reader).await.ok()??.kept() };
+        match absence {
+            Error::NotPublished { bucket, .. }
+                if had_blocks.await.is_some() && matches!(self.view().await, Ok(None)) =>
+            {
+                Error::DataLost { bucket }
+            }
+            absence => absence,
         }
     }
 

@@ -117,6 +117,10 @@ impl Work {
         self.strategy == Strategy::Delete || self.is_required
     }
 
+    pub fn mends_loss(&self) -> bool {
+        self.is_required && self.strategy == Strategy::Put
+    }
+
     pub fn min_release(&self) -> Option<semver::Version> {
         self.min_release.as_ref()?.parse().ok()
     }
@@ -217,7 +221,8 @@ pub struct Job {
     pub written: u64,
     pub removed: u64,
     pub changed: Ranges,
-    /// The highest height that it has written a delete marker for.
+    /// The highest height that it may have written a delete marker for. A cancel refills up to here, so
+    /// it is committed first: a marker that a power cut takes leaves no trace of the record that it replaced.
     #[serde(default)]
     pub withdrawn_to: Option<Height>,
     /// The highest height that a `put` has begun to rewrite and not yet passed.
@@ -245,8 +250,10 @@ impl Job {
 
     /// Whether the job may touch this height with no further commit.
     pub fn has_announced(&self, height: Height) -> bool {
-        let is_known_incomplete =
-            !self.rewrites_in_place(height) || self.rewriting_to >= Some(height);
+        let is_known_incomplete = match self.phase {
+            Phase::Withdrawing => self.work.is_required || self.withdrawn_to >= Some(height),
+            _ => !self.rewrites_in_place(height) || self.rewriting_to >= Some(height),
+        };
         height == NO_HEIGHT || (self.changed.contains(height) && is_known_incomplete)
     }
 

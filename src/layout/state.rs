@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApiVersion, IdPage, LastPublished, Runs, UnknownFields};
+use super::{ApiVersion, IdPage, LastPublished, Live, Runs, UnknownFields};
 use crate::values::{Height, HeightRange};
 
 /// What a stream holds, where in its bucket that lies, and what it is doing about it.
@@ -25,7 +25,10 @@ pub struct StreamState {
     /// Later anchors, with the block at which each was written, for when retention removes that one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) spare_anchors: Vec<(Height, u64)>,
+    /// The bucket held at least this many, markers included.
     pub(super) messages: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) live: Option<Live>,
     pub(super) objects: Option<Objects>,
     /// The last few periods of ownership, as their first serial and a name of their own. If all buckets
     /// are restored together, serials are used again, and only these names show a reader that they were.
@@ -71,9 +74,15 @@ impl StreamState {
         self.anchor
     }
 
-    /// The bucket held at least this many messages. No write lowers the number: a marker is one too.
-    pub fn messages(&self) -> u64 {
-        self.messages
+    /// `None` if release 0.1.0 made the last commit.
+    pub fn live(&self) -> Option<&Live> {
+        self.live.as_ref()
+    }
+
+    /// A bucket with fewer messages than this has lost some. Without a count of those that are no markers,
+    /// half of all are taken for markers.
+    pub fn min_messages(&self) -> u64 {
+        self.live.as_ref().map_or(self.messages.div_ceil(2), |live| live.messages)
     }
 
     pub fn objects(&self) -> Option<&Objects> {

@@ -24,7 +24,7 @@ use self::positions::Position;
 pub use self::rows::Row;
 pub use self::table::Commit;
 use self::table::Table;
-use crate::client::Error::{BelowFirstBlock, NotPublished, Unavailable};
+use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
 use crate::client::{Client, RawRecord, Start, Subscription};
 use crate::layout::Cursor;
 use crate::util::Retry;
@@ -64,7 +64,9 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             let problem = match attempt.await {
                 Err(
                     error @ (Error::Away(_)
-                    | Error::Source(Unavailable { .. } | NotPublished { .. })),
+                    | Error::Source(
+                        Unavailable { .. } | NotPublished { .. } | DataLost { .. },
+                    )),
                 ) => error.to_string(),
                 // The server may not have noticed yet that this mirror's last connection is gone.
                 Err(error @ Error::Taken) if has_held_lock => error.to_string(),

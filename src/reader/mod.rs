@@ -125,11 +125,9 @@ pub struct Span {
 }
 
 impl Span {
-    /// Whether the bucket has been purged since `state`. A few keys do not count, or clearing away old
-    /// markers would set off a repair of the whole stream.
+    /// Whether the bucket has lost messages since `state`. Clearing away markers does not count.
     pub fn shows_purge(&self, state: &StreamState) -> bool {
-        (state.anchor() != 0 && self.first > state.anchor())
-            || self.messages < state.messages().div_ceil(2)
+        (state.anchor() != 0 && self.first > state.anchor()) || self.messages < state.min_messages()
     }
 }
 

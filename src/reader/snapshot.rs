@@ -3,17 +3,17 @@
 use futures::TryStreamExt;
 
 use super::{Detail, Kind, Result, Span, StreamReader, stored};
-use crate::layout::{IdPage, LastPublished, StreamState, control, height_of};
-use crate::values::Height;
+use crate::layout::{IdPage, LastPublished, MAX_KEY_BYTES, StreamState, control, height_of};
+use crate::values::{Height, HeightRange};
 
 /// A bucket at one moment: its committed state, brought up to its last message.
 ///
 /// An owner starts from one after every error, and a reader takes one before it reads.
 pub struct Snapshot {
-    /// Its runs cover every record up to `last_sequence`, also if the stream has never started.
+    /// Its runs cover every record up to the end of `span`, also if the stream has never started.
     pub state: StreamState,
     pub has_started: bool,
-    pub last_sequence: u64,
+    pub span: Span,
     /// Records or markers were written after the committed state.
     pub has_tail: bool,
     /// The bucket lost data that was vouched for. Heights from here on may be affected.
@@ -59,7 +59,7 @@ impl Snapshot {
             lost_from: lost_from.map(|from| from.max(state.published().first_block)),
             state,
             has_started,
-            last_sequence: span.last,
+            span,
             has_tail: false,
             is_outdated: false,
         };
@@ -69,12 +69,19 @@ impl Snapshot {
 
     /// Notes what lies after the state, which is the whole bucket if there is no state.
     async fn read_tail(&mut self, reader: &dyn StreamReader, committed_at: u64) -> Result<()> {
-        let mut surviving_ids = None;
-        let mut tail = reader.messages(committed_at + 1..=self.last_sequence, Detail::Keys);
+        let (mut surviving_ids, committed_runs) = (None, self.state.runs().clone());
+        let mut tail = reader.messages(committed_at + 1..=self.span.last, Detail::Keys);
         while let Some(message) = tail.try_next().await? {
             if message.kind != Kind::Control {
                 self.has_tail = true;
                 let (height, is_marker) = (height_of(&message.name), message.kind == Kind::Marker);
+                if message.name.len() > MAX_KEY_BYTES {
+                    self.state.note_removable(message.sequence);
+                } else if !is_marker
+                    && committed_runs.touching(HeightRange::single(height)).next().is_none()
+                {
+                    self.state.note_added();
+                }
                 match self.lost_from {
                     // The checkpoint has counted these.
                     Some(_) => self.state.note_counted_write(height, message.sequence, is_marker),

@@ -15,9 +15,9 @@ mod record;
 mod tests;
 
 #[cfg(feature = "internals")]
-pub use self::encode::{Derive, Object};
+pub use self::encode::Derive;
 #[cfg(feature = "publisher")]
-pub use self::encode::{Encoded, StreamDef};
+pub use self::encode::{Encoded, Object, StreamDef};
 pub use self::filter::Filter;
 pub use self::order::ChainOrder;
 use self::record::position_of;

@@ -173,13 +173,16 @@ async fn page(
             }
             Err(error) => {
                 shared.log_trouble(&error);
-                // A smaller page may get through where this one timed out.
-                count = count.div_ceil(2);
                 let pause = match error {
+                    // A rate limit counts requests, so a smaller page would only get less through.
                     NodeError::Failed { retry_after: Some(pause), .. } => {
                         pause.max(retries.pause())
                     }
-                    _ => retries.pause(),
+                    _ => {
+                        // A smaller page may get through where this one timed out.
+                        count = count.div_ceil(2);
+                        retries.pause()
+                    }
                 };
                 shared.groups.lock().set_trouble(group, Some(error));
                 pause

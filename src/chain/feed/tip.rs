@@ -43,7 +43,8 @@ pub(super) async fn poll(feed: Weak<Shared>) {
         let asked = AssertUnwindSafe(shared.ask_for_info()).catch_unwind().await;
         let report = asked.unwrap_or_else(|_| Err(NodeError::failed("asking the node panicked")));
         shared.report.send_replace(Some(report));
+        let pause = POLL_PAUSE.max(shared.node.min_info_pause());
         drop(shared);
-        tokio::time::sleep(POLL_PAUSE).await;
+        tokio::time::sleep(pause).await;
     }
 }

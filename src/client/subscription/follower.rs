@@ -50,6 +50,7 @@ pub(super) struct Follower {
     starts_at_first: bool,
     _presence: Option<Presence>,
     has_read: bool,
+    has_told_of_loss: bool,
     /// Its last batch was an error, which is not to be met again at once.
     has_failed: bool,
 }
@@ -98,6 +99,7 @@ impl Follower {
             next_commit: None,
             floor: None,
             has_read: false,
+            has_told_of_loss: false,
             has_failed: false,
         }
     }
@@ -182,8 +184,14 @@ impl Follower {
     async fn look_again(&mut self, cursor: &Cursor) -> Result<Option<Batch>, Error> {
         self.next_commit = Some(self.source.reader.next_commit().await?);
         let Some(view) = self.source.view().await? else {
-            if let retired @ Error::Retired { .. } = self.source.absence().await {
-                return Err(retired);
+            match self.source.absence().await {
+                retired @ Error::Retired { .. } => return Err(retired),
+                lost @ Error::DataLost { .. }
+                    if !std::mem::replace(&mut self.has_told_of_loss, true) =>
+                {
+                    tracing::warn!("{lost}; the subscription waits");
+                }
+                _ => {}
             }
             self.wait().await;
             self.start_anew();
@@ -195,7 +203,7 @@ impl Follower {
             corrections::Outcome::Restored => self.start_anew(),
             corrections::Outcome::Continued => {}
         }
-        self.view = Some(view);
+        (self.view, self.has_told_of_loss) = (Some(view), false);
         Ok(Some(Batch::Cursor(Box::new(cursor))))
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Applied, require};
 use crate::layout::{
-    Cause, IdPage, LastPublished, Objects, Phase, Runs, ShortId, StreamState, UnknownFields,
+    Cause, IdPage, LastPublished, Live, Objects, Phase, Runs, ShortId, StreamState, UnknownFields,
 };
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
@@ -34,6 +34,10 @@ impl StreamState {
     /// The same for a write that the job's numbers include already.
     pub fn note_counted_write(&mut self, height: Height, sequence: u64, is_marker: bool) {
         self.published.last_sequence = sequence;
+        if is_marker {
+            self.note_removable(sequence);
+            self.change_live(|live| live.messages = live.messages.saturating_sub(1));
+        }
         let block_number = self.published.block_number.unwrap_or(0);
         let work = self.published.running_job().map(|job| &job.work);
         if !is_marker {
@@ -41,6 +45,27 @@ impl StreamState {
             self.runs.note(height, sequence, beside_new_blocks.map(|work| work.to));
         } else if work.is_none_or(|work| work.cause != Cause::Reorg) {
             self.marker_runs.note(height, sequence, None);
+        }
+    }
+
+    /// Notes a message whose removal is no loss.
+    pub fn note_removable(&mut self, sequence: u64) {
+        self.change_live(|live| live.note_markers(sequence, sequence));
+    }
+
+    /// Notes a write to a subject that had no message, or only a marker.
+    pub fn note_added(&mut self) {
+        self.change_live(|live| live.messages = live.messages.saturating_add(1));
+    }
+
+    /// Takes a count that the journal has made.
+    pub fn note_live(&mut self, live: Live) {
+        self.live = Some(live);
+    }
+
+    fn change_live(&mut self, change: impl FnOnce(&mut Live)) {
+        if let Some(live) = &mut self.live {
+            change(live);
         }
     }
 
@@ -78,6 +103,7 @@ impl StreamState {
             "a job's range stays whole until the job is done",
         )?;
         published.first_block = first_block;
+        self.change_live(|live| live.kept_from = live.kept_from.max(kept_from));
         self.spare_anchors.retain(|(_, sequence)| *sequence >= kept_from);
         if self.anchor < kept_from {
             self.anchor = self.spare_anchors.first().map_or(0, |(_, sequence)| *sequence);
@@ -137,7 +163,8 @@ impl StreamState {
     /// What is known of a stream whose bucket has lost its state.
     pub fn from_checkpoint(checkpoint: &LastPublished) -> Self {
         let published = LastPublished { last_sequence: 0, ..checkpoint.clone() };
-        Self { published, ids: IdPage::empty_at(checkpoint.first_block), ..Self::default() }
+        let (ids, live) = (IdPage::empty_at(checkpoint.first_block), Some(Live::default()));
+        Self { published, ids, live, ..Self::default() }
     }
 
     /// Takes what a checkpoint knows that is newer than this state, which a restore has brought back.

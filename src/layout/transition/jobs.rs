@@ -162,7 +162,9 @@ impl StreamState {
         let job = running_job(&mut self.published)?;
         for &height in heights.iter().filter(|height| **height != NO_HEIGHT) {
             job.changed.add(HeightRange::single(height));
-            if job.rewrites_in_place(height) {
+            if job.phase == Phase::Withdrawing {
+                job.withdrawn_to = job.withdrawn_to.max(Some(height));
+            } else if job.rewrites_in_place(height) {
                 job.rewriting_to = job.rewriting_to.max(Some(height));
             }
         }
@@ -181,7 +183,7 @@ impl StreamState {
     pub(super) fn withdraw_again(&mut self) -> Applied {
         let job = running_job(&mut self.published)?;
         require(job.work.withdraws(), "only `delete` withdraws")?;
-        job.phase = Phase::Withdrawing;
+        (job.phase, job.withdrawn_to) = (Phase::Withdrawing, Some(job.work.to));
         Ok(())
     }
 

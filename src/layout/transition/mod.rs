@@ -26,8 +26,8 @@ pub enum Transition {
     AddBlock { height: Height, time: Option<i64> },
     /// A publisher has compared the checkpoint with the node's tip. It is no mere copy from now on.
     NoteLag { catching_up: bool },
-    /// The bucket lost data. `oldest_sequence` is that of its oldest message.
-    NoteLoss { generation: String, oldest_sequence: u64 },
+    /// The bucket lost data of heights from `from` on. `oldest_sequence` is that of its oldest message.
+    NoteLoss { generation: String, from: Height, oldest_sequence: u64 },
     /// Counts these as carried out: there is nothing to republish for them.
     AdoptCounters(Counters),
     /// Stores work that is to be done, so that no crash and no change of the settings alters it.
@@ -131,7 +131,12 @@ impl StreamState {
             Transition::NoteLag { catching_up } => {
                 (published.catching_up, self.copied_from) = (catching_up, None);
             }
-            Transition::NoteLoss { generation, oldest_sequence } => {
+            Transition::NoteLoss { generation, from, oldest_sequence } => {
+                // Pages of ids went with the anchor. Without them a shallow fork would look like a deep one.
+                if (1..oldest_sequence).contains(&self.anchor) && from <= published.first_block {
+                    self.ids = IdPage::empty_at(published.first_block);
+                }
+                self.live.iter_mut().for_each(|live| live.messages = 0);
                 // An anchor that has survived is still older than the records, which a new one is not.
                 let anchor = if oldest_sequence == self.anchor { self.anchor } else { 0 };
                 (self.anchor, self.messages, published.generation) = (anchor, 0, generation);

@@ -258,14 +258,12 @@ async fn write(
                 report.unreadable += 1;
                 continue;
             };
-            match (
-                there.remove(&record.key).filter(|there| there.value == record.value),
-                &record.object,
-            ) {
+            let found = there.remove(&record.key);
+            match (found.as_ref().filter(|found| found.value == record.value), &record.object) {
                 (Some(_), Some(object)) => journal.keep_object(&record.key, &object.name).await?,
                 (Some(_), None) => {}
                 (None, _) => {
-                    journal.put(record).await?;
+                    journal.put(record, found.is_none()).await?;
                     report.records += 1;
                 }
             }

@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::StreamWriter;
 use crate::chain::Link;
 use crate::layout::{ShortId, Transition, Work};
-use crate::republisher::{Difference, Error, Measurement};
+use crate::republisher::{Difference, Error, Fault, Measurement};
 use crate::values::HeightRange;
 
 impl StreamWriter<'_> {
@@ -88,8 +88,8 @@ impl StreamWriter<'_> {
         let (records, bytes) = (difference.puts.len() as u64, bytes.sum::<usize>() as u64);
         self.task.status.measure(Measurement::Written { records, bytes });
         self.task.status.measure(Measurement::Removed { records: difference.strays.len() as u64 });
-        for (_, record) in difference.puts {
-            self.journal.put(record).await?;
+        for (fault, record) in difference.puts {
+            self.journal.put(record, fault == Fault::Missing).await?;
         }
         for key in &difference.strays {
             self.journal.delete(key).await?;

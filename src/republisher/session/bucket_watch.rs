@@ -42,13 +42,16 @@ impl BucketWatch {
     pub async fn check(&mut self, writer: &mut StreamWriter<'_>) -> Result<(), Error> {
         let reader = writer.journal.reader();
         let schema_key = keys::schema(reader.stream());
-        let ((), repair, cancel, schemas) = tokio::try_join!(
+        let (has_lost_records, repair, cancel, schemas) = tokio::try_join!(
             writer.journal.check(),
             stored::repair_request(&*reader),
             stored::cancel_request(&*reader),
             reader.entry(SharedBucket::Schemas, &schema_key),
         )?;
         (self.repair, self.cancel) = (repair, cancel);
+        if has_lost_records {
+            writer.recover(writer.published().first_block).await?;
+        }
         if schemas.kv_revision != self.schema_kv_revision {
             self.schema_kv_revision = register_schema(writer).await?;
         }

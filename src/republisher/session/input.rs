@@ -18,6 +18,8 @@ const BATCH_TIME: Duration = Duration::from_millis(10);
 const BATCH_BLOCKS: usize = 256;
 const BATCH_BYTES: usize = 2 << 20;
 const BATCH_KEYS: usize = 1024;
+/// Each batch of a withdrawal costs a commit, so they are larger when no new block could wait for one.
+const OPEN_ENDED_BATCH_KEYS: usize = 4096;
 
 /// One piece of work, read and ready to be written.
 pub(super) enum Step {
@@ -89,9 +91,10 @@ impl Input {
     pub fn stored_keys(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
         let stored =
             ByHeight::new(&writer.journal.reader(), writer.state().runs(), heights, Detail::Keys);
-        let steps = stream::try_unfold(stored, async |mut stored| {
+        let batch_keys = if heights.to == NO_HEIGHT { OPEN_ENDED_BATCH_KEYS } else { BATCH_KEYS };
+        let steps = stream::try_unfold(stored, move |mut stored| async move {
             let mut keys = Vec::new();
-            while keys.len() < BATCH_KEYS
+            while keys.len() < batch_keys
                 && let Some(message) = stored.next_up_to(NO_HEIGHT).await?
             {
                 keys.push(message.name);

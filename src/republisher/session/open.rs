@@ -61,11 +61,11 @@ impl<'a> StreamWriter<'a> {
     }
 
     /// The checkpoint must stop vouching at once, so this waits neither for the node nor for its turn.
-    async fn recover(&mut self, from: Height) -> Result<(), Error> {
+    pub async fn recover(&mut self, from: Height) -> Result<(), Error> {
         const REASON: &str = "the bucket lost data";
         self.task.status.measure(Measurement::Error(ErrorCause::Loss));
         let oldest_sequence = self.journal.reader().span().await?.first;
-        self.apply(Transition::NoteLoss { generation: unique_name(), oldest_sequence })?;
+        self.apply(Transition::NoteLoss { generation: unique_name(), from, oldest_sequence })?;
         if self.published().republish.as_ref().is_some_and(|job| job.phase == Phase::Finished) {
             // Not a commit, which would vouch for what is lost.
             self.journal.copy_changelog_entry().await?;

@@ -60,8 +60,9 @@ impl Journal {
             let name = control::spare_anchor(self.next_sequence());
             let sequence = self.writer.send(Kind::Control, &name, Bytes::new()).await?;
             self.state.note_spare_anchor(sequence);
+            self.state.note_added();
         }
-        self.commit_before_removing(kept_from, leftovers.len() as u64).await?;
+        let counts = self.commit_before_removing(kept_from, leftovers.len() as u64).await?;
 
         // Removals are not fenced, so they are made under a lease that was just seen to hold.
         self.lease.check()?;
@@ -79,6 +80,7 @@ impl Journal {
             .buffer_unordered(ERASED_AT_ONCE)
             .try_collect::<()>()
             .await?;
+        self.count_after_removing(counts).await?;
         if is_all {
             let left = |cuts: &[Cut]| remainder(cuts, first_block, kept_from);
             self.state.note_removed(left(&records), left(&markers));

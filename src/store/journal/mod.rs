@@ -4,6 +4,7 @@
 //! to the changelog, the positions and last the checkpoint. So nothing outside is ever ahead of the data.
 
 mod copies;
+mod count;
 mod expiry;
 mod objects;
 mod positions;
@@ -43,6 +44,8 @@ pub struct Journal {
     /// Positions that became known while writing, and wait for the next commit.
     positions: Vec<(Height, u64)>,
     next_position_to_check: Height,
+    /// How many more messages than live ones the bucket had, when its markers were last counted.
+    counted_surplus: Option<u64>,
 }
 
 /// What was found when a journal was opened.
@@ -75,7 +78,7 @@ impl Journal {
         }
 
         let newest = remembered.into_iter().chain(&checkpoint).max_by_key(|known| known.serial);
-        let Snapshot { state, has_started, last_sequence, has_tail, lost_from, is_outdated } =
+        let Snapshot { state, has_started, span, has_tail, lost_from, is_outdated } =
             Snapshot::take(&*store, newest).await?;
         if is_outdated {
             return Err(StoreError::Conflict("another owner is still writing".into()));
@@ -85,8 +88,11 @@ impl Journal {
             return Err(damaged_beyond_repair(&*store));
         }
         lease.confirm().await?;
-        let journal = Self {
-            writer: Writer::after(&*store, last_sequence).await?,
+        // What was written after the state can hide a loss from the state's own count.
+        let is_short = span.messages < state.min_messages();
+        let lost_from = is_short.then_some(state.published().first_block).or(lost_from);
+        let mut journal = Self {
+            writer: Writer::after(&*store, span.last).await?,
             store,
             lease,
             release,
@@ -97,7 +103,9 @@ impl Journal {
             copied_entry: None,
             positions: Vec::new(),
             next_position_to_check: 0,
+            counted_surplus: None,
         };
+        journal.begin_counting().await?;
         Ok((journal, Opened { has_started, has_tail, lost_from }))
     }
 
@@ -161,7 +169,11 @@ impl Journal {
     /// Call before a block's records are written.
     pub async fn begin_block(&mut self, height: Height, id: impl Into<ShortId>) -> Result<()> {
         if let Some(full) = self.state.note_id(height, id.into()) {
-            self.writer.send(Kind::Control, &control::ids(full.from), to_json(&full)?).await?;
+            let name = control::ids(full.from);
+            if self.has_to_count_writes() && self.store.control(&name).await?.is_none() {
+                self.state.note_added();
+            }
+            self.writer.send(Kind::Control, &name, to_json(&full)?).await?;
         }
         let above = HeightRange::new(height, height.saturating_add(FAR_BLOCKS));
         let nothing_above = || self.state.runs().touching(above).next().is_none();
@@ -172,13 +184,16 @@ impl Journal {
         Ok(())
     }
 
-    pub async fn put(&mut self, record: Encoded) -> Result<()> {
+    /// `is_new` if its key holds no record.
+    pub async fn put(&mut self, record: Encoded, is_new: bool) -> Result<()> {
         if let Some(object) = record.object {
-            let sequence = self.store.put_object(&object.name, object.bytes).await?;
-            self.note_object(&record.key, &object.name, sequence).await?;
+            self.store_object(&record.key, object).await?;
         }
         let sequence = self.writer.send(Kind::Record, &record.key, record.value).await?;
         self.state.note_write(height_of(&record.key), sequence, false);
+        if is_new {
+            self.state.note_added();
+        }
         Ok(())
     }
 
@@ -193,11 +208,12 @@ impl Journal {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.commit_before_removing(0, 0).await
+        self.commit_before_removing(0, 0).await.map(drop)
     }
 
     /// Commits a state that stays true when all below a sequence goes, and `others` messages above it.
-    async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<()> {
+    /// Returns how many messages the bucket has until then, and how many of them are live.
+    async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<(u64, u64)> {
         self.lease.check()?;
         if self.state.anchor() == 0 {
             let sequence = self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
@@ -210,17 +226,21 @@ impl Journal {
             return Err(StoreError::Conflict("the stream's bucket was purged".into()));
         }
         let messages = span.messages.saturating_sub(below.saturating_sub(span.first) + others);
+        self.count_without_markers(span);
+        let counts = (span.messages, self.state.min_messages());
+        self.lower_count_by(below.saturating_sub(span.first) + others);
         let new_term = (!std::mem::replace(&mut self.has_committed, true)).then(unique_name);
         self.state.stamp_commit(clock::now(), &self.release, new_term, messages);
         self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;
         self.writer.flush().await?;
         self.copy_outward().await?;
         self.store.announce_commit().await;
-        Ok(())
+        Ok(counts)
     }
 
     /// Fails if a bucket is not as this owner left it. An idle stream would not notice otherwise.
-    pub async fn check(&mut self) -> Result<()> {
+    /// Returns whether it has found a loss that markers had hidden, which no later session would see.
+    pub async fn check(&mut self) -> Result<bool> {
         self.writer.flush().await?;
         let stream = self.store.stream();
         let (checkpoint_key, entry_key) =
@@ -237,7 +257,8 @@ impl Journal {
         if checkpoint.kv_revision != self.checkpoint_kv_revision {
             return Err(StoreError::Conflict("something else changed the checkpoint".into()));
         }
-        self.restore_positions().await
+        self.restore_positions().await?;
+        self.count_markers(span).await
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Journal;
 use crate::layout::{Objects, Overflow, height_of};
 use crate::reader::{Kind, Result, StoreError};
+use crate::streams::Object;
 use crate::values::{Height, HeightRange};
 
 impl Journal {
@@ -33,7 +34,22 @@ impl Journal {
         }
     }
 
-    pub(super) async fn note_object(&mut self, key: &str, name: &str, sequence: u64) -> Result<()> {
+    pub(super) async fn store_object(&mut self, key: &str, object: Object) -> Result<()> {
+        // Storing the newest again would hide the loss of the others. The next session starts by noting that.
+        if self.is_newest_object_lost().await? {
+            return Err(StoreError::Conflict("the object store lost data".into()));
+        }
+        let newest = self.state.objects().and_then(|objects| objects.newest.as_ref());
+        if newest.is_some_and(|(name, _)| *name == object.name)
+            && self.store.object(&object.name).await?.as_ref() == Some(&object.bytes)
+        {
+            return self.keep_object(key, &object.name).await;
+        }
+        let sequence = self.store.put_object(&object.name, object.bytes).await?;
+        self.note_object(key, &object.name, sequence).await
+    }
+
+    async fn note_object(&mut self, key: &str, name: &str, sequence: u64) -> Result<()> {
         // A loss that has not been dealt with must not be hidden behind a newer object.
         let is_lost = self.is_newest_object_lost().await?;
         self.state.note_object(height_of(key), (!is_lost).then_some((name, sequence)));

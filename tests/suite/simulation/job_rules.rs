@@ -86,7 +86,7 @@ impl JobRules {
             // One that a crash caught in a batch may become the reorg, once only forked blocks are left of it.
             let is_all_forked = parts(&after.work.reason)
                 .filter_map(fork_in)
-                .any(|fork| fork <= before.work.next_block);
+                .any(|fork| fork <= after.work.next_block);
             if after.work.strategy == Strategy::Delete {
                 return Err("a `put` has become a `delete`");
             }

@@ -33,6 +33,8 @@ pub struct Promise {
     /// Something has been lost, so some guarantees about history no longer hold.
     pub has_lost: bool,
     pub jobs: JobRules,
+    /// The heights that were written to, with the number of the newest entry at the time.
+    touched: BTreeSet<(u64, u32)>,
     last_state: bytes::Bytes,
     /// The generations that lost records. Their checkpoints may be false.
     damaged: BTreeSet<String>,
@@ -70,6 +72,7 @@ impl Promise {
             tampered: BTreeSet::new(),
             has_lost: false,
             jobs: JobRules::default(),
+            touched: BTreeSet::new(),
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
             lease_owner: None,
@@ -103,7 +106,12 @@ impl Promise {
                 self.tampered.insert(height_of(&write.name));
                 Ok(())
             }
-            Bucket::Data if write.kind != Kind::Control => self.record(buckets, write),
+            Bucket::Data if write.kind != Kind::Control => {
+                self.touched.extend(
+                    self.entries.keys().last().map(|number| (*number, height_of(&write.name))),
+                );
+                self.record(buckets, write)
+            }
             Bucket::Data if write.name.starts_with(REMOVAL) => {
                 self.removal(height_of(&write.name[REMOVAL.len()..]))
             }
@@ -260,11 +268,12 @@ impl Promise {
         else {
             return Ok(());
         };
+        let has = |entry: &ChangelogEntry, height| {
+            entry.changed.iter().any(|range| (range.from..=range.to).contains(&height))
+        };
         // A cancelled job takes back what it has announced and not touched.
         let is_kept = |height| {
-            (new.cancelled && height > new.to)
-                || (new.cancelled && new.changed.is_empty() && new.written + new.removed == 0)
-                || new.changed.iter().any(|range| (range.from..=range.to).contains(&height))
+            has(&new, height) || (new.cancelled && !self.touched.contains(&(new.number, height)))
         };
         if old.state == EntryState::Finished || old.id != new.id {
             return Err("a finished entry is rewritten");

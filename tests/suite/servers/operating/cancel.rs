@@ -49,7 +49,9 @@ async fn with_no_publisher_it_refills_only_what_was_withdrawn() {
     let entry = rig.json(&["cancel", "outputs"]).await["entry"].take();
     rig.assert_exact().await;
     let markers = writes.seen().into_iter().filter(|write| write.value.is_none());
-    assert_eq!(entry["to"], markers.map(|marker| marker.height()).max().unwrap());
+    let withdrawn_to = markers.map(|marker| marker.height()).max().unwrap();
+    // A batch is announced whole, before its first marker.
+    assert!((withdrawn_to.into()..61).contains(&entry["to"].as_u64().unwrap()), "{entry}");
     assert_eq!((&entry["cancelled"], &entry["written"]), (&json!(true), &entry["removed"]));
     assert_eq!(
         connect(&rig).await.read(Filter::<Output>::all(), ..).await.unwrap(),

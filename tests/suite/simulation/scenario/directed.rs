@@ -3,7 +3,9 @@
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
-use fuelcast::internals::{LastPublished, Scope, Snapshot, StreamDef, stored};
+use fuelcast::internals::{
+    Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, height_of, stored,
+};
 use fuelcast::{Cause, Strategy};
 use tokio::time::sleep;
 
@@ -88,6 +90,86 @@ async fn positions_that_are_lost_beside_an_unchanged_checkpoint_are_written_agai
         log.purge(|message| message.name.starts_with("position"))
     });
     world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_stores_the_newest_object_again_does_not_hide_the_loss_of_the_others() {
+    let mut world = World::settled(None).await;
+    world.node.change(|chain| chain.grow(60));
+    world.settle().await.unwrap();
+    let objects: Vec<_> =
+        world.server.lock().buckets[&Bucket::Objects].messages.values().cloned().collect();
+    let [_, .., newest] = &objects[..] else { panic!("the chain should have two objects") };
+    let height = Some(height_of(Overflow::key_of(STREAM.name, &newest.name).unwrap()));
+    world.raise(
+        "TEST",
+        Scope {
+            strategy: Some(Strategy::Put),
+            start_block: height,
+            end_block: height,
+            ..Scope::default()
+        },
+    );
+    // Between two of the owner's checks, and before the job has read its block.
+    while world.checkpoint().republish.is_none() {
+        sleep(Duration::from_millis(1)).await;
+    }
+    world.damage(Bucket::Objects, |log| log.purge(|_| true));
+    sleep(Duration::from_secs(2)).await;
+    world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shallow_fork_stays_shallow_after_a_purge_has_taken_pages_of_ids() {
+    let mut world = World::settled(None).await;
+    world.node.change(|chain| chain.grow(1_101 - chain.tip()));
+    world.settle().await.unwrap();
+    world.damage(Bucket::Data, |log| log.purge(|message| message.name != "state"));
+    sleep(Duration::from_secs(2)).await;
+    world.settle().await.unwrap();
+    world.node.change(|chain| chain.fork(3, 4));
+    world.assert_all_is_right().await;
+    assert_eq!(world.promise.lock().entries[&2].from, 1_099);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_loss_of_one_record_is_noticed_also_among_markers_and_new_blocks() {
+    for (has_markers, retention) in
+        [(false, None), (true, None), (false, Some(20)), (true, Some(20))]
+    {
+        let mut world = World::settled(retention).await;
+        world.node.change(|chain| chain.fork(if has_markers { 6 } else { 0 }, 8));
+        world.settle().await.unwrap();
+        sleep(Duration::from_secs(2)).await;
+        let log = world.server.lock().buckets[&Bucket::Data].clone();
+        assert_eq!(log.messages.values().any(|message| message.kind == Kind::Marker), has_markers);
+
+        let (lost, generation) =
+            (log.records_starting("").last().unwrap(), world.checkpoint().generation);
+        world.damage(Bucket::Data, |log| log.purge(|message| message == lost));
+        world.node.change(|chain| chain.grow(5));
+        sleep(Duration::from_secs(2)).await;
+        assert_ne!(world.checkpoint().generation, generation, "{has_markers} {retention:?}");
+        world.assert_all_is_right().await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancel_refills_a_record_whose_marker_was_lost_with_the_tail() {
+    let mut world = World::settled(None).await;
+    world.raise("TEST", Scope::default());
+    let data = |world: &World| world.server.lock().buckets[&Bucket::Data].clone();
+    while data(&world).messages.values().filter(|message| message.kind == Kind::Marker).count() < 8
+    {
+        sleep(Duration::from_millis(1)).await;
+    }
+    world.instances.clear();
+    world.server.lock().restarts += 1;
+    world.damage(Bucket::Data, |log| log.lose_tail(4));
+    world.cancel().await;
+    world.start_instance(1, 1);
+    world.assert_all_is_right().await;
+    assert_eq!(world.checkpoint().changelog, 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -36,6 +36,7 @@ struct World {
     /// The one bucket that this seed may lose.
     fragile: Option<Bucket>,
     backup: Option<Log>,
+    ends_before_losses: Vec<u64>,
     has_stranger: bool,
     retention: Option<u32>,
     /// No request to the store ever fails.
@@ -110,6 +111,7 @@ impl World {
             settings,
             fragile,
             backup: None,
+            ends_before_losses: Vec::new(),
             has_stranger,
             retention,
         };
@@ -157,7 +159,7 @@ impl World {
     async fn step(&mut self) {
         self.instances.retain(|instance| !instance.has_ended());
         let (rng, count) = (&mut self.rng, self.instances.len());
-        match rng.u32(..21) {
+        match rng.u32(..22) {
             _ if count == 0 => self.start_instance(self.settings.len() - 1, 1),
             0..5 => self.node.change(|chain| chain.grow(rng.u32(1..5))),
             5..7 => {
@@ -187,6 +189,7 @@ impl World {
             }
             18 | 19 => self.lose(),
             20 => self.cancel().await,
+            21 => self.clear_markers(),
             _ => {}
         }
     }
@@ -239,7 +242,24 @@ impl World {
             _ => format!("{height}.{}.{}", self.rng.u32(..3), self.rng.u32(..2)),
         };
         let kind = [Kind::Record, Kind::Marker][self.rng.usize(..2)];
-        let _ = self.server.lock().write(STRANGER, Bucket::Data, kind, &key, "wrong".into());
+        let mut server = self.server.lock();
+        // Strangers that write exactly as many messages as were just lost hide that, which is a stated limit.
+        if server
+            .buckets
+            .get(&Bucket::Data)
+            .is_some_and(|log| !self.ends_before_losses.contains(&(log.last + 1)))
+        {
+            server.write(STRANGER, Bucket::Data, kind, &key, "wrong".into()).unwrap();
+        }
+    }
+
+    /// As `nats kv compact` does, which leaves recent ones. It must never pass for a loss.
+    fn clear_markers(&self) {
+        if let Some(log) = self.server.lock().buckets.get_mut(&Bucket::Data) {
+            let committed = log.control("state").map_or(0, |state| state.sequence);
+            info!("markers below {committed} are cleared");
+            log.purge(|message| message.kind == Kind::Marker && message.sequence < committed);
+        }
     }
 
     fn lose(&mut self) {
@@ -250,6 +270,7 @@ impl World {
             return;
         };
         let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
+        self.ends_before_losses.push(log.last);
         match (how, self.backup.clone()) {
             (0 | 1, Some(backup)) => *log = backup,
             (2, _) => log.lose_tail(self.rng.u64(1..12)),
@@ -264,7 +285,10 @@ impl World {
                 let kept_from = self.rng.u64(anchor.unwrap() + 1..=state.sequence);
                 log.purge(|message| message.sequence < kept_from);
             }
-            _ => return self.backup = Some(log.clone()),
+            _ => {
+                self.ends_before_losses.pop();
+                return self.backup = Some(log.clone());
+            }
         }
         info!("{bucket:?} loses data, in way {how}");
         // A loss that is exactly undone within one of a client's reads leaves no trace, and is not guarded against.

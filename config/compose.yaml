@@ -13,6 +13,7 @@ x-publisher: &publisher
 x-environment: &environment
   FUEL_NODE_URL: ${FUEL_NODE_URL:?the node, as a container reaches it}
   NATS_URL: nats://nats:4222
+  NATS_INBOX_PREFIX: _PUBLISHER
   NATS_USER: publisher
   NATS_PASSWORD: ${PUBLISHER_PASSWORD:?a password that starts with a letter}
   HTTP_ADDR: 0.0.0.0:8080
@@ -21,12 +22,12 @@ x-environment: &environment
 
 services:
   nats:
-    image: docker.io/library/nats:2.10.27-alpine
+    image: docker.io/library/nats:2.15.1-alpine
     command: [--config, /etc/nats/nats.conf]
     environment:
       PUBLISHER_PASSWORD: ${PUBLISHER_PASSWORD:?a password that starts with a letter}
       DAPP_PASSWORD: ${DAPP_PASSWORD:?a password that starts with a letter}
-    ports: ["127.0.0.1:4222:4222"]
+    ports: ["127.0.0.1:4222:4222", "127.0.0.1:9222:9222"]
     volumes: ["./nats.conf:/etc/nats/nats.conf:ro", "nats:/data"]
     restart: unless-stopped
 

@@ -18,7 +18,7 @@ pub use crate::reader::nats::{Api, NatsReader};
 pub use crate::reader::{
     Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError, StreamReader,
 };
-pub use crate::store::nats::NatsStore;
+pub use crate::store::nats::{BucketOptions, NatsStore};
 pub use crate::store::{Pipe, StreamStore, Writer};
 
 // To run the real publisher, client and mirror.

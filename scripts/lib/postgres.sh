@@ -13,3 +13,12 @@ any_postgres() {
     dirname "$(printf '%s\n' /usr/lib/postgresql/*/bin/initdb | sort -V | tail -n 1)"
   fi
 }
+
+# Prints the path of a pgbouncer: PGBOUNCER_BIN, else the one on PATH, else Debian's.
+any_pgbouncer() {
+  if [ -n "${PGBOUNCER_BIN:-}" ]; then
+    echo "$PGBOUNCER_BIN"
+  elif ! PATH=$PATH:/usr/sbin command -v pgbouncer; then
+    install_packages pgbouncer && echo /usr/sbin/pgbouncer
+  fi
+}

@@ -14,7 +14,7 @@ use super::supervisor::Supervisor;
 use super::{Deployment, Settings};
 use crate::chain::{Feed, NodeError};
 use crate::ops::verify::audit;
-use crate::ops::{lifecycle, usage};
+use crate::ops::{lifecycle, status, usage};
 use crate::reader::{Registry, StoreError, StreamReader};
 use crate::republisher::RepublisherFactory;
 use crate::store::{Journal, check_schema};
@@ -73,6 +73,14 @@ impl Daemon {
             registry.clone(),
             settings.max_versions,
         )));
+
+        helpers.spawn(
+            "status",
+            (registry.clone(), settings.api_version, monitor.streams.clone()),
+            |(registry, version, streams)| {
+                Box::pin(status::answer_requests(registry, *version, streams))
+            },
+        );
 
         let mut factory = RepublisherFactory::new(
             feed.clone(),

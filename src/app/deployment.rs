@@ -13,7 +13,7 @@ use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
 use crate::republisher::{Policy, Republisher, StatusHandle};
 use crate::store::StreamStore;
-use crate::store::nats::NatsStore;
+use crate::store::nats::{BucketOptions, NatsStore};
 use crate::streams::{self, StreamDef};
 use crate::util::{Failure, unique_name};
 
@@ -39,7 +39,11 @@ impl Deployment {
 
     pub fn store(&self, stream: &StreamDef) -> Arc<dyn StreamStore> {
         let reader = self.registry().reader(self.settings.api_version, stream.name);
-        Arc::new(NatsStore::new(reader, self.settings.nats_replicas))
+        let options = BucketOptions {
+            replicas: self.settings.nats_replicas,
+            max_bytes: self.settings.bucket_max_bytes,
+        };
+        Arc::new(NatsStore::new(reader, options))
     }
 
     /// A feed that takes blocks only from the chain that the buckets hold, whichever streams hold it.

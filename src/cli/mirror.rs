@@ -18,7 +18,7 @@ use crate::values::Height;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// sqlite://PATH, or postgres://USER@HOST/DATABASE with any password in it or in PGPASSWORD
+    /// sqlite://PATH, or what psql takes: postgres://USER@HOST/DATABASE, or "host=… dbname=…"
     url: String,
     /// The streams to mirror [default: those in STREAMS that are published]
     // As text, since clap would print a misplaced URL with its password.

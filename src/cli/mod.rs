@@ -2,6 +2,7 @@
 
 mod cancel;
 mod changelog;
+mod cursor_file;
 mod dev;
 mod get;
 mod health;

@@ -1,25 +1,22 @@
 //! `fuelcast tail`.
 
-use std::io::{BufWriter, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow};
 use futures::{FutureExt, StreamExt};
 use serde::Serialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::keys;
+use super::{cursor_file, keys};
 use crate::client::{Error, Event, RawRecord, Start, Subscription};
 use crate::layout::{Correction, Cursor};
 use crate::streams::StreamDef;
-use crate::util::files;
 use crate::util::text::{excerpt, printable};
 use crate::values::Height;
-
-/// Thousands of corrections could be owed, each with its reason.
-const MAX_CURSOR_MIB: u64 = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,8 +51,11 @@ enum Line<'a> {
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
     let pattern = keys::pattern(&args.stream, &args.filter)?;
-    let start = match (args.cursor.as_deref().map(load).transpose()?.flatten(), args.from, args.to)
-    {
+    let start = match (
+        args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
+        args.from,
+        args.to,
+    ) {
         (Some(cursor), ..) => cursor.into(),
         (None, Some(from), _) => Start::Height(from),
         (None, None, Some(_)) => Start::First,
@@ -65,80 +65,73 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let mut events = events.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;
 
-    let mut out = BufWriter::new(std::io::stdout());
-    let followed =
-        stop.run_until_cancelled(follow(&args, &mut events, &mut out)).await.unwrap_or(Ok(()));
-    match followed.and(settle(&args, &events, &mut out)) {
-        // A reader that has gone, such as `head`. The cursor stays before what it may have missed.
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) => {}
-        ended => ended?,
+    // Not `Stdout`, which takes some failed writes for done.
+    let out = BufWriter::new(File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
+    let mut printer = Printer { args: &args, out, saved: None };
+    // After a failure of the output nothing is saved, since the cursor is past the line that failed.
+    let printed =
+        match stop.run_until_cancelled(printer.follow(&mut events)).await.unwrap_or(Ok(None)) {
+            Ok(ending) => printer.settle(events.cursor()).map(|()| ending),
+            failed => failed,
+        };
+    match printed {
+        Ok(Some(ending)) => Err(ending.into()),
+        // A reader that has gone, such as `head`.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
-async fn follow(
-    args: &Args,
-    events: &mut Subscription<RawRecord>,
-    out: &mut impl Write,
-) -> anyhow::Result<()> {
-    settle(args, events, out)?;
-    loop {
-        let event = match events.next().now_or_never() {
-            Some(event) => event,
-            None => {
-                settle(args, events, out)?;
-                events.next().await
+struct Printer<'a> {
+    args: &'a Args,
+    out: BufWriter<File>,
+    saved: Option<Cursor>,
+}
+
+impl Printer<'_> {
+    /// Returns the error that ended the subscription, if one did.
+    async fn follow(&mut self, events: &mut Subscription<RawRecord>) -> io::Result<Option<Error>> {
+        self.settle(events.cursor())?;
+        loop {
+            let event = match events.next().now_or_never() {
+                Some(event) => event,
+                None => {
+                    self.settle(events.cursor())?;
+                    events.next().await
+                }
+            };
+            let Some(event) = event else { return Ok(None) };
+            let Args { json, stream, .. } = self.args;
+            match event.and_then(|event| {
+                if *json { json_line(&event) } else { readable_line(stream, &event) }
+            }) {
+                Ok(line) => writeln!(self.out, "{line}")?,
+                Err(error @ (Error::NotARecord { .. } | Error::DamagedValue { .. })) => {
+                    tracing::warn!("{error}")
+                }
+                Err(error) => return Ok(Some(error)),
             }
-        };
-        let Some(event) = event else { return Ok(()) };
-        match event.and_then(|event| {
-            if args.json { json_line(&event) } else { readable_line(&args.stream, &event) }
-        }) {
-            Ok(line) => writeln!(out, "{line}")?,
-            Err(error @ (Error::NotARecord { .. } | Error::DamagedValue { .. })) => {
-                tracing::warn!("{error}")
-            }
-            Err(error) => return Err(error.into()),
         }
     }
-}
 
-/// Prints first and saves second, so that a crash repeats lines and never loses one.
-fn settle(
-    args: &Args,
-    events: &Subscription<RawRecord>,
-    out: &mut impl Write,
-) -> anyhow::Result<()> {
-    out.flush()?;
-    let Some(path) = &args.cursor else { return Ok(()) };
-    save(path, events.cursor())
-        .map_err(|error| anyhow!("cannot save the cursor in {}: {error}", path.display()))
-}
-
-fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
-    let unusable = || {
-        format!(
-            "{} holds no cursor. Remove it to start again, or name another file",
-            path.display()
-        )
-    };
-    let text = files::read_text_if_present(path, MAX_CURSOR_MIB).with_context(unusable)?;
-    match text.unwrap_or_default().trim() {
-        "" => Ok(None),
-        text => serde_json::from_str(text).map_err(|_| anyhow!(unusable())),
+    /// Prints first and saves second, so that a crash repeats lines and never loses one.
+    fn settle(&mut self, cursor: &Cursor) -> io::Result<()> {
+        self.out.flush()?;
+        let Some(path) = self.args.cursor.as_ref().filter(|_| self.saved.as_ref() != Some(cursor))
+        else {
+            return Ok(());
+        };
+        // A file system may report a full disk only now.
+        if self.out.get_ref().metadata()?.is_file() {
+            self.out.get_ref().sync_data()?;
+        }
+        cursor_file::save(path, cursor).map_err(|error| {
+            let problem = format!("cannot save the cursor in {}: {error}", path.display());
+            io::Error::other(problem)
+        })?;
+        self.saved = Some(cursor.clone());
+        Ok(())
     }
-}
-
-/// By renaming, so that a crash leaves the old cursor or the new one.
-fn save(path: &Path, cursor: &Cursor) -> std::io::Result<()> {
-    let folder =
-        path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(cursor)?)?;
-    file.persist(path).map(drop).map_err(|error| error.error)
 }
 
 fn json_line(event: &Event<RawRecord>) -> Result<String, Error> {

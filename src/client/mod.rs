@@ -168,7 +168,7 @@ impl Client {
 
     /// A transaction with its inputs, outputs and receipts, if it is published.
     ///
-    /// Keys start with the height, so the server searches the whole `transactions` stream for the id.
+    /// Keys start with the height, so this reads every key of the `transactions` stream.
     pub async fn transaction(&self, id: Id) -> Result<Option<TransactionParts>, Error> {
         reads::transaction(self, id).await
     }

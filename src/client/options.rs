@@ -92,6 +92,18 @@ impl Options {
         self
     }
 
+    /// Starts with the TLS handshake, as a server with `handshake_first` requires. Defaults to `NATS_TLS_FIRST`.
+    pub fn tls_first(mut self, is_first: bool) -> Self {
+        self.access.tls_first = Some(is_first.to_string());
+        self
+    }
+
+    /// What the subjects of its replies start with, in the place of `_INBOX`. Defaults to `NATS_INBOX_PREFIX`.
+    pub fn inbox_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.access.inbox_prefix = Some(prefix.into());
+        self
+    }
+
     /// The JetStream domain that holds the buckets. Defaults to `NATS_DOMAIN`.
     pub fn jetstream_domain(mut self, domain: impl Into<String>) -> Self {
         self.access.domain = Some(domain.into());
@@ -115,8 +127,7 @@ impl Options {
     pub async fn connect_over(self, connection: async_nats::Client) -> Result<Client, Error> {
         let ((wanted, prefix), access) = (self.deployment()?, self.access());
         access.check_domain().map_err(Error::invalid)?;
-        open(Api { client: connection, domain: access.domain.map(Into::into) }, wanted, prefix)
-            .await
+        open(Api::over(connection, access.domain.as_deref()), wanted, prefix).await
     }
 
     fn variable(&self, name: &str) -> Option<String> {

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::Error;
 use super::version::Deployment;
-use crate::layout::{LastPublished, Overflow, Runs, StreamState, height_of};
+use crate::layout::{LastPublished, Overflow, Runs, StreamState, height_of, matches};
 use crate::reader::{
     ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
 };
@@ -18,6 +18,9 @@ use crate::values::{Height, HeightRange, Id};
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
+
+/// A search tells its progress after about this many keys that do not match.
+const MAX_SKIPPED: usize = 50_000;
 
 static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
 
@@ -222,6 +225,8 @@ impl Source {
                 .filter(|pattern| pattern.split('.').any(|token| token != "*")),
             order: self.order,
             gathered: Vec::new(),
+            reached: None,
+            skipped: 0,
         }
     }
 
@@ -256,23 +261,41 @@ pub(crate) struct Blocks {
     order: ChainOrder,
     /// The records so far of the height that comes next.
     gathered: Vec<Message>,
+    /// The height of the last key that was read.
+    reached: Option<Height>,
+    /// How many keys have not matched since a height without records was given.
+    skipped: usize,
 }
 
 impl Blocks {
-    /// The next height that has any, and its records in chain order. Cancel safe.
+    /// The next height that has any, and its records in chain order. A long search now and then gives a
+    /// height with none, up to which it is done. Cancel safe.
     pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
-        let mut height = self.gathered.first().map(|first| height_of(&first.name));
-        let mut records = loop {
-            let Some(message) = self.next_message().await? else {
-                break std::mem::take(&mut self.gathered);
+        let (height, mut records) = loop {
+            let gathering = self.gathered.first().map(|first| height_of(&first.name));
+            let Some(message) = self.stored.next_up_to(Height::MAX).await? else {
+                let Some(height) = gathering else { return Ok(None) };
+                break (height, std::mem::take(&mut self.gathered));
             };
             let found = height_of(&message.name);
-            if found != *height.get_or_insert(found) {
-                break std::mem::replace(&mut self.gathered, vec![message]);
+            let whole = gathering
+                .filter(|height| *height != found)
+                .map(|height| (height, std::mem::take(&mut self.gathered)));
+            let is_new_height = self.reached.replace(found).is_some_and(|before| before < found);
+            if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
+                self.gathered.push(message);
+            } else {
+                self.skipped += 1;
             }
-            self.gathered.push(message);
+            match whole {
+                Some(whole) => break whole,
+                None if is_new_height && self.skipped >= MAX_SKIPPED => {
+                    self.skipped = 0;
+                    return Ok(Some((found - 1, Vec::new())));
+                }
+                None => {}
+            }
         };
-        let Some(height) = height else { return Ok(None) };
         if records
             .iter()
             .map(|record| self.order.place_of(&record.name))
@@ -289,21 +312,4 @@ impl Blocks {
         records.dedup_by(|older, newer| older.name == newer.name);
         Ok(Some((height, records)))
     }
-
-    async fn next_message(&mut self) -> Result<Option<Message>, StoreError> {
-        while let Some(message) = self.stored.next_up_to(Height::MAX).await? {
-            if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
-                return Ok(Some(message));
-            }
-        }
-        Ok(None)
-    }
-}
-
-fn matches(pattern: &str, key: &str) -> bool {
-    let mut tokens = key.split('.');
-    pattern
-        .split('.')
-        .all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token))
-        && tokens.next().is_none()
 }

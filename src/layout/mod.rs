@@ -57,6 +57,15 @@ pub const FAR_BLOCKS: Height = 1_000_000;
 /// A `position` is kept for each multiple of this height.
 pub const POSITION_INTERVAL: Height = 1000;
 
+/// Whether a key fits a wildcard that has a value or `*` for each token.
+pub fn matches(pattern: &str, key: &str) -> bool {
+    let mut tokens = key.split('.');
+    pattern
+        .split('.')
+        .all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token))
+        && tokens.next().is_none()
+}
+
 /// The height that a key starts with.
 pub fn height_of(key: &str) -> Height {
     let end = key.bytes().position(|byte| byte == b'.').unwrap_or(key.len());

@@ -159,6 +159,11 @@ pub mod control {
         format!("fuelcast.committed.{bucket}")
     }
 
+    /// Where a process that cannot store its lease, as when NATS is full, can still be asked why.
+    pub fn status_request(bucket: &str) -> String {
+        format!("fuelcast.status.{bucket}")
+    }
+
     /// The page of block ids that holds `height`.
     pub fn ids(height: Height) -> String {
         format!("ids.{}", crate::layout::IdPage::start_of(height))

@@ -11,6 +11,8 @@ pub enum Error {
     Source(#[from] crate::client::Error),
     #[error("{0}")]
     Away(#[source] Failure),
+    #[error("it does not answer")]
+    Silent,
     #[error("another mirror is writing to it")]
     Taken,
     #[error("{0}")]
@@ -20,10 +22,6 @@ pub enum Error {
 impl Error {
     pub(super) fn unusable(failure: impl Into<Failure>) -> Self {
         Self::Unusable(failure.into())
-    }
-
-    pub(super) fn silence() -> Self {
-        Self::Away("it does not answer".into())
     }
 }
 
@@ -38,7 +36,11 @@ impl From<sqlx::Error> for Error {
                     refusal.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some(),
                 );
                 (
-                    if is_sqlite { passes_in_sqlite(&code) } else { passes_in_postgres(&code) },
+                    if is_sqlite {
+                        passes_in_sqlite(&code)
+                    } else {
+                        passes_in_postgres(&code, refusal.message())
+                    },
                     refusal.message().to_owned(),
                 )
             }
@@ -54,7 +56,16 @@ fn passes_in_sqlite(code: &str) -> bool {
     code.parse::<u32>().is_ok_and(|code| [5, 6, 7, 10, 13].contains(&(code & 0xff)))
 }
 
-/// A lost connection, a deadlock, a lack of resources, a lock's timeout, a shutdown or an IO error.
-fn passes_in_postgres(code: &str) -> bool {
-    ["08", "40", "53", "55P03", "57", "58"].iter().any(|class| code.starts_with(class))
+/// A lost connection, a server that has become read-only, a deadlock, a lack of resources, a lock's timeout,
+/// a shutdown or an IO error.
+fn passes_in_postgres(code: &str, message: &str) -> bool {
+    // PgBouncer has one code for all its errors, that of a broken connection.
+    let lasting = [
+        "authentication failed",
+        "no such database",
+        "no such user",
+        "unsupported startup parameter",
+    ];
+    ["08", "25006", "40", "53", "55P03", "57", "58"].iter().any(|class| code.starts_with(class))
+        && !lasting.iter().any(|words| message.contains(words))
 }

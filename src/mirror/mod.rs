@@ -1,6 +1,7 @@
 //! Keeps SQL tables equal to the streams. It reads them through the public client alone.
 
 mod columns;
+mod conninfo;
 mod database;
 mod error;
 mod location;
@@ -64,6 +65,7 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             let problem = match attempt.await {
                 Err(
                     error @ (Error::Away(_)
+                    | Error::Silent
                     | Error::Source(
                         Unavailable { .. } | NotPublished { .. } | DataLost { .. },
                     )),

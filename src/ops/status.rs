@@ -1,15 +1,25 @@
 //! A version's streams at a glance: what `fuelcast status`, `/status` and the page show.
 
-use futures::future::try_join_all;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::future::{join_all, try_join_all};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use crate::layout::{
     Activity, ApiVersion, Audit, ChangelogEntry, Counters, JobProgress, LastPublished, OwnerStatus,
-    Stage, Strategy, VersionStatus, Work,
+    Stage, Strategy, VersionStatus, Work, control,
 };
+use crate::reader::nats::NatsReader;
 use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
+use crate::republisher::StatusHandle;
+use crate::store::to_json;
 use crate::util::text::{self, printable};
 use crate::values::{Height, HeightRange};
+
+/// How long a process that holds no lease is given to say why.
+const ANSWER_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Serialize)]
 pub struct Report {
@@ -119,13 +129,45 @@ impl Report {
     }
 }
 
+/// Answers for the streams that fail, since those may be unable to store their status. Runs until it is dropped.
+pub async fn answer_requests(
+    registry: &Registry,
+    version: ApiVersion,
+    streams: &[(&str, StatusHandle)],
+) {
+    let (client, buckets) = (&registry.api.client, registry.buckets_of(version));
+    let answer = async |(stream, status): &(&str, StatusHandle)| {
+        let mut requests =
+            client.subscribe(control::status_request(&buckets.data(stream))).await.ok()?;
+        while let Some(request) = requests.next().await {
+            let status = Some(status.get()).filter(|status| status.activity == Activity::Failing);
+            // A reply subject could name a key, and the answer would be stored there.
+            let reply = request
+                .reply
+                .filter(|reply| !reply.starts_with('$') && !reply.starts_with("fuelcast."));
+            if let Some((reply, status)) = reply.zip(status) {
+                client.publish(reply, to_json(&status).ok()?).await.ok()?;
+            }
+        }
+        Some(())
+    };
+    join_all(streams.iter().map(answer)).await;
+}
+
+async fn ask_process(reader: &NatsReader) -> Option<OwnerStatus> {
+    let asked = reader.api.client.request(control::status_request(reader.data.name()), "".into());
+    serde_json::from_slice(&timeout(ANSWER_WAIT, asked).await.ok()?.ok()?.payload).ok()
+}
+
 impl StreamReport {
-    async fn read(reader: &dyn StreamReader) -> Result<Self> {
+    async fn read(reader: &NatsReader) -> Result<Self> {
         let lease = stored::held_lease(reader).await?;
         let published = stored::checkpoint(reader).await?;
-        let stopped =
-            || (None, OwnerStatus { activity: Activity::Stopped, ..OwnerStatus::default() });
-        let (owner, mut status) = lease.map_or_else(stopped, |lease| (lease.owner, lease.status));
+        let stopped = OwnerStatus { activity: Activity::Stopped, ..OwnerStatus::default() };
+        let (owner, mut status) = match lease {
+            Some(lease) => (lease.owner, lease.status),
+            None => (None, ask_process(reader).await.unwrap_or(stopped)),
+        };
         // The lease is up to a second older than the checkpoint.
         if let Some(published) = &published {
             status.node_tip =

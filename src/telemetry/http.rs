@@ -1,19 +1,31 @@
 //! The HTTP endpoints. They only read.
 
+use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use super::{Monitor, page};
 
 pub const DEFAULT_HTTP_ADDR: SocketAddr =
     SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+
+/// A connection carries one request, and all of it must be over in this time.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+/// Far below the usual limit of descriptors, which NATS and the node need too.
+const MAX_CONNECTIONS: usize = 64;
 
 const CHANGELOG_ENTRIES: usize = 20;
 
@@ -36,7 +48,20 @@ pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener, String> {
 /// Answers until it is dropped. The listener outlives that, so the port stays the same after a restart.
 pub async fn serve(listener: &TcpListener, monitor: Arc<Monitor>) -> std::io::Result<()> {
     listener.set_nonblocking(true)?;
-    axum::serve(tokio::net::TcpListener::from_std(listener.try_clone()?)?, router(monitor)).await
+    let listener = tokio::net::TcpListener::from_std(listener.try_clone()?)?;
+    let (service, mut connections) = (TowerToHyperService::new(router(monitor)), VecDeque::new());
+    loop {
+        let socket = TokioIo::new(listener.accept().await?.0);
+        let connection =
+            http1::Builder::new().keep_alive(false).serve_connection(socket, service.clone());
+        connections.retain(|task: &AbortOnDropHandle<_>| !task.is_finished());
+        // The oldest makes way, so that a probe gets in however many others hang.
+        connections.drain(..connections.len().saturating_sub(MAX_CONNECTIONS - 1));
+        connections.push_back(AbortOnDropHandle::new(tokio::spawn(timeout(
+            CONNECTION_TIMEOUT,
+            connection,
+        ))));
+    }
 }
 
 fn router(monitor: Arc<Monitor>) -> Router {

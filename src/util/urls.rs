@@ -35,9 +35,8 @@ pub fn with_scheme(text: &str, schemes: &[&str]) -> Option<Url> {
 }
 
 pub fn nats(text: &str) -> Result<Url, String> {
-    let allowed =
-        "a nats:// or tls:// URL such as nats://127.0.0.1:4222, or several with commas between";
-    with_scheme(text, &["nats", "tls"]).ok_or(allowed.into())
+    let allowed = "a nats://, tls://, ws:// or wss:// URL such as nats://127.0.0.1:4222, or several with commas between";
+    with_scheme(text, &["nats", "tls", "ws", "wss"]).ok_or(allowed.into())
 }
 
 /// A URL's scheme, host and port. Providers put keys in the user name, the path and the query.

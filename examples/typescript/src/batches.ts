@@ -51,7 +51,7 @@ export async function* batches(
       bytes += record.key.length + value.length;
     }
     for (const record of whole) batch.records.push(record);
-    if (bytes >= BATCH_BYTES && height < heights.to) {
+    if ((bytes >= BATCH_BYTES || records.length === 0) && height < heights.to) {
       batch.to = height;
       if (!(await confirms(store, view, batch))) return;
       yield batch;

@@ -11,6 +11,8 @@ import type { Store } from "./store.ts";
 const SEEK_PRECISION = 64;
 /** What one pass over an unordered run keeps, beyond its lowest height. */
 const PASS_BYTES = 8 << 20;
+/** A search tells its progress after about this many keys that are not wanted. */
+const MAX_SKIPPED = 50_000;
 
 export interface Block {
   height: number;
@@ -24,7 +26,10 @@ interface Head {
   rest: AsyncGenerator<Stored, void>;
 }
 
-/** Each of these heights that has a wanted record. One that is replaced during the read may be left out. */
+/**
+ * Each of these heights that has a wanted record. One that is replaced during the read may be left out.
+ * A long search now and then gives a height with none, up to which it is done.
+ */
 export async function* blocks(store: Store, runs: Run[], heights: Range, detail: Detail): AsyncGenerator<Block> {
   const heads = new Set<Head>();
   for (const run of runs) {
@@ -32,6 +37,7 @@ export async function* blocks(store: Store, runs: Run[], heights: Range, detail:
     const read = run.ordered ? ordered : unordered;
     if (wanted) heads.add({ lowest: wanted.from, peeked: null, rest: read(store, run, wanted, detail) });
   }
+  let skipped = 0;
   try {
     while (heads.size > 0) {
       const height = Math.min(...[...heads].map((head) => head.lowest));
@@ -40,7 +46,8 @@ export async function* blocks(store: Store, runs: Run[], heights: Range, detail:
       for (const head of heads) {
         while (head.lowest <= height) {
           const { peeked } = head;
-          if (peeked && peeked.sequence > (newest.get(peeked.key)?.sequence ?? 0)) newest.set(peeked.key, peeked);
+          if (peeked && !store.isWanted(peeked.key)) skipped += 1;
+          else if (peeked && peeked.sequence > (newest.get(peeked.key)?.sequence ?? 0)) newest.set(peeked.key, peeked);
           const next = await head.rest.next();
           if (next.done) {
             heads.delete(head);
@@ -51,6 +58,10 @@ export async function* blocks(store: Store, runs: Run[], heights: Range, detail:
         }
       }
       if (newest.size > 0) yield { height, records: [...newest.values()].sort((a, b) => chainOrder(a.key, b.key)) };
+      else if (skipped >= MAX_SKIPPED) {
+        skipped = 0;
+        yield { height, records: [] };
+      }
     }
   } finally {
     for (const head of heads) await head.rest.return();
@@ -73,7 +84,7 @@ async function* unordered(store: Store, run: Run, wanted: Range, detail: Detail)
     let bytes = 0;
     for await (const record of scan(store, run.first_sequence, run.last_sequence, detail)) {
       const height = heightOf(record.key);
-      if (!contains(kept, height)) continue;
+      if (!contains(kept, height) || !store.isWanted(record.key)) continue;
       if (!byHeight.has(height)) byHeight.set(height, []);
       // A copy, or it would keep alive the whole buffer that it arrived in.
       byHeight.get(height)?.push({ ...record, value: new Uint8Array(record.value) });

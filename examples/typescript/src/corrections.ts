@@ -126,9 +126,9 @@ async function lateHeights(store: Store, view: View, cursor: Cursor, sequence: n
     .map((run) => ({ ...run, first_sequence: Math.max(run.first_sequence, sequence + 1) }));
   const late: Range[] = [];
   for (const heights of within(delivered(cursor), { from: view.kept.from, to: MAX_HEIGHT })) {
-    for await (const { height } of blocks(store, runs, heights, "keys")) {
+    for await (const { height, records } of blocks(store, runs, heights, "keys")) {
       const one = { from: height, to: height };
-      if (firstBlocked(view, one) === height) continue;
+      if (records.length === 0 || firstBlocked(view, one) === height) continue;
       const last = late.at(-1);
       if (last && (last.to + 1 === height || late.length === MAX_LATE_RANGES)) last.to = height;
       else late.push(one);

@@ -6,6 +6,8 @@ export type ErrorCode =
   /** An option, a cursor or the stored format cannot be used. */
   | "invalid"
   | "not_published"
+  /** The bucket has lost data, and its publisher has yet to begin the repair. A subscription waits. */
+  | "data_lost"
   /** The height that is wanted was never published, or has expired. */
   | "below_first_block"
   /** The API version's buckets are deleted. */

@@ -60,6 +60,8 @@ export interface State {
   history: IdPage;
   anchor: number;
   messages: number;
+  /** How many of them are no markers. Release 0.1.0 does not count them. */
+  live?: { messages: number };
   /** The last few spells of ownership: each one's first serial, and its name. */
   terms: [serial: number, name: string][];
 }

@@ -3,13 +3,19 @@
 // A consumer is quick, but it can vanish, drop messages, or sit on a replica that lags. So whenever it
 // has nothing to give, the stream's leader is asked for the next message, and only its "none" ends a read.
 
-import { AckPolicy, DeliverPolicy } from "@nats-io/jetstream";
+import { AckPolicy, DeliverPolicy, JetStreamApiError } from "@nats-io/jetstream";
 import { nanos } from "@nats-io/nats-core";
 import { TIMEOUT_MS } from "./store.ts";
 import type { Message, Store } from "./store.ts";
 
 /** Asking for this many messages one by one costs less than making a consumer. */
 const FEW_MESSAGES = 8;
+/** The most messages that the server is left to search. */
+const NEAR_END = 5000;
+/** Without a consumer, this many messages are asked for at once, one request each. */
+const SINGLE_READS = 32;
+const NO_ROOM_PAUSE_MS = 2000;
+const MAXIMUM_CONSUMERS_LIMIT = 10026;
 const BATCH_MESSAGES = 1024;
 const BATCH_BYTES = 2 << 20;
 /** The server removes a consumer that a closed page left behind. */
@@ -19,21 +25,31 @@ const READ_DESCRIPTION = "fuelcast read";
 
 export type Detail = "keys" | "values";
 
-/** The records with wanted keys, from sequence `first` to `last`. */
+/**
+ * The records with wanted keys, from sequence `first` to `last`. Others may come too, and show how far it has got.
+ *
+ * A server's search for the next match has no upper bound, and holds up writes to the bucket while it runs.
+ * So the server filters only near the bucket's end.
+ */
 export async function* scan(store: Store, first: number, last: number, detail: Detail): AsyncGenerator<Stored> {
+  const filter = Math.max(store.lastSequence, last) - first <= NEAR_END ? store.wanted : null;
   let consumer: Consumer | null = null;
+  let noRoomUntil = 0;
   try {
     for (let next = Math.max(first, 1); next <= last;) {
       if (consumer?.isSpent()) {
         consumer.remove();
         consumer = null;
       }
-      if (last - next >= FEW_MESSAGES) consumer ??= await Consumer.create(store, next, detail);
+      const hasRoom = Date.now() >= noRoomUntil;
+      if (!consumer && hasRoom && last - next >= FEW_MESSAGES) {
+        consumer = await Consumer.create(store, next, detail, filter);
+        if (!consumer) noRoomUntil = Date.now() + NO_ROOM_PAUSE_MS;
+      }
       let batch = (await consumer?.pull(Math.min(BATCH_MESSAGES, last - next + 1))) ?? [];
       if (batch.length === 0) {
-        const missed = await store.nextMessage(next, store.wanted);
-        if (!missed) return;
-        batch = [missed];
+        batch = await readSingly(store, next, hasRoom || filter ? 1 : SINGLE_READS, filter);
+        if (batch.length === 0) return;
         consumer?.remove();
         consumer = null;
       }
@@ -47,6 +63,12 @@ export async function* scan(store: Store, first: number, last: number, detail: D
   }
 }
 
+/** Asks the leader for the first message at or after each of the next few sequences. Some come twice. */
+async function readSingly(store: Store, first: number, count: number, filter: string | null): Promise<Message[]> {
+  const found = await Promise.all(Array.from({ length: count }, (_, at) => store.nextMessage(first + at, filter ?? ">")));
+  return found.flatMap((message) => message ?? []).sort((one, other) => one.sequence - other.sequence);
+}
+
 export interface Stored extends Message {
   key: string;
 }
@@ -54,30 +76,38 @@ export interface Stored extends Message {
 class Consumer {
   private readonly store: Store;
   private readonly name: string;
+  /** A server can limit the messages of one pull. */
+  private readonly maxBatch: number;
   private delivered = 0;
   private usedAt = Date.now();
   private isBroken = false;
 
-  private constructor(store: Store, name: string) {
+  private constructor(store: Store, name: string, maxBatch: number) {
     this.store = store;
     this.name = name;
+    this.maxBatch = maxBatch;
   }
 
-  static async create(store: Store, start: number, detail: Detail): Promise<Consumer> {
-    const { name } = await store.ask((manager) =>
-      manager.consumers.add(`KV_${store.bucket}`, {
-        description: READ_DESCRIPTION,
-        deliver_policy: DeliverPolicy.StartSequence,
-        opt_start_seq: start,
-        filter_subject: store.wanted,
-        ack_policy: AckPolicy.None,
-        headers_only: detail === "keys",
-        mem_storage: true,
-        num_replicas: 1,
-        inactive_threshold: nanos(IDLE_LIFETIME_MS),
+  /** Null if the bucket or the account has all the consumers that it may. */
+  static async create(store: Store, start: number, detail: Detail, filter: string | null): Promise<Consumer | null> {
+    const config = {
+      description: READ_DESCRIPTION,
+      deliver_policy: DeliverPolicy.StartSequence,
+      opt_start_seq: start,
+      ...(filter === null ? {} : { filter_subject: filter }),
+      ack_policy: AckPolicy.None,
+      headers_only: detail === "keys",
+      mem_storage: true,
+      num_replicas: 1,
+      inactive_threshold: nanos(IDLE_LIFETIME_MS),
+    };
+    const created = await store.ask((manager) =>
+      manager.consumers.add(`KV_${store.bucket}`, config).catch((error: unknown) => {
+        if (error instanceof JetStreamApiError && error.code === MAXIMUM_CONSUMERS_LIMIT) return null;
+        throw error;
       }),
     );
-    return new Consumer(store, name);
+    return created && new Consumer(store, created.name, created.config.max_batch ?? Infinity);
   }
 
   isSpent(): boolean {
@@ -86,7 +116,7 @@ class Consumer {
 
   pull(count: number): Promise<Message[]> {
     this.usedAt = Date.now();
-    return this.store.ask(() => this.receive(count));
+    return this.store.ask(() => this.receive(Math.min(count, this.maxBatch)));
   }
 
   /** A courtesy: it expires anyway. */

@@ -54,6 +54,8 @@ export class Store {
   readonly bucket: string;
   /** The subjects of the wanted keys. */
   readonly wanted: string;
+  /** The bucket's, when it was last asked for. */
+  lastSequence = 0;
 
   constructor(source: Source) {
     this.source = source;
@@ -75,7 +77,14 @@ export class Store {
   }
 
   async span(): Promise<StreamState> {
-    return (await this.ask((manager) => manager.streams.info(`KV_${this.bucket}`))).state;
+    const { state } = await this.ask((manager) => manager.streams.info(`KV_${this.bucket}`));
+    this.lastSequence = state.last_seq;
+    return state;
+  }
+
+  isWanted(key: string): boolean {
+    const [wanted, tokens] = [this.source.pattern.split("."), key.split(".")];
+    return wanted.length === tokens.length && wanted.every((token, at) => token === "*" || token === tokens[at]);
   }
 
   /** The last state that was committed, if there is a bucket and it has one. */

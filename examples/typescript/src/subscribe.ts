@@ -11,7 +11,7 @@ import { Migrator } from "./revisions.ts";
 import { Store, TIMEOUT_MS } from "./store.ts";
 import { Subscription } from "./subscription.ts";
 import { VersionWatch } from "./version.ts";
-import { checkKept, takeView } from "./view.ts";
+import { checkKept, lossOf, takeView } from "./view.ts";
 
 export { FuelcastError };
 export type { Cursor, Filter, StreamName, Subscription };
@@ -85,7 +85,10 @@ function bucketNames(prefix: string, apiVersion: string) {
 
 async function firstCursor(store: Store, version: VersionWatch, from: number | "first" | "tip"): Promise<Cursor> {
   const view = await takeView(store);
-  if (!view) throw new FuelcastError("not_published", `nothing is published in ${store.bucket}. ${version.advice()}`);
+  if (!view) {
+    const reason = `nothing is published in ${store.bucket}. ${version.advice()}`;
+    throw (await lossOf(store)) ?? new FuelcastError("not_published", reason);
+  }
   const start = from === "first" ? view.kept.from : from === "tip" ? view.kept.to + 1 : from;
   if (!isHeight(start)) throw new FuelcastError("invalid", '`from` must be a height, "first", "tip" or a cursor');
   checkKept(store, view, start);

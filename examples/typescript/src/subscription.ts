@@ -11,7 +11,7 @@ import { bePresent } from "./presence.ts";
 import type { Migrator } from "./revisions.ts";
 import type { Store } from "./store.ts";
 import type { VersionWatch } from "./version.ts";
-import { checkKept, firstBlocked, takeView } from "./view.ts";
+import { checkKept, firstBlocked, lossOf, takeView } from "./view.ts";
 import { pause } from "./waiting.ts";
 
 /** How often the stream is looked at when no commit is overheard, or after a failure. */
@@ -76,7 +76,7 @@ export class Subscription implements AsyncIterable<Event> {
         if (yield* this.#round()) return;
         warnedOf = null;
       } catch (error) {
-        if (!hasCode(error, "unavailable", "damaged_value")) throw error;
+        if (!hasCode(error, "unavailable", "damaged_value", "data_lost")) throw error;
         if (warnedOf !== error.code) this.#store.source.warn(error);
         warnedOf = error.code;
         await pause(POLL_MS, this.#store.source.signal);
@@ -93,6 +93,8 @@ export class Subscription implements AsyncIterable<Event> {
     try {
       const view = await takeView(store);
       await (view ? version.checkIfDue() : version.check());
+      const loss = view ? null : await lossOf(store);
+      if (loss) throw loss;
       if (view) {
         const cursor = await bringUpTo(store, view, this.#cursor);
         if (!cursor) return false;

@@ -7,6 +7,7 @@ import type { Range } from "./heights.ts";
 import { pageEnd, runningJob } from "./layout.ts";
 import type { Run, State } from "./layout.ts";
 import { scan } from "./scan.ts";
+import { unlessGone } from "./store.ts";
 import type { Store } from "./store.ts";
 
 /** A stream at one moment. */
@@ -49,10 +50,19 @@ async function intactState(store: Store): Promise<{ state: State; sequence: numb
   return null;
 }
 
-/** A few missing messages do not count: old markers may be cleared away. */
+/** Old markers may be cleared away. Without a count, half of all messages are taken for markers. */
 function showsPurge(span: Span, state: State): boolean {
   const first = span.messages === 0 ? span.last_seq + 1 : span.first_seq;
-  return (state.anchor !== 0 && first > state.anchor) || span.messages * 2 < state.messages;
+  return (state.anchor !== 0 && first > state.anchor) || span.messages < (state.live?.messages ?? state.messages / 2);
+}
+
+/** The error for a stream that has no view although it has had blocks. */
+export async function lossOf(store: Store): Promise<FuelcastError | null> {
+  const bucket = store.source.bucketOf("checkpoints");
+  const checkpoint = await unlessGone(store.last(`KV_${bucket}`, `$KV.${bucket}.last_published.${store.source.stream}`));
+  if (!checkpoint?.data.length || (await intactState(store))) return null;
+  const reason = `${store.bucket} has lost data, so it cannot answer until its publisher has repaired that`;
+  return new FuelcastError("data_lost", reason);
 }
 
 export function checkKept(store: Store, view: View, height: number): void {

@@ -12,18 +12,20 @@ async function serve(t, config) {
   const file = join(scratch(t), "nats.conf");
   writeFileSync(file, `listen: "127.0.0.1:-1"\n${config}`);
   const server = start(t, NATS_SERVER_BIN, ["-c", file], PASSWORDS);
-  return { ...server, address: await server.prints(/client connections on (\S+)\n/) };
+  return { ...server, address: await server.prints(/Listening for client connections on (\S+)\n/) };
 }
 
 async function publishTo(t, url) {
   const { node } = await dev(t, "blocks");
-  start(t, FUELCAST_BIN, ["run"], { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: "blocks" });
+  start(t, FUELCAST_BIN, ["run"], { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: "blocks", HTTP_ADDR: "127.0.0.1:0" });
   return deployment(t, url, "blocks");
 }
 
 test("the DApp role of config/nats.conf allows all that a subscription does", LIMIT, async (t) => {
   const shipped = readFileSync(new URL("../../../config/nats.conf", import.meta.url), "utf8");
-  const config = shipped.replace(/store_dir: "[^"]*"/, `store_dir: "${scratch(t)}"`);
+  const config = shipped
+    .replace(/store_dir: "[^"]*"/, `store_dir: "${scratch(t)}"`)
+    .replace(/0\.0\.0\.0:\d+/, "127.0.0.1:-1");
   assert.notEqual(config, shipped);
   const { address } = await serve(t, config);
   const blocks = await publishTo(t, `nats://publisher:${PASSWORDS.PUBLISHER_PASSWORD}@${address}`);

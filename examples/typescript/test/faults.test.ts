@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { cpSync, renameSync, rmSync } from "node:fs";
 import { test } from "node:test";
+import { JetStreamApiError } from "@nats-io/jetstream";
 import { subscribe } from "../src/subscribe.ts";
 import { READER, TIP, connectTo, fatten, refusalsOf, separate } from "./support/deployment.ts";
 import { assertSame, only, read, survivors } from "./support/events.ts";
@@ -92,12 +93,34 @@ test("a bucket that was purged behind its state is not read", LIMIT, async (t) =
   const state = await blocks.state();
   const purge = (options) => blocks.manager.streams.purge("KV_fuel_blocks_0_1", options);
 
-  await blocks.setState({ ...state, messages: TIP });
-  await purge({ filter: "$KV.fuel_blocks_0_1.>" });
-  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "not_published" });
+  await purge({ filter: "$KV.fuel_blocks_0_1.7" });
+  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "data_lost" });
 
-  await blocks.setState({ ...state, messages: undefined });
+  // Release 0.1.0 counts no live messages.
+  await blocks.setState({ ...state, live: undefined });
+  await assert.doesNotReject(subscribe(blocks.connection, "blocks"));
+  await purge({ filter: "$KV.fuel_blocks_0_1.>" });
+  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "data_lost" });
+
+  await blocks.setState({ ...state, live: undefined, messages: undefined });
   await assert.doesNotReject(subscribe(blocks.connection, "blocks"));
   await purge({ seq: state.anchor + 1 });
-  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "not_published" });
+  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "data_lost" });
+});
+
+test("far from the bucket's end it filters by itself, also with no consumer to spare", LIMIT, async (t) => {
+  const outputs = await separate(t, "outputs");
+  await outputs.stopPublisher();
+  const options = { ...ALL, filter: { kind: "coin" } };
+  const expected = await outputs.tail("--to", TIP, "--filter", "kind=coin");
+  await Promise.all(Array.from({ length: 6000 }, () => outputs.write("fuelcast.fuel_outputs_0_1.fence", "")));
+  const requests = [];
+  outputs.connection.subscribe("$JS.API.>", { callback: (_, request) => requests.push(request.string()) });
+  assertSame((await read(outputs.connection, "outputs", options)).events, expected);
+  assert.ok(requests.length > 0 && !requests.some((request) => request.includes(".coin.")));
+
+  t.mock.method(Object.getPrototypeOf(outputs.manager.consumers), "add", () =>
+    Promise.reject(new JetStreamApiError({ code: 400, err_code: 10026, description: "maximum consumers limit reached" })),
+  );
+  assertSame((await read(outputs.connection, "outputs", options)).events, expected);
 });

@@ -55,6 +55,8 @@ class Compose(Deployment):
             config = file.read()
         store = re.search(r'store_dir: "(.*)"', config)[1]
         self.assertEqual(mounted_at(nats, store), "nats")
+        config = config.replace(f"0.0.0.0:{nats['ports'][1]['target']}", free_address())
+        self.assertNotIn("0.0.0.0", config)
         (self.folder / "nats.conf").write_text(config.replace(store, str(self.folder)) + f"listen: {nats_address}\n")
         self.start(NATS_SERVER, *nats["command"][:-1], self.folder / "nats.conf", env=nats["environment"])
 

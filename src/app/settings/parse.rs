@@ -79,12 +79,11 @@ fn number<T: FromStr + PartialOrd + Display>(text: &str, allowed: &RangeInclusiv
     number.ok_or_else(|| format!("a whole number from {} to {}", allowed.start(), allowed.end()))
 }
 
-pub fn boolean(text: &str) -> Parsed<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "t" | "yes" | "y" | "on" | "1" => Ok(true),
-        "false" | "f" | "no" | "n" | "off" | "0" => Ok(false),
-        _ => Err("true or false (also yes, no, on, off, 1, 0)".into()),
-    }
+pub fn size(text: &str) -> Parsed<u64> {
+    let bytes = text.replace('_', "").parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64());
+    bytes
+        .filter(|bytes| (1 << 20..1 << 60).contains(bytes))
+        .ok_or_else(|| "a size of 1 MiB or more, such as 10GiB".into())
 }
 
 pub fn strategy(text: &str) -> Parsed<Strategy> {

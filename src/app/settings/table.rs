@@ -12,7 +12,7 @@ use crate::layout::{ApiVersion, Buckets};
 use crate::reader::nats::Access;
 use crate::republisher::{RepublishSettings, Scope, StartBlock};
 use crate::streams::{self, StreamDef};
-use crate::util::urls;
+use crate::util::{text, urls};
 use crate::values::Height;
 
 /// Two of them add up to a number that JavaScript still reads exactly.
@@ -55,6 +55,7 @@ settings! {
     node_parallel_pages: usize = NODE_PARALLEL_PAGES as number(1..=256) or 32;
     nats_urls: Vec<Url> = NATS_URL as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
     nats_replicas: u8 = NATS_REPLICAS as number(1..=5) or 1;
+    bucket_max_bytes: Option<u64> = BUCKET_MAX_BYTES as value(parse::size);
     bucket_prefix: String = BUCKET_PREFIX as value(parse::prefix) or Buckets::DEFAULT_PREFIX.into();
     api_version: ApiVersion = API_VERSION as value(parse::api_version) or ApiVersion::CURRENT;
     streams: Vec<StreamDef> = STREAMS as value(parse::streams) or streams::ALL.to_vec();
@@ -91,7 +92,7 @@ scoped_settings! {
 }
 
 fn read_republish(reader: &mut Reader<'_>) -> RepublishSettings {
-    let allow = reader.value(ALLOW_REPUBLISHING, parse::boolean).unwrap_or(true);
+    let allow = reader.value(ALLOW_REPUBLISHING, text::boolean).unwrap_or(true);
     let scopes = super::names::scopes().map(|name| {
         let prefix = format!("{name}_REPUBLISH_");
         let scope = read_scope(reader, &prefix);

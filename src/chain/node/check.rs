@@ -28,6 +28,8 @@ pub enum Flaw {
     Root(Height),
     #[error("transaction {tx_id} of block {height} has no final status yet")]
     NoStatus { height: Height, tx_id: Id },
+    #[error("transaction {tx_id} of block {height} has more receipts than the chain allows")]
+    TooManyReceipts { height: Height, tx_id: Id },
     #[error("script {tx_id} of block {height} lacks its last receipts")]
     NoReceipts { height: Height, tx_id: Id },
 }
@@ -123,6 +125,9 @@ fn transaction(height: Height, index: u32, sent: wire::Transaction) -> Result<Tx
         _ => return Err(not_final),
     };
 
+    if receipts.len() > usize::from(u16::MAX) {
+        return Err(Flaw::TooManyReceipts { height, tx_id });
+    }
     let not_understood = |what| NotUnderstood::new(height, format!("transaction {tx_id} {what}"));
     let body = decode(&sent.raw_payload.0).map_err(not_understood);
     let ends_well = receipts

@@ -1,20 +1,40 @@
 //! One node's HTTP endpoint: sends a query, and sorts out the ways in which that fails.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::time::Instant;
-use url::Url;
+use tokio::time::{Instant, sleep};
+use url::{Host, Url};
 
+use super::pace::Pace;
 use super::secrets::Secrets;
 use super::wire;
+use crate::chain::Receipt;
 use crate::util::Failure;
 use crate::util::text::excerpt;
 use crate::util::urls::without_secrets;
+
+/// How long a node may send nothing. It holds a long poll for 30 s.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
+/// Ends a reply that trickles in for ever.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(600);
+/// For queries that cost the node next to nothing.
+const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
+
+/// This much of a page's reply counts as progress, as a whole page does.
+const PROGRESS_BYTES: usize = 256 << 10;
+
+/// A few refusals are part of finding a rate limit, and no failure.
+const MAX_REFUSALS: u32 = 5;
+
+/// A reply's own word for its length is believed only this far. Beyond it, room is made for what arrives.
+const MAX_RESERVED_BYTES: usize = 4 << 20;
 
 /// A `Retry-After` beyond this is taken for a mistake.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -28,6 +48,10 @@ pub enum RequestError {
     TooComplex,
     #[error("the reply is over the limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
+    #[error("its pages have stopped coming")]
+    Stalled,
+    #[error("it answered HTTP 429, so it limits the rate of requests")]
+    RateLimited,
     #[error("the request timed out")]
     TimedOut,
     #[error("it has not reached the height that was waited for")]
@@ -44,51 +68,86 @@ impl RequestError {
     }
 }
 
+/// What kind of request it is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Query {
+    Small,
+    Page { limit_bytes: usize, is_urgent: bool },
+}
+
 pub struct Endpoint {
+    http: reqwest::Client,
     url: Url,
     /// The URL without anything that could be a secret, for messages.
     pub name: String,
     secrets: Arc<Secrets>,
+    pub pace: Pace,
     quiet_until: Mutex<Instant>,
+    /// Rises by the bytes of pages as they arrive, and by [`PROGRESS_BYTES`] for each whole one.
+    progress: AtomicUsize,
 }
 
 impl Endpoint {
-    pub fn new(url: Url, headers: &HeaderMap) -> Self {
-        Self {
+    pub fn new(url: Url, headers: &HeaderMap) -> reqwest::Result<Self> {
+        let mut http = reqwest::Client::builder()
+            .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(SMALL_QUERY_TIMEOUT)
+            .read_timeout(SILENCE_TIMEOUT);
+        if !headers.is_empty() {
+            // reqwest would pass all but the standard ones on to any other host.
+            http =
+                http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
+        }
+        if url.scheme() == "http" {
+            // A machine without CA certificates can still read a plain node.
+            http = http.tls_certs_only([]);
+        }
+        let is_this_machine = match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        if is_this_machine {
+            // A proxy would take the address for its own.
+            http = http.no_proxy();
+        }
+        Ok(Self {
+            http: http.build()?,
             name: without_secrets(&url),
             secrets: Arc::new(Secrets::of(&url, headers)),
             url,
+            pace: Pace::unlimited(),
             quiet_until: Mutex::new(Instant::now()),
+            progress: AtomicUsize::new(0),
+        })
+    }
+
+    /// Returns once this long has passed with no page, and next to no part of one.
+    pub async fn stall(&self, patience: Duration) {
+        loop {
+            let before = self.progress.load(Relaxed);
+            sleep(patience + 2 * self.pace.interval()).await;
+            if self.progress.load(Relaxed).wrapping_sub(before) < PROGRESS_BYTES {
+                return;
+            }
         }
     }
 
-    /// Sends `query`, and passes the reply's data through `finish`, off the runtime if it is large.
+    /// Sends `request`, and passes the reply's data through `finish`, off the runtime if it is large.
     pub async fn ask<B: DeserializeOwned + 'static, T: Send + 'static>(
         &self,
-        http: &reqwest::Client,
-        query: &serde_json::Value,
-        limit_bytes: usize,
+        request: &serde_json::Value,
+        query: Query,
         finish: impl FnOnce(wire::Data<B>) -> T + Send + 'static,
     ) -> Result<T, RequestError> {
-        let pause = self.quiet_until.lock().saturating_duration_since(Instant::now());
-        if !pause.is_zero() {
-            return Err(RequestError::Busy(pause));
-        }
-        let request = http.post(self.url.clone()).json(query);
-        let mut response = request.send().await.map_err(transport_failure)?;
-        if !response.status().is_success() {
-            return Err(self.refusal(&response));
-        }
-        if response.content_length().is_some_and(|length| length > limit_bytes as u64) {
-            return Err(RequestError::TooLarge(limit_bytes));
-        }
-        let mut body = Vec::with_capacity(response.content_length().unwrap_or(0) as usize);
-        while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
-            if body.len() + chunk.len() > limit_bytes {
-                return Err(RequestError::TooLarge(limit_bytes));
+        let mut refusals = 0;
+        let response = loop {
+            match self.send(request, query).await {
+                Err(RequestError::RateLimited) if refusals < MAX_REFUSALS => refusals += 1,
+                sent => break sent?,
             }
-            body.extend_from_slice(&chunk);
-        }
+        };
+        let body = self.receive(response, query).await?;
         if body.len() <= PARSE_INLINE_BYTES {
             return parse(body, &self.secrets).map(finish);
         }
@@ -97,12 +156,73 @@ impl Endpoint {
         parsed.map_err(|error| RequestError::other(Failure::of(error)))?
     }
 
-    fn refusal(&self, response: &reqwest::Response) -> RequestError {
-        if let Some(pause) = retry_after(response) {
+    async fn send(
+        &self,
+        request: &serde_json::Value,
+        query: Query,
+    ) -> Result<reqwest::Response, RequestError> {
+        self.check_quiet()?;
+        self.pace.wait_turn(!matches!(query, Query::Page { is_urgent: false, .. })).await;
+        self.check_quiet()?;
+        let timeout = if query == Query::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
+        let (request, sent_at) =
+            (self.http.post(self.url.clone()).json(request).timeout(timeout), Instant::now());
+        let response = request.send().await.map_err(transport_failure)?;
+        if !response.status().is_success() {
+            return Err(self.refusal(&response, sent_at));
+        }
+        self.pace.note_accepted();
+        Ok(response)
+    }
+
+    fn check_quiet(&self) -> Result<(), RequestError> {
+        let pause = self.quiet_until.lock().saturating_duration_since(Instant::now());
+        if pause.is_zero() { Ok(()) } else { Err(RequestError::Busy(pause)) }
+    }
+
+    /// The limit is on the body as it is after decompression.
+    async fn receive(
+        &self,
+        mut response: reqwest::Response,
+        query: Query,
+    ) -> Result<Vec<u8>, RequestError> {
+        let (limit_bytes, is_page) = match query {
+            Query::Small => (MAX_SMALL_REPLY_BYTES, false),
+            Query::Page { limit_bytes, .. } => (limit_bytes, true),
+        };
+        let note_progress =
+            |bytes| self.progress.fetch_add(if is_page { bytes } else { 0 }, Relaxed);
+        let claimed_bytes = response.content_length().unwrap_or(0);
+        if claimed_bytes > limit_bytes as u64 {
+            return Err(RequestError::TooLarge(limit_bytes));
+        }
+        let mut body = Vec::with_capacity((claimed_bytes as usize).min(MAX_RESERVED_BYTES));
+        while let Some(chunk) = response.chunk().await.map_err(transport_failure)? {
+            if body.len() + chunk.len() > limit_bytes {
+                return Err(RequestError::TooLarge(limit_bytes));
+            }
+            let no_room = |error| {
+                RequestError::other(Failure::caused_by("its reply does not fit in memory", error))
+            };
+            body.try_reserve(chunk.len()).map_err(no_room)?;
+            body.extend_from_slice(&chunk);
+            note_progress(chunk.len());
+        }
+        note_progress(PROGRESS_BYTES);
+        Ok(body)
+    }
+
+    fn refusal(&self, response: &reqwest::Response, sent_at: Instant) -> RequestError {
+        let pause = retry_after(response).filter(|pause| !pause.is_zero());
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            self.pace.note_refused(sent_at);
+        }
+        if let Some(pause) = pause {
             *self.quiet_until.lock() = Instant::now() + pause;
             return RequestError::Busy(pause);
         }
         match response.status() {
+            StatusCode::TOO_MANY_REQUESTS => RequestError::RateLimited,
             StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => RequestError::TimedOut,
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 RequestError::other(format!(
@@ -131,6 +251,12 @@ fn transport_failure(error: reqwest::Error) -> RequestError {
 }
 
 fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, RequestError> {
+    // A node sends every field of a receipt, so each takes hundreds of bytes here too. Far smaller items
+    // would take many times their size once they are parsed.
+    let items = memchr::memchr2_iter(b'{', b'[', &body).count();
+    if items.saturating_mul(size_of::<Receipt>()) > (16 << 20) + 3 * body.len() {
+        return Err(RequestError::other("its reply has more items than a chain's blocks could"));
+    }
     let (errors, malformed) = match serde_json::from_slice::<wire::Reply<T>>(&body) {
         Ok(wire::Reply { data: Some(data), errors })
             if errors.as_ref().is_none_or(Vec::is_empty) =>

@@ -2,6 +2,7 @@
 
 pub mod check;
 mod endpoint;
+mod pace;
 pub mod query;
 mod secrets;
 pub mod wire;
@@ -16,11 +17,11 @@ use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 use url::Url;
 
-use self::endpoint::{Endpoint, RequestError};
+use self::endpoint::{Endpoint, Query, RequestError};
 use super::{ChainInfo, Need, Node, NodeError, Page};
 use crate::util::Failure;
 use crate::values::{Height, Id};
@@ -29,14 +30,15 @@ use crate::values::{Height, Id};
 pub const MAX_BLOCK_REPLY_BYTES: usize = 512 << 20;
 /// Beyond this, a page is asked for one block at a time, so that memory follows the largest block.
 const MAX_PAGE_REPLY_BYTES: usize = 32 << 20;
-const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
 
-/// How long a node may send nothing. It holds a long poll for 30 s.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
-/// Ends a reply that trickles in for ever.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(600);
-/// For queries that cost the node next to nothing.
-const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a node's pages may stand still before the next node is tried. It doubles while all are as slow.
+const FIRST_PATIENCE: Duration = Duration::from_secs(8);
+const MAX_PATIENCE: Duration = Duration::from_secs(600);
+/// How long a node whose pages stood still is not turned to for being ahead.
+const STALL_MEMORY: Duration = Duration::from_secs(120);
+/// Under a rate limit, one request in this many asks for the tip.
+const REQUESTS_PER_INFO: u32 = 40;
+const MAX_INFO_PAUSE: Duration = Duration::from_secs(10);
 /// How often the nodes that are not in use are compared with the one that is.
 const COMPARE_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a lowered page size holds, before a larger one is tried again.
@@ -44,12 +46,16 @@ const PAGE_LIMIT_MEMORY: Duration = Duration::from_secs(300);
 
 /// The nodes in `FUEL_NODE_URL`, as one. It asks one at a time, and moves on when that fails or falls behind.
 pub struct HttpNode {
-    http: reqwest::Client,
     endpoints: Vec<Endpoint>,
     in_use: AtomicUsize,
     switched: Notify,
     /// The chain that every reply must be of: the buckets', or else the first that answers.
     chain_id: OnceLock<u64>,
+    /// As of the last `info`.
+    tip: AtomicU32,
+    patience: Mutex<Duration>,
+    /// By endpoint, when its pages last stood still.
+    stalled_at: Mutex<Vec<Option<Instant>>>,
     wanted_page_blocks: u32,
     page_blocks: AtomicU32,
     page_lowered_at: Mutex<Instant>,
@@ -62,23 +68,13 @@ impl HttpNode {
         if urls.is_empty() {
             return Err(NodeError::failed("FUEL_NODE_URL is not set"));
         }
-        let mut http = reqwest::Client::builder()
-            .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(SMALL_QUERY_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT)
-            .timeout(REQUEST_TIMEOUT);
-        if !headers.is_empty() {
-            // reqwest would pass all but the standard ones on to any other host.
-            http =
-                http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
-        }
-        if urls.iter().all(|url| url.scheme() == "http") {
-            // A machine without CA certificates can still read a plain node.
-            http = http.tls_certs_only([]);
-        }
+        let endpoints =
+            urls.iter().map(|url| Endpoint::new(url.clone(), headers)).collect::<Result<_, _>>();
         Ok(Self {
-            http: http.build().map_err(|error| NodeError::failed(Failure::of(error)))?,
-            endpoints: urls.iter().map(|url| Endpoint::new(url.clone(), headers)).collect(),
+            endpoints: endpoints.map_err(|error| NodeError::failed(Failure::of(error)))?,
+            tip: AtomicU32::new(0),
+            patience: Mutex::new(FIRST_PATIENCE),
+            stalled_at: Mutex::new(vec![None; urls.len()]),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
             chain_id: OnceLock::new(),
@@ -109,6 +105,7 @@ impl HttpNode {
         let retry_after = match failure {
             // With another node to turn to, there is no need to wait.
             RequestError::Busy(pause) if self.endpoints.len() == 1 => Some(pause),
+            RequestError::Busy(_) | RequestError::RateLimited => Some(Duration::ZERO),
             _ => None,
         };
         let reason = format!("the node at {}: {failure}", self.endpoints[at].name);
@@ -132,9 +129,7 @@ impl HttpNode {
         at: usize,
         query: &serde_json::Value,
     ) -> Result<wire::Data<B>, NodeError> {
-        let asked = self.endpoints[at].ask(&self.http, query, MAX_SMALL_REPLY_BYTES, |data| data);
-        let reply =
-            timeout(SMALL_QUERY_TIMEOUT, asked).await.unwrap_or(Err(RequestError::TimedOut));
+        let reply = self.endpoints[at].ask(query, Query::Small, |data| data).await;
         let data: wire::Data<B> = reply.map_err(|failure| self.error(at, failure))?;
         self.check_chain(at, data.chain.consensus_parameters.chain_id.0)?;
         Ok(data)
@@ -162,11 +157,15 @@ impl HttpNode {
             }
             last.replace((Instant::now(), info.tip)).is_none_or(|(_, tip)| tip == info.tip)
         };
-        let others =
-            (0..self.endpoints.len()).filter(|other| *other != at).map(|other| async move {
+        let is_well = |other: usize| {
+            self.stalled_at.lock()[other].is_none_or(|at| at.elapsed() > STALL_MEMORY)
+        };
+        let others = (0..self.endpoints.len()).filter(|other| *other != at && is_well(*other)).map(
+            |other| async move {
                 let answer = timeout(Duration::from_secs(1), self.info_of(other)).await;
                 Some((other, answer.ok()?.ok()?))
-            });
+            },
+        );
         // Healthy nodes differ by a block or two, which is no reason to move.
         let slack = if stood_still { 0 } else { 3 };
         match join_all(others).await.into_iter().flatten().max_by_key(|(_, other)| other.tip) {
@@ -176,6 +175,21 @@ impl HttpNode {
             }
             _ => info,
         }
+    }
+
+    /// Returns once a page that should come does not. A node can go on answering small queries meanwhile.
+    async fn stall(&self, at: usize, from: Height, need: Need) {
+        if need != Need::WhenMade && self.endpoints.len() == 1 {
+            // With nowhere to turn, slow is better than never.
+            return std::future::pending().await;
+        }
+        while need == Need::WhenMade && self.tip.load(Relaxed) < from {
+            sleep(Duration::from_secs(1)).await;
+        }
+        let patience = *self.patience.lock();
+        self.endpoints[at].stall(patience).await;
+        *self.patience.lock() = (2 * patience).min(MAX_PATIENCE);
+        self.stalled_at.lock()[at] = Some(Instant::now());
     }
 
     async fn page_of(
@@ -195,8 +209,8 @@ impl HttpNode {
             let finish = move |data: wire::Data<wire::Block>| {
                 (data.chain.consensus_parameters.chain_id.0, check::page(from, data))
             };
-            let query = query::page(from, count, wait);
-            match self.endpoints[at].ask(&self.http, &query, limit_bytes, finish).await {
+            let query = Query::Page { limit_bytes, is_urgent: !matches!(need, Need::Later { .. }) };
+            match self.endpoints[at].ask(&query::page(from, count, wait), query, finish).await {
                 Ok((chain_id, page)) => {
                     self.check_chain(at, chain_id)?;
                     return page
@@ -237,7 +251,9 @@ impl Node for HttpNode {
                     if let Some(error) = error {
                         self.switch(first, at, error);
                     }
-                    return Ok(self.compare_nodes(at, info).await);
+                    let info = self.compare_nodes(at, info).await;
+                    self.tip.store(info.tip, Relaxed);
+                    return Ok(info);
                 }
                 (Err(_), Some(NodeError::Failed { .. })) => {}
                 (Err(newer), _) => error = Some(newer),
@@ -257,14 +273,23 @@ impl Node for HttpNode {
         loop {
             let switched = self.switched.notified();
             let at = self.in_use.load(Relaxed);
-            tokio::select! {
-                page = self.page_of(at, from, count.min(self.page_blocks()), need) => {
-                    return page.inspect_err(|error| self.fail_over(at, error));
-                }
+            let page = tokio::select! {
+                page = self.page_of(at, from, count.min(self.page_blocks()), need) => page,
+                () = self.stall(at, from, need) => Err(self.error(at, RequestError::Stalled)),
                 // The node that was left may never answer.
-                () = switched => {}
+                () = switched => continue,
+            };
+            match &page {
+                Ok(_) => *self.patience.lock() = FIRST_PATIENCE,
+                Err(error) => self.fail_over(at, error),
             }
+            return page;
         }
+    }
+
+    fn min_info_pause(&self) -> Duration {
+        (self.endpoints[self.in_use.load(Relaxed)].pace.interval() * REQUESTS_PER_INFO)
+            .min(MAX_INFO_PAUSE)
     }
 
     fn page_blocks(&self) -> u32 {

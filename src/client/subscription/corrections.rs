@@ -209,9 +209,9 @@ async fn late_heights(
             }
         }
         let mut blocks = source.blocks(&runs.into_iter().collect(), heights, Detail::Keys);
-        while let Some((height, _)) = blocks.next().await? {
+        while let Some((height, records)) = blocks.next().await? {
             let height = HeightRange::new(height, height);
-            if view.first_blocked(height).is_none() {
+            if !records.is_empty() && view.first_blocked(height).is_none() {
                 late.add(height);
             }
         }

@@ -229,6 +229,10 @@ impl Follower {
         let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
         let mut next = blocks.next().await?;
         while let Some((height, messages)) = next {
+            if messages.is_empty() {
+                to = height;
+                break;
+            }
             let order = self.source.order;
             let given = cursor.last_key_of(height).map(|key| order.place_of(key));
             for message in messages

@@ -50,9 +50,7 @@ use bound;
 impl Database {
     /// Changes nothing in a database that exists.
     pub async fn open(location: &Location) -> Result<Self, Error> {
-        let mut database = timeout(CONNECT_TIMEOUT, Self::connect(location))
-            .await
-            .map_err(|_| Error::silence())??;
+        let mut database = Self::connect(location).await?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while !database.try_lock().await? {
             if Instant::now() > deadline {
@@ -65,8 +63,10 @@ impl Database {
 
     async fn connect(location: &Location) -> Result<Self, Error> {
         match location {
-            Location::Sqlite(path) => sqlite::open(path).await,
-            Location::Postgres(options) => postgres::open(options).await,
+            Location::Sqlite(path) => {
+                timeout(CONNECT_TIMEOUT, sqlite::open(path)).await.map_err(|_| Error::Silent)?
+            }
+            Location::Postgres(conninfo) => postgres::open(conninfo).await,
         }
     }
 

@@ -2,8 +2,10 @@
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
+use tokio::time::timeout;
 
 use super::{Cell, Column, Database, Error, Kind, Row};
+use crate::mirror::conninfo::Conninfo;
 
 /// Only in the schema that new tables go to, and not further along the search path.
 pub const COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped \
@@ -13,14 +15,45 @@ pub const COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attnum >
 const SESSION: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
                        SET client_min_messages = warning";
 
-pub async fn open(options: &PgConnectOptions) -> Result<Database, Error> {
-    let mut options = options.clone().disable_statement_logging();
-    if options.get_application_name().is_none() {
-        options = options.application_name("fuelcast mirror");
+/// Connects to the first of the servers that takes writes.
+pub async fn open(conninfo: &Conninfo) -> Result<Database, Error> {
+    let mut failure: Option<Error> = None;
+    for ways in conninfo.servers().map_err(Error::unusable)? {
+        match timeout(conninfo.timeout(), open_server(&ways)).await.unwrap_or(Err(Error::Silent)) {
+            Ok(connection) => return Ok(Database::Postgres(connection)),
+            // While one server is only away, the refusal of another is no reason to give up.
+            Err(error) => {
+                failure = failure
+                    .filter(|first| matches!(first, Error::Away(_) | Error::Silent))
+                    .or(Some(error))
+            }
+        }
     }
-    let mut connection = options.connect().await?;
+    Err(failure.unwrap_or(Error::Silent))
+}
+
+async fn open_server(ways: &[PgConnectOptions]) -> Result<PgConnection, Error> {
+    let mut connected = Err(Error::Silent);
+    for (tried, way) in ways.iter().enumerate() {
+        match way.connect().await.map_err(Error::from) {
+            // The first refusal says more: the other way is often refused only for being that way.
+            Err(Error::Unusable(_)) if tried > 0 => {}
+            outcome => connected = outcome,
+        }
+        if !matches!(connected, Err(Error::Unusable(_))) {
+            break;
+        }
+    }
+    let mut connection = connected?;
     connection.execute(SESSION).await?;
-    Ok(Database::Postgres(connection))
+    match sqlx::query_scalar::<_, String>("SHOW transaction_read_only")
+        .fetch_one(&mut connection)
+        .await?
+        .as_str()
+    {
+        "off" => Ok(connection),
+        _ => Err(Error::Away("it is read-only, as during a failover".into())),
+    }
 }
 
 /// The lock is the session's, so no write can outlive it. Each schema has its own.

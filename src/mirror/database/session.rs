@@ -31,19 +31,22 @@ impl Session {
             let Some(process) = self.0.as_deref().filter(|_| database.try_lock().is_err()) else {
                 continue;
             };
-            let ask = async {
+            let ask = async |mut other: Database| {
                 let select = "SELECT pid::text FROM pg_stat_activity WHERE pid::text = $1";
-                let mut other = Database::connect(location).await?;
                 let found = other.query(select, [process.into()]).await?;
                 other.close().await.map(|()| found)
             };
-            match tokio::time::timeout(super::CONNECT_TIMEOUT, ask).await {
-                Ok(Ok(found)) if found.is_empty() => {
-                    return Error::Away("its session is gone".into());
-                }
-                Err(_) => return Error::silence(),
+            match Database::connect(location).await {
+                Ok(other) => match tokio::time::timeout(super::CONNECT_TIMEOUT, ask(other)).await {
+                    Ok(Ok(found)) if found.is_empty() => {
+                        return Error::Away("its session is gone".into());
+                    }
+                    Err(_) => return Error::Silent,
+                    Ok(_) => {}
+                },
+                Err(Error::Silent) => return Error::Silent,
                 // Such as a server with no connection to spare.
-                Ok(_) => {}
+                Err(_) => {}
             }
         }
     }

@@ -13,7 +13,7 @@ use crate::layout::Activity;
 use crate::reader::StreamReader;
 use crate::republisher::{Measurement, StatusHandle};
 use crate::streams::StreamDef;
-use crate::values::{Height, HeightRange};
+use crate::values::HeightRange;
 
 /// A page, so that a round costs the node one request for all streams.
 const MIN_ROUND_BLOCKS: u32 = 10;
@@ -27,7 +27,7 @@ pub async fn audit(
     let blocks_per_minute = blocks_per_minute.get();
     let round_blocks = (blocks_per_minute / 60).max(MIN_ROUND_BLOCKS);
     let pause = Duration::from_secs(60) * round_blocks / blocks_per_minute;
-    let mut next: Option<Height> = None;
+    let mut lap = None;
     loop {
         tokio::time::sleep(pause).await;
         let mut checkers = Vec::new();
@@ -43,12 +43,12 @@ pub async fn audit(
             .iter()
             .filter_map(|(checker, _)| checker.state.published().kept())
             .reduce(HeightRange::hull);
-        let Some(kept) = kept.filter(|kept| kept.len() > 0) else { continue };
-        // A random start, so that a process which is often restarted does not check the same blocks.
-        let from = next.unwrap_or_else(|| fastrand::u32(kept.from..=kept.to));
-        let from = if kept.contains(from) { from } else { kept.from };
-        let heights = HeightRange::new(from, from.saturating_add(round_blocks - 1).min(kept.to));
-        next = Some(heights.to.saturating_add(1));
+        let served = feed.info().await.map(|node| HeightRange::new(node.first, node.tip));
+        let Some(checkable) = kept.zip(served.ok()).and_then(|(kept, served)| kept.overlap(served))
+        else {
+            continue;
+        };
+        let heights = next_round(&mut lap, checkable, round_blocks);
 
         let rounds = checkers.into_iter().map(|(checker, status)| {
             let span = tracing::error_span!("audit", stream = %checker.stream.name);
@@ -61,6 +61,17 @@ pub async fn audit(
         });
         join_all(rounds).await;
     }
+}
+
+/// `lap` is what is left of this walk. Its end is fixed when it begins, or a chain that grows as fast as the
+/// audit reads would keep it from ever coming round.
+fn next_round(lap: &mut Option<HeightRange>, checkable: HeightRange, blocks: u32) -> HeightRange {
+    // A random start, so that a process which is often restarted does not check the same blocks.
+    let first_lap = || HeightRange::new(fastrand::u32(checkable.from..=checkable.to), checkable.to);
+    let left = lap.unwrap_or_else(first_lap).overlap(checkable).unwrap_or(checkable);
+    let round = HeightRange::new(left.from, left.from.saturating_add(blocks - 1).min(left.to));
+    *lap = Some(HeightRange::new(round.to.saturating_add(1), left.to));
+    round
 }
 
 async fn round(
@@ -101,4 +112,22 @@ async fn round(
         );
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_comes_round_although_the_chain_grows_as_fast_as_it_reads() {
+        fastrand::seed(1);
+        let mut lap = None;
+        let rounds: Vec<_> = (0..210)
+            .map(|round| next_round(&mut lap, HeightRange::new(5, 1_000 + 10 * round), 10))
+            .collect();
+        assert!(
+            rounds[0].from > 5
+                && (5..=1_000).all(|height| rounds.iter().any(|round| round.contains(height)))
+        );
+    }
 }

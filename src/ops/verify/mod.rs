@@ -8,18 +8,19 @@ mod tally;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 pub use self::audit::audit;
 pub use self::repair::Verification;
 pub use self::report::Report;
 pub use self::tally::{Faults, Tally};
 use super::stall::StallTimer;
-use crate::chain::{Feed, NodeError};
+use crate::chain::{ChainInfo, Feed, NodeError};
 use crate::layout::{Job, ShortId, StreamState, height_of};
 use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, stored};
 use crate::republisher::{self, Comparer};
 use crate::streams::StreamDef;
+use crate::util::Retry;
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
 /// A range is checked this many blocks at a time. A part that a job disturbs is checked again.
@@ -28,6 +29,11 @@ const MAX_TRIES: u32 = 5;
 
 /// How long the node may fail before a check gives up.
 const MAX_NODE_WAIT: Duration = Duration::from_secs(45);
+
+/// How long the node is given to reach a block. Behind a balancer, each answer may be another node's.
+const MAX_LAG_WAIT: Duration = Duration::from_secs(5);
+/// Longer than an owner leaves new blocks uncommitted.
+const COMMIT_WAIT: Duration = Duration::from_millis(1_500);
 
 /// A job that has not moved for this long is not waited for.
 const MAX_JOB_WAIT: Duration = Duration::from_secs(3);
@@ -97,7 +103,7 @@ impl Checker {
         to: Option<Height>,
         progress: impl Fn(u64, u64),
     ) -> Result<Report, Error> {
-        let node = self.feed.fresh_info().await?;
+        let node = self.node_near_checkpoint().await?;
         let published = self.state.published();
         let name = self.stream.name;
         if node.chain_id != published.chain_id {
@@ -132,16 +138,11 @@ impl Checker {
             ));
             heights.from = node.first;
         }
-        if heights.to > node.tip {
-            let published_id = PublishedIds::new(self.reader.clone(), self.state.ids().clone())
-                .get(node.tip)
-                .await?;
-            if published_id.is_none_or(|id| id == ShortId::from(node.tip_id)) {
-                return Err(Error::CannotCheck(format!(
-                    "{name} has reached block {}, but the node is at {1}. Wait for it, or pass `--to {1}`",
-                    heights.to, node.tip
-                )));
-            }
+        if heights.to > node.tip && self.is_only_behind(&node).await? {
+            return Err(Error::CannotCheck(format!(
+                "{name} has reached block {}, but the node is at {1}. Wait for it, or pass `--to {1}`",
+                heights.to, node.tip
+            )));
         }
 
         let mut tally = Tally::default();
@@ -158,6 +159,33 @@ impl Checker {
         tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
         heights.from = heights.from.max(self.expired_below);
         Ok(Report::new(name, self.state.published(), heights, tally, notes))
+    }
+
+    /// The node's first answer that reaches the checkpoint, or else its furthest.
+    async fn node_near_checkpoint(&self) -> Result<ChainInfo, Error> {
+        let (deadline, mut retry) =
+            (Instant::now() + MAX_LAG_WAIT, Retry::up_to(Duration::from_millis(250)));
+        let mut furthest: Option<ChainInfo> = None;
+        loop {
+            let answer = self.feed.fresh_info().await;
+            furthest = furthest.into_iter().chain(answer.clone()).max_by_key(|node| node.tip);
+            let has_reached =
+                furthest.is_some_and(|node| Some(node.tip) >= self.state.published().block_number);
+            if has_reached
+                || Instant::now() > deadline
+                || matches!(answer, Err(NodeError::WrongChain { .. }))
+            {
+                return Ok(furthest.map_or(answer, Ok)?);
+            }
+            retry.wait().await;
+        }
+    }
+
+    /// Whether a node whose tip is below the checkpoint may be on the stream's own history.
+    async fn is_only_behind(&self, node: &ChainInfo) -> Result<bool, Error> {
+        let published =
+            PublishedIds::new(self.reader.clone(), self.state.ids().clone()).get(node.tip).await?;
+        Ok(published.is_none_or(|id| id == ShortId::from(node.tip_id)))
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.
@@ -234,13 +262,31 @@ impl Checker {
     }
 
     async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {
-        // Asked after the state was read, so that no record of a new block can lie above it.
-        let tip = self.feed.fresh_info().await?.tip;
+        let (node, mut chain_end) =
+            (self.node_near_checkpoint().await?, self.state.published().next_block());
+        if node.tip >= chain_end || !self.is_only_behind(&node).await? {
+            chain_end = node.tip.saturating_add(1);
+        }
+        let tally = self.strays(HeightRange::new(chain_end, last)).await?;
+        if tally.faulty_heights().is_none_or(|strays| strays.from == NO_HEIGHT) {
+            return Ok(tally);
+        }
+        // They may be new blocks from a node that is ahead of this one, which their owner is about to commit.
+        sleep(COMMIT_WAIT).await;
+        let committed =
+            stored::checkpoint(&*self.reader).await?.map_or(0, |published| published.next_block());
+        match committed > self.state.published().next_block() {
+            true => self.strays(HeightRange::new(chain_end.max(committed), last)).await,
+            false => Ok(tally),
+        }
+    }
+
+    async fn strays(&self, heights: HeightRange) -> Result<Tally, Error> {
         let mut tally = Tally::default();
-        let beyond = HeightRange::new(tip.saturating_add(1), last);
-        if beyond.len() > 0 {
-            let mut stored = ByHeight::new(&self.reader, self.state.runs(), beyond, Detail::Keys);
-            while let Some(message) = stored.next_up_to(last).await? {
+        if heights.len() > 0 {
+            // The runs end where the bucket did when the state was read.
+            let mut stored = ByHeight::new(&self.reader, self.state.runs(), heights, Detail::Keys);
+            while let Some(message) = stored.next_up_to(heights.to).await? {
                 tally.stray.add(height_of(&message.name), &message.name);
             }
         }

@@ -1,15 +1,16 @@
 //! How to be let into NATS: credentials, TLS and the JetStream domain. For publisher and client alike.
 
 use std::fmt;
+use std::future::ready;
 use std::path::{Path, PathBuf};
 
-use async_nats::ConnectOptions;
+use async_nats::{Auth, AuthError, ConnectOptions};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::layout::Buckets;
 use crate::util::files;
-use crate::util::text::excerpt;
+use crate::util::text::{boolean, excerpt};
 
 /// Far above any credentials file or bundle of certificates.
 const MAX_FILE_MIB: u64 = 4;
@@ -37,11 +38,14 @@ pub struct Access {
     pub cert_file: Option<PathBuf>,
     pub key_file: Option<PathBuf>,
     pub domain: Option<String>,
+    /// As text, which [`Self::options`] checks.
+    pub tls_first: Option<String>,
+    pub inbox_prefix: Option<String>,
 }
 
 impl Access {
     /// The variables that [`Self::or_variables`] reads.
-    pub const VARIABLES: [&str; 9] = [
+    pub const VARIABLES: [&str; 11] = [
         "NATS_CREDS",
         "NATS_NKEY",
         "NATS_TOKEN",
@@ -51,6 +55,8 @@ impl Access {
         "NATS_CERT",
         "NATS_KEY",
         "NATS_DOMAIN",
+        "NATS_TLS_FIRST",
+        "NATS_INBOX_PREFIX",
     ];
 
     /// Fills what is unset from variables. Credentials are one choice, so they are not mixed with those.
@@ -68,6 +74,8 @@ impl Access {
             cert_file: self.cert_file.or(path("NATS_CERT")),
             key_file: self.key_file.or(path("NATS_KEY")),
             domain: self.domain.or(variable("NATS_DOMAIN")),
+            tls_first: self.tls_first.or(variable("NATS_TLS_FIRST")),
+            inbox_prefix: self.inbox_prefix.or(variable("NATS_INBOX_PREFIX")),
         }
     }
 
@@ -96,7 +104,34 @@ impl Access {
     /// Reads the files, and checks what can be checked without a server. No error shows a secret.
     pub fn options(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
         self.check_domain()?;
-        self.with_tls(self.with_credentials(urls)?)
+        let mut options = self.with_tls(self.with_credentials(urls)?)?;
+        let is_websocket = |url: &Url| url.scheme().starts_with("ws");
+        if urls.iter().any(is_websocket) && !urls.iter().all(is_websocket) {
+            return Err(
+                "NATS_URL mixes WebSocket URLs with others. Allowed: all of one kind".into()
+            );
+        }
+        let invalid = |name, text, allowed| {
+            format!("{name}={} is not valid. Allowed: {allowed}", excerpt(text))
+        };
+        if let Some(text) = &self.tls_first
+            && boolean(text).map_err(|allowed| invalid("NATS_TLS_FIRST", text, allowed))?
+        {
+            options = options.tls_first();
+        }
+        match &self.inbox_prefix {
+            Some(prefix)
+                if prefix.len() <= 128 && prefix.split('.').all(Buckets::is_valid_prefix) =>
+            {
+                Ok(options.custom_inbox_prefix(prefix))
+            }
+            Some(prefix) => Err(invalid(
+                "NATS_INBOX_PREFIX",
+                prefix,
+                "a subject with no wildcard, such as _INBOX.wallet".into(),
+            )),
+            None => Ok(options),
+        }
     }
 
     fn with_credentials(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
@@ -120,9 +155,14 @@ impl Access {
             });
         }
         Ok(match self {
-            Self { creds_file: Some(path), .. } => options
-                .credentials(&text_of("NATS_CREDS", path)?)
-                .map_err(|_| unusable("NATS_CREDS", path, "it holds no user JWT and seed"))?,
+            Self { creds_file: Some(path), .. } => {
+                sign_with_creds(path, &[])?;
+                // Read at each connection, which a server forces when the last JWT expires.
+                let path = path.clone();
+                ConnectOptions::with_auth_callback(move |nonce| {
+                    ready(sign_with_creds(&path, &nonce).map_err(AuthError::new))
+                })
+            }
             Self { nkey: Some(Secret(nkey)), .. } => options.nkey(seed(nkey)?),
             Self { token: Some(Secret(token)), .. } => options.token(token.clone()),
             Self { user: Some(user), password: Some(Secret(password)), .. } => {
@@ -159,23 +199,32 @@ impl Access {
     }
 }
 
+fn sign_with_creds(path: &Path, nonce: &[u8]) -> Result<Auth, String> {
+    let (text, mut auth) = (text_of("NATS_CREDS", path)?, Auth::new());
+    let is_jwt = |word: &&str| word.starts_with("eyJ") && word.split('.').count() == 3;
+    auth.jwt = text.split_whitespace().find(is_jwt).map(str::to_owned);
+    auth.signature =
+        seed_in(&text).and_then(|seed| nkeys::KeyPair::from_seed(&seed).ok()?.sign(nonce).ok());
+    match auth.jwt.is_some() && auth.signature.is_some() {
+        true => Ok(auth),
+        false => Err(unusable("NATS_CREDS", path, "it holds no user JWT and seed")),
+    }
+}
+
+fn seed_in(text: &str) -> Option<String> {
+    let is_seed = |word: &&str| word.starts_with("SU") && nkeys::KeyPair::from_seed(word).is_ok();
+    text.split_whitespace().find(is_seed).map(str::to_owned)
+}
+
 fn seed(setting: &str) -> Result<String, String> {
-    let in_text = |text: &str| {
-        let is_seed =
-            |word: &&str| word.starts_with("SU") && nkeys::KeyPair::from_seed(word).is_ok();
-        text.split_whitespace().find(is_seed).map(str::to_owned)
-    };
     // The setting may be a mistyped seed, so it is not shown even as a path.
     let seed =
-        in_text(setting).or_else(|| in_text(&text_of("NATS_NKEY", Path::new(setting)).ok()?));
+        seed_in(setting).or_else(|| seed_in(&text_of("NATS_NKEY", Path::new(setting)).ok()?));
     seed.ok_or("NATS_NKEY is not valid. Allowed: a user's seed, which starts with SU, or the path of a readable file that holds one".into())
 }
 
 fn text_of(name: &str, path: &Path) -> Result<String, String> {
-    let text = files::read_text(path, MAX_FILE_MIB);
-    let text = text.map_err(|error| unusable(name, path, &error.to_string()))?;
-    // The parser of credentials wants Unix line ends, and one after the last line.
-    Ok(text.replace("\r\n", "\n") + "\n")
+    files::read_text(path, MAX_FILE_MIB).map_err(|error| unusable(name, path, &error.to_string()))
 }
 
 fn unusable(name: &str, path: &Path, why: &str) -> String {

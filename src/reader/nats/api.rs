@@ -8,9 +8,11 @@ use async_nats::{HeaderMap, Request};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Kv, unavailable};
 use crate::reader::{Result, StoreError};
@@ -21,7 +23,12 @@ use crate::util::Failure;
 pub struct Api {
     pub client: async_nats::Client,
     pub domain: Option<Arc<str>>,
+    pub(super) complaint: Complaint,
 }
+
+/// What the server last said was wrong, and when. It refuses a permission, a size or a login only in a
+/// message of its own, and the request that it meant just gets no answer.
+pub(super) type Complaint = Arc<Mutex<Option<(Instant, String)>>>;
 
 /// The bucket behind a NATS stream.
 pub fn bucket_of(stream: &str) -> &str {
@@ -43,6 +50,10 @@ fn no_code() -> ErrorCode {
 }
 
 impl ApiError {
+    pub fn code(&self) -> ErrorCode {
+        self.err_code
+    }
+
     /// What the server took for the last sequence, when that was why it refused.
     pub fn last_sequence(&self) -> Option<u64> {
         self.description.strip_prefix("wrong last sequence: ")?.parse().ok()
@@ -64,8 +75,6 @@ impl ApiError {
 
 #[derive(Deserialize)]
 pub struct StreamInfo {
-    /// As the server sent it, so that an update keeps the fields that this build does not know.
-    pub config: Value,
     pub state: StreamCounts,
 }
 
@@ -101,6 +110,22 @@ impl RawMessage {
 impl Api {
     /// Longer than a cluster needs to answer under load, and short enough to notice a lost leader.
     pub const TIMEOUT: Duration = Duration::from_secs(4);
+
+    pub fn over(client: async_nats::Client, domain: Option<&str>) -> Self {
+        Self { client, domain: domain.map(Into::into), complaint: Complaint::default() }
+    }
+
+    /// What the server has complained of while the last request was waiting.
+    pub fn complaint(&self) -> Option<String> {
+        let (at, complaint) = self.complaint.lock().clone()?;
+        (at.elapsed() < 2 * Self::TIMEOUT).then_some(complaint)
+    }
+
+    /// For a request that got no answer.
+    pub fn unanswered(&self, mut failure: Failure) -> StoreError {
+        failure.message.extend(self.complaint().map(|complaint| format!(" ({complaint})")));
+        StoreError::Unavailable(failure)
+    }
 
     pub fn subject(&self, endpoint: &str) -> String {
         match &self.domain {
@@ -139,7 +164,7 @@ impl Api {
                         error,
                     ))
                 }
-                _ => unavailable(error),
+                _ => self.unanswered(Failure::of(error)),
             },
         )?;
         let unreadable = |error: serde_json::Error| {
@@ -161,10 +186,19 @@ impl Api {
         stream: &str,
         body: &Value,
     ) -> Result<T> {
+        self.attempt(verb, stream, body).await?.map_err(|error| error.about(stream))
+    }
+
+    /// The same, for a caller that has a use for some refusals.
+    pub async fn attempt<T: DeserializeOwned>(
+        &self,
+        verb: &str,
+        stream: &str,
+        body: &Value,
+    ) -> Result<Result<T, ApiError>> {
         // Some endpoints refuse any body.
         let body = if body.is_null() { Bytes::new() } else { body.to_string().into() };
-        let reply = self.exchange(self.subject(&format!("{verb}.{stream}")), None, body);
-        reply.await?.map_err(|error| error.about(stream))
+        self.exchange(self.subject(&format!("{verb}.{stream}")), None, body).await
     }
 
     pub async fn stream_info(&self, stream: &str) -> Result<StreamInfo> {

@@ -4,10 +4,12 @@ mod access;
 mod api;
 mod connect;
 mod counts;
+mod filtered;
 mod scan;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -62,8 +64,10 @@ pub struct NatsReader {
     pub data: Kv,
     pub control_prefix: String,
     stream: String,
-    /// The subjects that `messages` reads; all if `None`.
-    filter: Option<String>,
+    /// The wildcard of the keys that `messages` is to read; all if `None`.
+    pattern: Option<Arc<str>>,
+    /// The bucket's, when it was last asked for.
+    last_sequence: Arc<AtomicU64>,
     /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
     keeps_consumer: bool,
     /// The consumer of the last read, which the next can go on with.
@@ -91,7 +95,8 @@ impl NatsReader {
             data: Kv::new(&bucket),
             control_prefix: control::subject_prefix(&bucket),
             stream: stream.to_owned(),
-            filter: None,
+            pattern: None,
+            last_sequence: Arc::default(),
             keeps_consumer: false,
             idle: Arc::default(),
         }
@@ -125,6 +130,11 @@ impl NatsReader {
         };
         name.drain(..prefix_bytes);
         Message { sequence, kind, name, value }
+    }
+
+    /// The subjects that the server is to filter by.
+    fn filter(&self) -> Option<String> {
+        self.pattern.as_ref().map(|pattern| format!("{}{pattern}", self.data.key_prefix))
     }
 
     async fn data_message(&self, wanted: Wanted<'_>) -> Result<Option<Message>> {
@@ -161,6 +171,7 @@ impl StreamReader for NatsReader {
 
     async fn span(&self) -> Result<Span> {
         let state = self.api.stream_info(&self.data.stream).await?.state;
+        self.last_sequence.store(state.last_seq, Relaxed);
         let first = if state.messages == 0 { state.last_seq + 1 } else { state.first_seq };
         Ok(Span { first, last: state.last_seq, messages: state.messages })
     }
@@ -174,16 +185,16 @@ impl StreamReader for NatsReader {
         sequences: RangeInclusive<u64>,
         detail: Detail,
     ) -> BoxStream<'static, Result<Message>> {
-        scan::messages(self.clone(), sequences, detail)
+        match &self.pattern {
+            Some(pattern) => filtered::messages(self, pattern.clone(), sequences, detail),
+            None => scan::messages(self.clone(), sequences, detail),
+        }
     }
 
     fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
         // A filter that lets every key through would only cost the server time.
-        let filter = pattern
-            .split('.')
-            .any(|token| token != "*")
-            .then(|| format!("{}{pattern}", self.data.key_prefix));
-        Arc::new(Self { filter, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
+        let pattern = pattern.split('.').any(|token| token != "*").then(|| pattern.into());
+        Arc::new(Self { pattern, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
     }
 
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {

@@ -7,6 +7,8 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
+use async_nats::jetstream::ErrorCode;
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde::Deserialize;
@@ -28,6 +30,9 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 2 << 20;
 /// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
 const QUICK_BATCH: Duration = Duration::from_millis(400);
+/// Without a consumer, this many messages are asked for at once, one request each.
+const SINGLE_READS: u64 = 32;
+const NO_ROOM_PAUSE: Duration = Duration::from_secs(2);
 /// The server removes a consumer that a dead process left behind.
 const IDLE_LIFETIME: Duration = Duration::from_secs(30);
 
@@ -47,6 +52,8 @@ struct Scan {
     consumer: Option<Consumer>,
     /// The consumer said that it has no more.
     drained: bool,
+    /// The server has no room for another consumer, and is not asked again before this.
+    no_room_until: Option<Instant>,
 }
 
 pub(super) fn messages(
@@ -65,6 +72,7 @@ pub(super) fn messages(
         batch_messages: FIRST_BATCH_MESSAGES,
         consumer,
         drained: false,
+        no_room_until: None,
     };
     let batches = stream::try_unfold(scan.read().boxed(), async |reading| {
         let (batch, scan) = reading.await?;
@@ -103,14 +111,12 @@ impl Scan {
         let mut batch = Vec::new();
         while batch.is_empty() && self.next <= self.last {
             let is_worth_it = self.consumer.is_some() || self.last - self.next >= FEW_MESSAGES;
-            if is_worth_it && !std::mem::take(&mut self.drained) {
+            let has_room = self.no_room_until.is_none_or(|until| until < Instant::now());
+            if is_worth_it && has_room && !std::mem::take(&mut self.drained) {
                 self.fetch(&mut batch).await?;
             }
             if batch.is_empty() {
-                let filter = self.reader.filter.as_deref().unwrap_or(">");
-                batch.extend(
-                    self.reader.data_message(Wanted::Next { sequence: self.next, filter }).await?,
-                );
+                batch = self.read_singly(if has_room { 1 } else { SINGLE_READS }).await?;
                 // It lags, or it is gone.
                 self.consumer
                     .take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
@@ -130,10 +136,30 @@ impl Scan {
         Ok(batch)
     }
 
+    /// Asks the leader for the first message at or after each of the next few sequences.
+    async fn read_singly(&self, count: u64) -> Result<Vec<Message>> {
+        let filter = self.reader.filter();
+        // With a filter they would mostly find the same one.
+        let count = if filter.is_some() { 1 } else { count };
+        let filter = filter.as_deref().unwrap_or(">");
+        let read = |sequence| self.reader.data_message(Wanted::Next { sequence, filter });
+        let found = try_join_all((self.next..=self.last).take(count as usize).map(read)).await?;
+        let mut messages: Vec<Message> = found.into_iter().flatten().collect();
+        messages.sort_by_key(|message| message.sequence);
+        messages.dedup_by_key(|message| message.sequence);
+        Ok(messages)
+    }
+
     async fn fetch(&mut self, batch: &mut Vec<Message>) -> Result<()> {
         let mut consumer = match self.consumer.take().filter(Consumer::is_alive) {
             Some(consumer) => consumer,
-            None => Consumer::create(&self.reader, self.next, self.detail).await?,
+            None => match Consumer::create(&self.reader, self.next, self.detail).await? {
+                Some(consumer) => consumer,
+                None => {
+                    self.no_room_until = Some(Instant::now() + NO_ROOM_PAUSE);
+                    return Ok(());
+                }
+            },
         };
         let started = Instant::now();
         let Pull { mut replies, messages: wanted, mut bytes } = match consumer.pull.take() {
@@ -193,7 +219,7 @@ impl Scan {
 
     async fn pull(&self, consumer: &mut Consumer, from: u64) -> Result<Pull> {
         consumer.used_at = Instant::now();
-        let wanted = self.batch_messages.min(self.last - from + 1);
+        let wanted = self.batch_messages.min(consumer.max_batch).min(self.last - from + 1);
 
         let (client, inbox) = (&self.reader.api.client, self.reader.api.client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
@@ -238,6 +264,8 @@ pub(super) struct Consumer {
     stream: String,
     name: String,
     detail: Detail,
+    /// A server can limit the messages of one pull.
+    max_batch: u64,
     delivered: u64,
     /// It will deliver nothing of use at or below this sequence.
     read_to: u64,
@@ -246,10 +274,12 @@ pub(super) struct Consumer {
 }
 
 impl Consumer {
-    async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Self> {
+    /// `None` if the bucket or the account has all the consumers that it may.
+    async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Option<Self>> {
         #[derive(Deserialize)]
         struct Created {
             name: String,
+            config: serde_json::Value,
         }
         let stream = reader.data.stream.clone();
         let request = json!({
@@ -257,7 +287,7 @@ impl Consumer {
             "config": {
                 "deliver_policy": "by_start_sequence",
                 "opt_start_seq": start,
-                "filter_subject": reader.filter.as_deref().unwrap_or_default(),
+                "filter_subject": reader.filter().unwrap_or_default(),
                 "ack_policy": "none",
                 "description": super::counts::READ_DESCRIPTION,
                 "headers_only": detail == Detail::Keys,
@@ -266,8 +296,15 @@ impl Consumer {
                 "inactive_threshold": IDLE_LIFETIME.as_nanos() as u64,
             },
         });
-        let Created { name } = reader.api.call("CONSUMER.CREATE", &stream, &request).await?;
-        Ok(Self {
+        let Created { name, config } =
+            match reader.api.attempt("CONSUMER.CREATE", &stream, &request).await? {
+                Err(refusal) if refusal.code() == ErrorCode::MAXIMUM_CONSUMERS_LIMIT => {
+                    return Ok(None);
+                }
+                created => created.map_err(|refusal| refusal.about(&stream))?,
+            };
+        Ok(Some(Self {
+            max_batch: config["max_batch"].as_u64().filter(|limit| *limit > 0).unwrap_or(u64::MAX),
             api: reader.api.clone(),
             stream,
             name,
@@ -276,7 +313,7 @@ impl Consumer {
             read_to: start - 1,
             used_at: Instant::now(),
             pull: None,
-        })
+        }))
     }
 
     fn is_alive(&self) -> bool {

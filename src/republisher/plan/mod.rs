@@ -99,6 +99,7 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
         return Action::CloseJob;
     }
     let Some(kept) = published.kept() else { return without_blocks(facts) };
+    notices.extend(ignored_start(facts));
     let bookkeeping = cancel(facts)
         .or_else(|| start_over(facts, job?))
         .or_else(|| published.is_job_done().then_some(Action::FinishJob))
@@ -126,6 +127,14 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
         Some(prove @ Action::Prove(_)) => repair.unwrap_or(prove),
         start => start.or(repair).unwrap_or_default(),
     }
+}
+
+/// With retention, a stream is meant to start above its `START_BLOCK` before long.
+fn ignored_start(facts: Facts<'_>) -> Option<Notice> {
+    let (policy, first_block) = (facts.policy, facts.published.first_block);
+    let Some(StartBlock::At(start)) = policy.start_block else { return None };
+    (policy.is_publisher && policy.retention_blocks.is_none() && start < first_block)
+        .then_some(Notice::StartsLater { start, first_block })
 }
 
 /// A raise has nothing to republish in a stream that has no block.

@@ -12,6 +12,10 @@ pub enum Notice {
     Refused { what: String },
     #[error("the repair of {0} is refused and stays pending, because ALLOW_REPUBLISHING is false")]
     RepairRefused(HeightRange),
+    #[error(
+        "START_BLOCK={start} changes nothing: the stream starts at block {first_block}. To publish older blocks, use another BUCKET_PREFIX"
+    )]
+    StartsLater { start: Height, first_block: Height },
     #[error("{what} stays pending until {until}")]
     Pending { what: String, until: String },
     #[error(

@@ -4,6 +4,7 @@ use super::{Action, Facts, Notice, apply, needs_newer_release, unproved, waits_f
 use crate::layout::{Cause, Counters, Queue, Strategy, Transition, Work};
 use crate::republisher::fork::Fork;
 use crate::republisher::{ALL_STREAMS, Scope};
+use crate::util::text::printable;
 use crate::values::{HeightRange, LAST_HEIGHT};
 
 /// What to store for the first counter that is above what the stream has reached.
@@ -181,7 +182,7 @@ fn request(
         asked.from, asked.to
     );
     if let Some(reason) = &reason {
-        why += &format!(", reason {reason:?} ({reason_source})");
+        why += &format!(", reason \"{}\" ({reason_source})", printable(reason));
     }
     if heights != asked {
         why += &format!(", clamped to the blocks that the stream has ({kept})");

@@ -256,6 +256,23 @@ fn blocks_are_given_up_only_for_a_start_block_that_is_set_during_the_wait() {
 }
 
 #[test]
+fn a_lowered_start_block_is_told_of_and_a_reason_keeps_its_accents() {
+    let mut case = Case::new();
+    case.policy.start_block = Some(StartBlock::At(3));
+    let plan = case
+        .set("ALL", Scope { count: 1, reason: Some("cafe\u{301}".into()), ..Scope::default() })
+        .plan();
+    assert!(
+        plan.notices[0]
+            .to_string()
+            .starts_with("START_BLOCK=3 changes nothing: the stream starts at block 10")
+    );
+    assert!(
+        matches!(plan.action, Action::Apply { why: Some(why), .. } if why.contains("\"cafe\u{301}\""))
+    );
+}
+
+#[test]
 fn a_range_with_no_block_is_used_up_with_a_notice() {
     let mut case = Case::new();
     case.set("ALL", Scope { count: 7, start_block: Some(51), ..Scope::default() });

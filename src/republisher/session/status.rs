@@ -75,7 +75,7 @@ fn held_counters(notices: &[Notice]) -> HeldCounters {
             Notice::Lowered { .. } => held.lowered += 1,
             Notice::Refused { .. } | Notice::RepairRefused(_) => held.refused += 1,
             Notice::Pending { .. } => held.pending += 1,
-            Notice::NothingToDo { .. } | Notice::TooDeep { .. } => {}
+            Notice::NothingToDo { .. } | Notice::StartsLater { .. } | Notice::TooDeep { .. } => {}
         }
     }
     held

@@ -3,6 +3,7 @@
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::limits::{self, BucketOptions};
 use crate::layout::MAX_VALUE_BYTES;
 use crate::reader::Registry;
 use crate::reader::nats::{Api, Kv, NatsReader};
@@ -12,15 +13,21 @@ use crate::store::versions;
 /// The largest value, and room for its headers.
 const MIN_PAYLOAD_BYTES: usize = MAX_VALUE_BYTES + 1024;
 
-pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
-    let api = &reader.api;
+/// The bookkeeping's buckets, if sizes are set. A position takes 100 bytes, and a changelog entry about 500.
+const MAX_SHARED_BYTES: u64 = 64 << 20;
+
+pub(super) async fn prepare(reader: &NatsReader, options: BucketOptions) -> Result<()> {
+    let (api, BucketOptions { replicas, max_bytes }) = (&reader.api, options);
     check_server(api, replicas)?;
+    limits::check_name_is_unique(reader).await?;
+    let limit = |most: u64| max_bytes.map_or(json!(-1), |bytes| bytes.min(most).into());
     let kv = |bucket: &Kv, control: Option<&str>| {
         let prefixes = [Some(&*bucket.key_prefix), control];
         json!({
             "name": bucket.stream,
             "subjects": prefixes.iter().flatten().map(|prefix| format!("{prefix}>")).collect::<Value>(),
             "max_msgs_per_subject": 1,
+            "max_bytes": limit(MAX_SHARED_BYTES),
         })
     };
     let registry = Registry::new(api.clone(), &reader.buckets.prefix);
@@ -31,7 +38,8 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
     let compression = if compresses_safely(&registry_config) { "s2" } else { "none" };
     // Not the bookkeeping: it is replaced all the time, which costs more in a compressed file.
     let mut data = kv(&reader.data, Some(&reader.control_prefix));
-    data["compression"] = compression.into();
+    (data["compression"], data["max_bytes"]) = (compression.into(), limit(u64::MAX));
+    data["max_consumers"] = limits::max_consumers(api, replicas).await?.into();
     let overflow = reader.buckets.overflow();
     let configs = [
         kv(&reader.shared_bucket(SharedBucket::Checkpoints), None),
@@ -39,6 +47,7 @@ pub(super) async fn prepare(reader: &NatsReader, replicas: u8) -> Result<()> {
         data,
         json!({
             "compression": compression,
+            "max_bytes": limit(u64::MAX),
             "name": reader.object_stream(),
             "subjects": [format!("$O.{overflow}.C.>"), format!("$O.{overflow}.M.>")],
         }),
@@ -67,7 +76,7 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
         format!("the NATS server is version {}, and 2.9 or newer is needed", server.version)
     } else if server.max_payload < MIN_PAYLOAD_BYTES {
         format!(
-            "the NATS server's max_payload is {} bytes, and at least {MIN_PAYLOAD_BYTES} are needed",
+            "the max_payload of the NATS server, or of this account, is {} bytes, and at least {MIN_PAYLOAD_BYTES} are needed",
             server.max_payload
         )
     } else if replicas > 1 && !api.client.is_server_compatible(2, 9, 21) {
@@ -92,11 +101,14 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<Value> {
     wanted["allow_rollup_hdrs"] = true.into();
     wanted["allow_direct"] = true.into();
     let name = wanted["name"].as_str().unwrap_or_default();
-    let mut found = match api.stream_info(name).await {
+    // As the server sent it, so that an update keeps the fields that this build does not know.
+    let found = api.attempt::<Value>("STREAM.INFO", name, &json!({})).await?;
+    let mut found = match found.map_err(|refusal| limits::refused(name, refusal)) {
         Err(StoreError::NoBucket(_)) => {
-            return Ok(api.call::<Value>("STREAM.CREATE", name, &wanted).await?["config"].clone());
+            let created = api.attempt::<Value>("STREAM.CREATE", name, &wanted).await?;
+            return Ok(created.map_err(|refusal| limits::refused(name, refusal))?["config"].take());
         }
-        found => found?.config,
+        found => found?["config"].take(),
     };
 
     let limit = |field: &str| found[field].as_i64().filter(|limit| *limit > 0);
@@ -109,6 +121,8 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<Value> {
         Some("a size limit that discards old records")
     } else if limit("max_msg_size").is_some_and(|bytes| bytes < MIN_PAYLOAD_BYTES as i64) {
         Some("a max value size under 513 KiB")
+    } else if found["sealed"] == true || found["mirror"].is_object() || found["no_ack"] == true {
+        Some("a setting that keeps writes from being acknowledged: sealed, mirror or no_ack")
     } else {
         None
     };
@@ -142,7 +156,12 @@ async fn ensure(api: &Api, mut wanted: Value, replicas: u8) -> Result<Value> {
     if let Some(config) = found.as_object_mut().filter(|_| !missing.is_empty()) {
         subjects.extend(missing);
         config.insert("subjects".into(), subjects.into());
-        api.call::<IgnoredAny>("STREAM.UPDATE", name, &found).await?;
+        api.attempt::<IgnoredAny>("STREAM.UPDATE", name, &found)
+            .await?
+            .map_err(|refusal| limits::refused(name, refusal))?;
+    }
+    if wanted.get("max_consumers").is_some() {
+        limits::allow_consumers(api, found.clone()).await?;
     }
     Ok(found)
 }

@@ -1,6 +1,7 @@
 //! The store on a real NATS server.
 
 mod buckets;
+mod limits;
 mod pipe;
 mod writes;
 
@@ -14,6 +15,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 
+pub use self::limits::BucketOptions;
 use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
 use crate::layout::{WINDOW, control};
@@ -26,16 +28,16 @@ const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
 /// One stream of one API version, read and written through JetStream's API.
 pub struct NatsStore {
     reader: NatsReader,
-    replicas: u8,
+    options: BucketOptions,
 }
 
 impl NatsStore {
-    pub fn new(reader: NatsReader, replicas: u8) -> Self {
-        Self { reader, replicas }
+    pub fn new(reader: NatsReader, options: BucketOptions) -> Self {
+        Self { reader, options }
     }
 
     async fn objects(&self) -> Result<ObjectStore> {
-        let Api { client, domain } = self.reader.api.clone();
+        let Api { client, domain, .. } = self.reader.api.clone();
         let jetstream = match domain {
             Some(domain) => async_nats::jetstream::with_domain(client, domain),
             None => async_nats::jetstream::new(client),
@@ -47,7 +49,9 @@ impl NatsStore {
 #[async_trait]
 impl StreamStore for NatsStore {
     async fn prepare(&self) -> Result<()> {
-        buckets::prepare(&self.reader, self.replicas).await
+        buckets::prepare(&self.reader, self.options)
+            .await
+            .map_err(|error| limits::unless_forbidden(&self.reader.api, error))
     }
 
     fn window(&self) -> u64 {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::unavailable;
 
 use crate::reader::nats::{ApiError, NatsReader, next_reply};
-use crate::reader::{Kind, Message, Result, StoreError, StreamReader};
+use crate::reader::{Kind, Message, Result, StreamReader};
 use crate::store::Pipe;
 
 #[derive(Deserialize)]
@@ -93,10 +93,9 @@ impl Pipe for NatsPipe {
             let Some(answer) =
                 next_reply(&mut self.answers).await.filter(|answer| answer.status.is_none())
             else {
-                return Err(StoreError::unavailable(format!(
-                    "{} did not acknowledge a write",
-                    self.reader.data.stream
-                )));
+                return Err(self.reader.api.unanswered(
+                    format!("{} did not acknowledge a write", self.reader.data.stream).into(),
+                ));
             };
             let Acknowledgement { seq, error } =
                 serde_json::from_slice(&answer.payload).map_err(unavailable)?;

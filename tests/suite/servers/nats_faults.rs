@@ -66,6 +66,24 @@ async fn a_full_account_holds_every_write_until_there_is_room() {
     }
     rig.node.sim.with_chain(|chain| chain.grow(20, Traffic::Transfers(20)));
     publisher.logs("resource limits exceeded").await;
+    // Now not even the lease fits.
+    for bytes in [10_000, 100] {
+        while rig
+            .buckets
+            .jetstream
+            .publish("ballast", vec![0; bytes].into())
+            .await
+            .unwrap()
+            .await
+            .is_ok()
+        {}
+    }
+    crate::support::until_true("the status to say why", async || {
+        let status = rig.json(&["status"]).await["streams"][0].take();
+        status["owner"].is_null()
+            && status["problem"].to_string().contains("resource limits exceeded")
+    })
+    .await;
 
     rig.buckets.jetstream.delete_stream("ballast").await.unwrap();
     rig.assert_exact().await;

@@ -31,6 +31,7 @@ async fn no_kind_of_bad_reply_reaches_a_bucket() {
         Fault::Status(200, r#"{"data":null,"errors":[{"message":"database is closed"}]}"#),
         Fault::Slow(Duration::from_millis(700)),
         Fault::Cut,
+        Fault::Length(MAX_BLOCK_REPLY_BYTES - 1),
         Fault::Length(MAX_BLOCK_REPLY_BYTES + 1),
         Fault::Edit(|reply| drop(blocks(reply).drain(..1))),
         Fault::Edit(|reply| {

@@ -32,7 +32,7 @@ macro_rules! on_both_stores {
                 let nats = Nats::start().await;
                 let api = Api::connect(&[nats.url().parse().unwrap()], &Default::default()).await.unwrap();
                 let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
-                super::$case(Arc::new(NatsStore::new(NatsReader::new(api, buckets, "test"), 1))).await;
+                super::$case(Arc::new(NatsStore::new(NatsReader::new(api, buckets, "test"), fuelcast::internals::BucketOptions { replicas: 1, max_bytes: None }))).await;
             })*
         }
     };
@@ -226,8 +226,10 @@ async fn a_batch_that_meets_its_limit_to_the_byte_is_not_waited_for() {
     let api = Api::connect(&[nats.url().parse().unwrap()], &Default::default()).await.unwrap();
     let store_with = async |stream: &str, first_bytes: usize| {
         let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
-        let store: Store =
-            Arc::new(NatsStore::new(NatsReader::new(api.clone(), buckets, stream), 1));
+        let store: Store = Arc::new(NatsStore::new(
+            NatsReader::new(api.clone(), buckets, stream),
+            fuelcast::internals::BucketOptions { replicas: 1, max_bytes: None },
+        ));
         let size = |key| [first_bytes, 400_000, 400_000].get(key).copied().unwrap_or(1);
         write(&store, (0..20).map(|key| record(key, vec![b'x'; size(key)]))).await;
         store

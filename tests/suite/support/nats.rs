@@ -72,8 +72,11 @@ impl Nats {
     /// Takes effect at the next start.
     pub fn configure(&self, extra: &str) {
         let (name, port, folder) = (&self.name, self.port, self.folder.path().display());
+        // A second block of that name would replace the first.
+        let (limits, extra) =
+            extra.strip_prefix("jetstream {").map_or(("}", extra), |rest| (rest, ""));
         let config = format!(
-            "server_name: {name}\nlisten: 127.0.0.1:{port}\njetstream {{ store_dir: \"{folder}\", domain: {:?} }}\n{extra}",
+            "server_name: {name}\nlisten: 127.0.0.1:{port}\njetstream {{ store_dir: \"{folder}\", domain: {:?}\n{limits}\n{extra}",
             self.domain
         );
         std::fs::write(self.folder.path().join("nats.conf"), config).unwrap();

@@ -23,6 +23,11 @@ pub enum Fault {
     /// A body that claims this length.
     Length(usize),
     Edit(fn(&mut Value)),
+    /// A byte a second, for ever.
+    Drip,
+    Gzip,
+    /// Another node answers.
+    Lagging(SimNode),
 }
 
 /// A request, as far as a hook cares.
@@ -31,6 +36,7 @@ pub struct Asked {
     /// A page's first height and its size.
     pub page: Option<(u32, u32)>,
     pub waits: bool,
+    pub accepts_gzip: bool,
     pub at: std::time::Instant,
 }
 
@@ -57,7 +63,7 @@ impl TestNode {
         let hook: Arc<Mutex<Hook>> = Arc::new(Mutex::new(Box::new(|_| None)));
         let asked = Arc::new(Mutex::new(Vec::new()));
         let shared = (sim.clone(), hook.clone(), asked.clone());
-        let handler = move |Json(request): Json<Value>| {
+        let handler = move |headers: axum::http::HeaderMap, Json(request): Json<Value>| {
             let (sim, hook, asked) = shared.clone();
             async move {
                 let variables = &request["variables"];
@@ -67,6 +73,9 @@ impl TestNode {
                 let page = variables["first"].as_u64().map(|count| (from, count as u32));
                 let request_seen = Asked {
                     page,
+                    accepts_gzip: headers
+                        .get("accept-encoding")
+                        .is_some_and(|encodings| encodings.to_str().unwrap().contains("gzip")),
                     waits: !request["extensions"].is_null(),
                     at: std::time::Instant::now(),
                 };
@@ -74,7 +83,7 @@ impl TestNode {
                 // After any long poll, so that a hook that was set meanwhile applies.
                 let body = sim.answer(&request).await;
                 let fault = hook.lock()(request_seen);
-                respond(body, fault).await
+                respond(&request, body, fault).await
             }
         };
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -124,7 +133,7 @@ impl TestNode {
     }
 }
 
-async fn respond(body: String, fault: Option<Fault>) -> Response {
+async fn respond(request: &Value, body: String, fault: Option<Fault>) -> Response {
     let broken = |length: usize, start: String| {
         let end = futures::stream::once(async {
             tokio::time::sleep(Duration::from_millis(20)).await;
@@ -135,6 +144,19 @@ async fn respond(body: String, fault: Option<Fault>) -> Response {
     };
     match fault {
         None => body.into_response(),
+        Some(Fault::Lagging(node)) => node.answer(request).await.into_response(),
+        Some(Fault::Drip) => {
+            let drip = futures::stream::repeat(()).then(async |()| {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                std::io::Result::Ok(" ")
+            });
+            Body::from_stream(drip).into_response()
+        }
+        Some(Fault::Gzip) => {
+            let mut packed = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            std::io::Write::write_all(&mut packed, body.as_bytes()).unwrap();
+            ([("content-encoding", "gzip")], packed.finish().unwrap()).into_response()
+        }
         Some(Fault::Status(status, text)) => {
             (StatusCode::from_u16(status).unwrap(), text).into_response()
         }

@@ -10,13 +10,14 @@ use nix::sys::signal::Signal;
 use tempfile::TempDir;
 
 use super::nats::free_port;
+use super::process::Process;
 use super::until_true;
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
-    port: u16,
+    pub port: u16,
     folder: TempDir,
     server: Option<Child>,
 }
@@ -71,6 +72,27 @@ impl Postgres {
             super::process::signal(&server, Signal::SIGQUIT);
             server.wait().unwrap();
         }
+    }
+
+    /// A stock PgBouncer in session mode before it, and the URL of a database through that.
+    pub fn pooled(&self, database: &str) -> (Process, String) {
+        let (folder, port) = (self.folder.path(), free_port());
+        let (users, config) = (folder.join("users.txt"), folder.join("pgbouncer.ini"));
+        std::fs::write(&users, r#""fuel" "right-secret""#).unwrap();
+        let user = if folder.metadata().unwrap().uid() == NOBODY { "user = nobody" } else { "" };
+        let settings = format!(
+            "[databases]\n{database} = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\n\
+             unix_socket_dir =\nauth_type = scram-sha-256\nauth_file = {}\n{user}\n",
+            self.port,
+            users.display()
+        );
+        std::fs::write(&config, settings).unwrap();
+        let program = std::env::var("PGBOUNCER_BIN")
+            .expect("no PgBouncer: use scripts/test --all, or set PGBOUNCER_BIN");
+        (
+            Process::of(program.as_ref(), &[config.to_str().unwrap()], &[]),
+            format!("postgres://fuel:right-secret@127.0.0.1:{port}/{database}"),
+        )
     }
 
     fn url(&self, database: &str) -> String {

@@ -145,7 +145,9 @@ export async function deployment(t, url, stream, envFile) {
     async tailFrom(cursor, ...args) {
       writeFileSync(cursorFile, cursor ? JSON.stringify(cursor) : "");
       const events = await tail("--cursor", cursorFile, ...args);
-      return { events, cursor: JSON.parse(readFileSync(cursorFile, "utf8")) };
+      const saved = JSON.parse(readFileSync(cursorFile, "utf8"));
+      delete saved.sha256;
+      return { events, cursor: saved };
     },
     /** Raises the stream's counter, and waits until the job is over. */
     async republish(settings) {

@@ -73,7 +73,7 @@ async fn by_nkey() {
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut claims: Value) -> String {
     claims["version"] = 2.into();
     let part = |value: Value| URL_SAFE_NO_PAD.encode(value.to_string());
-    let body = json!({ "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
+    let body = json!({ "exp": claims["exp"].as_u64().unwrap_or(0), "iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": claims });
     let signed = format!("{}.{}", part(json!({ "typ": "JWT", "alg": "ed25519-nkey" })), part(body));
     format!("{signed}.{}", URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap()))
 }
@@ -95,11 +95,18 @@ async fn by_creds_file() {
         jwt(&operator, &account, json!({ "type": "account", "limits": unlimited })),
     );
     let (rig, nats, seed) = (rig().await, Nats::with_config(&config).await, user.seed().unwrap());
-    let creds = format!(
-        "-----BEGIN NATS USER JWT-----\n{}\n------END NATS USER JWT------\n\n\
+    let creds_until = |expires: u64| {
+        format!(
+            "-----BEGIN NATS USER JWT-----\n{}\n------END NATS USER JWT------\n\n\
          -----BEGIN USER NKEY SEED-----\n{seed}\n------END USER NKEY SEED------\n",
-        jwt(&account, &user, json!({ "type": "user", "subs": -1, "data": -1, "payload": -1 }))
-    );
+            jwt(
+                &account,
+                &user,
+                json!({ "type": "user", "subs": -1, "data": -1, "payload": -1, "exp": expires })
+            )
+        )
+    };
+    let creds = creds_until(0);
     let file = rig.folder.path().join("user.creds");
     std::fs::write(&file, format!("\u{feff}{}", creds.replace('\n', "\r\n"))).unwrap();
 
@@ -111,6 +118,15 @@ async fn by_creds_file() {
     let env = [("NATS_CREDS", file.to_str().unwrap())];
     said += &publish_and_read(&rig, &nats.url(), &env, Options::default().creds_file(&file)).await;
     assert!(!said.contains(&seed), "{said}");
+
+    std::fs::write(&file, creds_until(std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() + 6))
+        .unwrap();
+    let publisher = rig.run(&[env[0], ("NATS_URL", &nats.url())]);
+    publisher.logs("Renew the credentials").await;
+    assert_eq!(publisher.get("/readyz").await.0, 503);
+    std::fs::write(&file, creds).unwrap();
+    rig.write_env_file("LOGS_REPUBLISH_COUNT=2");
+    publisher.logs("job 2 is finished").await;
 }
 
 fn authority(name: &str) -> CertifiedIssuer<'static, rcgen::KeyPair> {
@@ -122,7 +138,7 @@ fn authority(name: &str) -> CertifiedIssuer<'static, rcgen::KeyPair> {
 
 #[tokio::test]
 async fn by_tls_with_a_private_ca_and_a_client_certificate() {
-    let rig = rig().await;
+    let (rig, second) = (rig().await, rig().await);
     let save = |name: &str, pem: String| {
         let path = rig.folder.path().join(name);
         std::fs::write(&path, pem).unwrap();
@@ -156,6 +172,32 @@ async fn by_tls_with_a_private_ca_and_a_client_certificate() {
         .assert_refused(&["cannot connect"]);
     let options = Options::default().ca_file(&ca).client_certificate(&cert, &key);
     assert!(!publish_and_read(&rig, &url, &env, options).await.contains("PRIVATE KEY"));
+
+    // 2.9 cannot shake hands first.
+    let is_first = crate::support::nats::version().minor > 9;
+    let (pair, port) =
+        (format!("cert_file: {server:?}, key_file: {server_key:?}, timeout: 20"), free_port());
+    let first = if is_first { ", handshake_first: true" } else { "" };
+    let nats = Nats::with_config(&format!(
+        "tls {{ {pair}{first} }}\nwebsocket {{ listen: 127.0.0.1:{port}, tls {{ {pair} }} }}"
+    ))
+    .await;
+    if is_first {
+        rig.start(&["status"], &[("NATS_URL", &nats.url()), env[2]])
+            .ended()
+            .await
+            .assert_refused(&["NATS_TLS_FIRST=true"]);
+    }
+    let options = Options::default().ca_file(&ca);
+    publish_and_read(
+        &second,
+        &nats.url(),
+        &[env[2], ("NATS_TLS_FIRST", &is_first.to_string())],
+        options.clone().tls_first(is_first),
+    )
+    .await;
+    let client = options.connect(&format!("wss://127.0.0.1:{port}")).await.unwrap();
+    assert_eq!(client.changelog("logs").await.unwrap().len(), 1);
 }
 
 #[tokio::test]
@@ -175,4 +217,11 @@ async fn through_a_leaf_node_to_a_jetstream_domain() {
     };
     assert!(streams_at(&hub).await.contains(&"KV_fuel_logs_0_1".into()));
     assert_eq!(streams_at(&leaf).await, [""; 0]);
+
+    // A second deployment, in the leaf's own domain.
+    let second = rig().await;
+    refusal(&second, &leaf.url(), &[], &["another JetStream domain", "BUCKET_PREFIX"]).await;
+    assert_eq!(streams_at(&leaf).await, [""; 0]);
+    let options = Options::default().bucket_prefix("edge");
+    publish_and_read(&second, &leaf.url(), &[("BUCKET_PREFIX", "edge")], options).await;
 }

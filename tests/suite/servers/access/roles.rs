@@ -7,12 +7,16 @@ use futures::StreamExt;
 
 use super::{TIP, publish_and_read, rig};
 use crate::servers::client::{truth, up_to};
-use crate::support::nats::Nats;
+use crate::support::nats::{Nats, free_port};
 
 async fn server() -> Nats {
+    server_with_websocket(free_port()).await
+}
+
+async fn server_with_websocket(port: u16) -> Nats {
     let shipped = include_str!("../../../../config/nats.conf")
-        .lines()
-        .filter(|line| !line.starts_with("jetstream"));
+        .replace("0.0.0.0:9222", &format!("127.0.0.1:{port}"));
+    let shipped = shipped.lines().filter(|line| !line.starts_with("jetstream"));
     let passwords = ["PUBLISHER_PASSWORD = writes", "DAPP_PASSWORD = reads"];
     Nats::with_config(&passwords.into_iter().chain(shipped).collect::<Vec<_>>().join("\n")).await
 }
@@ -87,4 +91,36 @@ async fn a_dapp_cannot_write_purge_or_delete() {
     dapp.publish_with_reply("$JS.API.INFO", "$KV.fuel_logs_0_1.1", "".into()).await.unwrap();
     dapp.request("$JS.API.INFO", "".into()).await.unwrap();
     assert_eq!(rig.start(&["verify"], &env).ended().await.code, 0);
+}
+
+#[tokio::test]
+async fn over_websocket_and_with_its_own_inbox_prefix_the_publisher_is_not_overheard() {
+    let (rig, port) = (rig().await, free_port());
+    let nats = server_with_websocket(port).await;
+    let listener = ConnectOptions::with_user_and_password("dapp".into(), "reads".into());
+    let listener = listener.connect(nats.url()).await.unwrap();
+    let mut overheard = listener.subscribe(">").await.unwrap();
+    let env = [PUBLISHER[0], PUBLISHER[1], ("NATS_INBOX_PREFIX", "_PUBLISHER")];
+    publish_and_read(
+        &rig,
+        &format!("ws://127.0.0.1:{port}"),
+        &env,
+        dapp().inbox_prefix("_INBOX.wallet"),
+    )
+    .await;
+
+    overheard.drain().await.unwrap();
+    let subjects: Vec<_> = overheard.map(|message| message.subject).collect().await;
+    assert!(subjects.iter().any(|subject| subject.starts_with("_INBOX.wallet.")));
+    let is_the_dapps = |subject: &&async_nats::Subject| {
+        ["_INBOX.wallet.", "$JS.API.", "fuelcast.committed."]
+            .iter()
+            .any(|start| subject.starts_with(start))
+    };
+    assert_eq!(
+        subjects.iter().find(|subject| !is_the_dapps(subject)
+            && !subject.starts_with("$KV.fuel_logs")
+            && !subject.starts_with("fuelcast.fuel_logs")),
+        None
+    );
 }

@@ -2,8 +2,10 @@
 
 mod commands;
 mod embedding;
+mod filters;
 mod reads;
 mod subscriptions;
+mod tail_cursor;
 
 use fuelcast::records::Record;
 use fuelcast::{Client, Event, Subscription};

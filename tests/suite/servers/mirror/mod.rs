@@ -1,5 +1,6 @@
 //! `fuelcast mirror`. Each case runs on SQLite, and on PostgreSQL among the slow suites.
 
+mod connecting;
 mod following;
 mod refusals;
 

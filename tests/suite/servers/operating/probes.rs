@@ -81,3 +81,24 @@ async fn an_address_that_is_set_must_be_free_and_health_asks_there() {
     rig.write_env_file("a broken file");
     assert_eq!(rig.start(&["health"], &env).ended().await.code, 0);
 }
+
+#[tokio::test]
+async fn half_sent_requests_neither_stay_nor_keep_a_probe_out() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let rig = Rig::new(1, &["blocks"]).await;
+    let publisher = rig.running(&[]).await;
+    let log = publisher.log();
+    let address = log.split_once("its status is at http://").unwrap().1.split_once('/').unwrap().0;
+    let mut hanging = Vec::new();
+    for _ in 0..100 {
+        let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
+        socket.write_all(b"GET /healthz HTTP/1.1\r\nHost").await.unwrap();
+        hanging.push(socket);
+    }
+    assert_eq!(publisher.get("/healthz").await.0, 200);
+    for mut socket in hanging {
+        let ended =
+            tokio::time::timeout(std::time::Duration::from_secs(60), socket.read_u8()).await;
+        assert!(ended.unwrap().is_err());
+    }
+}

@@ -1,0 +1,62 @@
+//! The file of `tail --cursor`: the cursor as JSON, with a checksum beside its fields.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::Context;
+use serde_json::Value;
+
+use crate::layout::Cursor;
+use crate::util::files;
+use crate::values::Id;
+
+/// Thousands of corrections could be owed, each with its reason.
+const MAX_MIB: u64 = 64;
+
+const CHECKSUM: &str = "sha256";
+
+/// The same however the file's text is laid out.
+fn checksum(mut cursor: Value) -> Value {
+    cursor.sort_all_objects();
+    Id::sha256(&[cursor.to_string().as_bytes()]).to_string().into()
+}
+
+/// `None` if there is no file, or an empty one such as `mktemp` makes.
+pub fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
+    let read = || -> anyhow::Result<_> {
+        let Some(text) = files::read_text_if_present(path, MAX_MIB)? else { return Ok(None) };
+        if text.trim().is_empty() {
+            tracing::warn!("{} is empty, so this starts as if it had never run", path.display());
+            return Ok(None);
+        }
+        // Its error could quote the file.
+        let mut stored: Value = serde_json::from_str(&text).ok().context("it is not JSON")?;
+        // Release 0.1.0 and the libraries save none.
+        let claimed = stored.as_object_mut().and_then(|fields| fields.remove(CHECKSUM));
+        if claimed.is_some_and(|claimed| claimed != checksum(stored.clone())) {
+            // No refusal: a DApp may have gone on from this cursor, and saved the old checksum with its own.
+            tracing::warn!(
+                "{} has changed since tail saved it. If that is damage, records may be skipped",
+                path.display()
+            );
+        }
+        serde_json::from_value(stored).ok().map(Some).context("it has other fields")
+    };
+    read().with_context(|| {
+        format!(
+            "{} holds no cursor. Remove it to start again, or name another file",
+            path.display()
+        )
+    })
+}
+
+/// By renaming a file that is on disk, so that a crash or a power cut leaves the old cursor or the new one.
+pub fn save(path: &Path, cursor: &Cursor) -> io::Result<()> {
+    let mut stored = serde_json::to_value(cursor)?;
+    stored[CHECKSUM] = checksum(stored.clone());
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;
+    file.write_all(stored.to_string().as_bytes())?;
+    file.as_file().sync_data()?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}

@@ -53,10 +53,10 @@ async fn under_a_rate_limit_pages_stay_whole_and_few_requests_are_refused() {
             10.0,
             tokens + std::mem::replace(&mut last, Instant::now()).elapsed().as_secs_f64() * 10.0,
         );
-        match tokens >= 1.0 {
-            true => drop(tokens -= 1.0),
-            false => return Some(Fault::Status(429, "")),
+        if tokens < 1.0 {
+            return Some(Fault::Status(429, ""));
         }
+        tokens -= 1.0;
         None
     });
     let _publisher = rig.run(&[]);

@@ -73,6 +73,23 @@ impl StreamState {
         self.anchor = sequence;
     }
 
+    pub(super) fn note_loss(&mut self, generation: String, from: Height, oldest_sequence: u64) {
+        self.published.generation = generation;
+        // The bucket has only gone back to this state, whose anchor and count must show any further loss.
+        if from > self.published.first_block {
+            return;
+        }
+        // Pages of ids went with the anchor. Without them a shallow fork would look like a deep one.
+        if (1..oldest_sequence).contains(&self.anchor) {
+            self.ids = IdPage::empty_at(self.published.first_block);
+        }
+        self.change_live(|live| live.messages = 0);
+        // An anchor that has survived is still older than the records, which a new one is not.
+        let anchor = if oldest_sequence == self.anchor { self.anchor } else { 0 };
+        (self.anchor, self.messages) = (anchor, 0);
+        self.spare_anchors.clear();
+    }
+
     /// Readies the state to be stored. `new_term` names an owner's first commit.
     pub fn stamp_commit(
         &mut self,

@@ -132,15 +132,7 @@ impl StreamState {
                 (published.catching_up, self.copied_from) = (catching_up, None);
             }
             Transition::NoteLoss { generation, from, oldest_sequence } => {
-                // Pages of ids went with the anchor. Without them a shallow fork would look like a deep one.
-                if (1..oldest_sequence).contains(&self.anchor) && from <= published.first_block {
-                    self.ids = IdPage::empty_at(published.first_block);
-                }
-                self.live.iter_mut().for_each(|live| live.messages = 0);
-                // An anchor that has survived is still older than the records, which a new one is not.
-                let anchor = if oldest_sequence == self.anchor { self.anchor } else { 0 };
-                (self.anchor, self.messages, published.generation) = (anchor, 0, generation);
-                self.spare_anchors.clear();
+                self.note_loss(generation, from, oldest_sequence);
             }
             Transition::AdoptCounters(counters) => published.counters = counters,
             Transition::Enqueue(work) => published.queue.add(work),

@@ -7,6 +7,7 @@ mod chain;
 mod consumer;
 mod instance;
 mod job_rules;
+mod log;
 mod promise;
 mod scenario;
 pub mod store;

@@ -237,3 +237,21 @@ async fn a_stream_that_panics_is_restarted_with_backoff() {
     sleep(Duration::from_secs(60)).await;
     world.assert_all_is_right().await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_is_noticed_at_any_moment_of_the_recovery_from_a_restore() {
+    for delay_ms in (0..60).step_by(2) {
+        let mut world = World::settled(None).await;
+        let backup = world.server.lock().buckets[&Bucket::Data].clone();
+        world.node.change(|chain| chain.grow(2));
+        world.settle().await.unwrap();
+        world.instances[0].stop.cancel();
+        sleep(Duration::from_secs(1)).await;
+        world.instances.clear();
+        world.damage(Bucket::Data, |log| *log = backup);
+        world.start_instance(0, 1);
+        sleep(Duration::from_millis(delay_ms)).await;
+        world.damage(Bucket::Data, |log| log.purge(|_| true));
+        world.assert_all_is_right().await;
+    }
+}

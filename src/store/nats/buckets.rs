@@ -76,7 +76,7 @@ fn check_server(api: &Api, replicas: u8) -> Result<()> {
         format!("the NATS server is version {}, and 2.9 or newer is needed", server.version)
     } else if server.max_payload < MIN_PAYLOAD_BYTES {
         format!(
-            "the max_payload of the NATS server, or of this account, is {} bytes, and at least {MIN_PAYLOAD_BYTES} are needed",
+            "the NATS server's max_payload is {} bytes for this account, and at least {MIN_PAYLOAD_BYTES} are needed",
             server.max_payload
         )
     } else if replicas > 1 && !api.client.is_server_compatible(2, 9, 21) {

@@ -125,7 +125,8 @@ async fn a_lost_object_and_a_purged_key_are_found() {
     let mut chain = node::chain(1, 3);
     chain.grow(2, Traffic::Log(600 << 10));
     let rig = Rig::with(vec![Nats::start().await], chain, &["logs"]).await;
-    let _publisher = rig.running(&[]).await;
+    // A publisher would mend the loss by itself.
+    rig.running(&[]).await.stop().await;
     let stub: Value =
         serde_json::from_str(&rig.buckets.matching("logs", "4.>").await.remove(0).value.unwrap())
             .unwrap();

@@ -21,12 +21,20 @@ pub use crate::reader::{
 pub use crate::store::nats::{BucketOptions, NatsStore};
 pub use crate::store::{Pipe, StreamStore, Writer};
 
+// To stand in for the archive's store, and to read what lies there.
+pub use crate::archive::{Archive, DirectReader, Files, Listed, Location};
+pub use crate::layout::Head;
+pub use crate::reader::{ArchiveReader, ArchivedBlocks};
+pub use crate::util::Failure;
+
 // To run the real publisher, client and mirror.
 pub use crate::app::{Daemon, Deployment, Settings};
 pub use crate::client::{RawSubscription, Source};
 pub use crate::mirror::{Columns, Database, Row};
-pub use crate::ops::verify::{Checker, Report};
-pub use crate::republisher::{Policy, RepublishSettings, Republisher, Scope, StatusHandle};
+pub use crate::ops::verify::{Checked, Checker, Report};
+pub use crate::republisher::{
+    ArchiveAccess, Policy, RepublishSettings, Republisher, Scope, StatusHandle, Window,
+};
 pub use crate::store::{request_cancel, request_repair};
 pub use crate::util::clock::follow_virtual_time;
 

@@ -48,6 +48,9 @@ mod client;
 mod store;
 
 #[cfg(feature = "publisher")]
+mod archive;
+
+#[cfg(feature = "publisher")]
 mod republisher;
 
 #[cfg(feature = "publisher")]

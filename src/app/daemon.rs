@@ -4,18 +4,22 @@ use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::join_all;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
+use super::archives::{Archives, background};
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
 use super::{Deployment, Settings};
+use crate::archive::hear_of_damage;
 use crate::chain::{Feed, NodeError};
-use crate::ops::verify::audit;
+use crate::ops::verify::{Checked, audit};
 use crate::ops::{lifecycle, status, usage};
-use crate::reader::{Registry, StoreError, StreamReader};
+use crate::reader::{Registry, StoreError};
 use crate::republisher::RepublisherFactory;
 use crate::store::{Journal, check_schema};
 use crate::telemetry::{Monitor, http};
@@ -30,6 +34,8 @@ pub struct Daemon {
 
 impl Daemon {
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        // At once, and not only when NATS has answered.
+        Archives::open(&settings)?;
         let listener = http::listen(settings.http_addr).map_err(anyhow::Error::msg)?;
         let monitor =
             Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;
@@ -88,11 +94,39 @@ impl Daemon {
             republish,
             stop.clone(),
         );
-        let mut audited = Vec::new();
+        let (mut audited, mut archives, old_blocks) = (Vec::new(), Vec::new(), feed.beside());
         for (stream, (_, status)) in settings.streams.iter().zip(&monitor.streams) {
-            let store = deployment.store(stream);
-            audited.push((*stream, store.clone() as Arc<dyn StreamReader>, status.clone()));
-            factory.spawn(*stream, store, status.clone());
+            let (store, access) =
+                (deployment.store(stream), deployment.archive_access(*stream, &old_blocks)?);
+            let archive = access.as_ref().map(|access| access.archive.clone());
+            archives.extend(archive.clone());
+            audited.push((
+                Checked { stream: *stream, reader: store.clone(), archive },
+                status.clone(),
+            ));
+            factory.spawn(*stream, store, access, status.clone());
+        }
+        if let Some(all) = deployment.archives.clone() {
+            helpers.spawn(
+                "notices of damage",
+                (registry.api.client.clone(), archives),
+                |(client, archives)| {
+                    let hear = archives
+                        .iter()
+                        .map(|archive| hear_of_damage(client.clone(), archive.clone()));
+                    Box::pin(join_all(hear).map(drop))
+                },
+            );
+            if settings.serves_archive {
+                let service = (all, registry.clone(), settings.clone(), background()?);
+                helpers.spawn(
+                    "the archive's service",
+                    service,
+                    |(all, registry, settings, runtime)| {
+                        Box::pin(all.serve(registry, settings, runtime))
+                    },
+                );
+            }
         }
         if let Some(pace) = std::num::NonZero::new(settings.audit_blocks_per_minute) {
             helpers.spawn("the audit", (audited, feed.clone(), pace), |(streams, feed, pace)| {

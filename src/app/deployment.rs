@@ -5,13 +5,15 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 
 use super::Settings;
+use super::archives::{Archives, background};
+use crate::archive::Archive;
 use crate::chain::Feed;
 use crate::chain::node::HttpNode;
 use crate::client::{self, Client};
 use crate::layout::ApiVersion;
 use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
-use crate::republisher::{Policy, Republisher, StatusHandle};
+use crate::republisher::{ArchiveAccess, Policy, Republisher, StatusHandle};
 use crate::store::StreamStore;
 use crate::store::nats::{BucketOptions, NatsStore};
 use crate::streams::{self, StreamDef};
@@ -21,12 +23,18 @@ use crate::util::{Failure, unique_name};
 #[derive(Clone)]
 pub struct Deployment {
     pub settings: Settings,
+    pub archives: Option<Archives>,
     api: Api,
 }
 
 impl Deployment {
     pub async fn open(settings: Settings) -> Result<Self, StoreError> {
-        Ok(Self { api: Api::connect(&settings.nats_urls, &settings.nats_access).await?, settings })
+        let archives = Archives::open(&settings)?;
+        Ok(Self {
+            api: Api::connect(&settings.nats_urls, &settings.nats_access).await?,
+            archives,
+            settings,
+        })
     }
 
     pub fn registry(&self) -> Registry {
@@ -70,11 +78,30 @@ impl Deployment {
             owner: format!("{host}/{}/{}", std::process::id(), &unique_name()[..8]),
             release: env!("CARGO_PKG_VERSION").parse()?,
             start_block: self.settings.start_block,
-            retention_blocks: self.settings.retention_blocks,
+            window: self.settings.window(),
             max_reorg_depth: self.settings.max_reorg_depth,
             lease_lifetime: self.settings.lease_lifetime,
             is_publisher,
         })
+    }
+
+    pub fn archive(&self, stream: StreamDef) -> Option<Arc<Archive>> {
+        Some(self.archives.as_ref()?.of(&self.settings.buckets(), stream))
+    }
+
+    /// `feed` is for old blocks, and shared by the streams.
+    pub fn archive_access(
+        &self,
+        stream: StreamDef,
+        feed: &Feed,
+    ) -> Result<Option<ArchiveAccess>, StoreError> {
+        let Some(archive) = self.archive(stream) else { return Ok(None) };
+        Ok(Some(ArchiveAccess {
+            archive,
+            feed: feed.clone(),
+            runtime: background()?,
+            grace: self.settings.archive_grace,
+        }))
     }
 
     /// `None` if no node is set.
@@ -92,6 +119,7 @@ impl Deployment {
         Ok(Republisher {
             stream,
             store: self.store(&stream),
+            archive: self.archive_access(stream, &feed)?,
             feed,
             policy: self.policy(false)?,
             settings: tokio::sync::watch::channel(self.settings.republish.clone()).1,

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::local_nats::LocalNats;
 use super::{Settings, environment};
+use crate::archive::Location;
 use crate::chain::sim::{self, SimChain, SimNode, Traffic};
 use crate::util::urls::without_secrets;
 
@@ -53,6 +54,11 @@ impl LocalDeployment {
         // Never the settings' own NATS: a simulated chain must not reach real buckets.
         (settings.nats_urls, settings.nats_replicas) = (vec![nats.url.parse()?], 1);
         settings.nats_access = Default::default();
+        // Nor a real archive. All of a real chain goes into a temporary one only if START_BLOCK asks for that.
+        if !matches!(settings.archive, Some(Location::Folder(_))) {
+            let is_bounded = settings.node_urls.is_empty() || settings.start_block.is_some();
+            settings.archive = is_bounded.then(|| Location::Folder(folder.path().join("archive")));
+        }
         let (node_url, node) = match settings.node_urls.first() {
             Some(url) => (without_secrets(url), None),
             None => {

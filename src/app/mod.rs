@@ -1,12 +1,16 @@
 //! Turns settings into running parts.
 
+mod archives;
 mod daemon;
 mod deployment;
 pub mod dev;
 mod local_nats;
+mod server;
 mod settings;
 mod supervisor;
 
+pub use self::archives::Archives;
 pub use self::daemon::Daemon;
 pub use self::deployment::Deployment;
+pub use self::server::serve;
 pub use self::settings::{Settings, SettingsError, environment};

@@ -11,6 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::app::Daemon;
 use crate::app::dev::{LocalDeployment, SimulatedChain};
+use crate::archive::Location;
 use crate::layout::OwnerStatus;
 use crate::republisher::StatusHandle;
 use crate::telemetry::logs::PROGRESS;
@@ -69,8 +70,12 @@ fn welcome(local: &LocalDeployment, http: SocketAddr) -> String {
         true => format!("echo {count} > {quoted}/{counter}"),
         false => format!("echo {counter}={count} >> {quoted}"),
     };
+    let archive = match &settings.archive {
+        Some(Location::Folder(folder)) => format!("ARCHIVE_URL={}\n", folder.display()),
+        _ => String::new(),
+    };
     format!(
-        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\nStatus: http://{http}/\n\
+        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}Status: http://{http}/\n\
          Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
         nats.url, nats.websocket_url
     )

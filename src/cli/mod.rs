@@ -1,5 +1,6 @@
 //! The command line: arguments in, and text out.
 
+mod archive;
 mod cancel;
 mod changelog;
 mod cursor_file;
@@ -59,6 +60,9 @@ enum Command {
         after_help = "Examples:\n  fuelcast dev\n  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast dev"
     )]
     Dev(dev::Args),
+    /// Answer DApps' requests for archived records, as `run` does. Any number may run
+    #[command(after_help = "Example:\n  ARCHIVE_URL=s3://chain/fuel fuelcast serve")]
+    Serve,
     /// Show each stream's height, lag, state, owner, counters and job
     #[command(
         after_help = "Examples:\n  fuelcast status --watch\n  API_VERSION=0.2 fuelcast status --json"
@@ -108,6 +112,9 @@ enum Command {
         after_help = "Examples:\n  fuelcast schema show outputs\n  fuelcast schema check"
     )]
     Schema(schema::Command),
+    /// Check the archive's files
+    #[command(subcommand, after_help = "Example:\n  fuelcast archive check")]
+    Archive(archive::Command),
     /// Ask the publisher at HTTP_ADDR whether it is alive, for a container's health check
     #[command(after_help = "Example:\n  fuelcast health")]
     Health,
@@ -135,7 +142,7 @@ pub async fn main() -> anyhow::Result<ExitCode> {
     };
     let logs_json = settings().map_or_else(|_| asks_for_json(), |settings| settings.logs_json);
     let level = match command {
-        Command::Run | Command::Dev(_) => "info",
+        Command::Run | Command::Dev(_) | Command::Serve => "info",
         #[cfg(feature = "mirror")]
         Command::Mirror(_) => "info",
         _ => "warn",
@@ -170,6 +177,11 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Changelog(args) => changelog::command(args).await,
         Command::Versions(command) => versions::command(command).await,
         Command::Schema(command) => schema::command(command).await,
+        Command::Archive(command) => archive::command(command).await,
+        Command::Serve => {
+            stop_on_signal()?.run_until_cancelled(app::serve(settings()?)).await.transpose()?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Health => health::command().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use indicatif::HumanCount;
+use indicatif::{HumanBytes, HumanCount};
 
 use super::{keys, output};
 use crate::app::{self, Deployment, Settings};
@@ -43,6 +43,12 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         registry: deployment.registry(),
         version: deployment.settings.api_version,
         feed: deployment.feed_if_set().await?,
+        archives: deployment
+            .settings
+            .streams
+            .iter()
+            .filter_map(|stream| deployment.archive(*stream))
+            .collect(),
         policy: deployment.policy(true)?,
         settings: deployment.settings.republish.clone(),
     };
@@ -62,12 +68,17 @@ fn readable(preview: &Preview) -> String {
         if jobs.is_empty() {
             lines.push(format!("{stream:<12} no new job"));
         }
-        for JobPreview { heights, strategy, records, because, .. } in jobs {
+        for JobPreview { heights, strategy, records, archived, because, .. } in jobs {
             let records = HumanCount(*records);
             lines.push(format!(
                 "{stream:<12} would {strategy} blocks {heights}, about {records} records"
             ));
             lines.extend(because.iter().map(|because| format!("  for {because}")));
+            lines.extend(archived.iter().map(|part| {
+                let (blocks, bytes) = (HumanCount(part.blocks), HumanBytes(part.bytes));
+                let files = if *strategy == Strategy::Delete { "are written again" } else { "are read" };
+                format!("  {blocks} of the blocks are archived: each is fetched from the node, and {bytes} of files {files}")
+            }));
             lines.push(match strategy {
                 Strategy::Delete => "  the range is absent until the job refills it, and DApps aggregate all of it again".into(),
                 Strategy::Put => "  only records that differ are written, and the range stays readable".into(),

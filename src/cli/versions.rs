@@ -117,6 +117,7 @@ async fn list(deployment: &Deployment, as_json: bool) -> anyhow::Result<()> {
             "lag",
             "records",
             "bytes",
+            "archive",
             "consumers",
             "publishers",
             "sunset",
@@ -126,7 +127,7 @@ async fn list(deployment: &Deployment, as_json: bool) -> anyhow::Result<()> {
     })
 }
 
-fn cells(usage: &Usage) -> [String; 10] {
+fn cells(usage: &Usage) -> [String; 11] {
     let or_dash = |text: Option<String>| text.map_or("-".into(), |text| excerpt(&text));
     [
         usage.info.version.to_string(),
@@ -135,6 +136,7 @@ fn cells(usage: &Usage) -> [String; 10] {
         or_dash(usage.lag_blocks.map(|lag| lag.to_string())),
         HumanCount(usage.records).to_string(),
         HumanBytes(usage.bytes).to_string(),
+        or_dash((usage.archive_bytes > 0).then(|| HumanBytes(usage.archive_bytes).to_string())),
         usage.consumers.to_string(),
         usage.publishers.len().to_string(),
         or_dash(usage.info.sunset.clone()),
@@ -165,6 +167,10 @@ async fn copy(
             from,
             source,
             target: deployment.store(&stream),
+            archives: deployment
+                .archives
+                .as_ref()
+                .map(|all| [from, to].map(|version| all.of(&registry.buckets_of(version), stream))),
             policy: policy.clone(),
             stop: stop.clone(),
         };
@@ -200,6 +206,12 @@ fn copied(report: &copy::Report) -> String {
         ),
         None => format!("{:<12} not copied", report.stream),
     }];
+    lines.extend(report.archive.iter().map(|archive| {
+        format!(
+            "  archive: {} files copied and {} rewritten now",
+            archive.copied, archive.rewritten
+        )
+    }));
     lines.extend(report.left.iter().map(|why| format!("  left for the publisher: {why}")));
     if !report.changes.is_empty() {
         lines.push(format!(
@@ -261,12 +273,15 @@ async fn retire(
         Ok(info)
     };
     let mut info = check().await?;
+    let archive_of =
+        |stream| Some(deployment.archives.as_ref()?.of(&registry.buckets_of(version), stream));
+    let archives = lifecycle::archives(&registry, version, archive_of).await?;
     if !yes {
         confirm(&usage::one(&registry, info).await?).await?;
         // The answer may have taken a while.
         info = check().await?;
     }
-    let deleted = lifecycle::retire(&registry, &info).await?;
+    let deleted = lifecycle::retire(&registry, &info, &archives).await?;
     output::report(
         as_json,
         &json!({ "version": version, "status": VersionStatus::Retired, "deleted": deleted }),
@@ -280,8 +295,11 @@ async fn retire(
 }
 
 async fn confirm(usage: &Usage) -> anyhow::Result<()> {
-    let (version, records, bytes) =
-        (usage.info.version, HumanCount(usage.records), HumanBytes(usage.bytes));
+    let (version, records, bytes) = (
+        usage.info.version,
+        HumanCount(usage.records + usage.archived_records),
+        HumanBytes(usage.bytes + usage.archive_bytes),
+    );
     let what = format!(
         "This deletes API version {version} for good: {records} records, {bytes}; consumers connected: {}",
         usage.consumers

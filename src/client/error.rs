@@ -1,7 +1,8 @@
 //! Why the client cannot answer.
 
 use crate::layout::ApiVersion;
-use crate::reader::StoreError;
+use crate::reader::{NoPage, StoreError};
+use crate::util::text::printable;
 use crate::util::{Failure, SharedError};
 use crate::values::{Height, HeightRange};
 
@@ -83,6 +84,17 @@ pub enum Error {
         /// Whether the job mends a loss.
         after_loss: bool,
     },
+    /// The archive is still being filled with heights that the answer depends on. Try again later.
+    #[error(
+        "the archive of {bucket} does not have {heights} yet, so it cannot answer until its backfill is done"
+    )]
+    #[non_exhaustive]
+    Backfilling {
+        /// The stream's bucket.
+        bucket: String,
+        /// The heights that it lacks.
+        heights: HeightRange,
+    },
     /// One of the streams that the answer needs does not have the block yet. Try again later.
     #[error("{bucket} does not have block {height} yet")]
     #[non_exhaustive]
@@ -135,5 +147,11 @@ impl From<StoreError> for Error {
                 Self::Unavailable { reason, source: None }
             }
         }
+    }
+}
+
+impl From<NoPage> for Error {
+    fn from(error: NoPage) -> Self {
+        Self::Unavailable { reason: printable(&error.to_string()), source: None }
     }
 }

@@ -1,5 +1,6 @@
 //! What a DApp links. It only reads, and imports nothing of the publisher.
 
+mod blocks;
 mod error;
 mod options;
 mod reads;
@@ -168,7 +169,8 @@ impl Client {
 
     /// A transaction with its inputs, outputs and receipts, if it is published.
     ///
-    /// Keys start with the height, so this reads every key of the `transactions` stream.
+    /// Keys start with the height, so this reads every key that the `transactions` stream has in NATS.
+    /// The archive has an index.
     pub async fn transaction(&self, id: Id) -> Result<Option<TransactionParts>, Error> {
         reads::transaction(self, id).await
     }

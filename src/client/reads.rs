@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::view::View;
 use super::{Client, Error, RawRecord, Source};
 use crate::layout::{MAX_KEY_BYTES, height_of};
-use crate::reader::{Detail, Kind};
+use crate::reader::Kind;
 use crate::streams::records::{Input, Output, Receipt, Transaction};
 use crate::streams::{Filter, Record};
 use crate::util::Retry;
 use crate::util::text::excerpt;
-use crate::values::{Height, HeightRange, Id};
+use crate::values::{Height, HeightRange, Id, Ranges};
 
 /// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
 const MAX_TRIES: u32 = 8;
@@ -63,6 +63,9 @@ pub(super) fn is_token(token: &str) -> bool {
 
 impl Source {
     fn republishing(&self, view: &View, heights: HeightRange) -> Error {
+        if let Some(heights) = view.published().archive_gaps().within(heights).next() {
+            return Error::Backfilling { bucket: self.bucket.clone(), heights };
+        }
         let after_loss = view.published().running_job().is_some_and(|job| job.work.mends_loss());
         Error::Republishing { bucket: self.bucket.clone(), heights, after_loss }
     }
@@ -75,9 +78,13 @@ impl Source {
         for _ in 0..MAX_TRIES {
             let view = self.published_view().await?;
             self.check_kept(&view, heights.from)?;
-            if let Some(absent) = view.state.absent().filter(|absent| absent.contains(heights.from))
-            {
+            if let Some(absent) = view.absent().around(heights.from) {
                 return Err(self.republishing(&view, absent));
+            }
+            if view.is_archived(heights.from) {
+                let mut only_it = self.clone();
+                key.clone_into(&mut only_it.pattern);
+                return Ok(only_it.read_whole(bounds(heights.from..=heights.to)).await?.pop());
             }
             if !view.kept.contains(heights.from) {
                 return Ok(None);
@@ -116,16 +123,23 @@ impl Source {
                 .0
                 .and_then(|from| Height::try_from(from).ok())
                 .map_or(Ok(()), |from| self.check_kept(&view, from))?;
-            let Some(heights) = bounds.within(view.kept) else { return Ok((Vec::new(), view)) };
-            let parts: Vec<HeightRange> =
-                match view.state.absent().filter(|absent| absent.overlap(heights).is_some()) {
-                    Some(absent) if around_absent => heights.without(absent).collect(),
-                    Some(absent) => return Err(self.republishing(&view, absent)),
-                    None => vec![heights],
-                };
+            let Some(heights) = bounds.within(view.held()) else { return Ok((Vec::new(), view)) };
+            let mut present = Ranges::of(heights);
+            for absent in
+                view.absent().as_slice().iter().filter(|absent| absent.overlap(heights).is_some())
+            {
+                if !around_absent {
+                    return Err(self.republishing(&view, *absent));
+                }
+                present.remove(*absent);
+            }
+            // The window first, since it may move on while a long search of the archive runs.
+            let archived = present.as_slice().iter().flat_map(|part| part.without(view.kept));
+            let parts: Vec<HeightRange> = present.within(view.kept).chain(archived).collect();
+            let skips_expired = bounds.0.is_none() && view.published().archive.is_none();
             let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
             if blocked.is_none()
-                && let Some(records) = self.read_parts(&view, &parts, bounds.0.is_none()).await?
+                && let Some(records) = self.read_parts(&view, &parts, skips_expired).await?
             {
                 return Ok((records, view));
             }
@@ -137,28 +151,30 @@ impl Source {
         }
     }
 
-    /// `None` if a job got in between. With `from_first`, heights that expire meanwhile are left out.
+    /// `None` if a job got in between. With `skips_expired`, heights that expire meanwhile are left out.
     async fn read_parts(
         &self,
         view: &View,
         parts: &[HeightRange],
-        from_first: bool,
+        skips_expired: bool,
     ) -> Result<Option<Vec<RawRecord>>, Error> {
         let mut records = Vec::new();
         for part in parts {
-            let mut blocks = self.blocks(view.state.runs(), *part, Detail::Values);
+            let mut blocks = self.read_blocks(view, view.state.runs(), *part);
             while let Some((height, messages)) = blocks.next().await? {
                 for message in messages {
                     records.push((height, self.whole(message).await));
                 }
             }
-            let confirmed = self.confirms_from(view, *part).await?;
-            let Some(first_block) = confirmed.filter(|first| from_first || *first <= part.from)
-            else {
-                return Ok(None);
-            };
-            records.retain(|(height, _)| *height >= first_block);
+            match self.confirms_from(view, *part).await? {
+                Some(first_block) if skips_expired => {
+                    records.retain(|(height, _)| *height >= first_block)
+                }
+                Some(first_block) if first_block <= part.from || view.is_archived(part.to) => {}
+                _ => return Ok(None),
+            }
         }
+        records.sort_by_key(|(height, _)| *height);
         records.into_iter().map(|(_, record)| record).collect::<Result<_, _>>().map(Some)
     }
 }
@@ -170,11 +186,12 @@ pub(super) async fn transaction(
     let source = client.source_of(&Filter::<Transaction>::all().tx_id(id));
     let (found, view) = source.read(Bounds::default(), true).await?;
     let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
-        // It may be in the range that is withdrawn.
+        // It may be in a range that is absent.
         return view
-            .state
             .absent()
-            .map_or(Ok(None), |absent| Err(source.republishing(&view, absent)));
+            .as_slice()
+            .first()
+            .map_or(Ok(None), |absent| Err(source.republishing(&view, *absent)));
     };
     let (inputs, outputs, receipts) = tokio::try_join!(
         parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),

@@ -11,8 +11,10 @@ use crate::values::{Height, HeightRange};
 pub struct StreamStatus {
     /// The chain that it holds.
     pub chain_id: u64,
-    /// The lowest height that it has.
+    /// The lowest height that it has, in NATS or in its archive.
     pub first_block: Height,
+    /// How many heights above that its archive has yet to be filled with.
+    pub backfill_blocks: u64,
     /// The highest height that it has.
     pub block_number: Height,
     /// The time of that block in Unix seconds, where it is known.
@@ -41,7 +43,8 @@ pub(super) async fn read(source: &Source) -> Result<StreamStatus, Error> {
     let left = |work: &crate::layout::Work| HeightRange::new(work.next_block, work.to).non_empty();
     Ok(StreamStatus {
         chain_id: published.chain_id,
-        first_block: view.kept.from,
+        first_block: view.held().from,
+        backfill_blocks: published.archive_gaps().count(),
         block_number: view.kept.to,
         block_time: published.block_time,
         has_publisher: owner.is_some(),
@@ -49,7 +52,9 @@ pub(super) async fn read(source: &Source) -> Result<StreamStatus, Error> {
         node_tip: owner.as_ref().and_then(|owner| Some(owner.node_tip?.max(view.kept.to))),
         correcting: published
             .running_job()
-            .and_then(|job| Some((left(&job.work)?, job.work.cause))),
-        problem: owner.and_then(|owner| owner.problem),
+            .into_iter()
+            .chain(published.archive_jobs())
+            .find_map(|job| Some((left(&job.work)?, job.work.cause))),
+        problem: owner.and_then(|owner| owner.problem.or(owner.archive?.problem)),
     })
 }

@@ -7,20 +7,18 @@ use memchr::memmem::Finder;
 use serde::de::DeserializeOwned;
 
 use super::Error;
+use super::blocks::{Blocks, WindowBlocks};
 use super::version::Deployment;
-use crate::layout::{LastPublished, Overflow, Runs, StreamState, height_of, matches};
+use crate::layout::{ArchiveState, LastPublished, Overflow, Runs, StreamState};
 use crate::reader::{
-    ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
+    ArchivedBlocks, ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
 };
 use crate::streams::ChainOrder;
 use crate::util::text::{excerpt, printable};
-use crate::values::{Height, HeightRange, Id};
+use crate::values::{Height, HeightRange, Id, Ranges};
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
-
-/// A search tells its progress after about this many keys that do not match.
-const MAX_SKIPPED: usize = 50_000;
 
 static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
 
@@ -56,6 +54,7 @@ pub struct View {
     /// Its runs cover every record up to `sequence`, committed or not.
     pub state: StreamState,
     pub sequence: u64,
+    /// The heights in NATS.
     pub kept: HeightRange,
 }
 
@@ -64,23 +63,47 @@ impl View {
         self.state.published()
     }
 
-    /// The lowest of these heights that cannot be read now, as a range.
-    pub fn first_blocked(&self, heights: HeightRange) -> Option<HeightRange> {
-        let job = self.published().running_job()?;
-        let left = HeightRange::new(job.work.next_block, job.work.to);
-        let rewritten = job.changed.within(left);
-        let blocked = self
-            .state
-            .absent()
-            .into_iter()
-            .chain(rewritten)
-            .filter(|blocked| blocked.overlap(heights).is_some());
-        blocked.min_by_key(|blocked| blocked.from)
+    /// The heights that the stream answers for, those in its archive included.
+    pub fn held(&self) -> HeightRange {
+        HeightRange::new(self.published().lowest_block(), self.kept.to)
     }
 
-    /// The start of `wanted`, as far as it can be read now.
+    pub fn is_archived(&self, height: Height) -> bool {
+        height < self.kept.from && self.published().archive.is_some()
+    }
+
+    /// The heights that hold no whole block now: withdrawn, lost, or not backfilled yet.
+    pub fn absent(&self) -> Ranges {
+        let published = self.published();
+        let mut absent = published.archive_gaps();
+        let withdrawn = published.archive.iter().flat_map(ArchiveState::withdrawn);
+        let archived = |heights: HeightRange| {
+            heights.overlap(HeightRange::new(0, self.kept.from.checked_sub(1)?))
+        };
+        withdrawn
+            .filter_map(archived)
+            .chain(self.state.absent())
+            .for_each(|heights| absent.add(heights));
+        absent
+    }
+
+    /// The lowest of these heights that cannot be read now, as a range.
+    pub fn first_blocked(&self, heights: HeightRange) -> Option<HeightRange> {
+        let rewritten =
+            self.published().running_job().into_iter().flat_map(|job| {
+                job.changed.within(HeightRange::new(job.work.next_block, job.work.to))
+            });
+        let absent = self.absent();
+        let blocked = absent.as_slice().iter().copied().chain(rewritten);
+        blocked
+            .filter(|blocked| blocked.overlap(heights).is_some())
+            .min_by_key(|blocked| blocked.from)
+    }
+
+    /// The start of `wanted`, as far as it can be read now and from one place.
     pub fn readable(&self, wanted: HeightRange) -> Option<HeightRange> {
-        let heights = wanted.overlap(HeightRange::new(0, self.kept.to))?;
+        let end = if self.is_archived(wanted.from) { self.kept.from - 1 } else { self.kept.to };
+        let heights = wanted.overlap(HeightRange::new(0, end))?;
         match self.first_blocked(heights) {
             Some(blocked) => heights.without(blocked).find(|part| part.from == heights.from),
             None => Some(heights),
@@ -191,7 +214,7 @@ impl Source {
         Ok(self
             .confirms_from(view, heights)
             .await?
-            .is_some_and(|first_block| first_block <= heights.from))
+            .is_some_and(|first_block| first_block <= heights.from || view.is_archived(heights.to)))
     }
 
     /// The same for those of them that have not expired meanwhile, which start at the returned height.
@@ -208,25 +231,31 @@ impl Source {
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
-        if height >= view.kept.from {
+        if height >= view.held().from {
             return Ok(());
         }
         Err(Error::BelowFirstBlock {
             bucket: self.bucket.clone(),
             height,
-            first_block: view.kept.from,
+            first_block: view.held().from,
         })
     }
 
-    pub(crate) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> Blocks {
-        Blocks {
-            stored: ByHeight::new(&self.matching, runs, heights, detail),
-            pattern: Some(self.pattern.clone())
-                .filter(|pattern| pattern.split('.').any(|token| token != "*")),
-            order: self.order,
-            gathered: Vec::new(),
-            reached: None,
-            skipped: 0,
+    pub(crate) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> WindowBlocks {
+        WindowBlocks::new(
+            ByHeight::new(&self.matching, runs, heights, detail),
+            &self.pattern,
+            self.order,
+        )
+    }
+
+    /// Reads heights that `view` has given as readable. `runs` may leave out what is known to lie lower.
+    pub(super) fn read_blocks(&self, view: &View, runs: &Runs, heights: HeightRange) -> Blocks {
+        match view.is_archived(heights.from) {
+            true => {
+                Blocks::Archive(ArchivedBlocks::new(self.reader.archive(), heights, &self.pattern))
+            }
+            false => Blocks::Window(self.blocks(runs, heights, Detail::Values)),
         }
     }
 
@@ -250,66 +279,5 @@ impl Source {
             Some(value) if Id::sha256(&[&value]) == overflow.sha256 => Ok(RawRecord { key, value }),
             _ => Err(Error::DamagedValue { key: printable(&key) }),
         }
-    }
-}
-
-/// The matching records of a range, a height at a time.
-pub(crate) struct Blocks {
-    stored: ByHeight,
-    /// `None` if it lets every key through.
-    pattern: Option<String>,
-    order: ChainOrder,
-    /// The records so far of the height that comes next.
-    gathered: Vec<Message>,
-    /// The height of the last key that was read.
-    reached: Option<Height>,
-    /// How many keys have not matched since a height without records was given.
-    skipped: usize,
-}
-
-impl Blocks {
-    /// The next height that has any, and its records in chain order. A long search now and then gives a
-    /// height with none, up to which it is done. Cancel safe.
-    pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
-        let (height, mut records) = loop {
-            let gathering = self.gathered.first().map(|first| height_of(&first.name));
-            let Some(message) = self.stored.next_up_to(Height::MAX).await? else {
-                let Some(height) = gathering else { return Ok(None) };
-                break (height, std::mem::take(&mut self.gathered));
-            };
-            let found = height_of(&message.name);
-            let whole = gathering
-                .filter(|height| *height != found)
-                .map(|height| (height, std::mem::take(&mut self.gathered)));
-            let is_new_height = self.reached.replace(found).is_some_and(|before| before < found);
-            if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
-                self.gathered.push(message);
-            } else {
-                self.skipped += 1;
-            }
-            match whole {
-                Some(whole) => break whole,
-                None if is_new_height && self.skipped >= MAX_SKIPPED => {
-                    self.skipped = 0;
-                    return Ok(Some((found - 1, Vec::new())));
-                }
-                None => {}
-            }
-        };
-        if records
-            .iter()
-            .map(|record| self.order.place_of(&record.name))
-            .is_sorted_by(|one, next| one < next)
-        {
-            return Ok(Some((height, records)));
-        }
-        records.sort_by(|one, other| {
-            self.order
-                .place_of(&one.name)
-                .cmp(&self.order.place_of(&other.name))
-                .then(other.sequence.cmp(&one.sequence))
-        });
-        records.dedup_by(|older, newer| older.name == newer.name);
-        Ok(Some((height, records)))
     }
 }

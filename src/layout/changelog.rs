@@ -60,6 +60,9 @@ pub struct ChangelogEntry {
     /// Whether it ended early to make way for a reorg. The job goes on in a later entry with the same `id`.
     #[serde(default)]
     pub paused: bool,
+    /// Whether it tells of archived heights. Such an entry is finished from the start, and a job may make several.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_archive: bool,
     /// The job's pass.
     pub(crate) pass: u64,
     /// The commit that this was copied from. An entry is never replaced by an older copy.
@@ -93,6 +96,7 @@ impl ChangelogEntry {
             changed: job.changed.as_slice().to_vec(),
             cancelled: job.work.is_cancelled,
             paused: job.is_paused,
+            in_archive: job.in_archive,
             unknown: UnknownFields::new(),
             pass: job.pass,
             serial: published.serial,

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Formats, Job, Phase, Queue, UnknownFields};
-use crate::values::{Height, HeightRange};
+use super::{ArchiveState, Formats, Job, Phase, Queue, UnknownFields};
+use crate::values::{Height, HeightRange, Ranges};
 
 /// What a stream vouches for, and the jobs that it has. It is the part of the state that plain NATS
 /// clients can read, as a key in the checkpoints bucket.
@@ -29,6 +29,9 @@ pub struct LastPublished {
     pub queue: Queue,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unserved: Option<Unserved>,
+    /// The blocks below `first_block`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveState>,
     pub chain_id: u64,
     pub release: String,
     #[serde(flatten)]
@@ -75,9 +78,29 @@ impl LastPublished {
         })
     }
 
-    /// The work in hand, and then what waits.
+    /// Whether no job is in hand, and none is paused.
+    pub fn has_no_job(&self) -> bool {
+        self.republish.is_none() && self.queue.paused.is_none()
+    }
+
+    pub fn archive_jobs(&self) -> &[Job] {
+        self.archive.as_ref().map_or(&[], |archive| &archive.jobs)
+    }
+
+    /// The work in hand, then what waits, and then the archive's.
     pub fn works(&self) -> impl Iterator<Item = &super::Work> {
-        self.republish.iter().map(|job| &job.work).chain(self.queue.works())
+        let of_archive = self.archive_jobs().iter().map(|job| &job.work);
+        self.republish.iter().map(|job| &job.work).chain(self.queue.works()).chain(of_archive)
+    }
+
+    /// The lowest height that the stream answers for, in NATS or in its archive.
+    pub fn lowest_block(&self) -> Height {
+        self.archive.as_ref().map_or(self.first_block, |archive| archive.start)
+    }
+
+    /// The heights that the archive has yet to be backfilled with.
+    pub fn archive_gaps(&self) -> Ranges {
+        self.archive.as_ref().map(|archive| archive.gaps(self.first_block)).unwrap_or_default()
     }
 
     /// The lowest block that any work has yet to get from the node.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The highest format that this build understands.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// The fields of a stored object that a later release has added. They are written back as they were.
 pub type UnknownFields = Map<String, Value>;
@@ -34,12 +34,29 @@ impl Default for Formats {
 }
 
 impl Formats {
+    /// A publisher of format 1 would drop the archive from the state, or leave it behind a correction.
+    pub const WITH_ARCHIVE: Self = Self { format: 1, read_format: None, write_format: Some(2) };
+
     fn to_read(self) -> u32 {
         self.read_format.unwrap_or(self.format)
     }
 
+    fn to_write(self) -> u32 {
+        self.write_format.unwrap_or(0).max(self.format)
+    }
+
+    pub fn in_state(self) -> Self {
+        let (format, other) = (self.to_read(), self.to_write());
+        Self { format, read_format: None, write_format: (other != format).then_some(other) }
+    }
+
+    pub fn in_checkpoint(self) -> Self {
+        let (format, other) = (self.to_write(), self.to_read());
+        Self { format, read_format: (other != format).then_some(other), write_format: None }
+    }
+
     pub fn check_writable(self) -> Result<(), Unreadable> {
-        match self.write_format.unwrap_or(0).max(self.format) {
+        match self.to_write() {
             needed if needed > FORMAT => Err(Unreadable::ReadOnly(needed)),
             _ => Ok(()),
         }
@@ -50,11 +67,11 @@ impl Formats {
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error(
-        "is stored in format {0}, and this fuelcast knows only format {FORMAT}. Use a newer release"
+        "is stored in format {0}, and this fuelcast knows only formats up to {FORMAT}. Use a newer release"
     )]
     NewerFormat(u32),
     #[error(
-        "may be written only by a release that knows format {0}, and this one knows only format {FORMAT}. \
+        "may be written only by a release that knows format {0}, and this one knows only formats up to {FORMAT}. \
          Use a newer release"
     )]
     ReadOnly(u32),
@@ -149,17 +166,17 @@ mod tests {
         let mut job = first_format()["state"]["republish"].take();
         job["cause"] = "compaction".into();
         assert!(matches!(state_with("republish", job), Err(Unreadable::NotUnderstood(_))));
-        assert!(matches!(state_with("format", 2.into()), Err(Unreadable::NewerFormat(2))));
+        assert!(matches!(state_with("format", 3.into()), Err(Unreadable::NewerFormat(3))));
         assert!(matches!(parse::<StreamState>(b"{\"runs"), Err(Unreadable::Damaged(_))));
     }
 
     #[test]
     fn a_higher_write_format_stops_only_writers() {
-        let in_state = json!({ "format": 1, "write_format": 2 });
-        let in_checkpoint = json!({ "format": 2, "read_format": 1 });
+        let in_state = json!({ "format": 1, "write_format": 3 });
+        let in_checkpoint = json!({ "format": 3, "read_format": 1 });
         for stored in [in_state, in_checkpoint] {
             let formats: Formats = parse(stored.to_string().as_bytes()).unwrap();
-            assert!(matches!(formats.check_writable(), Err(Unreadable::ReadOnly(2))));
+            assert!(matches!(formats.check_writable(), Err(Unreadable::ReadOnly(3))));
         }
         assert!(Formats::default().check_writable().is_ok());
     }

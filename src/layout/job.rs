@@ -231,6 +231,9 @@ pub struct Job {
     /// Its entry has ended only to make way for a reorg. The rest of it is in the queue, without this flag.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_paused: bool,
+    /// It is the archive's part of a job.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_archive: bool,
 }
 
 impl Job {

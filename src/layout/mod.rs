@@ -3,6 +3,7 @@
 //! Every later release must read what these types write, so a new field needs a default. Release 0.1.0
 //! must go on reading them too, so a stored enum can gain no variant.
 
+mod archive;
 mod changelog;
 mod checkpoint;
 mod cursor;
@@ -22,6 +23,10 @@ mod status;
 mod transition;
 mod version;
 
+pub use archive::{
+    ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Segment,
+    Tenure,
+};
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};
 pub(crate) use cursor::Seen;
@@ -38,8 +43,10 @@ pub use requests::{CancelRequest, RepairRequest};
 pub use runs::{Run, Runs};
 pub use schemas::{Applied, Refusal, SchemaHistory};
 pub use state::{Objects, StreamState};
-pub use status::{Activity, Audit, HeldCounters, JobProgress, OwnerStatus, Stage};
-pub use transition::{BrokenInvariant, NewEntry, Rewind, Transition};
+pub use status::{Activity, ArchiveStatus, Audit, HeldCounters, JobProgress, OwnerStatus, Stage};
+pub use transition::{
+    ArchiveChange, BrokenInvariant, NewEntry, Outcome, Rewind, Transition, WindowRead,
+};
 pub use version::{VersionInfo, VersionStatus};
 
 use crate::values::{Height, NO_HEIGHT};

@@ -164,6 +164,21 @@ pub mod control {
         format!("fuelcast.status.{bucket}")
     }
 
+    /// Where a client asks for a stream's archived records. Those who answer are one queue group.
+    pub fn archive_request(bucket: &str) -> String {
+        format!("fuelcast.archive.{bucket}")
+    }
+
+    /// Where whoever finds a damaged file names it to the stream's owner.
+    pub fn damage_notice(bucket: &str) -> String {
+        format!("fuelcast.damaged.{bucket}")
+    }
+
+    /// Whether an answer may go there. A reply subject could name a key, and the answer would be stored.
+    pub fn is_safe_reply(subject: &str) -> bool {
+        !subject.starts_with('$') && !subject.starts_with("fuelcast.")
+    }
+
     /// The page of block ids that holds `height`.
     pub fn ids(height: Height) -> String {
         format!("ids.{}", crate::layout::IdPage::start_of(height))

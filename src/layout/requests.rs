@@ -22,7 +22,12 @@ pub struct CancelRequest {
 
 impl CancelRequest {
     pub fn of(published: &LastPublished) -> Self {
-        let mut jobs = published.queue.paused.iter().chain(&published.republish);
+        let mut jobs = published
+            .queue
+            .paused
+            .iter()
+            .chain(&published.republish)
+            .chain(published.archive_jobs());
         let job = jobs.find(|job| !job.work.is_required);
         Self {
             counters: published.counters_reached(),
@@ -41,7 +46,11 @@ impl CancelRequest {
 
     /// Whether there is work that it ends, or has cut short. A fork or a loss may have widened that since.
     pub fn is_open(&self, published: &LastPublished) -> bool {
-        let mut jobs = published.republish.iter().chain(&published.queue.paused);
+        let mut jobs = published
+            .republish
+            .iter()
+            .chain(&published.queue.paused)
+            .chain(published.archive_jobs());
         jobs.any(|job| self.job.as_ref() == Some(&job.id) || self.covers_job(job))
             || published.queue.waiting.iter().any(|work| self.covers(work))
     }

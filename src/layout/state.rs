@@ -85,6 +85,18 @@ impl StreamState {
         self.live.as_ref().map_or(self.messages.div_ceil(2), |live| live.messages)
     }
 
+    /// About how many records NATS holds: its live messages, less the control messages.
+    pub fn records(&self) -> u64 {
+        let pages = IdPage::start_of(self.ids.from)
+            .saturating_sub(IdPage::start_of(self.published.first_block))
+            / IdPage::BLOCKS;
+        // The state, the fence and the anchor.
+        let others =
+            3 + self.spare_anchors.iter().filter(|(_, sequence)| *sequence != self.anchor).count()
+                as u64;
+        self.min_messages().saturating_sub(u64::from(pages) + others)
+    }
+
     pub fn objects(&self) -> Option<&Objects> {
         self.objects.as_ref()
     }

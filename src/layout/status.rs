@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Job, Phase, Strategy, Work};
+use super::{Cause, Job, LastPublished, Phase, Strategy, Work};
 use crate::values::{Height, HeightRange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,37 @@ pub struct OwnerStatus {
     pub notices: Vec<String>,
     pub refuses_repair: bool,
     pub audit: Audit,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archive: Option<ArchiveStatus>,
+}
+
+/// What a stream's owner says of its archive.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ArchiveStatus {
+    pub records: u64,
+    pub bytes: u64,
+    /// The window's size, as a percentage of its setting.
+    pub window_percent: u64,
+    /// The blocks that the backfill has yet to read, and those that jobs have.
+    pub backfill_blocks: u64,
+    pub job_blocks: u64,
+    /// For both, at the recent pace.
+    pub seconds_left: Option<u64>,
+    /// What keeps blocks from being archived, or from being served.
+    pub problem: Option<String>,
+}
+
+impl ArchiveStatus {
+    /// Sets what a checkpoint tells.
+    pub fn take_counts(&mut self, published: &LastPublished) {
+        let contents = published.archive.as_ref().map(|archive| &archive.contents);
+        (self.records, self.bytes) =
+            contents.map_or((0, 0), |contents| (contents.records, contents.bytes));
+        self.backfill_blocks = published.archive_gaps().count();
+        self.job_blocks =
+            published.archive_jobs().iter().map(|job| job.work.remaining(Height::MAX).len()).sum();
+    }
 }
 
 impl OwnerStatus {

@@ -1,9 +1,8 @@
 //! A table's columns, from its stream's schemas. No IO.
 
-use serde_json::Value;
-
 use super::Error;
 use super::rows::Cell;
+pub use crate::schema::FieldKind as Kind;
 use crate::schema::Schema;
 use crate::util::text::excerpt;
 
@@ -12,26 +11,16 @@ const MAX_NAME_BYTES: usize = 40;
 /// With the rows of one statement, within the parameters that SQLite allows.
 const MAX_COLUMNS: usize = 250;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Integer,
-    Boolean,
-    /// An unsigned 64-bit number, for which neither database has an integer type.
-    Decimal,
-    Text,
-    Json,
-}
-
 #[derive(Clone, Debug)]
 pub struct Column {
     pub name: String,
     pub kind: Kind,
-    /// For a record whose revision lacks the field.
+    /// For a record whose schema revision lacks the field.
     pub default: Cell,
     pub is_indexed: bool,
 }
 
-/// `key`, and then every field that any revision has, so that no query breaks when one is removed.
+/// `key`, and then every field that any schema revision has, so that no query breaks when one is removed.
 #[derive(Clone, Debug)]
 pub struct Columns {
     pub all: Vec<Column>,
@@ -64,7 +53,7 @@ impl Columns {
                 }
                 if all.iter().all(|column| column.name != *name) {
                     let (kind, default) =
-                        (kind_of(field), field.get("default").filter(|_| place(name).is_some()));
+                        (Kind::of(field), field.get("default").filter(|_| place(name).is_some()));
                     let default =
                         default.and_then(|default| Cell::parse(kind, &default.to_string()));
                     all.push(Column {
@@ -83,19 +72,4 @@ impl Columns {
 fn is_plain(name: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'_';
     (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)
-}
-
-fn kind_of(field: &Value) -> Kind {
-    let mut nullable = field["type"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    match field["type"].as_str().or_else(|| nullable.find(|name| *name != "null")) {
-        Some("integer") => Kind::Integer,
-        Some("boolean") => Kind::Boolean,
-        Some("string")
-            if field["pattern"].as_str().is_some_and(|pattern| pattern.starts_with("^[0-9]")) =>
-        {
-            Kind::Decimal
-        }
-        Some("string") => Kind::Text,
-        _ => Kind::Json,
-    }
 }

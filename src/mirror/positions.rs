@@ -18,7 +18,7 @@ pub struct Position {
     pub stream: String,
     pattern: String,
     version: ApiVersion,
-    /// The highest revision whose fields the table has.
+    /// The highest schema revision whose fields the table has.
     pub revision: u32,
     pub cursor: Cursor,
 }

@@ -76,7 +76,7 @@ fn storable(value: Value) -> Value {
 }
 
 impl Columns {
-    /// The record's revision and its row. The error says why it is no record.
+    /// The record's schema revision and its row. The error says why it is no record.
     pub fn row(&self, height: Height, record: &RawRecord) -> Result<(u32, Row), String> {
         let fields: BTreeMap<&str, &RawValue> =
             serde_json::from_slice(&record.value).map_err(|error| error.to_string())?;

@@ -104,12 +104,12 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// Each pending record's revision and row, or why it is no record.
+    /// Each pending record's schema revision and row, or why it is no record.
     fn parsed(&self) -> Vec<Result<(u32, Row), String>> {
         self.records.iter().map(|(height, record)| self.columns.row(*height, record)).collect()
     }
 
-    /// The pending records as rows, and whether the columns had to be read again for a new revision.
+    /// The pending records as rows, and whether the columns had to be read again for a new schema revision.
     async fn take_rows(&mut self) -> Result<(Vec<Row>, bool), Error> {
         let (mut parsed, stream) = (self.parsed(), &self.position.stream);
         let has_news =

@@ -31,7 +31,7 @@ pub async fn cancel(
 ) -> anyhow::Result<Option<Outcome>> {
     let Some(before) = stored::checkpoint(store).await? else { return Ok(None) };
     let (request, name) = (CancelRequest::of(&before), store.stream());
-    match before.running_job() {
+    match before.running_job().or(before.archive_jobs().first()) {
         _ if request.is_open(&before) => request_cancel(store, &request).await?,
         Some(_) => {
             bail!("the job of {name} follows a reorg or mends lost data, so it has to finish")

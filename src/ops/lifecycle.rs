@@ -1,16 +1,20 @@
 //! Moves a version through its life: syncing, live, deprecated, retired.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use time::Date;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
 use super::usage;
+use crate::archive::Archive;
 use crate::layout::{ApiVersion, VersionInfo, VersionStatus};
 use crate::reader::nats::bucket_of;
 use crate::reader::{Registry, Result, StoreError, stored};
 use crate::store::versions::{begin, delete_nats_stream, retired, update};
+use crate::streams::{self, StreamDef};
 use crate::util::clock;
 use crate::util::text::excerpt;
 
@@ -62,9 +66,9 @@ async fn has_caught_up(
 ) -> Result<bool> {
     for stream in usage::streams_of(registry, version).await? {
         let published = stored::checkpoint(&registry.reader(version, &stream)).await?;
-        if published
-            .map_or(own_streams.contains(&stream.as_str()), |published| published.catching_up)
-        {
+        if published.map_or(own_streams.contains(&stream.as_str()), |published| {
+            published.catching_up || published.archive_gaps().count() > 0
+        }) {
             return Ok(false);
         }
     }
@@ -126,8 +130,36 @@ pub async fn objections(
     Ok(objections)
 }
 
-/// Marks the version first, so that no publisher makes its buckets again. Returns those it deleted.
-pub async fn retire(registry: &Registry, info: &VersionInfo) -> Result<Vec<String>> {
+/// The archives that go with a version. A folder that another deployment has taken over is not among them.
+pub async fn archives(
+    registry: &Registry,
+    version: ApiVersion,
+    archive_of: impl Fn(StreamDef) -> Option<Arc<Archive>>,
+) -> anyhow::Result<Vec<Arc<Archive>>> {
+    let mut own = Vec::new();
+    for stream in streams::ALL {
+        let published = stored::checkpoint(&registry.reader(version, stream.name)).await?;
+        let Some(state) = published.and_then(|published| published.archive) else { continue };
+        let archive = archive_of(*stream).with_context(|| {
+            format!("API version {version} has an archive, which would be left behind. Set ARCHIVE_URL to it")
+        })?;
+        match archive.tenure().await? {
+            Some(tenure) if tenure.holder == state.owner => own.push(archive),
+            _ => warn!(
+                "{} is not this version's archive, or is gone already, so it is left as it is",
+                archive.name()
+            ),
+        }
+    }
+    Ok(own)
+}
+
+/// Marks the version first, so that no publisher makes its buckets again. Returns what it deleted.
+pub async fn retire(
+    registry: &Registry,
+    info: &VersionInfo,
+    archives: &[Arc<Archive>],
+) -> anyhow::Result<Vec<String>> {
     let version = info.version;
     let retire = |before: Option<VersionInfo>| {
         Ok(Some(moved(before.unwrap_or(info.clone()), VersionStatus::Retired)))
@@ -142,7 +174,12 @@ pub async fn retire(registry: &Registry, info: &VersionInfo) -> Result<Vec<Strin
         sleep(WATCH_INTERVAL).await;
     }
 
+    // Before the buckets, which are what a second try would find them by.
     let mut deleted = Vec::new();
+    for archive in archives {
+        archive.delete_all().await?;
+        deleted.push(archive.name());
+    }
     for stream in usage::nats_streams(registry, version).await? {
         if delete_nats_stream(registry, &stream).await? {
             deleted.push(bucket_of(&stream).to_owned());

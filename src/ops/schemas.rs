@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use futures::TryStreamExt;
 use serde::Serialize;
 
+use crate::archive::Archive;
 use crate::layout::{ApiVersion, SchemaHistory};
 use crate::reader::{Detail, Kind, Registry, stored};
 use crate::schema::{Comparison, Schema, revision_of};
@@ -91,6 +92,7 @@ pub async fn check_registered(
 /// Unregisters a schema revision, once it has read every record and found none that uses it.
 pub async fn drop_revision(
     store: &dyn StreamStore,
+    archive: Option<&Archive>,
     revision: u32,
     progress: impl Fn(u64, u64),
 ) -> anyhow::Result<()> {
@@ -115,6 +117,23 @@ pub async fn drop_revision(
         }
         seen += 1;
         progress(seen, span.messages);
+    }
+    // After the window, since blocks may have moved from there meanwhile.
+    if let Some(state) =
+        stored::state(store).await?.1.and_then(|state| state.published().archive.clone())
+    {
+        let archive = archive.with_context(|| {
+            format!("{name} has an archive, which may use it. Set ARCHIVE_URL to that")
+        })?;
+        let catalog = archive.catalog(&state.contents).await?;
+        if let Some(file) =
+            catalog.files.iter().find(|file| file.schema_revisions.contains(&revision))
+        {
+            bail!(
+                "revision {revision} is still used in the archive, such as in {}. A `put` job over all of {name} renews older records",
+                file.heights()
+            );
+        }
     }
     Ok(store::drop_revision(store, read, revision).await?)
 }

@@ -24,6 +24,9 @@ pub struct Usage {
     pub records: u64,
     /// Of all its buckets, before compression and without replicas.
     pub bytes: u64,
+    pub archived_records: u64,
+    /// Of its archive's files and index.
+    pub archive_bytes: u64,
     /// Subscriptions and plain NATS consumers.
     pub consumers: u64,
     pub publishers: BTreeSet<String>,
@@ -92,6 +95,8 @@ pub async fn one(registry: &Registry, info: VersionInfo) -> Result<Usage> {
         lag_blocks: None,
         records: 0,
         bytes: 0,
+        archived_records: 0,
+        archive_bytes: 0,
         consumers: 0,
         publishers: holders(registry, version).await?.into_iter().collect(),
         newest_block: None,
@@ -110,7 +115,12 @@ impl Usage {
     async fn add(&mut self, reader: &NatsReader) -> Result<()> {
         self.records += reader.count_keys().await?;
         self.consumers += reader.count_consumers().await?;
-        let own = stored::checkpoint(reader).await?.and_then(|published| published.block_number);
+        let published = stored::checkpoint(reader).await?;
+        if let Some(archive) = published.as_ref().and_then(|published| published.archive.as_ref()) {
+            self.archived_records = self.archived_records.saturating_add(archive.contents.records);
+            self.archive_bytes = self.archive_bytes.saturating_add(archive.contents.bytes);
+        }
+        let own = published.and_then(|published| published.block_number);
         let node_tip = stored::lease(reader).await?.and_then(|lease| lease.status.node_tip);
         self.block_number = self.block_number.into_iter().chain(own).min();
         self.newest_block = self.newest_block.max(own).max(node_tip);

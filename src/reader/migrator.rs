@@ -10,14 +10,14 @@ use serde_json::Value;
 use super::{Result, StreamReader, stored};
 use crate::schema::{Comparison, Edit, Schema, Step, revision_of};
 
-/// The ways between one revision and this build's.
+/// The ways between one schema revision and this build's.
 struct Migration {
     through_steps: Vec<Edit>,
     direct: Step,
 }
 
 /// Brings one stream's stored records to the schema revision that this build has. It reads the
-/// registered schemas once for each other revision that it meets.
+/// registered schemas once for each other schema revision that it meets.
 pub struct Migrator {
     reader: Arc<dyn StreamReader>,
     revision: u32,
@@ -30,14 +30,14 @@ impl Migrator {
         Self { reader, revision, schema, migrations: Mutex::default() }
     }
 
-    /// The value at this build's revision. One that there is no way for stays as it is.
+    /// The value at this build's schema revision. One that there is no way for stays as it is.
     pub async fn migrate(&self, value: Bytes) -> Result<Bytes> {
         let Some((_, migration)) = self.migration_for(&value).await? else { return Ok(value) };
         let migrated = self.edited(&value, &migration.through_steps);
         Ok(migrated.map_or(value, |migrated| migrated.to_string().into()))
     }
 
-    /// The revision of `stored`, if that is another one and agrees with `own` in all that both have.
+    /// The schema revision of `stored`, if that is another one and agrees with `own` in all that both have.
     pub async fn agreeing_revision(&self, stored: &[u8], own: &[u8]) -> Result<Option<u32>> {
         let Some((revision, migration)) = self.migration_for(stored).await? else {
             return Ok(None);
@@ -55,7 +55,7 @@ impl Migrator {
         Some(record)
     }
 
-    /// A revision is registered before its first record is written, so one read always finds it.
+    /// A schema revision is registered before its first record is written, so one read always finds it.
     async fn migration_for(&self, value: &[u8]) -> Result<Option<(u32, Arc<Migration>)>> {
         let Some(revision) = revision_of(value).filter(|found| *found != self.revision) else {
             return Ok(None);

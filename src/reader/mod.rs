@@ -1,5 +1,6 @@
 //! Reads what is stored for a stream. Shared by the publisher, `verify` and the client.
 
+mod archived;
 mod by_height;
 mod ids;
 mod migrator;
@@ -17,6 +18,7 @@ use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::de::DeserializeOwned;
 
+pub use self::archived::{ArchivePage, ArchiveQuery, ArchiveReader, ArchivedBlocks, NoPage};
 pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
 pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
@@ -153,6 +155,9 @@ pub trait StreamReader: Send + Sync {
 
     /// The same view, but its `messages` may leave out all but the keys that match a NATS wildcard.
     fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader>;
+
+    /// Whoever answers for the stream's archive.
+    fn archive(&self) -> Arc<dyn ArchiveReader>;
 
     /// A future that is likely, not sure, to end when the stream next commits.
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>>;

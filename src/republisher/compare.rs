@@ -68,15 +68,40 @@ impl Comparer {
     pub async fn difference(
         &self,
         block: &Block,
-        mut stored: BTreeMap<String, Message>,
+        stored: BTreeMap<String, Message>,
+    ) -> Result<Difference, Error> {
+        let stored = stored.into_iter().map(|(key, message)| (key, message.value)).collect();
+        self.compare(block, (self.stream.encode)(block)?, stored).await
+    }
+
+    /// The same for whole values, as the archive holds them.
+    pub async fn archived_difference(
+        &self,
+        block: &Block,
+        stored: BTreeMap<String, Bytes>,
+    ) -> Result<Difference, Error> {
+        let whole = (self.stream.encode)(block)?.into_iter().map(Encoded::into_whole);
+        self.compare(
+            block,
+            whole.map(|(key, value)| Encoded { key, value, object: None }).collect(),
+            stored,
+        )
+        .await
+    }
+
+    async fn compare(
+        &self,
+        block: &Block,
+        own: Vec<Encoded>,
+        mut stored: BTreeMap<String, Bytes>,
     ) -> Result<Difference, Error> {
         let (mut puts, mut aged, mut kept_objects) = (Vec::new(), Vec::new(), Vec::new());
-        for record in (self.stream.encode)(block)? {
+        for record in own {
             let Some(found) = stored.remove(&record.key) else {
                 puts.push((Fault::Missing, record));
                 continue;
             };
-            if found.value == record.value {
+            if found == record.value {
                 match &record.object {
                     Some(object)
                         if self.reader.object(&object.name).await?.as_ref()
@@ -87,11 +112,12 @@ impl Comparer {
                     Some(object) => kept_objects.push((record.key, object.name.clone())),
                     None => {}
                 }
-            } else if let Some(revision) = self.right_for_its_age(&found.value, &record).await? {
+            } else if let Some(revision) = self.right_for_its_age(&found, &record).await? {
                 kept_objects.extend(
-                    Overflow::in_value(&found.value).map(|overflow| (found.name, overflow.object)),
+                    Overflow::in_value(&found)
+                        .map(|overflow| (record.key.clone(), overflow.object)),
                 );
-                aged.push((revision, found.value, record));
+                aged.push((revision, found, record));
             } else {
                 puts.push((Fault::Wrong, record));
             }

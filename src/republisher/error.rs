@@ -1,6 +1,7 @@
 //! Why a stream's session ended.
 
-use crate::chain::NotUnderstood;
+use crate::archive;
+use crate::chain::{NodeError, NotUnderstood};
 use crate::reader::StoreError;
 use crate::values::Height;
 
@@ -8,6 +9,10 @@ use crate::values::Height;
 pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Archive(#[from] archive::Error),
+    #[error(transparent)]
+    Node(#[from] NodeError),
     #[error(transparent)]
     NotUnderstood(#[from] NotUnderstood),
     /// The node has another block at this height than the stream has published.
@@ -36,6 +41,8 @@ impl Error {
             Self::Store(StoreError::Conflict(_)) => ErrorCause::Conflict,
             Self::Store(StoreError::NoBucket(_) | StoreError::Unavailable(_)) => ErrorCause::Nats,
             Self::Store(StoreError::Unusable(_)) | Self::Refused(_) => ErrorCause::Refused,
+            Self::Archive(_) => ErrorCause::Archive,
+            Self::Node(_) => ErrorCause::Node,
             Self::NotUnderstood(_) => ErrorCause::Block,
             Self::Diverged(_) | Self::Unlinked(_) | Self::WrongChain { .. } => ErrorCause::Chain,
             Self::Panicked => ErrorCause::Panic,
@@ -59,4 +66,6 @@ pub enum ErrorCause {
     /// A setting, bucket or schema is refused.
     Refused,
     Panic,
+    /// A step of the archive has failed.
+    Archive,
 }

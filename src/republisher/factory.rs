@@ -7,7 +7,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{Error, Policy, RepublishSettings, Republisher, StatusHandle};
+use super::{ArchiveAccess, Error, Policy, RepublishSettings, Republisher, StatusHandle};
 use crate::chain::Feed;
 use crate::store::StreamStore;
 use crate::streams::StreamDef;
@@ -31,10 +31,17 @@ impl RepublisherFactory {
         Self { feed, policy, settings, stop, tasks: JoinSet::new() }
     }
 
-    pub fn spawn(&mut self, stream: StreamDef, store: Arc<dyn StreamStore>, status: StatusHandle) {
+    pub fn spawn(
+        &mut self,
+        stream: StreamDef,
+        store: Arc<dyn StreamStore>,
+        archive: Option<ArchiveAccess>,
+        status: StatusHandle,
+    ) {
         let republisher = Republisher {
             stream,
             store,
+            archive,
             status,
             feed: self.feed.clone(),
             policy: self.policy.clone(),

@@ -8,8 +8,10 @@ use crate::values::Height;
 /// Where the node's history parts from the stream's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fork {
-    /// The lowest height at which they differ.
+    /// The lowest height in NATS at which they differ.
     pub height: Height,
+    /// The same with the archive's heights.
+    pub lowest: Height,
     /// How many published blocks that takes back.
     pub depth: u32,
     pub node_tip: Height,
@@ -70,7 +72,12 @@ pub(super) async fn find(
             return Err(NodeError::failed(reason).into());
         }
     }
-    Ok(Some(Fork { height: differs, depth: newest - differs + 1, node_tip: node.tip }))
+    Ok(Some(Fork {
+        height: differs,
+        lowest: differs,
+        depth: newest - differs + 1,
+        node_tip: node.tip,
+    }))
 }
 
 async fn agreement(

@@ -3,6 +3,7 @@
 //! A republish, a reorg, a repair and the recovery of lost data are one job, "make this range right",
 //! with different causes. `plan` decides without IO, and a `session` carries that out.
 
+pub mod archiver;
 mod compare;
 mod error;
 mod factory;
@@ -12,6 +13,7 @@ mod session;
 mod settings;
 mod start;
 mod status;
+mod window;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -23,12 +25,14 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, error, info, warn};
 
+pub use self::archiver::ArchiveAccess;
 pub use self::compare::{Comparer, Difference, Fault};
 pub use self::error::{Error, ErrorCause};
 pub use self::factory::RepublisherFactory;
 use self::session::Session;
 pub use self::settings::{ALL_STREAMS, Policy, RepublishSettings, Scope, StartBlock};
 pub use self::status::{Measurement, StatusHandle};
+pub use self::window::Window;
 use crate::chain::Feed;
 use crate::layout::{Activity, LastPublished, OwnerStatus};
 use crate::reader::StoreError;
@@ -49,6 +53,7 @@ pub struct Republisher {
     pub stream: StreamDef,
     pub store: Arc<dyn StreamStore>,
     pub feed: Feed,
+    pub archive: Option<ArchiveAccess>,
     pub policy: Policy,
     pub settings: watch::Receiver<RepublishSettings>,
     pub status: StatusHandle,

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use semver::Version;
 
+use super::Window;
 use crate::layout::{Counters, Strategy};
 use crate::values::Height;
 
@@ -18,7 +19,7 @@ pub struct Policy {
     pub owner: String,
     pub release: Version,
     pub start_block: Option<StartBlock>,
-    pub retention_blocks: Option<Height>,
+    pub window: Window,
     pub max_reorg_depth: u32,
     pub lease_lifetime: Duration,
     /// False for `verify --repair` and `cancel`, which leave new blocks and raises to a publisher.

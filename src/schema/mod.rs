@@ -2,6 +2,7 @@
 //! one to another. No IO.
 
 mod comparison;
+mod field;
 mod step;
 
 use schemars::JsonSchema;
@@ -10,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::comparison::Comparison;
+pub use self::field::FieldKind;
 pub use self::step::{Edit, Step};
 
-/// One revision of a stream's format.
+/// One schema revision of a stream's format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Schema {

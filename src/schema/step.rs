@@ -1,4 +1,4 @@
-//! Migrations as data, so that a reader can follow revisions that are newer than itself.
+//! Migrations as data, so that a reader can follow schema revisions that are newer than itself.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -19,7 +19,7 @@ pub enum Edit {
     },
 }
 
-/// How a value gets from one revision to another, and back.
+/// How a value gets from one schema revision to another, and back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub forward: Vec<Edit>,

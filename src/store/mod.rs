@@ -14,7 +14,7 @@ use bytes::Bytes;
 pub use self::journal::Journal;
 pub use self::lease::Lease;
 pub use self::requests::{request_cancel, request_repair};
-pub use self::schemas::{check_schema, drop_revision};
+pub use self::schemas::{check_schema, drop_revision, restore_schemas};
 pub use self::writer::Writer;
 use crate::reader::{Kind, Message, Result, SharedBucket, StoreError, StreamReader};
 
@@ -31,6 +31,9 @@ pub trait StreamStore: StreamReader {
 
     /// Tells subscribers that there is a new state. It may get lost.
     async fn announce_commit(&self);
+
+    /// Names a damaged file of the archive to the stream's owner. It may get lost too.
+    async fn announce_damage(&self, path: &str);
 
     /// Writes a key, if `expected` is `None` or its present KV revision. Returns the new one.
     async fn set(

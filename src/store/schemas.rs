@@ -38,8 +38,21 @@ pub(super) async fn register_schema(
     write(store, &history, kv_revision).await
 }
 
+/// Registers schemas of archived records that the versions bucket has lost.
+pub async fn restore_schemas(
+    store: &dyn StreamStore,
+    schemas: impl Iterator<Item = &Schema>,
+) -> Result<()> {
+    let (kv_revision, before) = stored::schemas(store).await?;
+    let mut history = before.clone();
+    for schema in schemas.filter(|schema| before.get(schema.revision).is_none()) {
+        history.admit(schema).map_err(|refusal| refused(store, refusal))?;
+    }
+    if history == before { Ok(()) } else { write(store, &history, kv_revision).await.map(drop) }
+}
+
 /// `read` is the history as it was before the records were found not to use `dropped`. An owner that
-/// has begun to write that revision since has changed it, and then this fails.
+/// has begun to write that schema revision since has changed it, and then this fails.
 pub async fn drop_revision(
     store: &dyn StreamStore,
     read: (u64, SchemaHistory),

@@ -24,11 +24,13 @@ pub struct StreamDef {
     pub name: &'static str,
     /// The fields that make up a key.
     pub tokens: &'static [&'static str],
+    /// All fields, in the order of a record's JSON.
+    pub fields: &'static [&'static str],
     pub order: super::ChainOrder,
     /// Text as a token is spelt in keys. The error says what is allowed.
     pub spell_token: fn(&str, &str) -> Result<String, String>,
     pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
-    /// A value of this revision as it is stored under a key, with its fields in the stream's own order.
+    /// A value of this schema revision as it is stored under a key, with its fields in the stream's own order.
     pub encode_value: fn(String, Value) -> serde_json::Result<Encoded>,
     pub revision: u32,
     pub schema: fn() -> Schema,
@@ -39,6 +41,7 @@ impl StreamDef {
         Self {
             name: R::STREAM,
             tokens: R::TOKENS,
+            fields: R::FIELDS,
             order: R::ORDER,
             spell_token: R::spell_token,
             encode: encode_block::<R>,
@@ -58,6 +61,13 @@ pub struct Encoded {
     pub value: Bytes,
     /// The whole value, when `value` only points to it.
     pub object: Option<Object>,
+}
+
+impl Encoded {
+    /// Its key and its whole value, as the archive holds it.
+    pub fn into_whole(self) -> (String, Bytes) {
+        (self.key, self.object.map_or(self.value, |object| object.bytes))
+    }
 }
 
 /// An oversized value, bound for the object store.

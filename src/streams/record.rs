@@ -35,6 +35,8 @@ pub(super) const fn position_of<R: Record>(token: &str) -> usize {
 pub mod sealed {
     pub trait Sealed: schemars::JsonSchema {
         const ORDER: super::ChainOrder;
+        /// In the order of the record's JSON, which its schema does not keep.
+        const FIELDS: &'static [&'static str];
 
         /// Text as the token `name` is spelt in keys. The error says what is allowed.
         fn spell_token(name: &str, text: &str) -> Result<String, String>;
@@ -86,6 +88,10 @@ macro_rules! record {
                 $crate::streams::position_of::<Self>(stringify!($sorted)),
                 <$sorted_type as $crate::values::Token>::rank,
             )),*]);
+
+            const FIELDS: &'static [&'static str] = &[
+                "schema", "height", "block_id", "time", $(stringify!($field),)* $($(stringify!($optional),)*)?
+            ];
 
             fn spell_token(name: &str, text: &str) -> Result<String, String> {
                 use $crate::values::Token;

@@ -29,7 +29,7 @@ const STATES: [&str; 10] = [
 type Reading = (&'static str, &'static str, fn(&OwnerStatus) -> Option<f64>);
 
 /// These are the owner's to tell.
-const READINGS: [Reading; 8] = [
+const READINGS: [Reading; 14] = [
     ("block_height", "The stream's checkpoint", |status| status.block_number.map(f64::from)),
     ("block_timestamp_seconds", "The time of the checkpoint's block", |status| {
         status.block_time.map(|time| time as f64)
@@ -48,11 +48,31 @@ const READINGS: [Reading; 8] = [
     ("job_remaining_seconds", "The job's time left; 0 without one or an estimate", |status| {
         Some(status.job.as_ref().and_then(|job| job.seconds_left).unwrap_or(0) as f64)
     }),
+    ("archive_failing", "1 while something keeps the archive from going on", |status| {
+        Some(status.archive.as_ref()?.problem.is_some().into())
+    }),
+    ("archive_records", "Records in the archive", |status| {
+        Some(status.archive.as_ref()?.records as f64)
+    }),
+    ("archive_bytes", "The size of the archive's files and index", |status| {
+        Some(status.archive.as_ref()?.bytes as f64)
+    }),
+    ("archive_backfill_blocks", "Blocks that the archive has yet to be filled with", |status| {
+        Some(status.archive.as_ref()?.backfill_blocks as f64)
+    }),
+    ("archive_job_blocks", "Archived blocks that jobs have yet to pass", |status| {
+        Some(status.archive.as_ref()?.job_blocks as f64)
+    }),
+    (
+        "window_ratio",
+        "What NATS holds of a stream with an archive, where 1 is its setting",
+        |status| Some(status.archive.as_ref()?.window_percent as f64 / 100.0),
+    ),
 ];
 
 /// In the order of their enums.
-const ERROR_CAUSES: [&str; 8] =
-    ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic"];
+const ERROR_CAUSES: [&str; 9] =
+    ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic", "archive"];
 const JOB_CAUSES: [Cause; 3] = [Cause::Repair, Cause::Republish, Cause::Reorg];
 
 pub struct Metrics {

@@ -85,13 +85,31 @@ impl Ranges {
     /// Beyond this many, the two nearest are joined: the set may cover too much, never too little.
     pub const MAX: usize = 512;
 
+    pub fn of(heights: HeightRange) -> Self {
+        Self(vec![heights])
+    }
+
+    /// The range that holds `height`.
+    pub fn around(&self, height: Height) -> Option<HeightRange> {
+        let at = self.0.partition_point(|range| range.to < height);
+        self.0.get(at).copied().filter(|range| range.contains(height))
+    }
+
+    pub fn covers(&self, heights: HeightRange) -> bool {
+        self.around(heights.from).is_some_and(|range| range.covers(heights))
+    }
+
+    /// How many heights it holds.
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|range| range.len()).sum()
+    }
+
     pub fn as_slice(&self) -> &[HeightRange] {
         &self.0
     }
 
     pub fn contains(&self, height: Height) -> bool {
-        let at = self.0.partition_point(|range| range.to < height);
-        self.0.get(at).is_some_and(|range| range.contains(height))
+        self.around(height).is_some()
     }
 
     pub fn add(&mut self, added: HeightRange) {

@@ -17,6 +17,7 @@ use self::parse::Reader;
 pub use self::reload::EnvFileFollower;
 pub use self::table::Settings;
 use crate::layout::Buckets;
+use crate::republisher::Window;
 
 /// Variables by name. None is empty.
 pub type Variables = BTreeMap<String, String>;
@@ -40,7 +41,7 @@ pub struct Source {
 }
 
 impl Source {
-    fn merged(&self) -> Variables {
+    pub(super) fn merged(&self) -> Variables {
         self.environment.clone().into_iter().chain(self.from_file.clone()).collect()
     }
 
@@ -50,8 +51,9 @@ impl Source {
 
     pub fn warn_of_unused(&self) {
         let known = names::all();
-        let unused =
-            self.from_file.keys().filter(|name| !known.contains(name) || *name == "ENV_FILE");
+        let unused = self.from_file.keys().filter(|name| {
+            !(known.contains(name) || name.starts_with("AWS_")) || *name == "ENV_FILE"
+        });
         let unused: Vec<&str> = unused.map(String::as_str).collect();
         if !unused.is_empty() {
             tracing::warn!(
@@ -98,6 +100,15 @@ impl Settings {
 
     pub fn buckets(&self) -> Buckets {
         Buckets { prefix: self.bucket_prefix.clone(), version: self.api_version }
+    }
+
+    pub fn window(&self) -> Window {
+        match (self.retention_blocks, self.retention_records) {
+            (None, None) if self.archive.is_some() => Window::USUAL,
+            // A stream with few records still has its blocks archived in the end.
+            (None, records) if self.archive.is_some() => Window { records, ..Window::USUAL },
+            (blocks, records) => Window { blocks, records },
+        }
     }
 
     pub fn stream_names(&self) -> Vec<&'static str> {

@@ -11,6 +11,7 @@ use semver::Version;
 use url::Url;
 
 use super::Variables;
+use crate::archive::S3Login;
 use crate::layout::{ApiVersion, Buckets, Strategy};
 use crate::republisher::StartBlock;
 use crate::streams::{self, StreamDef};
@@ -91,6 +92,15 @@ pub fn strategy(text: &str) -> Parsed<Strategy> {
         "delete" | "correctness" => Ok(Strategy::Delete),
         "put" | "availability" => Ok(Strategy::Put),
         _ => Err("delete (or correctness), put (or availability)".into()),
+    }
+}
+
+pub fn s3_login(text: &str) -> Parsed<S3Login> {
+    match text.to_ascii_lowercase().as_str() {
+        "keys" => Ok(S3Login::Keys),
+        "role" => Ok(S3Login::Role),
+        "anonymous" => Ok(S3Login::Anonymous),
+        _ => Err("keys, role or anonymous".into()),
     }
 }
 

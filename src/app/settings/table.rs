@@ -8,6 +8,7 @@ use url::Url;
 
 use super::Source;
 use super::parse::{self, Reader};
+use crate::archive::{Location, S3Login};
 use crate::layout::{ApiVersion, Buckets};
 use crate::reader::nats::Access;
 use crate::republisher::{RepublishSettings, Scope, StartBlock};
@@ -61,6 +62,11 @@ settings! {
     streams: Vec<StreamDef> = STREAMS as value(parse::streams) or streams::ALL.to_vec();
     start_block: Option<StartBlock> = START_BLOCK as value(parse::start_block);
     retention_blocks: Option<Height> = RETENTION_BLOCKS as number(1..=Height::MAX);
+    retention_records: Option<u64> = RETENTION_RECORDS as number(1..=MAX_COUNT);
+    archive: Option<Location> = ARCHIVE_URL as secret(Location::parse);
+    archive_login: S3Login = ARCHIVE_S3_LOGIN as value(parse::s3_login) or S3Login::Keys;
+    archive_grace: Duration = ARCHIVE_GRACE_SECONDS as seconds(1..=31_536_000) or Duration::from_secs(3_600);
+    serves_archive: bool = ARCHIVE_SERVE as value(text::boolean) or true;
     max_reorg_depth: u32 = MAX_REORG_DEPTH as number(0..=Height::MAX) or 1_000;
     lease_lifetime: Duration = LEASE_SECONDS as seconds(1..=600) or Duration::from_secs(6);
     audit_blocks_per_minute: u32 = AUDIT_BLOCKS_PER_MINUTE as number(0..=1_000_000) or 60;

@@ -66,6 +66,11 @@ impl Feed {
         }))
     }
 
+    /// Another feed of the same node, with a buffer of its own.
+    pub fn beside(&self) -> Self {
+        Self::new(self.0.node.clone(), self.0.parallel_pages)
+    }
+
     /// What the node says of its chain, about once a second. One task asks, however many listen.
     pub fn reports(&self) -> NodeReports {
         let poll = || AbortOnDropHandle::new(tokio::spawn(tip::poll(Arc::downgrade(&self.0))));

@@ -5,8 +5,10 @@ mod header;
 mod rare_events;
 mod receipts;
 mod server;
+mod trades;
 mod traffic;
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use fuel_crypto::SecretKey;
@@ -30,9 +32,38 @@ struct SimBlock {
     id: Id,
     tai64: U64,
     /// The block as a reply holds it, encoded once.
-    json: String,
+    json: Json,
     /// The wallets after this block, from which a fork goes on.
     wallets: Arc<Wallets>,
+}
+
+enum Json {
+    Plain(String),
+    /// A tenth of the size, so that a hundred million records fit in memory.
+    Compressed {
+        bytes: Box<[u8]>,
+        length: usize,
+    },
+}
+
+impl Json {
+    fn new(text: String, compresses: bool) -> Self {
+        match compresses.then(|| zstd::bulk::compress(text.as_bytes(), 1)) {
+            Some(Ok(bytes)) => Self::Compressed { bytes: bytes.into(), length: text.len() },
+            _ => Self::Plain(text),
+        }
+    }
+
+    fn text(&self) -> Cow<'_, str> {
+        match self {
+            Self::Plain(text) => text.into(),
+            Self::Compressed { bytes, length } => {
+                String::from_utf8(zstd::bulk::decompress(bytes, *length).unwrap_or_default())
+                    .unwrap_or_default()
+                    .into()
+            }
+        }
+    }
 }
 
 pub struct SimChain {
@@ -44,6 +75,7 @@ pub struct SimChain {
     /// By height, from 0. Never empty.
     blocks: Vec<SimBlock>,
     earlier_ids: MerkleRootCalculator,
+    compresses: bool,
 }
 
 impl SimChain {
@@ -56,6 +88,7 @@ impl SimChain {
             first: 0,
             blocks: Vec::new(),
             earlier_ids: MerkleRootCalculator::new(),
+            compresses: false,
         };
         chain.seal(Vec::new(), Arc::new(Wallets::at_genesis()), true);
         chain
@@ -116,7 +149,7 @@ impl SimChain {
         self.blocks.push(SimBlock {
             id,
             tai64: U64(header.tai64),
-            json: json.to_string(),
+            json: Json::new(json.to_string(), self.compresses),
             wallets,
         });
     }

@@ -12,6 +12,11 @@ impl SimChain {
         self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);
     }
 
+    /// Keeps the blocks that are added from now on compressed.
+    pub fn compress(&mut self) {
+        self.compresses = true;
+    }
+
     /// Serves no block below `height`.
     pub fn serve_from(&mut self, height: Height) {
         self.first = height;
@@ -28,12 +33,12 @@ impl SimChain {
     }
 
     /// A block as a reply holds it.
-    pub fn block_json(&self, height: Height) -> &str {
-        &self.blocks[height as usize].json
+    pub fn block_json(&self, height: Height) -> std::borrow::Cow<'_, str> {
+        self.blocks[height as usize].json.text()
     }
 
     /// A block as the node's client would decode it.
     pub fn block(&self, height: Height) -> Option<Block> {
-        check::block(serde_json::from_str(self.block_json(height)).ok()?, self.chain_id, None).ok()
+        check::block(serde_json::from_str(&self.block_json(height)).ok()?, self.chain_id, None).ok()
     }
 }

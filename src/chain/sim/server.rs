@@ -81,8 +81,9 @@ impl SimNode {
                     reference(height("parent"))
                 );
                 // In one copy, since a benchmark's node shares its cores with what is measured.
-                let nodes =
-                    blocks.take(count as usize).flat_map(|block| [",", &*block.json]).skip(1);
+                let texts: Vec<_> =
+                    blocks.take(count as usize).map(|block| block.json.text()).collect();
+                let nodes = texts.iter().flat_map(|text| [",", &**text]).skip(1);
                 [&*start].into_iter().chain(nodes).chain(["]}}}"]).collect::<Vec<_>>().concat()
             }
             _ => error("The simulated node answers only fuelcast's own queries."),

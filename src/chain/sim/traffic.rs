@@ -15,11 +15,11 @@ use fuel_types::canonical::Serialize;
 use fuel_types::{Address, AssetId, ChainId, ContractId};
 use serde_json::{Value, json};
 
-use super::receipts;
+use super::{receipts, trades};
 use crate::values::{Height, Hex, Id, U64};
 
-const FEE: u64 = 1_000;
-const BASE_ASSET: AssetId = AssetId::new([0xba; 32]);
+pub(super) const FEE: u64 = 1_000;
+pub(super) const BASE_ASSET: AssetId = AssetId::new([0xba; 32]);
 const CONTRACT: ContractId = ContractId::new([0xc0; 32]);
 const WALLETS: usize = 8;
 
@@ -35,6 +35,8 @@ pub enum Traffic {
     Transfers(u16),
     /// One script that logs that many bytes.
     Log(usize),
+    /// That many trades, among a million addresses. Mainnet has about a hundred.
+    Trades(u16),
 }
 
 #[derive(Clone, Copy)]
@@ -146,12 +148,16 @@ pub(super) fn execute(
         Traffic::EveryKind => EVERY_ACTION.to_vec(),
         Traffic::Transfers(count) => vec![Action::Transfer; count.into()],
         Traffic::Log(bytes) => vec![Action::Log(bytes)],
+        Traffic::Trades(_) => Vec::new(),
     };
     let chain_id = ChainId::new(chain_id);
     let mut executed: Vec<Executed> = actions
         .into_iter()
         .map(|action| pay_for(action, chain_id, Arc::make_mut(wallets), rng))
         .collect();
+    if let Traffic::Trades(count) = traffic {
+        executed.extend((0..count).map(|_| trades::trade(chain_id, rng)));
+    }
 
     let mint = Transaction::mint(
         TxPointer::new(height.into(), executed.len() as u16),
@@ -360,10 +366,10 @@ fn add_effects(
     parts.receipts.extend([ending, Receipt::script_result(result, rng.u64(100..3_000))]);
 }
 
-fn return_one() -> Vec<u8> {
+pub(super) fn return_one() -> Vec<u8> {
     op::ret(RegId::ONE).to_bytes().to_vec()
 }
 
-fn random<T: From<[u8; 32]>>(rng: &mut fastrand::Rng) -> T {
+pub(super) fn random<T: From<[u8; 32]>>(rng: &mut fastrand::Rng) -> T {
     std::array::from_fn(|_| rng.u8(..)).into()
 }

@@ -87,7 +87,13 @@ async fn unregister(
     as_json: bool,
 ) -> anyhow::Result<()> {
     let (store, name) = (deployment.store(&stream), stream.name);
-    schemas::drop_revision(&*store, revision, output::progress(name, "messages")).await?;
+    schemas::drop_revision(
+        &*store,
+        deployment.archive(stream).as_deref(),
+        revision,
+        output::progress(name, "messages"),
+    )
+    .await?;
     output::report(as_json, &json!({ "stream": name, "dropped": revision }), || {
         format!("No record of {name} uses revision {revision}, and it is dropped.\n")
     })

@@ -39,7 +39,11 @@ pub(super) async fn bring_up_to(
     }
 
     let Some(entries) = entries_since(source, view, &before).await? else {
-        cursor.correct(HeightRange::new(view.kept.from, Height::MAX), RESTORED);
+        for heights in
+            may_differ(view, &before).within(HeightRange::new(view.held().from, Height::MAX))
+        {
+            cursor.correct(heights, RESTORED);
+        }
         cursor.seen = seen(source, view, None).await?;
         return Ok(Outcome::Restored);
     };
@@ -48,8 +52,8 @@ pub(super) async fn bring_up_to(
         let is_same_pass =
             |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
         let settled = before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled);
-        warn_of_expired(entry, cursor.start.max(settled)..view.kept.from.min(cursor.next));
-        let from = settled.max(view.kept.from);
+        warn_of_expired(entry, cursor.start.max(settled)..view.held().from.min(cursor.next));
+        let from = settled.max(view.held().from);
         let end = cursor
             .seen
             .job
@@ -81,6 +85,33 @@ pub(super) async fn bring_up_to(
         cursor.correct(*heights, UNANNOUNCED);
     }
     Ok(Outcome::Continued)
+}
+
+/// What a loss or a restore may have changed: the window, and in the archive what the cursor has not seen.
+fn may_differ(view: &View, before: &Seen) -> Ranges {
+    let published = view.published();
+    let from = |height| HeightRange::new(height, Height::MAX);
+    let mut heights = Ranges::of(from(view.kept.from));
+    let Some(archive) = &published.archive else { return heights };
+    let unseen = before.changelog.saturating_add(before.job.is_none().into());
+    match archive.changed_since(&before.generation, unseen, &published.generation) {
+        Some(changed) => changed.for_each(|changed| heights.add(changed)),
+        None => heights.add(from(0)),
+    }
+    if published.generation == before.generation && was_restored(view, before) {
+        heights.add(from(view.state.first_block_after_term(before.term.as_ref())));
+    }
+    heights
+}
+
+/// Whether the stream's commits are not those that the cursor knew.
+fn was_restored(view: &View, before: &Seen) -> bool {
+    let published = view.published();
+    let has_gone_back = published.serial < before.serial
+        || view.sequence < before.sequence
+        || published.changelog < before.changelog;
+    has_gone_back
+        || view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref())
 }
 
 /// No right records can follow for heights that have expired, so they get no correction.
@@ -145,12 +176,7 @@ async fn entries_since(
     before: &Seen,
 ) -> Result<Option<Vec<ChangelogEntry>>, Error> {
     let published = view.published();
-    let has_gone_back = published.serial < before.serial
-        || view.sequence < before.sequence
-        || published.changelog < before.changelog;
-    let was_rewritten =
-        view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref());
-    if published.generation != before.generation || has_gone_back || was_rewritten {
+    if published.generation != before.generation || was_restored(view, before) {
         return Ok(None);
     }
 

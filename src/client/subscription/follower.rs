@@ -7,11 +7,11 @@ use futures::future::BoxFuture;
 use tokio::time::{sleep, timeout};
 
 use super::{Start, corrections};
+use crate::client::blocks::Blocks;
 use crate::client::version::Presence;
-use crate::client::view::{Blocks, View};
+use crate::client::view::View;
 use crate::client::{Error, RawRecord, Source};
 use crate::layout::Cursor;
-use crate::reader::Detail;
 use crate::util::Retry;
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
@@ -78,7 +78,7 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
     let start = match start {
         Start::Height(height) => height,
         Start::Tip => view.published().next_block(),
-        _ => view.kept.from,
+        _ => view.held().from,
     };
     source.check_kept(&view, start)?;
     let seen = corrections::seen(source, &view, None).await?;
@@ -134,8 +134,8 @@ impl Follower {
         let Some(view) = &self.view else { return self.look_again(cursor).await };
         let wanted = cursor.wanted();
         let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
-        if self.starts_at_first && is_untouched && cursor.start < view.kept.from {
-            let start = view.kept.from;
+        if self.starts_at_first && is_untouched && cursor.start < view.held().from {
+            let start = view.held().from;
             return Ok(Some(Batch::Cursor(Box::new(Cursor {
                 start,
                 next: start,
@@ -219,11 +219,7 @@ impl Follower {
             _ => {
                 let (height, sequence) =
                     self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
-                self.source.blocks(
-                    &view.state.runs().above(sequence, height),
-                    heights,
-                    Detail::Values,
-                )
+                self.source.read_blocks(view, &view.state.runs().above(sequence, height), heights)
             }
         };
         let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);

@@ -31,7 +31,7 @@ pub struct SchemaHistory {
 pub struct Revision {
     #[serde(flatten)]
     pub schema: Schema,
-    /// From the revision before it in the list.
+    /// From the schema revision before it in the list.
     #[serde(flatten)]
     step: Step,
     #[serde(flatten)]
@@ -81,7 +81,7 @@ impl SchemaHistory {
         self.applied.last().map(|applied| applied.revision)
     }
 
-    /// Compares with every revision, since a field that was removed may not return as another type.
+    /// Compares with every schema revision, since a field that was removed may not return as another type.
     pub fn allows(&self, own: &Schema) -> Result<(), Refusal> {
         for other in self.schemas() {
             let (older, newer) =
@@ -140,7 +140,7 @@ impl SchemaHistory {
         }
     }
 
-    /// Whether a reader that was built for `own` can take every revision.
+    /// Whether a reader that was built for `own` can take every schema revision.
     pub fn is_readable_as(&self, own: &Schema) -> bool {
         self.schemas().all(|other| Comparison::of(other, own).breaks.is_empty())
     }
@@ -152,7 +152,7 @@ impl SchemaHistory {
             schema.revision == own.revision && Comparison::of(schema, own).is_same()
         };
         let Some(to) = self.schemas().position(is_own) else {
-            // The reader's revision was dropped, or never used here.
+            // The reader's schema revision was dropped, or never used here.
             let direct = Comparison::of(&self.revisions[from].schema, own);
             return direct.breaks.is_empty().then_some(direct.step.forward);
         };

@@ -127,7 +127,7 @@ fn a_value_goes_through_the_steps_both_ways() {
         assert_eq!(migrated(&all, 1, &third, oldest.clone()), newest);
         assert_eq!(migrated(&all, 3, &first, newest.clone()), returned);
     }
-    // A reader whose own revision is not registered.
+    // A reader whose own schema revision is not registered.
     all.drop_revision(1);
     assert_eq!(migrated(&all, 3, &first, newest), returned);
     assert_eq!(

@@ -74,7 +74,11 @@ impl StreamState {
     }
 
     pub(super) fn note_loss(&mut self, generation: String, from: Height, oldest_sequence: u64) {
-        self.published.generation = generation;
+        let LastPublished { archive, generation: ended, first_block, .. } = &mut self.published;
+        if let Some(archive) = archive {
+            archive.note_change(ended, None, HeightRange::new(*first_block, NO_HEIGHT));
+        }
+        *ended = generation;
         // The bucket has only gone back to this state, whose anchor and count must show any further loss.
         if from > self.published.first_block {
             return;
@@ -108,6 +112,11 @@ impl StreamState {
         if let Some(name) = new_term {
             self.terms.drain(..self.terms.len().saturating_sub(MAX_TERMS - 1));
             self.terms.push((published.serial, name));
+            if let Some(starts) = published.archive.as_mut().map(|archive| &mut archive.term_starts)
+            {
+                starts.drain(..starts.len().saturating_sub(MAX_TERMS - 1));
+                starts.push((published.serial, published.first_block));
+            }
         }
     }
 
@@ -115,10 +124,13 @@ impl StreamState {
     pub fn expire_below(&mut self, first_block: Height, kept_from: u64) -> Applied {
         let published = &mut self.published;
         require(first_block >= published.first_block, "first_block never goes back")?;
-        require(
-            published.republish.is_none() && published.queue.paused.is_none(),
-            "a job's range stays whole until the job is done",
-        )?;
+        require(published.has_no_job(), "a job's range stays whole until the job is done")?;
+        if let Some(archive) =
+            published.archive.as_ref().filter(|_| first_block > published.first_block)
+        {
+            let leaving = HeightRange::new(published.first_block, first_block - 1);
+            require(archive.contents.held.covers(leaving), "nothing leaves NATS unarchived")?;
+        }
         published.first_block = first_block;
         self.change_live(|live| live.kept_from = live.kept_from.max(kept_from));
         self.spare_anchors.retain(|(_, sequence)| *sequence >= kept_from);
@@ -179,7 +191,11 @@ impl StreamState {
 
     /// What is known of a stream whose bucket has lost its state.
     pub fn from_checkpoint(checkpoint: &LastPublished) -> Self {
-        let published = LastPublished { last_sequence: 0, ..checkpoint.clone() };
+        let published = LastPublished {
+            last_sequence: 0,
+            formats: checkpoint.formats.in_state(),
+            ..checkpoint.clone()
+        };
         let (ids, live) = (IdPage::empty_at(checkpoint.first_block), Some(Live::default()));
         Self { published, ids, live, ..Self::default() }
     }
@@ -188,7 +204,9 @@ impl StreamState {
     pub fn catch_up_with(&mut self, checkpoint: &LastPublished) {
         let block_number = checkpoint.block_number.max(self.published.block_number);
         let last_sequence = self.published.last_sequence;
-        self.published = LastPublished { block_number, last_sequence, ..checkpoint.clone() };
+        let formats = checkpoint.formats.in_state();
+        self.published =
+            LastPublished { block_number, last_sequence, formats, ..checkpoint.clone() };
         // Retention may have moved on meanwhile.
         self.drop_expired_ids();
     }

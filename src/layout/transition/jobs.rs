@@ -10,7 +10,7 @@ fn running_job(published: &mut LastPublished) -> Result<&mut Job, BrokenInvarian
 }
 
 impl Job {
-    fn new(work: Work, entry: NewEntry) -> Self {
+    pub(super) fn new(work: Work, entry: NewEntry) -> Self {
         let mut job = Self {
             work,
             phase: Phase::Publishing,
@@ -26,6 +26,7 @@ impl Job {
             withdrawn_to: None,
             rewriting_to: None,
             is_paused: false,
+            in_archive: false,
         };
         job.begin_pass();
         job
@@ -34,7 +35,9 @@ impl Job {
     /// Starts at `next_block`, which may have gone back. `delete` announces its whole range at once.
     fn begin_pass(&mut self) {
         self.pass = self.pass.saturating_add(1);
-        self.phase = if self.work.withdraws() { Phase::Withdrawing } else { Phase::Publishing };
+        // Its range may lie wholly in the archive.
+        let has_any = self.work.withdraws() && self.work.next_block <= self.work.to;
+        self.phase = if has_any { Phase::Withdrawing } else { Phase::Publishing };
         if self.work.withdraws() {
             self.changed.add(self.work.range());
         }
@@ -69,8 +72,13 @@ impl StreamState {
             require(!published.queue.waiting.is_empty(), "only waiting work is taken")?;
             published.queue.waiting.remove(0);
         }
-        published.changelog = entry.number;
-        published.republish = Some(Job::new(work, entry));
+        // A reorg or a loss concerns only the window.
+        let is_asked_for = (takes_waiting && !work.mends_loss()) || !work.is_required;
+        let rest = if is_asked_for { self.split_off_archived(work, &entry) } else { Some(work) };
+        if let Some(work) = rest {
+            self.published.changelog = entry.number;
+            self.published.republish = Some(Job::new(work, entry));
+        }
         Ok(())
     }
 
@@ -104,9 +112,10 @@ impl StreamState {
     }
 
     pub(super) fn start_job_over(&mut self, release: String, is_too_old: bool) -> Applied {
+        let first_block = self.published.first_block;
         let job = running_job(&mut self.published)?;
         require(job.rewriting_to.is_none(), "a `put` starts over only when its blocks are whole")?;
-        (job.work.next_block, job.release) = (job.work.from, release);
+        (job.work.next_block, job.release) = (job.work.from.max(first_block), release);
         job.begin_pass();
         if is_too_old {
             let raise = Work { repair: None, is_required: false, ..job.work.clone() };
@@ -138,7 +147,11 @@ impl StreamState {
         let paused = self.published.queue.paused.take();
         let Job { work, id, release, .. } =
             paused.ok_or(BrokenInvariant("only a paused job is resumed"))?;
-        self.begin_job(work, false, NewEntry { id, release, ..entry })
+        require(self.published.republish.is_none(), "one job runs at a time")?;
+        require(entry.number > self.published.changelog, "each job has an entry of its own")?;
+        self.published.changelog = entry.number;
+        self.published.republish = Some(Job::new(work, NewEntry { id, release, ..entry }));
+        Ok(())
     }
 
     /// What it has withdrawn is refilled by comparing, so what it has not stays in place.
@@ -211,6 +224,10 @@ impl StreamState {
     pub(super) fn close_job(&mut self) -> Applied {
         let finished = self.published.republish.take_if(|job| job.phase == Phase::Finished);
         let job = finished.ok_or(BrokenInvariant("only a finished job is closed"))?;
+        let LastPublished { archive, generation, changelog, .. } = &mut self.published;
+        if let Some((archive, changed)) = archive.as_mut().zip(job.changed.hull()) {
+            archive.note_change(generation, Some(*changelog), changed);
+        }
         self.published.count_as_done(job.work);
         Ok(())
     }

@@ -3,16 +3,18 @@
 //! The publisher, `versions copy` and `plan` all go through [`StreamState::apply`], so what one of them
 //! does to a state, the others do too. `bucket` has the bookkeeping that only the journal can know of.
 
+mod archive;
 mod bucket;
 mod jobs;
 #[cfg(test)]
 mod tests;
 
+pub use self::archive::{ArchiveChange, Outcome, WindowRead};
 use super::{ApiVersion, Counters, IdPage, LastPublished, StreamState, Unserved, Work};
 use crate::values::{Height, HeightRange};
 
 /// One change of a stream's state.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Transition {
     /// Makes a stream of a bucket that has none.
     Start {
@@ -65,6 +67,9 @@ pub enum Transition {
     FinishJob { now: u64 },
     /// Lets go of the finished job, and counts what asked for it as carried out.
     CloseJob,
+
+    /// `entry` is used if the change has to be told to consumers.
+    Archive { change: ArchiveChange, entry: NewEntry },
 }
 
 /// What a fork takes back.
@@ -167,6 +172,7 @@ impl StreamState {
             }
             Transition::FinishJob { now } => self.finish_job(now)?,
             Transition::CloseJob => self.close_job()?,
+            Transition::Archive { change, entry } => self.change_archive(change, entry)?,
         }
         Ok(())
     }
@@ -192,12 +198,5 @@ impl StreamState {
         if self.ids.next() <= self.published.first_block {
             self.ids = IdPage::empty_at(self.published.first_block);
         }
-    }
-}
-
-impl LastPublished {
-    fn count_as_done(&mut self, work: Work) {
-        self.counters = self.counters.highest(work.counters);
-        self.repaired = work.repair.or(self.repaired.take());
     }
 }

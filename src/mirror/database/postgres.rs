@@ -15,6 +15,10 @@ pub const COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attnum >
 const SESSION: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
                        SET client_min_messages = warning";
 
+/// `off` if the session may write. One that is read-only by its own settings stays so, however long it waits.
+const ACCESS: &str = "SELECT CASE WHEN setting = 'on' AND source IN ('client', 'user', 'database user') THEN 'asked for'
+    ELSE current_setting('transaction_read_only') END FROM pg_settings WHERE name = 'default_transaction_read_only'";
+
 /// Connects to the first of the servers that takes writes.
 pub async fn open(conninfo: &Conninfo) -> Result<Database, Error> {
     let mut failure: Option<Error> = None;
@@ -46,12 +50,11 @@ async fn open_server(ways: &[PgConnectOptions]) -> Result<PgConnection, Error> {
     }
     let mut connection = connected?;
     connection.execute(SESSION).await?;
-    match sqlx::query_scalar::<_, String>("SHOW transaction_read_only")
-        .fetch_one(&mut connection)
-        .await?
-        .as_str()
-    {
+    match sqlx::query_scalar::<_, String>(ACCESS).fetch_one(&mut connection).await?.as_str() {
         "off" => Ok(connection),
+        "asked for" => {
+            Err(Error::unusable("its options, or its user's, make every transaction read-only"))
+        }
         _ => Err(Error::Away("it is read-only, as during a failover".into())),
     }
 }

@@ -35,6 +35,11 @@ impl Converter {
         Ok(Self { stream, edits, changes })
     }
 
+    /// Whether records of this schema revision stay as they are.
+    pub fn keeps(&self, revision: u32) -> bool {
+        self.edits.get(&revision).is_some_and(Option::is_none)
+    }
+
     /// `None` for what is no record.
     pub fn convert(&self, RawRecord { key, value }: RawRecord) -> Option<Encoded> {
         let edits = self.edits.get(&revision_of(&value)?).filter(|_| key.len() <= MAX_KEY_BYTES)?;

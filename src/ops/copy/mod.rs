@@ -2,6 +2,7 @@
 //!
 //! It writes as a publisher does, under the lease and the fence, so a publisher can go on from any commit.
 
+mod archive;
 mod converter;
 
 use std::sync::Arc;
@@ -12,8 +13,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::converter::Converter;
+use crate::archive::Archive;
 use crate::client::{self, RawRecord, Source, View};
-use crate::layout::{ApiVersion, LastPublished, OwnerStatus, ShortId, Transition};
+use crate::layout::{ApiVersion, ArchiveChange, LastPublished, OwnerStatus, ShortId, Transition};
 use crate::reader::{ByHeight, Detail, PublishedIds, StoreError, stored};
 use crate::republisher::Policy;
 use crate::store::{Journal, Lease, StreamStore};
@@ -34,6 +36,10 @@ pub enum Error {
     Store(#[from] StoreError),
     #[error(transparent)]
     Source(#[from] client::Error),
+    #[error(transparent)]
+    Archive(#[from] crate::archive::Error),
+    #[error(transparent)]
+    Claim(#[from] crate::republisher::Error),
     #[error("{0}")]
     Held(String),
     #[error("it was interrupted")]
@@ -53,6 +59,8 @@ pub struct Report {
     pub left: Option<String>,
     /// How the records differ from their source's.
     pub changes: Vec<String>,
+    /// What this run did for the archive.
+    pub archive: Option<archive::Report>,
 }
 
 /// The copy of one stream.
@@ -62,6 +70,8 @@ pub struct Copy {
     /// As stored, with no migration.
     pub source: Source,
     pub target: Arc<dyn StreamStore>,
+    /// The source's and the target's, if `ARCHIVE_URL` is set.
+    pub archives: Option<[Arc<Archive>; 2]>,
     pub policy: Policy,
     pub stop: CancellationToken,
 }
@@ -102,6 +112,13 @@ impl Copy {
             };
         report.changes = converter.changes.iter().cloned().collect();
 
+        if view.published().archive.is_some() && self.archives.is_none() {
+            return Err(Error::Held(format!(
+                "version {} has an archive. Set ARCHIVE_URL, so that it is copied too",
+                self.from
+            )));
+        }
+
         self.target.prepare().await?;
         let Policy { owner, lease_lifetime, .. } = &self.policy;
         let lease = Arc::new(Lease::new(
@@ -133,7 +150,7 @@ impl Copy {
     async fn own(
         &self,
         lease: &Arc<Lease>,
-        view: View,
+        mut view: View,
         converter: &Converter,
         report: &mut Report,
         progress: impl Fn(u64, u64),
@@ -148,15 +165,32 @@ impl Copy {
             return Ok(());
         }
         if !opened.has_started {
+            let mut head = None;
+            if let Some(archives) =
+                self.archives.as_ref().filter(|_| view.published().archive.is_some())
+            {
+                let (newer, copied) = self.copy_archive(archives, view, converter, report).await?;
+                (view, head) = (newer, Some(Box::new(copied)));
+            }
             let LastPublished { first_block, chain_id, counters, .. } = *view.published();
             let (generation, copied_from) = (unique_name(), Some(self.from));
             journal.apply(Transition::Start {
                 first_block,
                 chain_id,
                 counters,
-                generation,
+                generation: generation.clone(),
                 copied_from,
             })?;
+            if let Some(head) = head {
+                let open = ArchiveChange::Open {
+                    owner: head.archive.owner.clone(),
+                    start: head.archive.start,
+                };
+                for change in [open, ArchiveChange::Adopt { head, generation }] {
+                    let entry = journal.new_entry().await?;
+                    journal.apply(Transition::Archive { change, entry })?;
+                }
+            }
         }
         journal.register_schema(&(self.stream.schema)()).await?;
         journal.commit().await?;
@@ -188,7 +222,9 @@ impl Copy {
                 HeightRange::new(published.first_block, view.kept.to).len(),
             );
         }
-        report.blocks = journal.published().kept();
+        let published = journal.published();
+        report.blocks =
+            published.kept().map(|kept| HeightRange::new(published.lowest_block(), kept.to));
         Ok(())
     }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::layout::{Runs, height_of};
+use super::ArchivedPart;
+use crate::archive::Archive;
+use crate::layout::{LastPublished, Runs, height_of};
 use crate::reader::{ByHeight, Detail, Result, StreamReader};
 use crate::values::{Height, HeightRange};
 
@@ -31,4 +33,32 @@ pub async fn records(
         total += counted * slice.len() / sampled.len().max(1);
     }
     Ok(total)
+}
+
+/// `None` if no height of the range is archived.
+pub async fn archived(
+    archive: Option<&Arc<Archive>>,
+    published: &LastPublished,
+    heights: HeightRange,
+) -> Option<ArchivedPart> {
+    let contents = &published.archive.as_ref()?.contents;
+    let heights = heights.overlap(HeightRange::new(0, published.first_block.checked_sub(1)?))?;
+    let blocks = contents.held.within(heights).map(HeightRange::len).sum::<u64>();
+    let share = |of: u64, part: u64, whole: u64| {
+        (u128::from(of) * u128::from(part) / u128::from(whole.max(1))) as u64
+    };
+    let catalog = match archive {
+        Some(archive) => archive.catalog(contents).await.ok(),
+        None => None,
+    };
+    let (records, bytes) = match &catalog {
+        Some(catalog) => catalog.touching(heights).iter().fold((0, 0), |(records, bytes), file| {
+            let within = file.heights().overlap(heights).map_or(0, HeightRange::len);
+            (records + share(file.rows, within, file.heights().len()), bytes + file.bytes)
+        }),
+        None => [contents.records, contents.bytes]
+            .map(|all| share(all, blocks, contents.held.count()))
+            .into(),
+    };
+    (blocks > 0).then_some(ArchivedPart { blocks, records, bytes })
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use self::period::Period;
+use crate::archive::Archive;
 use crate::chain::Feed;
 use crate::layout::{ApiVersion, JobProgress, Strategy, StreamState, Work};
 use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
@@ -23,6 +24,8 @@ pub struct Candidate {
     pub registry: Registry,
     pub version: ApiVersion,
     pub feed: Option<Feed>,
+    /// Without them, what a range holds is estimated from the whole archive's size.
+    pub archives: Vec<Arc<Archive>>,
     pub policy: Policy,
     pub settings: RepublishSettings,
 }
@@ -56,8 +59,20 @@ pub struct JobPreview {
     reason: Option<String>,
     /// About how many records the range holds now.
     pub records: u64,
+    /// The part of it that lies in the archive.
+    pub archived: Option<ArchivedPart>,
     /// What asks for it, and where each setting comes from.
     pub because: Vec<String>,
+}
+
+/// What a job costs in the archive.
+#[derive(Clone, Copy, Serialize)]
+pub struct ArchivedPart {
+    /// Each is read from the node.
+    pub blocks: u64,
+    pub records: u64,
+    /// Of the files that are read, and by `delete` all written again.
+    pub bytes: u64,
 }
 
 const ACCEPTED: &str = "a raise that is accepted already";
@@ -123,8 +138,21 @@ impl Candidate {
         let mut jobs = Vec::new();
         for (work, because) in waiting {
             let (heights, strategy) = (work.range(), work.strategy);
-            let records = estimate::records(reader.clone(), before.runs(), heights).await?;
-            jobs.push(JobPreview { heights, strategy, reason: work.reason, records, because });
+            let archive = self.archives.iter().find(|archive| archive.stream.name == stream);
+            let archived = estimate::archived(archive, before.published(), heights).await;
+            let in_window = match heights.overlap(kept) {
+                Some(heights) => estimate::records(reader.clone(), before.runs(), heights).await?,
+                None => 0,
+            };
+            let records = in_window + archived.map_or(0, |part| part.records);
+            jobs.push(JobPreview {
+                heights,
+                strategy,
+                reason: work.reason,
+                records,
+                archived,
+                because,
+            });
         }
         let job = jobs.iter().find(|job| job.because != [ACCEPTED]).or(jobs.first()).cloned();
         let running = before.published().republish.as_ref().map(JobProgress::of);

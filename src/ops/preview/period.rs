@@ -47,7 +47,9 @@ pub async fn find(
         return within(HeightRange::new(node.first, node.tip), since, until, time_of).await;
     }
     let published = stored::checkpoint(&registry.reader(version, Block::STREAM)).await?;
-    let kept = published.and_then(|published| published.kept());
+    let kept = published.and_then(|published| {
+        Some(HeightRange::new(published.lowest_block(), published.kept()?.to))
+    });
     let kept = kept.context("times need FUEL_NODE_URL, or a published `blocks` stream")?;
     let client = Client::over(registry.api.clone(), &registry.buckets_of(version)).await?;
     within(kept, since, until, async |height| {

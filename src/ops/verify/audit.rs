@@ -1,18 +1,15 @@
 //! The daemon's background check of what it has stored. It reports, and changes nothing.
 
 use std::num::NonZero;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use tracing::{Instrument, debug, error};
 
-use super::{Checker, Error, Report};
+use super::{Checked, Checker, Error, Report};
 use crate::chain::Feed;
 use crate::layout::Activity;
-use crate::reader::StreamReader;
 use crate::republisher::{Measurement, StatusHandle};
-use crate::streams::StreamDef;
 use crate::values::HeightRange;
 
 /// A page, so that a round costs the node one request for all streams.
@@ -20,7 +17,7 @@ const MIN_ROUND_BLOCKS: u32 = 10;
 
 /// Walks through the streams' blocks again and again. Runs until it is dropped.
 pub async fn audit(
-    streams: &[(StreamDef, Arc<dyn StreamReader>, StatusHandle)],
+    streams: &[(Checked, StatusHandle)],
     feed: &Feed,
     blocks_per_minute: NonZero<u32>,
 ) {
@@ -32,16 +29,19 @@ pub async fn audit(
         tokio::time::sleep(pause).await;
         let mut checkers = Vec::new();
         // A stream that is behind or in a job has better uses for the node's time.
-        for (stream, reader, status) in
+        for (checked, status) in
             streams.iter().filter(|(.., status)| status.get().activity == Activity::Live)
         {
-            if let Ok(Some(checker)) = Checker::open(*stream, reader.clone(), feed.clone()).await {
+            if let Ok(Some(checker)) = Checker::open(checked.clone(), feed.clone()).await {
                 checkers.push((checker, status));
             }
         }
         let kept = checkers
             .iter()
-            .filter_map(|(checker, _)| checker.state.published().kept())
+            .map(|(checker, _)| checker.state.published())
+            .filter_map(|published| {
+                Some(HeightRange::new(published.lowest_block(), published.kept()?.to))
+            })
             .reduce(HeightRange::hull);
         let served = feed.info().await.map(|node| HeightRange::new(node.first, node.tip));
         let Some(checkable) = kept.zip(served.ok()).and_then(|(kept, served)| kept.overlap(served))
@@ -51,7 +51,7 @@ pub async fn audit(
         let heights = next_round(&mut lap, checkable, round_blocks);
 
         let rounds = checkers.into_iter().map(|(checker, status)| {
-            let span = tracing::error_span!("audit", stream = %checker.stream.name);
+            let span = tracing::error_span!("audit", stream = %checker.checked.stream.name);
             async move {
                 if let Err(error) = round(checker, heights, status).await {
                     debug!("the audit skipped {heights}: {error}");
@@ -79,8 +79,13 @@ async fn round(
     heights: HeightRange,
     status: &StatusHandle,
 ) -> Result<(), Error> {
-    let heights =
-        HeightRange::new(heights.from.max(checker.state.published().first_block), heights.to);
+    let published = checker.state.published();
+    let heights = HeightRange::new(heights.from.max(published.lowest_block()), heights.to);
+    let is_in_job =
+        published.archive_jobs().iter().any(|job| job.work.range().overlap(heights).is_some());
+    if is_in_job || published.archive_gaps().within(heights).next().is_some() {
+        return Ok(());
+    }
     let mut tally = checker.compare(heights, |_| {}).await?;
     if tally.faults() > 0 {
         // The stream may be about to follow a reorg that the audit saw first.
@@ -103,8 +108,13 @@ async fn round(
             "{} missing, {} wrong and {} stray",
             tally.missing.records, tally.wrong.records, tally.stray.records
         );
-        let report =
-            Report::new(checker.stream.name, checker.state.published(), heights, tally, Vec::new());
+        let report = Report::new(
+            checker.checked.stream.name,
+            checker.state.published(),
+            heights,
+            tally,
+            Vec::new(),
+        );
         error!(
             "the audit found {counts} records at {faulty}. Run `fuelcast verify {} --repair`, or set {}",
             report.stream,

@@ -1,11 +1,12 @@
 //! Recomputes records from the node, and compares them with the buckets.
 
 mod audit;
+mod files;
 mod repair;
 mod report;
+mod stored;
 mod tally;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -13,15 +14,17 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::audit::audit;
 pub use self::repair::Verification;
 pub use self::report::Report;
+pub use self::stored::Checked;
+use self::stored::Stored;
 pub use self::tally::{Faults, Tally};
 use super::stall::StallTimer;
 use crate::chain::{ChainInfo, Feed, NodeError};
 use crate::layout::{Job, ShortId, StreamState, height_of};
-use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader, stored};
-use crate::republisher::{self, Comparer};
-use crate::streams::StreamDef;
+use crate::reader::stored::checkpoint;
+use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader};
+use crate::republisher;
 use crate::util::Retry;
-use crate::values::{Height, HeightRange, NO_HEIGHT};
+use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
 /// A range is checked this many blocks at a time. A part that a job disturbs is checked again.
 const PART_BLOCKS: Height = 5_000;
@@ -58,8 +61,7 @@ enum Part {
 
 /// Checks one stream. It only reads, so it can run beside the stream's owner.
 pub struct Checker {
-    stream: StreamDef,
-    reader: Arc<dyn StreamReader>,
+    checked: Checked,
     feed: Feed,
     state: StreamState,
     stalled_job: Option<Job>,
@@ -69,7 +71,7 @@ pub struct Checker {
 
 /// What the bucket holds now, or `None` if the stream has no block yet.
 async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>, StoreError> {
-    let checkpoint = stored::checkpoint(reader).await?;
+    let checkpoint = checkpoint(reader).await?;
     let state = match Snapshot::take(reader, checkpoint.as_ref()).await {
         // All that the checkpoint vouches for is missing.
         Err(StoreError::NoBucket(_)) => checkpoint.as_ref().map(StreamState::from_checkpoint),
@@ -80,20 +82,9 @@ async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>,
 
 impl Checker {
     /// `None` if the stream has no block yet.
-    pub async fn open(
-        stream: StreamDef,
-        reader: Arc<dyn StreamReader>,
-        feed: Feed,
-    ) -> Result<Option<Self>, Error> {
-        let state = current_state(&*reader).await?;
-        Ok(state.map(|state| Self {
-            stream,
-            reader,
-            feed,
-            state,
-            stalled_job: None,
-            expired_below: 0,
-        }))
+    pub async fn open(checked: Checked, feed: Feed) -> Result<Option<Self>, Error> {
+        let state = current_state(&*checked.reader).await?;
+        Ok(state.map(|state| Self { checked, feed, state, stalled_job: None, expired_below: 0 }))
     }
 
     /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
@@ -105,7 +96,7 @@ impl Checker {
     ) -> Result<Report, Error> {
         let node = self.node_near_checkpoint().await?;
         let published = self.state.published();
-        let name = self.stream.name;
+        let name = self.checked.stream.name;
         if node.chain_id != published.chain_id {
             return Err(republisher::Error::WrongChain {
                 expected: published.chain_id,
@@ -113,7 +104,7 @@ impl Checker {
             }
             .into());
         }
-        let kept = HeightRange::new(published.first_block, published.block_number.unwrap_or(0));
+        let kept = HeightRange::new(published.lowest_block(), published.block_number.unwrap_or(0));
         let mut heights = HeightRange::new(
             from.unwrap_or(0).max(kept.from),
             to.unwrap_or(NO_HEIGHT).min(kept.to),
@@ -147,13 +138,34 @@ impl Checker {
 
         let mut tally = Tally::default();
         let served = HeightRange::new(heights.from, heights.to.min(node.tip));
-        for start in (served.from..=served.to).step_by(PART_BLOCKS as usize) {
-            let part =
-                HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(served.to));
+        let mut checkable = served.non_empty().map(Ranges::of).unwrap_or_default();
+        let withdrawn = published.archive.iter().flat_map(|archive| archive.withdrawn());
+        for absent in published
+            .archive_gaps()
+            .within(served)
+            .chain(withdrawn.filter_map(|heights| heights.overlap(served)))
+        {
+            notes.push(format!("{absent} was not checked: the archive is being filled with it"));
+            checkable.remove(absent);
+        }
+        let parts = |whole: HeightRange| {
+            let starts = (whole.from..=whole.to).step_by(PART_BLOCKS as usize);
+            starts.map(move |start| {
+                HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(whole.to))
+            })
+        };
+        let parts: Vec<HeightRange> =
+            checkable.as_slice().iter().copied().flat_map(parts).collect();
+        for part in parts {
             let progress = |height: Height| {
                 progress(HeightRange::new(served.from, height).len(), served.len())
             };
             tally.absorb(self.undisturbed(Part::Blocks(part), progress).await?);
+        }
+        if let Some(archive) = &self.checked.archive {
+            tally
+                .damaged_files
+                .extend(files::damaged(archive, &*self.checked.reader, heights).await?);
         }
         let last = to.unwrap_or(NO_HEIGHT);
         tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
@@ -183,15 +195,16 @@ impl Checker {
 
     /// Whether a node whose tip is below the checkpoint may be on the stream's own history.
     async fn is_only_behind(&self, node: &ChainInfo) -> Result<bool, Error> {
-        let published =
-            PublishedIds::new(self.reader.clone(), self.state.ids().clone()).get(node.tip).await?;
+        let published = PublishedIds::new(self.checked.reader.clone(), self.state.ids().clone())
+            .get(node.tip)
+            .await?;
         Ok(published.is_none_or(|id| id == ShortId::from(node.tip_id)))
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.
     async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
         for _ in 0..MAX_TRIES {
-            let first_block = self.state.published().first_block;
+            let first_block = self.state.published().lowest_block();
             let tally = match part {
                 Part::Blocks(heights) => self.compare(heights, &progress).await?,
                 Part::BeyondChain { last } => self.beyond_chain(last).await?,
@@ -206,18 +219,21 @@ impl Checker {
         }
         Err(Error::CannotCheck(format!(
             "jobs keep changing {}. Try again when it is quiet",
-            self.stream.name
+            self.checked.stream.name
         )))
     }
 
     /// Reads the state again, and says whether a job may have run since it was last read, or some of
     /// the `faulty` heights have expired.
     async fn was_disturbed(&mut self, faulty: Option<HeightRange>) -> Result<bool, Error> {
-        let Some(state) = current_state(&*self.reader).await? else { return Ok(false) };
+        let Some(state) = current_state(&*self.checked.reader).await? else { return Ok(false) };
         let before = std::mem::replace(&mut self.state, state);
         let (before, now) = (before.published(), self.state.published());
         let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
-        let has_expired = faulty.is_some_and(|faulty| faulty.from < now.first_block);
+        let has_expired = now.first_block > before.first_block
+            && faulty.is_some_and(|faulty| {
+                faulty.from < now.first_block && faulty.to >= before.first_block
+            });
         Ok(job_moves
             || has_expired
             || (&before.generation, before.changelog, &before.republish)
@@ -240,12 +256,11 @@ impl Checker {
     async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         // A reorg or retention may have shortened the stream since the check began.
-        let Some(heights) = self.state.published().kept().and_then(|kept| kept.overlap(part))
-        else {
-            return Ok(tally);
-        };
-        let comparer = Comparer::new(self.stream, self.reader.clone());
-        let mut stored = ByHeight::new(&self.reader, self.state.runs(), heights, Detail::Values);
+        let published = self.state.published();
+        let held =
+            published.block_number.map(|last| HeightRange::new(published.lowest_block(), last));
+        let Some(heights) = held.and_then(|held| held.overlap(part)) else { return Ok(tally) };
+        let mut stored = Stored::new(&self.checked, &self.state, heights);
         let mut blocks = self.feed.read(heights.from, heights.to);
         for height in heights.from..=heights.to {
             let Ok(Some(block)) = timeout(MAX_NODE_WAIT, blocks.next()).await else {
@@ -253,9 +268,7 @@ impl Checker {
                     || NodeError::failed(format!("the node does not send block {height}"));
                 return Err(blocks.trouble()().unwrap_or_else(silence).into());
             };
-            let records = stored.at(height).await?;
-            tally.count_stored(&records);
-            tally.count_difference(&comparer.difference(&block, records).await?);
+            stored.check(&block, &mut tally).await?;
             progress(height);
         }
         Ok(tally)
@@ -274,7 +287,7 @@ impl Checker {
         // They may be new blocks from a node that is ahead of this one, which their owner is about to commit.
         sleep(COMMIT_WAIT).await;
         let committed =
-            stored::checkpoint(&*self.reader).await?.map_or(0, |published| published.next_block());
+            checkpoint(&*self.checked.reader).await?.map_or(0, |published| published.next_block());
         match committed > self.state.published().next_block() {
             true => self.strays(HeightRange::new(chain_end.max(committed), last)).await,
             false => Ok(tally),
@@ -285,7 +298,8 @@ impl Checker {
         let mut tally = Tally::default();
         if heights.len() > 0 {
             // The runs end where the bucket did when the state was read.
-            let mut stored = ByHeight::new(&self.reader, self.state.runs(), heights, Detail::Keys);
+            let mut stored =
+                ByHeight::new(&self.checked.reader, self.state.runs(), heights, Detail::Keys);
             while let Some(message) = stored.next_up_to(heights.to).await? {
                 tally.stray.add(height_of(&message.name), &message.name);
             }

@@ -2,12 +2,12 @@
 
 use tokio::time::sleep;
 
-use super::{Checker, Error, Report};
+use super::{Checked, Checker, Error, Report, Tally, files};
 use crate::ops::stall::StallTimer;
 use crate::reader::stored;
 use crate::republisher::Republisher;
 use crate::store::{StreamStore, request_repair};
-use crate::values::{Height, HeightRange};
+use crate::values::Height;
 
 pub struct Verification {
     /// The stream's owner mends its faults. If there is none, this becomes it.
@@ -26,15 +26,15 @@ impl Verification {
         repairing: impl FnOnce() -> G,
     ) -> Result<Option<Report>, Error> {
         let Some(mut report) = self.check(checking()).await? else { return Ok(None) };
-        let Some(faulty) = report.tally.faulty_heights().filter(|_| self.repairs) else {
+        if report.ok || !self.repairs {
             return Ok(Some(report));
-        };
+        }
         if !self.standby.settings.borrow().allow {
             report.notes.push("the repair is refused, because ALLOW_REPUBLISHING is false".into());
             return Ok(Some(report));
         }
         let shown = repairing();
-        if let Err(error) = self.repair(faulty).await {
+        if let Err(error) = self.repair(&report.tally).await {
             report.notes.push(error.to_string());
             return Ok(Some(report));
         }
@@ -45,9 +45,10 @@ impl Verification {
     }
 
     async fn check(&self, progress: impl Fn(u64, u64)) -> Result<Option<Report>, Error> {
-        let Republisher { stream, store, feed, stop, .. } = self.standby.clone();
+        let Republisher { stream, store, feed, stop, archive, .. } = self.standby.clone();
+        let archive = archive.map(|access| access.archive);
         let checked = async {
-            match Checker::open(stream, store, feed).await? {
+            match Checker::open(Checked { stream, reader: store, archive }, feed).await? {
                 Some(checker) => checker.check(self.from, self.to, progress).await.map(Some),
                 None => Ok(None),
             }
@@ -57,12 +58,20 @@ impl Verification {
             .unwrap_or_else(|| Err(Error::CannotCheck("interrupted".into())))
     }
 
-    /// Returns once a job has covered `heights`. After an error the request stays pending.
-    async fn repair(&self, heights: HeightRange) -> Result<(), Error> {
+    /// Returns once a job has covered the faults. After an error the request stays pending.
+    async fn repair(&self, found: &Tally) -> Result<(), Error> {
         let store = &*self.standby.store;
         store.prepare().await?;
-        request_repair(store, heights).await?;
-        let watched = self.standby.run_until(carried_out(store)).await?;
+        let done = async {
+            if let Some(access) = &self.standby.archive {
+                files::rebuilt(&self.standby, &access.archive, found.damaged_files.clone()).await?;
+            }
+            if found.faults() > 0 { carried_out(store).await } else { Ok(()) }
+        };
+        if let Some(heights) = found.faulty_heights() {
+            request_repair(store, heights).await?;
+        }
+        let watched = self.standby.run_until(done).await?;
         watched.unwrap_or_else(|| {
             Err(Error::CannotCheck("the repair was interrupted, and stays pending".into()))
         })
@@ -82,12 +91,25 @@ async fn carried_out(store: &dyn StreamStore) -> Result<(), Error> {
             .filter(|lease| lease.owner.is_some())
             .map(|lease| lease.status)
             .unwrap_or_default();
+        // The archive's jobs commit seldom, so only their owner can tell whether they move.
+        let archive_problem = match status.archive {
+            Some(archive) => archive.problem,
+            None => published
+                .archive
+                .as_ref()
+                .map(|_| "Archived heights need ARCHIVE_URL, or a running publisher".into()),
+        };
+        let is_archive_at_work = published.has_no_job()
+            && !published.archive_jobs().is_empty()
+            && archive_problem.is_none();
         if status.refuses_repair {
             let refusal = "the publisher has ALLOW_REPUBLISHING=false, so the repair is refused and stays pending";
             return Err(Error::CannotCheck(refusal.into()));
         }
-        if stall.length(published.republish.as_ref()) > StallTimer::PATIENCE {
-            let why: Vec<String> = status.problem.into_iter().chain(status.notices).collect();
+        if stall.length(published.republish.as_ref()) > StallTimer::PATIENCE && !is_archive_at_work
+        {
+            let why: Vec<String> =
+                status.problem.into_iter().chain(archive_problem).chain(status.notices).collect();
             return Err(Error::CannotCheck(format!(
                 "the repair is not moving, and stays pending. {}",
                 why.join("; ")

@@ -45,8 +45,20 @@ impl Report {
                 "a {strategy} job over {range} is unfinished and not moving; a publisher resumes it"
             ));
         }
+        notes.extend(tally.damaged_files.iter().take(MAX_SHOWN_RANGES).map(|path| {
+            format!("the archive's file {} is damaged or missing", excerpt_of_key(path))
+        }));
         let HeightRange { from, to } = heights;
-        Self { stream, from, to, ok: tally.faults() == 0, tally, mend_with, repaired: 0, notes }
+        Self {
+            stream,
+            from,
+            to,
+            ok: tally.faults() == 0 && tally.damaged_files.is_empty(),
+            tally,
+            mend_with,
+            repaired: 0,
+            notes,
+        }
     }
 }
 
@@ -98,8 +110,9 @@ impl fmt::Display for Report {
             }
         }
         self.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))?;
-        if !self.mend_with.is_empty() {
-            writeln!(f, "  to mend it, run `fuelcast verify {stream} --repair`, or set:")?;
+        if !self.ok {
+            let or_set = if self.mend_with.is_empty() { "" } else { ", or set:" };
+            writeln!(f, "  to mend it, run `fuelcast verify {stream} --repair`{or_set}")?;
         }
         self.mend_with.iter().try_for_each(|line| writeln!(f, "    {line}"))
     }

@@ -1,11 +1,12 @@
 //! Counts what a check finds, in bounded memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use serde::Serialize;
 
-use crate::reader::Message;
 use crate::republisher::{Difference, Fault};
+use crate::streams::Encoded;
 use crate::values::{Height, HeightRange, Id, Ranges};
 
 const MAX_EXAMPLES: usize = 3;
@@ -50,6 +51,9 @@ pub struct Tally {
     pub missing: Faults,
     pub wrong: Faults,
     pub stray: Faults,
+    /// Files of the archive that cannot be read. Their records count as missing.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub damaged_files: BTreeSet<String>,
 }
 
 impl Tally {
@@ -74,9 +78,22 @@ impl Tally {
         self.mix(Id::sha256(&[key.as_bytes(), &[0], value]));
     }
 
-    pub(super) fn count_stored(&mut self, stored: &BTreeMap<String, Message>) {
-        self.records += stored.len() as u64;
-        stored.values().for_each(|record| self.mix_record(&record.name, &record.value));
+    pub(super) fn count_stored<'a>(
+        &mut self,
+        stored: impl Iterator<Item = (&'a String, &'a Bytes)>,
+    ) {
+        for (key, value) in stored {
+            self.records += 1;
+            self.mix_record(key, value);
+        }
+    }
+
+    /// An oversized value counts as its pointer, so that archiving leaves the checksum as it was.
+    pub(super) fn count_as_in_nats(&mut self, own: &Encoded, archived: Option<&Bytes>) {
+        if let Some(object) = own.object.as_ref().filter(|object| Some(&object.bytes) == archived) {
+            self.mix_record(&own.key, &object.bytes);
+            self.mix_record(&own.key, &own.value);
+        }
     }
 
     pub(super) fn count_difference(&mut self, difference: &Difference) {
@@ -104,5 +121,6 @@ impl Tally {
         self.missing.absorb(other.missing);
         self.wrong.absorb(other.wrong);
         self.stray.absorb(other.stray);
+        self.damaged_files.extend(other.damaged_files);
     }
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod archive;
 mod connect;
 mod counts;
 mod filtered;
@@ -22,7 +23,11 @@ use serde::Deserialize;
 
 pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
-use super::{Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError, StreamReader};
+pub use self::archive::{PagePart, PageRequest};
+use super::{
+    ArchiveReader, Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError,
+    StreamReader,
+};
 use crate::layout::{Buckets, control};
 use crate::util::Failure;
 
@@ -195,6 +200,10 @@ impl StreamReader for NatsReader {
         // A filter that lets every key through would only cost the server time.
         let pattern = pattern.split('.').any(|token| token != "*").then(|| pattern.into());
         Arc::new(Self { pattern, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
+    }
+
+    fn archive(&self) -> Arc<dyn ArchiveReader> {
+        Arc::new(self.clone())
     }
 
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {

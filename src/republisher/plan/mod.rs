@@ -13,9 +13,10 @@ use semver::Version;
 
 pub use self::notice::Notice;
 use super::fork::Fork;
-use super::{Policy, RepublishSettings, StartBlock};
+use super::{Policy, RepublishSettings, StartBlock, Window};
 use crate::layout::{
-    CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Transition, Unserved, Work,
+    ArchiveChange, CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Transition,
+    Unserved, Work,
 };
 use crate::values::{Height, HeightRange};
 
@@ -36,7 +37,7 @@ pub struct Facts<'a> {
 }
 
 /// `why` is for the log: what asked for it, and where each setting came from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Action {
     /// Go on with new blocks and the job in hand. A fork stops the former, and keeps the latter below it.
     #[default]
@@ -62,13 +63,15 @@ pub enum Action {
         work: Work,
         fork: Fork,
     },
+    /// End one of the archive's jobs, or start it over.
+    ChangeArchive(ArchiveChange),
     PauseJob,
     ResumeJob,
     FinishJob,
     CloseJob,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Plan {
     pub action: Action,
     pub notices: Vec<Notice>,
@@ -103,6 +106,7 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     let bookkeeping = cancel(facts)
         .or_else(|| start_over(facts, job?))
         .or_else(|| published.is_job_done().then_some(Action::FinishJob))
+        .or_else(|| archive_job(facts).map(Action::ChangeArchive))
         .or_else(|| note_unserved(facts))
         .or_else(|| raise::accept(facts, kept, notices));
     if let Some(action) = bookkeeping {
@@ -129,11 +133,28 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     }
 }
 
+/// The heights that a raise or a repair may reach.
+fn with_archived(facts: Facts<'_>, kept: HeightRange) -> HeightRange {
+    HeightRange::new(facts.published.lowest_block(), kept.to)
+}
+
+/// The archiver does the work of these jobs. Their ends need no store, so they are decided here.
+fn archive_job(facts: Facts<'_>) -> Option<ArchiveChange> {
+    let jobs = Some(facts.published).filter(|published| published.has_no_job())?.archive_jobs();
+    let release = facts.policy.release.to_string();
+    let is_others =
+        |job: &&Job| job.release != release && needs_newer_release(facts, &job.work).is_none();
+    match jobs.iter().find(|job| facts.cancel.is_some_and(|request| request.covers_job(job))) {
+        Some(job) => Some(ArchiveChange::CancelJob { id: job.id.clone() }),
+        None => Some(ArchiveChange::StartJobOver { id: jobs.iter().find(is_others)?.id.clone() }),
+    }
+}
+
 /// With retention, a stream is meant to start above its `START_BLOCK` before long.
 fn ignored_start(facts: Facts<'_>) -> Option<Notice> {
     let (policy, first_block) = (facts.policy, facts.published.first_block);
     let Some(StartBlock::At(start)) = policy.start_block else { return None };
-    (policy.is_publisher && policy.retention_blocks.is_none() && start < first_block)
+    (policy.is_publisher && policy.window == Window::default() && start < first_block)
         .then_some(Notice::StartsLater { start, first_block })
 }
 
@@ -144,6 +165,10 @@ fn without_blocks(facts: Facts<'_>) -> Action {
     match () {
         () if published.is_job_done() => Action::FinishJob,
         () if counters == published.counters => Action::CarryOn,
+        // The raise is for those, and is accepted with the first new block.
+        () if published.archive.as_ref().is_some_and(|archive| archive.top().is_some()) => {
+            Action::CarryOn
+        }
         () => apply(Transition::AdoptCounters(counters), None),
     }
 }
@@ -208,7 +233,9 @@ fn needs_newer_release(facts: Facts<'_>, work: &Work) -> Option<Version> {
 
 /// Work waits for blocks that the node lacks, until the operator gives them up. See [`Unserved`].
 fn note_unserved(facts: Facts<'_>) -> Option<Action> {
-    let node = facts.node.filter(|_| facts.policy.is_publisher)?;
+    // With an archive, `START_BLOCK` says where that starts, and nothing leaves NATS unarchived.
+    let node =
+        facts.node.filter(|_| facts.policy.is_publisher && facts.published.archive.is_none())?;
     let start_block = match facts.policy.start_block {
         Some(StartBlock::At(height)) => Some(height),
         _ => None,
@@ -242,7 +269,7 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
         notices.push(Notice::RepairRefused(asked.heights));
         return None;
     }
-    let within = |height: Height| height.max(kept.from).min(kept.to);
+    let within = |height: Height| height.max(published.lowest_block()).min(kept.to);
     let heights = HeightRange::new(
         within(asked.heights.from),
         within(asked.heights.to.max(asked.heights.from)),
@@ -253,6 +280,7 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
     }
     let work = Work {
         open_ended: asked.heights.to > kept.to,
+        next_block: heights.from.max(kept.from),
         repair: Some(asked.id.clone()),
         is_required: false,
         ..Work::mend(heights, WHY)

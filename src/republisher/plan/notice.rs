@@ -33,7 +33,7 @@ pub enum Notice {
 impl Notice {
     pub(super) fn too_deep(facts: Facts<'_>, fork: Fork) -> Self {
         Self::TooDeep {
-            height: fork.height,
+            height: fork.lowest,
             depth: fork.depth,
             max: facts.policy.max_reorg_depth,
             scope: facts.stream.to_ascii_uppercase(),

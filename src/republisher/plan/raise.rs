@@ -1,6 +1,8 @@
 //! Turns raised counters into waiting work, and says when that may begin.
 
-use super::{Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node};
+use super::{
+    Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node, with_archived,
+};
 use crate::layout::{Cause, Counters, Queue, Strategy, Transition, Work};
 use crate::republisher::fork::Fork;
 use crate::republisher::{ALL_STREAMS, Scope};
@@ -35,7 +37,7 @@ pub(super) fn accept(
         } else if value > done {
             match request(facts, kept, scopes, counters) {
                 // At a deep fork a raise that starts too high is left open, so that its start can be lowered.
-                Ok((work, _)) if deep_fork(facts).is_some_and(|fork| work.from > fork.height) => {}
+                Ok((work, _)) if deep_fork(facts).is_some_and(|fork| work.from > fork.lowest) => {}
                 Ok((work, why)) => first = first.or(Some(apply(Transition::Enqueue(work), why))),
                 Err(notice) => {
                     if matches!(notice, Notice::NothingToDo { .. }) {
@@ -107,7 +109,8 @@ pub(super) fn first_waiting(
         true => HeightRange::new(work.from, work.to.max(kept.to)),
         false => work.range(),
     };
-    let Some(heights) = asked.overlap(kept) else { return Some(Waiting::Gone(asked)) };
+    let held = if work.is_required { kept } else { with_archived(facts, kept) };
+    let Some(heights) = asked.overlap(held) else { return Some(Waiting::Gone(asked)) };
     let what = || format!("the raise for {heights}");
     let too_old = needs_newer_release(facts, work).map(|needed| format!("release {needed} runs"));
     let notice = match too_old.or_else(|| waits_for_node(facts, heights)) {
@@ -116,7 +119,12 @@ pub(super) fn first_waiting(
         until => until.map(|until| Notice::Pending { what: what(), until }),
     };
     let HeightRange { from, to } = heights;
-    let ready = notice.is_none().then(|| Work { from, to, next_block: from, ..work.clone() });
+    let ready = notice.is_none().then(|| Work {
+        from,
+        to,
+        next_block: from.max(kept.from),
+        ..work.clone()
+    });
     notices.extend(notice);
     ready.map(Waiting::Ready)
 }
@@ -162,6 +170,7 @@ fn request(
         let until = format!("{start_source}={start} is no longer above {end_source}={end}");
         return Err(Notice::Pending { what, until });
     }
+    let kept = with_archived(facts, kept);
     let asked = HeightRange::new(start.unwrap_or(kept.from), end.unwrap_or(kept.to));
     let heights = HeightRange::new(asked.from.max(kept.from), asked.to.min(kept.to));
     if heights.len() == 0 {
@@ -195,7 +204,11 @@ fn request(
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),
-        allows_fork: deep_fork(facts).map(|fork| fork.height),
+        allows_fork: deep_fork(facts).map(|fork| fork.height).or(facts
+            .published
+            .archive
+            .as_ref()
+            .and_then(|archive| archive.deep_fork)),
         is_required: false,
         ..Work::mend(heights, "")
     };

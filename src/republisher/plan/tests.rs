@@ -40,7 +40,7 @@ impl Case {
                 owner: String::new(),
                 release: Version::new(0, 2, 0),
                 start_block: None,
-                retention_blocks: None,
+                window: Default::default(),
                 max_reorg_depth: 5,
                 lease_lifetime: Duration::ZERO,
                 is_publisher: true,
@@ -99,6 +99,7 @@ impl Case {
                 Action::PauseJob => Transition::PauseJob { now: 0 },
                 Action::FinishJob => Transition::FinishJob { now: 0 },
                 Action::CloseJob => Transition::CloseJob,
+                Action::ChangeArchive(change) => Transition::Archive { change, entry },
             };
             self.state.apply(transition).unwrap();
         }
@@ -158,7 +159,8 @@ impl Case {
     }
 
     fn forks_at(&mut self, height: Height) -> &mut Self {
-        self.fork = Some(Fork { height, depth: KEPT.to + 1 - height, node_tip: 60 });
+        self.fork =
+            Some(Fork { height, lowest: height, depth: KEPT.to + 1 - height, node_tip: 60 });
         self
     }
 

@@ -24,7 +24,10 @@ impl StreamWriter<'_> {
         let (strategy, range) = (work.strategy, work.range());
         let (rewind, entry) = (self.rewind_to(fork).await?, self.journal.new_entry().await?);
         self.apply_and_commit(Transition::BeginJob { work, takes_waiting, rewind, entry }).await?;
-        info!("job {}: {strategy} {range}, for {why}", self.published().changelog);
+        match self.published().republish {
+            Some(_) => info!("job {}: {strategy} {range}, for {why}", self.published().changelog),
+            None => info!("the archive has a job: {strategy} {range}, for {why}"),
+        }
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! One unbroken spell of owning a stream. Any error ends it, and the next one starts from what is stored.
 
+mod archive_link;
 mod blocks;
 mod bucket_watch;
 mod input;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use tokio::time::sleep_until;
 use tracing::{error, info, warn};
 
+use self::archive_link::ArchiveLink;
 use self::bucket_watch::BucketWatch;
 use self::input::Step;
 use self::inputs::Inputs;
@@ -38,6 +40,7 @@ pub(super) struct Session<'a> {
     node: NodeWatch,
     buckets: BucketWatch,
     retention: Retention,
+    archive: Option<ArchiveLink>,
     /// The plan in force, whose action is to carry on, to prove or to halt.
     plan: Plan,
 }
@@ -68,13 +71,18 @@ impl<'a> Session<'a> {
         lease: &Arc<Lease>,
         remembered: &'a mut Option<LastPublished>,
     ) -> Result<Self, Error> {
-        let writer = StreamWriter::open(task, lease, remembered).await?;
+        let mut writer = StreamWriter::open(task, lease, remembered).await?;
         let buckets = BucketWatch::open(&writer).await?;
         let mut retention = Retention::from_now();
         retention.allow_for_replay(&writer).await?;
         let (inputs, node, plan) = Default::default();
         let settings = task.settings.borrow().clone();
-        Ok(Self { task, settings, writer, inputs, node, buckets, retention, plan })
+        let access = task
+            .archive
+            .as_ref()
+            .filter(|_| task.policy.is_publisher || writer.published().archive.is_some());
+        let archive = access.map(|access| ArchiveLink::start(access, &mut writer));
+        Ok(Self { task, settings, writer, inputs, node, buckets, retention, archive, plan })
     }
 
     async fn work(&mut self) -> Result<(), Error> {
@@ -83,6 +91,15 @@ impl<'a> Session<'a> {
         settings.mark_changed();
         loop {
             self.follow_plan().await?;
+            if self.serve_archiver().await? {
+                continue;
+            }
+            let needs_room = self.is_settled()
+                && self.archive.as_mut().is_some_and(|archive| archive.needs_room(&self.writer));
+            if needs_room && self.writer.commit_due().is_some() {
+                // The archiver goes by commits.
+                self.writer.commit().await?;
+            }
             let commit_due = self.writer.commit_due().filter(|due| *due <= self.buckets.check_due);
             tokio::select! {
                 biased;
@@ -95,7 +112,8 @@ impl<'a> Session<'a> {
                 report = node_reports.next() => {
                     self.node.hear(report, &mut self.writer, self.inputs.reads_new_blocks()).await?;
                 }
-                step = self.inputs.next() => match self.take(step).await {
+                heard = ArchiveLink::hear(self.archive.as_mut()) => heard?,
+                step = self.inputs.next(), if !needs_room => match self.take(step).await {
                     Err(Error::Diverged(height)) => {
                         self.inputs = Inputs::default();
                         self.node.diverged_at(height, &mut self.writer).await?;
@@ -121,10 +139,30 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// Returns whether it has dealt with a proposal.
+    async fn serve_archiver(&mut self) -> Result<bool, Error> {
+        let is_free = self.is_settled() && self.writer.published().has_no_job();
+        let Some(archive) =
+            self.archive.as_mut().filter(|archive| is_free && archive.has_proposal())
+        else {
+            return Ok(false);
+        };
+        // What the archiver has read counts only if the bucket has lost nothing meanwhile.
+        self.buckets.check(&mut self.writer).await?;
+        if self.writer.published().has_no_job() {
+            archive.decide(&mut self.writer).await?;
+        }
+        Ok(true)
+    }
+
+    /// What is being proved, or searched for a fork, must not expire meanwhile.
+    fn is_settled(&self) -> bool {
+        self.plan.action == Action::CarryOn && self.node.fork().is_none()
+    }
+
     async fn look_after_buckets(&mut self) -> Result<(), Error> {
         self.buckets.check(&mut self.writer).await?;
-        // What is being proved, or searched for a fork, must not expire meanwhile.
-        if self.plan.action == Action::CarryOn && self.node.fork().is_none() {
+        if self.is_settled() {
             self.retention.expire(&mut self.writer).await?;
         }
         self.buckets.schedule_next_check(self.task.stream.name);
@@ -156,6 +194,7 @@ impl<'a> Session<'a> {
                     self.writer.widen_job(work, Some(fork)).await?;
                     self.note_followed(fork);
                 }
+                Action::ChangeArchive(change) => drop(self.writer.change_archive(change).await?),
                 Action::PauseJob => self.writer.pause_job().await?,
                 Action::ResumeJob => self.writer.resume_job().await?,
                 Action::FinishJob => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::time::timeout;
 use tracing::warn;
 
 use super::StreamWriter;
@@ -9,11 +10,14 @@ use crate::chain::{ChainInfo, Feed, NodeError, NodeReport};
 use crate::layout::ShortId;
 use crate::reader::PublishedIds;
 use crate::republisher::Error;
+use crate::republisher::archiver::fork_below;
 use crate::republisher::fork::{self, Fork, SearchError};
 use crate::values::{Height, HeightRange};
 
 /// Keeps a node that contradicts itself from being asked in a tight loop.
 const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(500);
+
+const MAX_ARCHIVE_WAIT: Duration = Duration::from_secs(5);
 
 /// What a session knows of the node: its last report, and whether its chain has forked from the stream's.
 #[derive(Default)]
@@ -112,6 +116,9 @@ impl NodeWatch {
             // The node has moved again, perhaps to a fork further up.
             found = fork::find(feed, &mut ids, state, Height::MAX).await;
         }
+        if let Ok(Some(fork)) = &mut found {
+            reach_into_archive(fork, writer).await;
+        }
         match found {
             Ok(fork) => {
                 if fork.map(|fork| fork.height) != self.fork.map(|fork| fork.height) {
@@ -128,5 +135,22 @@ impl NodeWatch {
             Err(SearchError::Store(error)) => return Err(error.into()),
         }
         Ok(())
+    }
+}
+
+/// Counts the archived blocks that a fork takes back, so that a deep one is not followed for a short window.
+/// If the archive does not answer, the window goes ahead, and the archiver makes its own check later.
+async fn reach_into_archive(fork: &mut Fork, writer: &StreamWriter<'_>) {
+    let (task, published) = (writer.task, writer.published());
+    if let Some((access, archive)) = task.archive.as_ref().zip(published.archive.as_ref())
+        && fork.height <= published.first_block
+        && let Ok(Ok(Some(lowest))) = timeout(
+            MAX_ARCHIVE_WAIT,
+            fork_below(&access.archive, archive, &task.feed, published.first_block),
+        )
+        .await
+        && lowest < fork.height
+    {
+        (fork.lowest, fork.depth) = (lowest, fork.depth + (fork.height - lowest));
     }
 }

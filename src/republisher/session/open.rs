@@ -5,7 +5,8 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use super::StreamWriter;
-use crate::layout::{Activity, LastPublished, Phase, Strategy, Transition, Work};
+use crate::layout::{Activity, ArchiveChange, LastPublished, Phase, Strategy, Transition, Work};
+use crate::republisher::archiver::{Found, claim};
 use crate::republisher::{Error, ErrorCause, Measurement, Republisher, start};
 use crate::store::{Journal, Lease};
 use crate::util::unique_name;
@@ -21,6 +22,9 @@ impl<'a> StreamWriter<'a> {
         let (journal, opened) =
             Journal::open(task.store.clone(), lease.clone(), release, remembered.as_ref()).await?;
         let mut writer = Self::new(task, journal, remembered);
+        if task.policy.is_publisher {
+            start::check_has_archive(task.stream.name, writer.published(), task.archive.is_some())?;
+        }
         if !opened.has_started {
             writer.start_empty().await?;
         } else if let Some(from) = opened.lost_from {
@@ -46,18 +50,47 @@ impl<'a> StreamWriter<'a> {
                 }),
             }
         };
-        let (first_block, chain_id) =
-            (start::first_block(&self.task.policy, &node)?, node.chain_id);
-        let counters = self.task.settings.borrow().counters(self.task.stream.name);
+        let (task, chain_id) = (self.task, node.chain_id);
+        let (mut counters, generation) =
+            (task.settings.borrow().counters(task.stream.name), unique_name());
+        let (first_block, archive) =
+            match task.archive.as_ref().filter(|_| task.policy.is_publisher) {
+                None => (start::first_block(&task.policy, &node)?, Vec::new()),
+                Some(access) => {
+                    let policy = &task.policy;
+                    let Found { owner, head } =
+                        claim(&access.archive, &*task.store, policy, &policy.owner, chain_id)
+                            .await?;
+                    let (start, first_block) =
+                        start::with_archive(task, &node, head.as_ref()).await?;
+                    // A raise that the archive has not carried out still has to be.
+                    counters = head.as_ref().map_or(counters, |head| head.counters);
+                    let adopt = |head| ArchiveChange::Adopt {
+                        head: Box::new(head),
+                        generation: generation.clone(),
+                    };
+                    (
+                        first_block,
+                        [ArchiveChange::Open { owner, start }]
+                            .into_iter()
+                            .chain(head.map(adopt))
+                            .collect(),
+                    )
+                }
+            };
         info!("starting at block {first_block} of chain {chain_id}");
-        let generation = unique_name();
         self.apply(Transition::Start {
             first_block,
             chain_id,
             counters,
             generation,
             copied_from: None,
-        })
+        })?;
+        for change in archive {
+            let entry = self.journal.new_entry().await?;
+            self.apply(Transition::Archive { change, entry })?;
+        }
+        Ok(())
     }
 
     /// The checkpoint must stop vouching at once, so this waits neither for the node nor for its turn.

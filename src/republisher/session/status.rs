@@ -46,6 +46,11 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
         status.refuses_repair =
             plan.notices.iter().any(|notice| matches!(notice, Notice::RepairRefused(_)));
         status.notices = plan.notices.iter().map(ToString::to_string).collect();
+        if task.archive.is_some() {
+            let shown = status.archive.get_or_insert_default();
+            shown.window_percent = (task.policy.window.fullness(writer.state()) * 100.0) as u64;
+            shown.take_counts(published);
+        }
     });
 }
 
@@ -53,6 +58,9 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
 fn lacking_blocks(published: &LastPublished, node: &ChainInfo) -> Option<String> {
     let first = node.first;
     match published.lowest_needed().filter(|needed| *needed < first) {
+        Some(needed) if published.archive.is_some() => {
+            Some(format!("the job needs block {needed}, but the node starts at {first}. Use a node that has it"))
+        }
         Some(needed) => {
             // Only a change of the setting gives blocks up.
             let is_set = published.unserved == Some(Unserved { start_block: Some(first) });

@@ -1,7 +1,9 @@
 //! Decides when a stream commits.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::layout::{LastPublished, StreamState, Transition};
@@ -26,6 +28,8 @@ pub(super) struct StreamWriter<'a> {
     commit_interval: Duration,
     /// The next sequence, as of the last commit.
     committed_to: Option<u64>,
+    /// Told of each commit, if the stream has an archiver.
+    commits: Option<watch::Sender<Arc<StreamState>>>,
 }
 
 impl<'a> StreamWriter<'a> {
@@ -35,7 +39,15 @@ impl<'a> StreamWriter<'a> {
         remembered: &'a mut Option<LastPublished>,
     ) -> Self {
         let commit_interval = COMMIT_INTERVAL;
-        Self { task, journal, remembered, commit_due: None, commit_interval, committed_to: None }
+        Self {
+            task,
+            journal,
+            remembered,
+            commit_due: None,
+            commit_interval,
+            committed_to: None,
+            commits: None,
+        }
     }
 
     pub fn state(&self) -> &StreamState {
@@ -92,7 +104,15 @@ impl<'a> StreamWriter<'a> {
             self.committed_to.replace(next).is_some_and(|earlier| next - earlier >= BUSY_WRITES);
         self.commit_interval = if is_busy { BUSY_COMMIT_INTERVAL } else { COMMIT_INTERVAL };
         self.remember_checkpoint();
+        if let Some(commits) = &self.commits {
+            commits.send_replace(Arc::new(self.state().clone()));
+        }
         Ok(())
+    }
+
+    /// It starts with the present state, so call it before anything is left uncommitted.
+    pub fn watch_commits(&mut self) -> watch::Receiver<Arc<StreamState>> {
+        self.commits.insert(watch::Sender::new(Arc::new(self.journal.state().clone()))).subscribe()
     }
 
     pub fn remember_checkpoint(&mut self) {

@@ -18,11 +18,13 @@ impl Journal {
         }
         self.copy_positions().await?;
         self.lease.check()?;
-        let (key, published) = (keys::last_published(self.store.stream()), self.state.published());
+        let (key, mut published) =
+            (keys::last_published(self.store.stream()), self.state.published().clone());
+        published.formats = published.formats.in_checkpoint();
         let expected = Some(self.checkpoint_kv_revision);
         self.checkpoint_kv_revision =
-            self.store.set(SharedBucket::Checkpoints, &key, to_json(published)?, expected).await?;
-        self.checkpoint = Some(published.clone());
+            self.store.set(SharedBucket::Checkpoints, &key, to_json(&published)?, expected).await?;
+        self.checkpoint = Some(published);
         Ok(())
     }
 

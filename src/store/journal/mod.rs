@@ -215,6 +215,8 @@ impl Journal {
     /// Returns how many messages the bucket has until then, and how many of them are live.
     async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<(u64, u64)> {
         self.lease.check()?;
+        // Before the look at the bucket below, which should be the last thing ahead of the state.
+        self.writer.fence().await?;
         if self.state.anchor() == 0 {
             let sequence = self.writer.send(Kind::Control, control::ANCHOR, Bytes::new()).await?;
             self.state.note_anchor(sequence);

@@ -20,7 +20,9 @@ use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
 use crate::layout::{WINDOW, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
-use crate::reader::{Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader};
+use crate::reader::{
+    ArchiveReader, Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader,
+};
 
 /// Ample for the largest value that a block can hold.
 const OBJECT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -66,6 +68,11 @@ impl StreamStore for NatsStore {
         let notice = control::commit_notice(self.reader.data.name());
         // A connection that is gone shows at the next write.
         let _ = self.reader.api.client.publish(notice, Bytes::new()).await;
+    }
+
+    async fn announce_damage(&self, path: &str) {
+        let notice = control::damage_notice(self.reader.data.name());
+        let _ = self.reader.api.client.publish(notice, path.to_owned().into()).await;
     }
 
     async fn set(
@@ -161,6 +168,10 @@ impl StreamReader for NatsStore {
 
     fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
         self.reader.filtered(pattern)
+    }
+
+    fn archive(&self) -> Arc<dyn ArchiveReader> {
+        self.reader.archive()
     }
 
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {

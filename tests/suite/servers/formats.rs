@@ -25,11 +25,9 @@ async fn set_fields(rig: &Rig, stream: &str, in_state: Value, in_checkpoint: Val
         .await;
 }
 
-/// Records an archive as docs/architecture.md lays down.
-pub async fn require_a_newer_writer(rig: &Rig, stream: &str) {
-    let in_state = json!({ "format": 1, "write_format": 2, "archive": {} });
-    set_fields(rig, stream, in_state, json!({ "format": 2, "read_format": 1, "archive": {} }))
-        .await;
+async fn require_a_newer_writer(rig: &Rig, stream: &str) {
+    let in_state = json!({ "format": 1, "write_format": 3 });
+    set_fields(rig, stream, in_state, json!({ "format": 3, "read_format": 1 })).await;
 }
 
 async fn assert_publisher_refuses(rig: &Rig, words: &[&str]) {
@@ -72,7 +70,7 @@ async fn a_commit_keeps_the_fields_that_it_does_not_know() {
 async fn a_higher_write_format_stops_the_publisher_and_no_reader() {
     let rig = published().await;
     require_a_newer_writer(&rig, "blocks").await;
-    assert_publisher_refuses(&rig, &["blocks", "format 2"]).await;
+    assert_publisher_refuses(&rig, &["blocks", "format 3"]).await;
     assert_eq!(
         connect(&rig).await.read(Filter::<Block>::all(), ..).await.unwrap(),
         truth(&rig, 0..=20)

@@ -1,11 +1,11 @@
 //! The real binary against a real nats-server, whichever `NATS_SERVER_BIN` names.
 
 mod access;
-
+pub mod archive;
 pub mod client;
 mod compression;
 mod dev;
-pub mod formats;
+mod formats;
 mod gateways;
 pub mod jobs;
 mod limits;

@@ -20,6 +20,7 @@ pub const FIRST: u32 = 990;
 pub const STREAM: StreamDef = StreamDef {
     name: "test",
     tokens: &["height", "tx_index", "flavour"],
+    fields: &[],
     order: ChainOrder::USUAL,
     spell_token: |_, text| Ok(text.into()),
     encode,

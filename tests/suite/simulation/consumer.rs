@@ -34,6 +34,7 @@ pub struct Totals {
     pub start: u32,
     pub by_height: BTreeMap<u32, u64>,
     pub progress: Option<u32>,
+    pub lowest_corrected: Option<u32>,
     /// The highest height that an event has spoken of, and the last key.
     highest: Option<u32>,
     last_key: Option<String>,
@@ -80,6 +81,7 @@ impl Totals {
                     return Err(format!("{wrong:?} is not of heights that were delivered"));
                 }
                 self.by_height.retain(|height, _| !(wrong.from..=wrong.to).contains(height));
+                self.lowest_corrected = self.lowest_corrected.into_iter().chain([wrong.from]).min();
                 self.corrected.extend(wrong.from..=wrong.to);
                 self.progress = self.progress.min(wrong.from.checked_sub(1));
             }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use fuelcast::internals::{Feed, Policy, RepublishSettings, Republisher, StatusHandle, StreamDef};
+use fuelcast::internals::{
+    Archive, ArchiveAccess, Feed, Policy, RepublishSettings, Republisher, StatusHandle, StreamDef,
+    Window,
+};
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -14,15 +18,26 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::chain::MemoryNode;
+use super::disk::{Disk, MemoryFiles};
 use super::store::MemoryStore;
 
 pub const LEASE: Duration = Duration::from_millis(1_500);
+
+pub const GRACE: Duration = Duration::from_secs(2);
+
+/// What becomes of older blocks.
+#[derive(Default)]
+pub struct Keeping {
+    pub window: Window,
+    pub disk: Option<Arc<Mutex<Disk>>>,
+}
 
 /// Dropping it is `kill -9`.
 pub struct Instance {
     pub settings: watch::Sender<RepublishSettings>,
     pub status: StatusHandle,
     pub stop: CancellationToken,
+    pub archive: Option<Arc<Archive>>,
     frozen_until: Arc<Mutex<Instant>>,
     task: AbortOnDropHandle<()>,
 }
@@ -35,18 +50,29 @@ impl Instance {
         settings: RepublishSettings,
         release: u64,
         max_reorg_depth: u32,
-        retention_blocks: Option<u32>,
+        keeping: &Keeping,
     ) -> Self {
         let span = tracing::error_span!("instance", name = store.client);
         let (settings, watched) = watch::channel(settings);
+        let (feed, frozen_until) =
+            (Feed::new(Arc::new(node), 3), Arc::new(Mutex::new(Instant::now())));
+        let archive =
+            keeping.disk.as_ref().map(|disk| MemoryFiles::archive(disk, frozen_until.clone()));
+        let access = |archive| ArchiveAccess {
+            archive,
+            feed: feed.beside(),
+            runtime: Handle::current(),
+            grace: GRACE,
+        };
         let republisher = Republisher {
             stream,
-            feed: Feed::new(Arc::new(node), 3),
+            archive: archive.clone().map(access),
+            feed,
             policy: Policy {
                 owner: store.client.clone(),
                 release: semver::Version::new(0, release, 0),
                 start_block: None,
-                retention_blocks,
+                window: keeping.window,
                 max_reorg_depth,
                 lease_lifetime: LEASE,
                 is_publisher: true,
@@ -57,12 +83,12 @@ impl Instance {
             stop: CancellationToken::new(),
         };
         let (status, stop) = (republisher.status.clone(), republisher.stop.clone());
-        let frozen_until = Arc::new(Mutex::new(Instant::now()));
-        let thaw = frozen_until.clone();
+        let frozen = frozen_until.clone();
+        let thaw = move || *frozen.lock();
         let mut running = Box::pin(republisher.run().instrument(span));
         let task = tokio::spawn(async move {
             // While it is frozen it is not polled, and the clock goes on.
-            while let Err(until) = poll_fn(|context| match *thaw.lock() {
+            while let Err(until) = poll_fn(|context| match thaw() {
                 until if until > Instant::now() => Poll::Ready(Err(until)),
                 _ => running
                     .as_mut()
@@ -74,7 +100,7 @@ impl Instance {
                 sleep_until(until).await;
             }
         });
-        Self { settings, status, stop, frozen_until, task: AbortOnDropHandle::new(task) }
+        Self { settings, status, stop, archive, frozen_until, task: AbortOnDropHandle::new(task) }
     }
 
     pub fn freeze(&self, duration: Duration) {

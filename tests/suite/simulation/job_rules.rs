@@ -15,6 +15,8 @@ pub struct JobRules {
     raises: BTreeMap<String, Scope>,
     /// The highest counters that an operator has cancelled.
     cancelled: (u64, u64),
+    /// A fork within a damaged file of the archive is taken to be at its start.
+    pub has_damaged_files: bool,
 }
 
 fn parts(reason: &Option<String>) -> impl Iterator<Item = &str> {
@@ -46,9 +48,9 @@ impl JobRules {
             return covers.then_some(strategy.unwrap_or(Strategy::Delete));
         }
         match fork_in(part) {
-            Some(fork) => {
-                (fork <= height && chain.ever[&fork].len() > 1).then_some(Strategy::Delete)
-            }
+            Some(fork) => (fork <= height
+                && (chain.ever[&fork].len() > 1 || self.has_damaged_files))
+                .then_some(Strategy::Delete),
             // A repair or a loss, whose range the product works out.
             None => Some(Strategy::Put),
         }
@@ -98,7 +100,7 @@ impl JobRules {
             let is_cancelled =
                 work.counters.all <= self.cancelled.0 && work.counters.stream <= self.cancelled.1;
             let is_gone = new.kept().is_none_or(|kept| {
-                kept.to < work.from || (work.to < kept.from && !work.open_ended)
+                kept.to < work.from || (work.to < new.lowest_block() && !work.open_ended)
             });
             for raise in parts(&work.reason).filter(|part| self.raises.contains_key(*part)) {
                 let names_it = |reason| parts(reason).any(|part| part == raise);

@@ -5,6 +5,7 @@
 
 mod chain;
 mod consumer;
+mod disk;
 mod instance;
 mod job_rules;
 mod log;

@@ -16,8 +16,9 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::chain::{Chain, records};
+use super::disk::Disk;
 use super::job_rules::JobRules;
-use super::store::{Bucket, Buckets, REMOVAL};
+use super::store::{Bucket, Buckets, Log, REMOVAL};
 
 pub const STRANGER: &str = "stranger";
 
@@ -33,6 +34,11 @@ pub struct Promise {
     /// Something has been lost, so some guarantees about history no longer hold.
     pub has_lost: bool,
     pub jobs: JobRules,
+    pub disk: Option<Arc<Mutex<Disk>>>,
+    /// Heights whose rewriting a restore has taken back.
+    undone: BTreeSet<u32>,
+    /// Data was lost, and no owner has started anew since.
+    is_loss_unnoticed: bool,
     /// The heights that were written to, with the number of the newest entry at the time.
     touched: BTreeSet<(u64, u32)>,
     last_state: bytes::Bytes,
@@ -72,6 +78,9 @@ impl Promise {
             tampered: BTreeSet::new(),
             has_lost: false,
             jobs: JobRules::default(),
+            disk: None,
+            undone: BTreeSet::new(),
+            is_loss_unnoticed: false,
             touched: BTreeSet::new(),
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
@@ -83,11 +92,23 @@ impl Promise {
     pub fn note_loss(&mut self, bucket: Bucket) {
         self.has_lost = true;
         if bucket == Bucket::Data {
-            self.damaged.extend(
-                serde_json::from_slice(&self.last_state)
-                    .map(|state: LastPublished| state.generation),
-            );
+            self.is_loss_unnoticed = true;
+            self.note_damage();
         }
+    }
+
+    fn note_damage(&mut self) {
+        self.damaged.extend(
+            serde_json::from_slice(&self.last_state).map(|state: LastPublished| state.generation),
+        );
+    }
+
+    /// A job that a restore takes back within one of a client's reads leaves no trace, which is a stated limit.
+    pub fn note_restore(&mut self, lost: &Log, backup: &Log) {
+        let replaced =
+            |key: &&Message| lost.key(&key.name).is_some_and(|later| later.sequence > backup.last);
+        self.undone
+            .extend(backup.records_starting("").filter(replaced).map(|key| height_of(&key.name)));
     }
 
     pub fn observe(&mut self, buckets: &Buckets, writer: &str, bucket: Bucket, write: &Message) {
@@ -117,6 +138,14 @@ impl Promise {
             }
             Bucket::Data if write.name == "state" => {
                 self.last_state = write.value.clone();
+                // A commit that was on its way when the loss came.
+                if self.is_loss_unnoticed {
+                    self.note_damage();
+                }
+                Ok(())
+            }
+            Bucket::Data if write.name == "fence" => {
+                self.is_loss_unnoticed = false;
                 Ok(())
             }
             Bucket::Checkpoints if write.name.starts_with("last_published") => {
@@ -143,7 +172,9 @@ impl Promise {
     /// Whether a whole block at this height could have given a consumer this total.
     pub fn could_total(&self, height: u32, total: u64) -> bool {
         let is_whole = |id: &Id| super::consumer::true_total(height, *id) == total;
-        self.tampered.contains(&height) || self.chain.lock().ever[&height].iter().any(is_whole)
+        self.tampered.contains(&height)
+            || self.undone.contains(&height)
+            || self.chain.lock().ever[&height].iter().any(is_whole)
     }
 
     fn is_damaged(&self, checkpoint: &LastPublished) -> bool {
@@ -151,6 +182,11 @@ impl Promise {
     }
 
     fn removal(&self, height: u32) -> Result<(), &'static str> {
+        let is_unarchived =
+            self.disk.as_ref().is_some_and(|disk| !disk.lock().ever_archived.contains(&height));
+        if is_unarchived && !self.has_lost && !self.tampered.contains(&height) {
+            return Err("it leaves NATS before it is in the archive");
+        }
         let has_expired =
             self.checkpoint.as_ref().is_some_and(|checkpoint| height < checkpoint.first_block);
         (has_expired || self.has_lost || self.tampered.contains(&height))

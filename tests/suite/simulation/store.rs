@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fuelcast::internals::{
-    Detail, Entry, Kind, Message, Pipe, Result, SharedBucket, Span, StoreError, StreamReader,
-    StreamStore,
+    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pipe, Result, SharedBucket,
+    Span, StoreError, StreamReader, StreamStore,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -58,6 +58,8 @@ pub struct Server {
     /// Raised to drop all that is on its way, as a server's restart does.
     pub restarts: u32,
     pub observer: Observer,
+    /// What the archive's service reads.
+    pub archive: Option<Arc<Archive>>,
 }
 
 impl Server {
@@ -68,6 +70,7 @@ impl Server {
             fault_rate: 0.0,
             restarts: 0,
             observer: Box::new(|_, _, _, _| {}),
+            archive: None,
         }))
     }
 
@@ -264,6 +267,13 @@ impl StreamReader for MemoryStore {
         Arc::new(self.clone())
     }
 
+    fn archive(&self) -> Arc<dyn ArchiveReader> {
+        Arc::new(DirectReader {
+            archive: self.server.lock().archive.clone().unwrap(),
+            reader: Arc::new(self.clone()),
+        })
+    }
+
     async fn next_commit(&self) -> Result<futures::future::BoxFuture<'static, ()>> {
         Ok(Box::pin(sleep(Duration::from_millis(150))))
     }
@@ -373,6 +383,8 @@ impl StreamStore for MemoryStore {
     }
 
     async fn announce_commit(&self) {}
+
+    async fn announce_damage(&self, _: &str) {}
 
     async fn purge_key(&self, key: &str) -> Result<()> {
         let key = key.to_owned();

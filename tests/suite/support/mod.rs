@@ -7,12 +7,13 @@ pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod rig;
+pub mod seaweedfs;
 pub mod sql;
 
 use std::time::{Duration, Instant};
 
 /// Only ever reached by a failing test, so it allows for a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Waits until `probe` has an answer.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {

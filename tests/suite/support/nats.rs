@@ -136,6 +136,13 @@ impl Nats {
     }
 
     /// Copies streams' files, with a restart around it.
+    /// Comes back on the same port with nothing stored.
+    pub async fn lose_everything(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(self.folder.path().join("jetstream")).unwrap();
+        self.resume().await;
+    }
+
     pub async fn back_up(&mut self, streams: &[&str]) -> TempDir {
         let backup = TempDir::new().unwrap();
         self.stop();

@@ -119,7 +119,6 @@ impl Process {
         signal(&self.child, which);
     }
 
-    #[allow(dead_code, reason = "for the benchmarks")]
     pub fn id(&self) -> u32 {
         self.child.id()
     }

@@ -17,6 +17,8 @@ pub struct Rig {
     /// The streams that the publisher runs, and that are waited for.
     pub streams: Vec<&'static str>,
     pub folder: TempDir,
+    /// Given to every process.
+    pub env: Vec<(&'static str, String)>,
 }
 
 pub fn all_streams() -> Vec<&'static str> {
@@ -50,6 +52,7 @@ impl Rig {
             buckets,
             streams: streams.to_vec(),
             folder: TempDir::new().unwrap(),
+            env: Vec::new(),
         };
         rig.write_env_file("");
         rig
@@ -82,7 +85,13 @@ impl Rig {
             ("HTTP_ADDR", "127.0.0.1:0"),
             ("AUDIT_BLOCKS_PER_MINUTE", "0"),
         ];
-        usual.iter().chain(env).map(|(name, value)| (name.to_string(), value.to_string())).collect()
+        let own = self.env.iter().map(|(name, value)| (*name, &**value));
+        usual
+            .into_iter()
+            .chain(own)
+            .chain(env.iter().copied())
+            .map(|(name, value)| (name.to_string(), value.to_string()))
+            .collect()
     }
 
     pub fn start(&self, args: &[&str], env: Env) -> Process {

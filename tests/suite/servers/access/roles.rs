@@ -51,6 +51,24 @@ async fn both_roles_are_enough_for_their_work() {
 }
 
 #[tokio::test]
+async fn a_dapp_reads_the_archive_with_no_more_than_its_role() {
+    let (rig, nats) = (rig().await, server().await);
+    let (url, folder) = (nats.url(), rig.folder.path().join("archive"));
+    let archive = ("ARCHIVE_URL", folder.to_str().unwrap());
+    let publisher = rig.run(&[
+        PUBLISHER[0],
+        PUBLISHER[1],
+        ("NATS_URL", &url),
+        archive,
+        ("RETENTION_BLOCKS", "1"),
+    ]);
+    publisher.logs("API version 0.1 is live").await;
+    let client = dapp().connect(&url).await.unwrap();
+    let mut events = client.subscribe(Filter::<Log>::all(), Start::First).await.unwrap();
+    assert_eq!(up_to(&mut events, TIP).await.0, truth(&rig, 0..=TIP));
+}
+
+#[tokio::test]
 async fn a_dapp_cannot_write_purge_or_delete() {
     let (rig, nats) = (rig().await, server().await);
     let url = nats.url();

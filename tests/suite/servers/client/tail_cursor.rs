@@ -58,7 +58,11 @@ async fn a_damaged_file_is_refused_or_told_of() {
         format!("\u{feff}{:#}\r\n", serde_json::from_str::<serde_json::Value>(&saved).unwrap());
     std::fs::write(&cursor, laid_out).unwrap();
     let resumed = tail("20").await;
-    assert!(resumed.stdout.starts_with("11 ") && resumed.stderr.is_empty(), "{}", resumed.stderr);
+    assert!(
+        resumed.stdout.starts_with("11 ") && !resumed.stderr.contains("place.json"),
+        "{}",
+        resumed.stderr
+    );
 
     for (text, warning) in
         [(&*saved.replace("\"next\":11", "\"next\":15"), "may be skipped"), ("", "is empty")]

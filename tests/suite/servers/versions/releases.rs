@@ -26,6 +26,7 @@ macro_rules! revision {
 
         impl Sealed for $name {
             const ORDER: ChainOrder = Block::ORDER;
+            const FIELDS: &'static [&'static str] = Block::FIELDS;
 
             fn spell_token(name: &str, text: &str) -> Result<String, String> {
                 Block::spell_token(name, text)

@@ -1,6 +1,6 @@
 //! Several revisions of a record in one bucket.
 
-use fuelcast::internals::{Checker, Deployment, Derive, Report, Settings, StreamDef};
+use fuelcast::internals::{Checked, Checker, Deployment, Derive, Report, Settings, StreamDef};
 use fuelcast::records::{Block, ConsensusKind};
 use fuelcast::{Filter, Start};
 use serde_json::{Value, json};
@@ -22,8 +22,10 @@ async fn three_revisions() -> Rig {
 async fn verify_as<R: Derive>(rig: &Rig) -> Report {
     let (settings, stream) = (Settings::load(rig.variables(&[])).unwrap(), StreamDef::of::<R>());
     let deployment = Deployment::open(settings).await.unwrap();
-    let checker =
-        Checker::open(stream, deployment.store(&stream), deployment.feed().await.unwrap());
+    let checker = Checker::open(
+        Checked { stream, reader: deployment.store(&stream), archive: None },
+        deployment.feed().await.unwrap(),
+    );
     checker.await.unwrap().unwrap().check(None, None, |_, _| {}).await.unwrap()
 }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use fuelcast::internals::{
-    Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, height_of, stored,
+    Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, Window, height_of, stored,
 };
 use fuelcast::{Cause, Strategy};
 use tokio::time::sleep;
@@ -17,14 +17,16 @@ use crate::simulation::store::{Bucket, Log};
 impl World {
     /// A stream that has published a chain of over 30 blocks, with no fault.
     async fn settled(retention: Option<u32>) -> Self {
-        let mut world =
-            Self::new(fastrand::Rng::with_seed(1), Hazards { retention, ..Hazards::default() });
+        let mut world = Self::new(
+            fastrand::Rng::with_seed(1),
+            Hazards { window: Window { blocks: retention, records: None }, ..Hazards::default() },
+        );
         world.node.change(|chain| chain.grow(30));
         world.settle().await.unwrap();
         world
     }
 
-    fn checkpoint(&self) -> LastPublished {
+    pub(super) fn checkpoint(&self) -> LastPublished {
         self.promise.lock().checkpoint.clone().unwrap()
     }
 
@@ -33,7 +35,7 @@ impl World {
         self.promise.lock().note_loss(bucket);
     }
 
-    async fn assert_all_is_right(&mut self) {
+    pub(super) async fn assert_all_is_right(&mut self) {
         self.settle().await.unwrap();
         self.check_outcome().await.unwrap();
     }
@@ -226,7 +228,7 @@ async fn a_stream_that_panics_is_restarted_with_backoff() {
         world.latest_settings(),
         1,
         0,
-        None,
+        &world.keeping,
     )];
     world.node.change(|chain| chain.grow(30));
     sleep(Duration::from_secs(5)).await;

@@ -1,5 +1,6 @@
 //! One seed: a spell of trouble, then calm, after which the buckets must hold exactly the chain.
 
+mod archive;
 mod directed;
 mod outcome;
 
@@ -7,17 +8,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fuelcast::internals::{
-    Activity, CancelRequest, Kind, RepublishSettings, Scope, follow_virtual_time, request_cancel,
-    request_repair, stored,
+    Activity, CancelRequest, Kind, RepublishSettings, Scope, Window, follow_virtual_time,
+    request_cancel, request_repair, stored,
 };
 use fuelcast::{HeightRange, Strategy};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 use tracing::info;
 
+use self::archive::ArchiveHazard;
 use super::chain::{FIRST, MemoryNode, STREAM};
 use super::consumer::Consumer;
-use super::instance::{Instance, LEASE};
+use super::disk::{Disk, MemoryFiles};
+use super::instance::{Instance, Keeping, LEASE};
 use super::promise::{Promise, STRANGER};
 use super::store::{Bucket, Log, MemoryStore, Server};
 
@@ -38,7 +41,8 @@ struct World {
     backup: Option<Log>,
     ends_before_losses: Vec<u64>,
     has_stranger: bool,
-    retention: Option<u32>,
+    keeping: Keeping,
+    archive_hazard: Option<ArchiveHazard>,
     /// No request to the store ever fails.
     is_reliable: bool,
     consumer: Consumer,
@@ -50,18 +54,27 @@ struct Hazards {
     fault_rate: f32,
     fragile: Option<Bucket>,
     has_stranger: bool,
-    retention: Option<u32>,
+    window: Window,
+    /// With any, the stream has an archive.
+    archive: Option<ArchiveHazard>,
 }
 
 pub async fn run(seed: u64) -> Result<u64, String> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let buckets =
         [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects];
+    let has_archive = rng.u32(..3) == 0;
+    let window = match rng.u32(..if has_archive { 3 } else { 9 }) {
+        0 | 1 => Window { blocks: Some(rng.u32(1..16)), records: None },
+        2 => Window { blocks: None, records: Some(rng.u64(1..24)) },
+        _ => Window::default(),
+    };
     let hazards = Hazards {
         fault_rate: [0.0, 0.003, 0.02][rng.usize(..3)],
         fragile: buckets.get(rng.usize(..10)).copied(),
         has_stranger: rng.bool(),
-        retention: (rng.u32(..3) == 0).then(|| rng.u32(1..16)),
+        window,
+        archive: has_archive.then(|| ArchiveHazard::ALL[rng.usize(..ArchiveHazard::ALL.len())]),
     };
     let mut world = World::new(rng, hazards);
     for _ in 0..STEPS {
@@ -79,7 +92,7 @@ pub async fn run(seed: u64) -> Result<u64, String> {
 
 impl World {
     fn new(mut rng: fastrand::Rng, hazards: Hazards) -> Self {
-        let Hazards { fault_rate, fragile, has_stranger, retention } = hazards;
+        let Hazards { fault_rate, fragile, has_stranger, window, archive } = hazards;
         // The product's own clock and jitter.
         follow_virtual_time();
         fastrand::seed(rng.u64(..));
@@ -90,13 +103,17 @@ impl World {
             observer.lock().observe(buckets, writer, bucket, write)
         });
         server.lock().fault_rate = fault_rate;
+        let disk = archive.map(|_| Disk::new(rng.fork()));
+        disk.iter().for_each(|disk| disk.lock().fault_rate = fault_rate);
+        server.lock().archive = disk.as_ref().map(MemoryFiles::never_frozen);
+        promise.lock().disk.clone_from(&disk);
         node.change(|chain| chain.grow(rng.u32(0..12)));
         let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
         let consumer = Consumer::start(
             MemoryStore { server: server.clone(), client: "consumer".into() },
             rng.fork(),
             promise.clone(),
-            retention.is_some(),
+            window != Window::default() && disk.is_none(),
         );
         let is_reliable = fault_rate == 0.0;
         let mut world = Self {
@@ -113,7 +130,8 @@ impl World {
             backup: None,
             ends_before_losses: Vec::new(),
             has_stranger,
-            retention,
+            keeping: Keeping { window, disk },
+            archive_hazard: archive,
         };
         world.start_instance(0, 1);
         world
@@ -137,7 +155,7 @@ impl World {
             self.settings[settings].clone(),
             release,
             MAX_REORG_DEPTH,
-            self.retention,
+            &self.keeping,
         ));
     }
 
@@ -158,8 +176,9 @@ impl World {
 
     async fn step(&mut self) {
         self.instances.retain(|instance| !instance.has_ended());
+        self.pass_on_damage();
         let (rng, count) = (&mut self.rng, self.instances.len());
-        match rng.u32(..22) {
+        match rng.u32(..if self.archive_hazard.is_some() { 27 } else { 22 }) {
             _ if count == 0 => self.start_instance(self.settings.len() - 1, 1),
             0..5 => self.node.change(|chain| chain.grow(rng.u32(1..5))),
             5..7 => {
@@ -190,6 +209,8 @@ impl World {
             18 | 19 => self.lose(),
             20 => self.cancel().await,
             21 => self.clear_markers(),
+            22..25 => self.node.change(|chain| chain.grow(rng.u32(1..9))),
+            25.. => self.trouble_archive(),
             _ => {}
         }
     }
@@ -272,7 +293,10 @@ impl World {
         let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
         self.ends_before_losses.push(log.last);
         match (how, self.backup.clone()) {
-            (0 | 1, Some(backup)) => *log = backup,
+            (0 | 1, Some(backup)) => {
+                self.promise.lock().note_restore(log, &backup);
+                *log = backup;
+            }
             (2, _) => log.lose_tail(self.rng.u64(1..12)),
             (3, _) => log.purge(|_| true),
             (4, _) => drop(server.buckets.remove(&bucket)),
@@ -301,6 +325,7 @@ impl World {
     async fn calm_down(&mut self) -> Result<(), String> {
         info!("calm");
         self.server.lock().fault_rate = 0.0;
+        self.keeping.disk.iter().for_each(|disk| disk.lock().fault_rate = 0.0);
         self.node.change(|chain| {
             (chain.lag, chain.failure_rate) = (0, 0.0);
             // A node on a shorter chain cannot be told from one that is behind, until it has grown.
@@ -315,12 +340,21 @@ impl World {
     }
 
     async fn settle(&mut self) -> Result<(), String> {
-        let mut has_authorised = false;
+        let (mut has_authorised, mut has_authorised_archive) = (false, false);
         for _ in 0..120 {
             sleep(Duration::from_millis(500)).await;
             self.unbroken()?;
+            self.pass_on_damage();
             let status = self.instances[0].status.get();
-            if status.activity == Activity::Halted && !std::mem::replace(&mut has_authorised, true)
+            let archive_problem =
+                status.archive.as_ref().and_then(|archive| archive.problem.as_ref());
+            let is_archive_halted =
+                archive_problem.is_some_and(|problem| problem.contains("MAX_REORG_DEPTH"));
+            let is_halted = status.activity == Activity::Halted;
+            if (is_halted && !std::mem::replace(&mut has_authorised, true))
+                || (is_archive_halted
+                    && !is_halted
+                    && !std::mem::replace(&mut has_authorised_archive, true))
             {
                 self.raise("TEST", Scope::default());
             }
@@ -339,7 +373,16 @@ impl World {
                 && at.counters == counters
                 && is_repaired
                 && !at.catching_up
-                && self.retention.is_none_or(|kept| at.first_block + kept > tip)
+                && match &status.archive {
+                    Some(archive) => {
+                        archive.problem.is_none()
+                            && archive.window_percent < 140
+                            && at.archive_gaps().count() == 0
+                    }
+                    None => {
+                        self.keeping.window.blocks.is_none_or(|kept| at.first_block + kept > tip)
+                    }
+                }
             {
                 return Ok(());
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fuelcast::internals::{
-    ByHeight, Detail, NO_HEIGHT, Overflow, Scope, Snapshot, StreamReader, height_of,
+    ByHeight, Detail, NO_HEIGHT, Overflow, Scope, Snapshot, StreamReader, Window, height_of,
 };
 use fuelcast::{Cause, EntryState, HeightRange, Strategy};
 use tokio::time::sleep;
@@ -37,6 +37,7 @@ impl World {
     }
 
     pub(super) async fn check_outcome(&mut self) -> Result<(), String> {
+        self.check_archive().await?;
         self.check_records()?;
         self.check_changelog()?;
         self.check_consumer().await?;
@@ -45,9 +46,10 @@ impl World {
             self.raise("ALL", Scope { strategy, ..Scope::default() });
             self.settle().await?;
             self.promise.lock().tampered.clear();
+            self.check_archive().await?;
             self.check_records()?;
         }
-        if self.retention.is_some() {
+        if self.keeping.window != Window::default() {
             self.check_expired().await?;
         }
         self.check_positions()?;
@@ -87,7 +89,10 @@ impl World {
     async fn check_consumer(&self) -> Result<(), String> {
         self.consumer.settle().await;
         self.unbroken()?;
-        let (totals, first_block) = (self.consumer.totals(), self.first_block());
+        let (totals, first_block) = (
+            self.consumer.totals(),
+            self.promise.lock().checkpoint.as_ref().unwrap().lowest_block(),
+        );
         let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
         if totals.progress != Some(chain.tip()) {
             return Err(format!("the consumer ends at {:?}", totals.progress));
@@ -109,7 +114,7 @@ impl World {
         let republishes = promise
             .entries
             .values()
-            .filter(|entry| entry.cause == Cause::Republish && !entry.paused)
+            .filter(|entry| entry.cause == Cause::Republish && !entry.paused && !entry.in_archive)
             .count();
         // An older release that finishes a job leaves its raise for the newer one to carry out again.
         let gated = self

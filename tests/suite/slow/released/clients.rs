@@ -1,7 +1,7 @@
 //! The first release's Rust and TypeScript clients read what today's publisher writes.
 
 use super::{Build, Received, STREAM, released_folder};
-use crate::servers::formats::require_a_newer_writer;
+use crate::servers::archive::{Archived, whole};
 use crate::servers::jobs::stall_a_put;
 use crate::support::process::Process;
 use crate::support::rig::Rig;
@@ -86,13 +86,36 @@ async fn they_replay_only_what_changed_when_a_reorg_passes_a_put() {
 
 #[tokio::test]
 #[ignore = "needs the released build: scripts/test --all"]
-async fn a_higher_write_format_stops_its_publisher_and_not_them() {
+async fn an_archive_needs_only_the_setting_and_stops_its_publisher_and_not_them() {
     let rig = Rig::new(60, &[STREAM]).await;
-    rig.running(&[]).await.stop().await;
-    require_a_newer_writer(&rig, STREAM).await;
+    let released = Build::Released.start(&rig, &["run"]);
+    rig.caught_up().await;
+    released.stop().await;
+    let cursor = rig.folder.path().join("cursor.json");
+    let tail = ["tail", STREAM, "--json", "--cursor", cursor.to_str().unwrap(), "--to"];
+    let mut lines =
+        Build::Released.output(&rig, &[&tail[..], &["9", "--from", "0"]].concat()).await;
+
+    let rig = Archived::over(rig, &[("RETENTION_BLOCKS", "20")]);
+    let publisher = rig.archiving().await;
+    lines += &Build::Today.output(&rig, &[&tail[..], &["60"]].concat()).await;
+    let received = Received::from(&lines);
+    assert!(received.equals(&whole(&rig, STREAM)) && received.corrections.is_empty());
+
+    // Its clients see retention, and pass over the entries of the archive's jobs.
+    let first_block = rig.buckets.checkpoint(STREAM).await["first_block"].to_string();
+    let subscriber =
+        Build::Released.start(&rig, &["tail", STREAM, "--from", &first_block, "--json"]);
+    let has_read = async |tip| Received::from(&subscriber.output()).progress == Some(tip);
+    crate::support::until_true("the first read", async || has_read(60).await).await;
+    rig.write_env_file("ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_END_BLOCK=30");
+    rig.carried_out(1).await;
+    rig.node.grow(1);
+    crate::support::until_true("the next block", async || has_read(61).await).await;
+    assert_eq!(Received::from(&subscriber.output()).corrections, []);
+    publisher.stop().await;
+
     let before = rig.buckets.last_sequence(STREAM).await;
-    let publisher = Build::Released.start(&rig, &["run"]);
-    publisher.logs("format 2").await;
-    assert_corrected(&subscribers(&rig), &rig, &[]).await;
+    Build::Released.start(&rig, &["run"]).logs("format 2").await;
     assert_eq!(rig.buckets.last_sequence(STREAM).await, before);
 }

@@ -1,5 +1,7 @@
 //! A version's streams at a glance: what `fuelcast status`, `/status` and the page show.
 
+mod archive;
+
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -7,6 +9,7 @@ use futures::future::{join_all, try_join_all};
 use serde::Serialize;
 use tokio::time::timeout;
 
+use self::archive::ArchiveReport;
 use crate::layout::{
     Activity, ApiVersion, Audit, ChangelogEntry, Counters, JobProgress, LastPublished, OwnerStatus,
     Stage, Strategy, VersionStatus, Work, control,
@@ -54,6 +57,7 @@ pub struct StreamReport {
     pub audit: Audit,
     /// The number of the newest changelog entry.
     pub changelog: u64,
+    pub archive: Option<ArchiveReport>,
 }
 
 /// What is left of a job that is paused, or has not begun.
@@ -141,10 +145,7 @@ pub async fn answer_requests(
             client.subscribe(control::status_request(&buckets.data(stream))).await.ok()?;
         while let Some(request) = requests.next().await {
             let status = Some(status.get()).filter(|status| status.activity == Activity::Failing);
-            // A reply subject could name a key, and the answer would be stored there.
-            let reply = request
-                .reply
-                .filter(|reply| !reply.starts_with('$') && !reply.starts_with("fuelcast."));
+            let reply = request.reply.filter(|reply| control::is_safe_reply(reply));
             if let Some((reply, status)) = reply.zip(status) {
                 client.publish(reply, to_json(&status).ok()?).await.ok()?;
             }
@@ -208,6 +209,7 @@ impl StreamReport {
                 .skip(is_checked.into())
                 .map(WaitingJob::of)
                 .collect(),
+            archive: ArchiveReport::new(status.archive, published.as_ref()),
             release: published.map(|published| published.release),
             job: status.job,
             stuck_seconds: status.stuck_seconds,
@@ -252,6 +254,7 @@ impl StreamReport {
             .iter()
             .map(|job| format!("waiting: {} over {}", job.strategy, job.heights));
         let remarks = self.problem.iter().chain(&self.notices).chain(&audit);
-        waiting.chain(remarks.map(|remark| printable(remark))).collect()
+        let archive = self.archive.iter().flat_map(|archive| archive.remarks(self.first_block));
+        waiting.chain(remarks.map(|remark| printable(remark))).chain(archive).collect()
     }
 }

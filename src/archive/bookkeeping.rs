@@ -1,0 +1,143 @@
+//! Reads and writes what lies beside the Parquet files: catalogs, heads, the owner and the manifest.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Archive, Error, Result, new_path, sha256};
+use crate::layout::{
+    self, ArchiveState, Catalog, CatalogName, Contents, DataFile, Head, Tenure, Unreadable,
+};
+use crate::util::Failure;
+use crate::values::Height;
+
+pub const MANIFEST: &str = "manifest.jsonl";
+const OWNER: &str = "owner.json";
+const HEADS: &str = "heads/";
+
+fn to_json(value: &impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec(value).map(Bytes::from).map_err(Error::unusable)
+}
+
+/// A line for each file that SQL engines may read. One with any withdrawn height is left out.
+pub fn manifest(catalog: &Catalog, archive: &ArchiveState) -> Result<Bytes> {
+    #[derive(Serialize)]
+    struct Line<'a> {
+        path: &'a str,
+        from: Height,
+        to: Height,
+        rows: u64,
+        sha256: &'a str,
+    }
+    let (mut lines, served) = (Vec::new(), archive.served());
+    for DataFile { path, from, to, rows, sha256, .. } in
+        catalog.files.iter().filter(|file| served.covers(file.heights()))
+    {
+        let line = Line { path, from: *from, to: *to, rows: *rows, sha256 };
+        serde_json::to_writer(&mut lines, &line).map_err(Error::unusable)?;
+        lines.push(b'\n');
+    }
+    Ok(lines.into())
+}
+
+impl Archive {
+    /// Unlike any other file, a catalog cannot be made again from the node, so it is stored twice.
+    pub fn catalog_paths(name: &CatalogName) -> [String; 2] {
+        [name.path.clone(), format!("{}.copy", name.path)]
+    }
+
+    fn parse<T: DeserializeOwned>(&self, path: &str, bytes: &[u8]) -> Result<T> {
+        layout::parse(bytes).map_err(|why| match why {
+            Unreadable::Damaged(_) => Error::damaged(path),
+            why => {
+                Error::Unusable(Failure::caused_by(format!("{}/{path} {why}", self.name()), why))
+            }
+        })
+    }
+
+    pub async fn catalog(&self, contents: &Contents) -> Result<Arc<Catalog>> {
+        let Some(name) = &contents.catalog else { return Ok(Arc::default()) };
+        let mut kept = self.catalog.lock().await;
+        if let Some((_, catalog)) = kept.as_ref().filter(|(path, _)| *path == name.path) {
+            return Ok(catalog.clone());
+        }
+        for path in Self::catalog_paths(name) {
+            if let Some(bytes) = self
+                .get(&path)
+                .await?
+                .filter(|bytes| sha256(std::slice::from_ref(bytes)) == name.sha256)
+            {
+                let catalog = Arc::new(self.parse(&path, &bytes)?);
+                return Ok(kept.insert((name.path.clone(), catalog)).1.clone());
+            }
+        }
+        Err(Error::damaged(&name.path))
+    }
+
+    /// It counts only once a commit names what this returns.
+    pub async fn store_catalog(&self, catalog: Catalog, serial: u64) -> Result<Contents> {
+        let bytes = vec![to_json(&catalog)?];
+        let name = CatalogName {
+            path: new_path(&format!("catalogs/{serial:010}"), "json"),
+            sha256: sha256(&bytes),
+        };
+        let [first, second] = Self::catalog_paths(&name);
+        tokio::try_join!(self.put(&first, bytes.clone()), self.put(&second, bytes))?;
+        let contents = catalog.contents(serial, name);
+        *self.catalog.lock().await = Some((first, Arc::new(catalog)));
+        Ok(contents)
+    }
+
+    /// `commit` is the serial of the stream's state. Returns its path, by which later heads sort higher.
+    pub async fn store_head(&self, head: &Head, commit: u64) -> Result<String> {
+        let path = format!("{HEADS}{:020}-{commit:020}.json", head.archive.contents.serial);
+        self.put(&path, vec![to_json(head)?]).await.map(|()| path)
+    }
+
+    /// The newest that can be read, with its path.
+    pub async fn newest_head(&self) -> Result<Option<(String, Head)>> {
+        let mut damaged = None;
+        for file in
+            self.list(HEADS).await?.into_iter().rev().filter(|file| file.path.ends_with(".json"))
+        {
+            let bytes = self
+                .get(&file.path)
+                .await?
+                .ok_or_else(|| Failure::from("a head has just been replaced"))?;
+            match self.parse(&file.path, &bytes) {
+                Err(error @ Error::Damaged { .. }) => damaged = damaged.or(Some(error)),
+                head => return Ok(Some((file.path, head?))),
+            }
+        }
+        damaged.map_or(Ok(None), Err)
+    }
+
+    /// Whether a path lies where fuelcast keeps its own files. Anything else in the folder is left alone.
+    pub fn is_own(path: &str) -> bool {
+        ["data/", "index/", "catalogs/", HEADS].iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// The owner's file goes last, so that a second try still finds the folder to be its own.
+    pub async fn delete_all(&self) -> Result<()> {
+        self.delete(MANIFEST).await?;
+        let listed = self.list("").await?;
+        let own = listed.iter().filter(|file| Self::is_own(&file.path));
+        stream::iter(own)
+            .map(Ok)
+            .try_for_each_concurrent(16, |file| self.delete(&file.path))
+            .await?;
+        self.delete(OWNER).await
+    }
+
+    /// `None` also if it is damaged: whoever is running writes it again.
+    pub async fn tenure(&self) -> Result<Option<Tenure>> {
+        Ok(self.get(OWNER).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
+    }
+
+    pub async fn store_tenure(&self, tenure: &Tenure) -> Result<()> {
+        self.put(OWNER, vec![to_json(tenure)?]).await
+    }
+}

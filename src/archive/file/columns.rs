@@ -1,0 +1,200 @@
+//! Turns a record into a row's cells, and cells into exactly the key and the bytes that it had. No IO.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use parquet::basic::{LogicalType, Repetition, Type as Physical};
+use parquet::schema::types::{Type, TypePtr};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+
+use crate::schema::FieldKind;
+use crate::streams::StreamDef;
+
+/// Two more columns follow the fields. They are null unless the fields do not give back the key or the
+/// value exactly, as with a record of another schema revision, or a stranger's.
+const RAW_COLUMNS: [&str; 2] = ["raw_key", "raw"];
+
+/// `DECIMAL(20,0)` takes this many bytes.
+pub(super) const DECIMAL_BYTES: usize = 9;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Columns {
+    /// In the order of a record's JSON.
+    pub fields: Vec<Field>,
+    /// The places of the fields that make up a key.
+    pub key: Vec<usize>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Field {
+    name: String,
+    pub kind: FieldKind,
+    /// A record spells out its null. Other fields are left out when they have no value.
+    is_required: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Cell<'a> {
+    #[default]
+    Null,
+    Integer(i64),
+    Decimal(u64),
+    /// A string's text, or any other JSON as it is written.
+    Bytes(Cow<'a, [u8]>),
+}
+
+impl Columns {
+    pub fn of(stream: &StreamDef) -> Self {
+        let schema = (stream.schema)().value;
+        let field = |name: &&str| Field {
+            name: (*name).to_owned(),
+            kind: FieldKind::of(&schema["properties"][name]),
+            is_required: schema["required"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|required| required == name)),
+        };
+        let place = |token| stream.fields.iter().position(|field| field == token);
+        Self {
+            fields: stream.fields.iter().map(field).collect(),
+            key: stream.tokens.iter().filter_map(place).collect(),
+        }
+    }
+
+    /// The fields' and then the two raw ones.
+    pub fn count(&self) -> usize {
+        self.fields.len() + RAW_COLUMNS.len()
+    }
+
+    pub fn parquet_schema(&self) -> parquet::errors::Result<TypePtr> {
+        let column = |name, physical| {
+            Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL)
+        };
+        let fields = self.fields.iter().map(|Field { name, kind, .. }| match kind {
+            FieldKind::Integer => column(name, Physical::INT64),
+            FieldKind::Decimal => column(name, Physical::FIXED_LEN_BYTE_ARRAY)
+                .with_length(DECIMAL_BYTES as i32)
+                .with_logical_type(Some(LogicalType::decimal(0, 20)))
+                .with_precision(20)
+                .with_scale(0),
+            _ => column(name, Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)),
+        });
+        let all = fields.chain(RAW_COLUMNS.map(|name| column(name, Physical::BYTE_ARRAY)));
+        let all = all.map(|column| column.build().map(TypePtr::new)).collect::<Result<_, _>>()?;
+        Type::group_type_builder("record").with_fields(all).build().map(TypePtr::new)
+    }
+
+    /// A cell for each column. `scratch` is only to save an allocation.
+    pub fn split<'a>(&self, key: &'a str, value: &'a [u8], scratch: &mut Vec<u8>) -> Vec<Cell<'a>> {
+        let mut cells = vec![Cell::Null; self.count()];
+        if let Ok(text) = str::from_utf8(value) {
+            // What cannot be read stays null, and the value goes into `raw`.
+            let _ = serde_json::Deserializer::from_str(text)
+                .deserialize_map(Splitter(self, &mut cells));
+        }
+        let raw = self.fields.len();
+        scratch.clear();
+        self.write_key(|at| cells[at].as_ref(), scratch);
+        let key_bytes = scratch.len();
+        self.write_value(|at| cells[at].as_ref(), scratch);
+        for (at, exact, written) in
+            [(raw, key.as_bytes(), &scratch[..key_bytes]), (raw + 1, value, &scratch[key_bytes..])]
+        {
+            if exact != written {
+                cells[at] = Cell::Bytes(exact.into());
+            }
+        }
+        cells
+    }
+
+    pub fn write_key<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
+        if let Cell::Bytes(raw) = cell(self.fields.len()) {
+            return out.extend_from_slice(&raw);
+        }
+        for (token, at) in self.key.iter().enumerate() {
+            out.extend((token > 0).then_some(b'.'));
+            cell(*at).write(b"_", out);
+        }
+    }
+
+    pub fn write_value<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
+        if let Cell::Bytes(raw) = cell(self.fields.len() + 1) {
+            return out.extend_from_slice(&raw);
+        }
+        let mut before = b'{';
+        for (at, field) in self.fields.iter().enumerate() {
+            let cell = cell(at);
+            let is_null = matches!(cell, Cell::Null);
+            if is_null && !field.is_required {
+                continue;
+            }
+            out.extend_from_slice(&[std::mem::replace(&mut before, b','), b'"']);
+            out.extend_from_slice(field.name.as_bytes());
+            out.extend_from_slice(b"\":");
+            let quote = (!is_null && matches!(field.kind, FieldKind::Decimal | FieldKind::Text))
+                .then_some(b'"');
+            out.extend(quote);
+            cell.write(b"null", out);
+            out.extend(quote);
+        }
+        out.push(b'}');
+    }
+}
+
+impl<'a> Cell<'a> {
+    fn parse(kind: FieldKind, json: &'a str) -> Option<Self> {
+        let quoted = || json.strip_prefix('"')?.strip_suffix('"');
+        Some(match kind {
+            _ if json == "null" => Self::Null,
+            FieldKind::Integer => Self::Integer(json.parse().ok()?),
+            FieldKind::Decimal => Self::Decimal(quoted()?.parse().ok()?),
+            FieldKind::Text if memchr::memchr(b'\\', json.as_bytes()).is_some() => {
+                Self::Bytes(serde_json::from_str::<String>(json).ok()?.into_bytes().into())
+            }
+            FieldKind::Text => Self::Bytes(quoted()?.as_bytes().into()),
+            FieldKind::Boolean | FieldKind::Json => Self::Bytes(json.as_bytes().into()),
+        })
+    }
+
+    fn as_ref(&self) -> Cell<'_> {
+        match self {
+            Self::Bytes(bytes) => Cell::Bytes(Cow::Borrowed(bytes)),
+            other => other.clone(),
+        }
+    }
+
+    fn write(&self, null: &[u8], out: &mut Vec<u8>) {
+        let mut digits = itoa::Buffer::new();
+        out.extend_from_slice(match self {
+            Self::Null => null,
+            Self::Integer(number) => digits.format(*number).as_bytes(),
+            Self::Decimal(number) => digits.format(*number).as_bytes(),
+            Self::Bytes(bytes) => bytes,
+        });
+    }
+}
+
+struct Splitter<'s, 'a>(&'s Columns, &'s mut [Cell<'a>]);
+
+impl<'a> Visitor<'a> for Splitter<'_, 'a> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a record")
+    }
+
+    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
+        let (fields, mut next) = (&self.0.fields, 0);
+        while let Some((name, json)) = map.next_entry::<&str, &RawValue>()? {
+            // They mostly come in order.
+            if let Some(at) =
+                (next..fields.len()).chain(0..next).find(|at| fields[*at].name == name)
+            {
+                self.1[at] = Cell::parse(fields[at].kind, json.get()).unwrap_or_default();
+                next = at + 1;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,190 @@
+//! Reads a file a row group at a time. No byte is used before its checksum has been seen to hold.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::Compression;
+use parquet::column::reader::{ColumnReader, get_column_reader};
+use parquet::data_type::ByteArray;
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+
+use super::columns::{Cell, Columns, DECIMAL_BYTES};
+use super::{Directory, Group};
+use crate::archive::{Archive, Error, Result};
+use crate::layout::{DataFile, ShortId, height_of, matches};
+use crate::reader::{ArchivePage, ArchiveQuery};
+use crate::values::{Height, HeightRange};
+
+/// One column of a row group.
+#[derive(Default)]
+struct Column {
+    /// For each row, the place of its value, or one beyond all if it has none.
+    places: Vec<usize>,
+    integers: Vec<i64>,
+    decimals: Vec<u64>,
+    bytes: Vec<ByteArray>,
+}
+
+impl Column {
+    fn decode(description: ColumnDescPtr, chunk: Bytes, rows: usize) -> ParquetResult<Self> {
+        let metadata = ColumnChunkMetaData::builder(description.clone())
+            .set_compression(Compression::ZSTD(Default::default()))
+            .set_total_compressed_size(chunk.len() as i64)
+            .build()?;
+        let pages = SerializedPageReader::new(Arc::new(chunk), &metadata, rows, None)?;
+        let (mut column, mut present, mut fixed) = (Self::default(), Vec::new(), Vec::new());
+        let levels = Some(&mut present);
+        match get_column_reader(description, Box::new(pages)) {
+            ColumnReader::Int64ColumnReader(mut reader) => {
+                reader.read_records(rows, levels, None, &mut column.integers)
+            }
+            ColumnReader::ByteArrayColumnReader(mut reader) => {
+                reader.read_records(rows, levels, None, &mut column.bytes)
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(mut reader) => {
+                reader.read_records(rows, levels, None, &mut fixed)
+            }
+            _ => Err(ParquetError::General("a column of an unknown type".into())),
+        }?;
+        let number = |bytes: &[u8]| {
+            bytes.iter().take(DECIMAL_BYTES).fold(0, |number, byte| number << 8 | u64::from(*byte))
+        };
+        column.decimals = fixed.iter().map(|decimal| number(decimal.data())).collect();
+        let mut places = 0..;
+        let place = |present: &i16| {
+            if *present > 0 { places.next().unwrap_or(usize::MAX) } else { usize::MAX }
+        };
+        column.places = present.iter().map(place).collect();
+        Ok(column)
+    }
+
+    fn cell(&self, row: usize) -> Cell<'_> {
+        let at = self.places.get(row).copied().unwrap_or(usize::MAX);
+        let cell = self.bytes.get(at).map(|bytes| Cell::Bytes(bytes.data().into()));
+        cell.or_else(|| self.integers.get(at).copied().map(Cell::Integer))
+            .or_else(|| self.decimals.get(at).copied().map(Cell::Decimal))
+            .unwrap_or_default()
+    }
+}
+
+/// Appends the group's records that match the query, as a page holds them.
+fn write_records(
+    columns: &Columns,
+    group: &Group,
+    bytes: &Bytes,
+    query: &ArchiveQuery,
+    out: &mut Vec<u8>,
+) -> ParquetResult<()> {
+    let (schema, mut start, mut decoded) =
+        (SchemaDescriptor::new(columns.parquet_schema()?), 0, Vec::new());
+    for (description, length) in schema.columns().iter().zip(&group.chunks) {
+        let chunk = bytes.get(start..start + length).ok_or(ParquetError::EOF("a column".into()))?;
+        decoded.push(Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows)?);
+        start += length;
+    }
+    let (mut key, takes_all) = (Vec::new(), query.filter.split('.').all(|token| token == "*"));
+    for row in 0..group.rows {
+        let cell =
+            |at: usize| decoded.get(at).map_or(Cell::Null, |column: &Column| column.cell(row));
+        key.clear();
+        columns.write_key(cell, &mut key);
+        let is_wanted = |key| {
+            query.heights.contains(height_of(key)) && (takes_all || matches(&query.filter, key))
+        };
+        if str::from_utf8(&key).is_ok_and(is_wanted) {
+            ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
+        }
+    }
+    Ok(())
+}
+
+impl Archive {
+    pub(in crate::archive) async fn directory(&self, file: &DataFile) -> Result<Arc<Directory>> {
+        if let Some(kept) = self.directories.get(&file.path) {
+            return Ok(kept);
+        }
+        let bytes = self.read(&file.path, file.directory).await?;
+        let directory: Arc<Directory> =
+            Arc::new(serde_json::from_slice(&bytes).map_err(Error::unusable)?);
+        self.directories.insert(file.path.clone(), directory.clone());
+        Ok(directory)
+    }
+
+    /// The records of the row group at this place that match the query, as a page holds them.
+    pub(in crate::archive) async fn read_group(
+        &self,
+        file: &DataFile,
+        at: usize,
+        query: &ArchiveQuery,
+    ) -> Result<Vec<u8>> {
+        let (directory, mut records) = (self.directory(file).await?, Vec::new());
+        if let Some(group) = directory.groups.get(at) {
+            let bytes = self.read(&file.path, group.extent).await?;
+            write_records(&directory.columns, group, &bytes, query, &mut records)
+                .map_err(Error::unusable)?;
+        }
+        Ok(records)
+    }
+
+    /// A file's block ids, with none of its records read yet.
+    pub async fn open<'a>(&'a self, file: &'a DataFile) -> Result<FileBlocks<'a>> {
+        let directory = self.directory(file).await?;
+        let ids = self.read(&file.path, directory.ids).await?;
+        Ok(FileBlocks {
+            archive: self,
+            file,
+            directory,
+            ids,
+            read_to: None,
+            blocks: VecDeque::new(),
+        })
+    }
+}
+
+/// The blocks of one file.
+pub struct FileBlocks<'a> {
+    archive: &'a Archive,
+    file: &'a DataFile,
+    directory: Arc<Directory>,
+    ids: Bytes,
+    /// The last height of the last row group that was read, and what is left of that.
+    read_to: Option<Height>,
+    blocks: VecDeque<(Height, Vec<crate::reader::Message>)>,
+}
+
+impl FileBlocks<'_> {
+    pub fn id(&self, height: Height) -> Option<ShortId> {
+        let at = height.checked_sub(self.file.from)? as usize;
+        self.ids.as_chunks().0.get(at).copied().filter(|id| *id != [0; 8]).map(ShortId)
+    }
+
+    /// A block's keys and values, in chain order. Heights must be asked for in rising order.
+    pub async fn records(&mut self, height: Height) -> Result<Vec<(String, Bytes)>> {
+        if let Some(at) = self
+            .directory
+            .touching(HeightRange::single(height))
+            .next()
+            .filter(|_| self.read_to < Some(height))
+        {
+            let heights = self.directory.groups[at].heights;
+            let records = self
+                .archive
+                .read_group(self.file, at, &ArchiveQuery { heights, filter: "*".into() })
+                .await?;
+            let blocks = ArchivePage { to: heights.to, records: records.into() }.blocks();
+            self.blocks = blocks.ok_or_else(|| Error::damaged(&self.file.path))?;
+            self.read_to = Some(heights.to);
+        }
+        while self.blocks.pop_front_if(|(other, _)| *other < height).is_some() {}
+        let block = self.blocks.pop_front_if(|(other, _)| *other == height);
+        Ok(block
+            .into_iter()
+            .flat_map(|(_, records)| records)
+            .map(|record| (record.name, record.value))
+            .collect())
+    }
+}

@@ -1,0 +1,210 @@
+//! Files and their index, through a store in memory.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use proptest::prelude::*;
+
+use super::FileBuilder;
+use crate::archive::files::StoredFiles;
+use crate::archive::{Archive, next_merge};
+use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
+use crate::layout::{ArchiveState, Catalog, matches};
+use crate::reader::{ArchiveQuery, NoPage};
+use crate::streams::{self, Encoded, StreamDef};
+use crate::values::HeightRange;
+
+type Records = Vec<(String, Bytes)>;
+
+/// A store in memory never makes anyone wait.
+fn block_on<T>(future: impl Future<Output = T>) -> T {
+    future.now_or_never().unwrap()
+}
+
+struct Case {
+    archive: Archive,
+    catalog: Catalog,
+}
+
+impl Case {
+    /// `blocks` are those from height 0 on.
+    fn of(stream: StreamDef, blocks: &[Records], blocks_a_file: usize) -> Self {
+        let files = StoredFiles {
+            name: "memory".into(),
+            store: Arc::new(object_store::memory::InMemory::new()),
+        };
+        let (archive, mut catalog) =
+            (Archive::new(stream, "test".into(), Arc::new(files)), Catalog::default());
+        for (from, blocks) in (0..).step_by(blocks_a_file).zip(blocks.chunks(blocks_a_file)) {
+            let mut file = FileBuilder::new(&stream, from).unwrap();
+            blocks.iter().for_each(|records| file.add_block(None, records, true).unwrap());
+            let new = block_on(file.store(&archive)).unwrap();
+            catalog.index.extend(new.segment);
+            assert!(catalog.replace(&[], new.file));
+        }
+        Self { archive, catalog }
+    }
+
+    /// With the number of pages that it took.
+    fn read(&self, mut heights: HeightRange, filter: &str) -> Result<(Records, usize), NoPage> {
+        let mut state = ArchiveState::default();
+        state.contents = block_on(self.archive.store_catalog(self.catalog.clone(), 1)).unwrap();
+        let (mut records, mut pages) = (Vec::new(), 0);
+        while heights.from <= heights.to {
+            let page = block_on(
+                self.archive.page(&state, &ArchiveQuery { heights, filter: filter.into() }),
+            )?;
+            let found = page.blocks().unwrap().into_iter().flat_map(|(_, records)| records);
+            records.extend(found.map(|record| (record.name, record.value)));
+            (heights.from, pages) = (page.to + 1, pages + 1);
+        }
+        Ok((records, pages))
+    }
+
+    fn change(&self, path: &str, change: impl FnOnce(&mut Vec<u8>)) {
+        let mut bytes = block_on(self.archive.get(path)).unwrap().unwrap().to_vec();
+        change(&mut bytes);
+        block_on(self.archive.put(path, vec![bytes.into()])).unwrap();
+    }
+}
+
+fn blocks_of(stream: &StreamDef, chain: &SimChain) -> Vec<Records> {
+    let records = |height| (stream.encode)(&chain.block(height).unwrap()).unwrap();
+    (0..=chain.tip())
+        .map(|height| records(height).into_iter().map(Encoded::into_whole).collect())
+        .collect()
+}
+
+fn outputs() -> StreamDef {
+    *streams::named("outputs").unwrap()
+}
+
+/// Block `h` has `width` outputs. One owner has one in each block, and each other owner one in all.
+fn many_outputs(blocks: u32, width: u32) -> Vec<Records> {
+    let record = |height, index| {
+        let owner = if index == 0 { 0 } else { height * width + index };
+        (
+            format!(
+                "{height}.{index}.tx{}.0.coin.owner{owner}.asset{}",
+                height * width + index,
+                height % 2
+            ),
+            Bytes::from("{}"),
+        )
+    };
+    (0..blocks).map(|height| (0..width).map(|index| record(height, index)).collect()).collect()
+}
+
+#[test]
+fn every_kind_of_record_comes_back_exactly_from_its_columns() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    for traffic in
+        [Traffic::EveryKind, Traffic::Log(400 << 10), Traffic::Trades(3), Traffic::Transfers(0)]
+    {
+        chain.grow(1, traffic);
+    }
+    for stream in streams::ALL {
+        let blocks = blocks_of(stream, &chain);
+        assert_eq!(
+            Case::of(*stream, &blocks, 3).read(HeightRange::new(0, 4), "*").unwrap().0,
+            blocks.concat()
+        );
+        let columns = super::Columns::of(stream);
+        for (key, value) in blocks.concat() {
+            let raw = columns.split(&key, &value, &mut Vec::new()).split_off(columns.fields.len());
+            assert!(
+                raw.iter().all(|cell| matches!(cell, super::columns::Cell::Null)),
+                "{} {key}",
+                stream.name
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, ..crate::util::property_config() })]
+
+    #[test]
+    fn so_does_whatever_a_stranger_has_written(key in "0(\\.[a-z0-9_]{1,5}){0,7}", value in prop_oneof![
+        any::<Vec<u8>>(),
+        r#"\{ ?"schema":-?0?1,"(height|amount|kind|other)":("0?7"|7|1e3|null|"a\\"\\u00e9"|\[\]),?\}"#.prop_map(String::into_bytes),
+    ]) {
+        let records = vec![(key, Bytes::from(value))];
+        prop_assert_eq!(Case::of(outputs(), std::slice::from_ref(&records), 1).read(HeightRange::single(0), "*").unwrap().0, records);
+    }
+}
+
+#[test]
+fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
+    let blocks = many_outputs(1_500, 4);
+    let mut case = Case::of(outputs(), &blocks, 30);
+    let check = |case: &Case| {
+        for filter in [
+            "*.*.*.*.*.owner0.*",
+            "*.*.*.*.*.owner0.asset1",
+            "*.*.tx4001.*.*.*.*",
+            "*.*.*.*.coin.owner7.*",
+            "*.*.*.*.*.nobody.*",
+            "*.3.*.*.*.*.*",
+        ] {
+            for heights in [HeightRange::new(0, 1_499), HeightRange::new(999, 1_001)] {
+                let mut expected = blocks[heights.from as usize..=heights.to as usize].concat();
+                expected.retain(|(key, _)| matches(filter, key));
+                assert_eq!(
+                    case.read(heights, filter).unwrap().0,
+                    expected,
+                    "{filter} in {heights}"
+                );
+            }
+        }
+    };
+    check(&case);
+    while let Some(segments) = next_merge(&case.catalog.index) {
+        case.catalog.index.retain(|segment| !segments.contains(segment));
+        case.catalog.index.extend(block_on(case.archive.merge_segments(&segments)).unwrap().0);
+    }
+    assert!(case.catalog.index.len() < 8, "{}", case.catalog.index.len());
+    check(&case);
+    let path = case.catalog.index_parts().next().unwrap().path.clone();
+    case.change(&path, |bytes| bytes.iter_mut().step_by(1_000).for_each(|byte| *byte ^= 1));
+    check(&case);
+    assert!(case.archive.suspects().contains(&path));
+    case.catalog.drop_segment_of(&path);
+    check(&case);
+}
+
+#[test]
+fn a_lookup_reads_only_the_file_that_has_it() {
+    let case = Case::of(outputs(), &many_outputs(400, 2), 4);
+    for file in case.catalog.files.iter().filter(|file| !file.heights().contains(333)) {
+        block_on(case.archive.delete(&file.path)).unwrap();
+    }
+    let (found, pages) = case.read(HeightRange::new(0, 399), "*.*.tx667.*.*.*.*").unwrap();
+    assert_eq!((found.len(), pages), (1, 1));
+}
+
+#[test]
+fn no_changed_byte_and_no_cut_gives_a_wrong_record() {
+    let blocks = many_outputs(2, 2);
+    let length = Case::of(outputs(), &blocks, 2).catalog.files[0].directory.offset as usize;
+    let mut refused = 0;
+    for at in (0..length + 40).step_by(7) {
+        for cuts in [false, true] {
+            let case = Case::of(outputs(), &blocks, 2);
+            case.change(&case.catalog.files[0].path, |bytes| {
+                if cuts { bytes.truncate(at) } else { bytes[at] ^= 4 }
+            });
+            match case.read(HeightRange::new(0, 1), "*") {
+                Ok((records, _)) => assert_eq!(records, blocks.concat()),
+                Err(error) => {
+                    refused += usize::from(matches!(
+                        error,
+                        NoPage::Damaged { .. } | NoPage::Unavailable { .. }
+                    ))
+                }
+            }
+        }
+    }
+    assert!(refused > length / 7);
+}

@@ -1,0 +1,249 @@
+//! Builds a file in memory, a block at a time. The same blocks always give the same bytes.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::{Compression, ZstdLevel};
+use parquet::column::writer::ColumnWriter;
+use parquet::data_type::ByteArray;
+use parquet::errors::{ParquetError, Result as ParquetResult};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use sha2::{Digest, Sha256};
+
+use super::columns::{Cell, Columns, DECIMAL_BYTES};
+use super::{Directory, Group, fullness};
+use crate::archive::index::Entries;
+use crate::archive::{Archive, Error, Result, Uncommitted, new_path};
+use crate::layout::{DataFile, Extent, Segment, ShortId, UnknownFields};
+use crate::schema::revision_of;
+use crate::streams::StreamDef;
+use crate::values::{Height, HeightRange};
+
+// A row group ends with the block that reaches either. A lookup reads one whole.
+const GROUP_ROWS: usize = 4_096;
+const GROUP_RECORD_BYTES: usize = 2 << 20;
+
+const ZSTD_LEVEL: i32 = 3;
+
+/// One column of the row group that is being gathered.
+#[derive(Default)]
+struct Gathered {
+    /// For each row, 1 if it has a value.
+    present: Vec<i16>,
+    integers: Vec<i64>,
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+pub struct FileBuilder {
+    columns: Columns,
+    writer: SerializedFileWriter<Vec<u8>>,
+    /// What the writer has written, piece by piece.
+    written: Vec<Bytes>,
+    hash: Sha256,
+    groups: Vec<Group>,
+    gathered: Vec<Gathered>,
+    gathered_heights: Option<HeightRange>,
+    gathered_bytes: usize,
+    from: Height,
+    ids: Vec<u8>,
+    rows: u64,
+    schema_revisions: BTreeSet<u32>,
+    entries: Entries,
+    scratch: Vec<u8>,
+}
+
+/// A file and its part of the index, stored and not yet committed.
+pub struct NewFile {
+    pub file: DataFile,
+    pub segment: Option<Segment>,
+    _uncommitted: Vec<Uncommitted>,
+}
+
+impl FileBuilder {
+    pub fn new(stream: &StreamDef, from: Height) -> Result<Self> {
+        let columns = Columns::of(stream);
+        let open = || {
+            let mut properties = WriterProperties::builder()
+                .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+                .set_statistics_enabled(EnabledStatistics::None)
+                .set_offset_index_disabled(true);
+            // Only these rise through a file, and so let an engine skip row groups.
+            for name in ["height", "time"] {
+                properties =
+                    properties.set_column_statistics_enabled(name.into(), EnabledStatistics::Chunk);
+            }
+            SerializedFileWriter::new(
+                Vec::new(),
+                columns.parquet_schema()?,
+                Arc::new(properties.build()),
+            )
+        };
+        Ok(Self {
+            writer: open().map_err(Error::unusable)?,
+            gathered: std::iter::repeat_with(Gathered::default).take(columns.count()).collect(),
+            columns,
+            written: Vec::new(),
+            hash: Sha256::new(),
+            groups: Vec::new(),
+            gathered_heights: None,
+            gathered_bytes: 0,
+            from,
+            ids: Vec::new(),
+            rows: 0,
+            schema_revisions: BTreeSet::new(),
+            entries: Entries::new(stream),
+            scratch: Vec::new(),
+        })
+    }
+
+    /// The height that it takes next.
+    pub fn next_block(&self) -> Height {
+        self.from + (self.ids.len() / 8) as Height
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
+    pub fn is_full(&self) -> bool {
+        fullness(self.rows, self.writer.bytes_written() as u64, self.ids.len() as u64 / 8) >= 1.0
+    }
+
+    /// Adds the next block's keys and whole values, in chain order. Unless `is_new`, the index has them already.
+    pub fn add_block(
+        &mut self,
+        id: Option<ShortId>,
+        records: &[(String, Bytes)],
+        is_new: bool,
+    ) -> Result<()> {
+        let height = self.next_block();
+        self.ids.extend(id.map_or([0; 8], |id| id.0));
+        if is_new {
+            self.entries.add_block(height, records.iter().map(|(key, _)| &**key));
+        }
+        for (key, value) in records {
+            let cells = self.columns.split(key, value, &mut self.scratch);
+            self.gathered.iter_mut().zip(cells).for_each(|(column, cell)| column.push(&cell));
+            self.schema_revisions.extend(revision_of(value));
+            self.gathered_bytes += key.len() + value.len();
+            self.gathered_heights.get_or_insert(HeightRange::single(height)).to = height;
+        }
+        self.rows += records.len() as u64;
+        if self.gathered[0].present.len() >= GROUP_ROWS || self.gathered_bytes >= GROUP_RECORD_BYTES
+        {
+            self.write_group().map_err(Error::unusable)?;
+        }
+        Ok(())
+    }
+
+    /// Takes what has been written since the last call.
+    fn take_written(&mut self) -> ParquetResult<Extent> {
+        self.writer.flush()?;
+        let bytes = Bytes::from(std::mem::take(self.writer.inner_mut()).into_boxed_slice());
+        let offset = (self.writer.bytes_written() - bytes.len()) as u64;
+        let extent = Extent { offset, length: bytes.len() as u64, crc32: crc32fast::hash(&bytes) };
+        self.hash.update(&bytes);
+        self.written.push(bytes);
+        Ok(extent)
+    }
+
+    fn write_group(&mut self) -> ParquetResult<()> {
+        let Some(heights) = self.gathered_heights.take() else { return Ok(()) };
+        self.take_written()?;
+        let rows = self.gathered[0].present.len();
+        let mut group = self.writer.next_row_group()?;
+        for gathered in &mut self.gathered {
+            let mut column =
+                group.next_column()?.ok_or(ParquetError::General("too few columns".into()))?;
+            std::mem::take(gathered).write(column.untyped())?;
+            column.close()?;
+        }
+        let chunks: Vec<usize> =
+            group.close()?.columns().iter().map(|chunk| chunk.byte_range().1 as usize).collect();
+        let extent = self.take_written()?;
+        if chunks.iter().sum::<usize>() as u64 != extent.length {
+            return Err(ParquetError::General("a row group has more than its columns".into()));
+        }
+        let record_bytes = std::mem::take(&mut self.gathered_bytes);
+        self.groups.push(Group { heights, rows, record_bytes, extent, chunks });
+        Ok(())
+    }
+
+    /// Returns where the directory lies.
+    fn finish(&mut self) -> ParquetResult<Extent> {
+        self.write_group()?;
+        self.take_written()?;
+        self.writer.write_all(&self.ids)?;
+        let ids = self.take_written()?;
+        let directory = Directory {
+            columns: self.columns.clone(),
+            groups: std::mem::take(&mut self.groups),
+            ids,
+        };
+        self.writer.write_all(&serde_json::to_vec(&directory).map_err(std::io::Error::from)?)?;
+        let directory = self.take_written()?;
+        self.writer.finish()?;
+        self.take_written().map(|_| directory)
+    }
+
+    /// It must have a block.
+    pub async fn store(mut self, archive: &Archive) -> Result<NewFile> {
+        let (directory, from, to) =
+            (self.finish().map_err(Error::unusable)?, self.from, self.next_block() - 1);
+        let file = DataFile {
+            path: new_path(&format!("data/{from:010}-{to:010}"), "parquet"),
+            from,
+            to,
+            rows: self.rows,
+            sha256: const_hex::encode(self.hash.finalize()),
+            bytes: self.writer.bytes_written() as u64,
+            directory,
+            schema_revisions: self.schema_revisions,
+            unknown: UnknownFields::new(),
+        };
+        let (stored, (segment, mut uncommitted)) = tokio::try_join!(
+            archive.put_new(&file.path, self.written),
+            self.entries.store(archive)
+        )?;
+        uncommitted.push(stored);
+        Ok(NewFile { file, segment, _uncommitted: uncommitted })
+    }
+}
+
+impl Gathered {
+    fn push(&mut self, cell: &Cell<'_>) {
+        self.present.push((!matches!(cell, Cell::Null)).into());
+        match cell {
+            Cell::Null => return,
+            Cell::Integer(number) => return self.integers.push(*number),
+            Cell::Decimal(number) => {
+                self.bytes.extend(&u128::from(*number).to_be_bytes()[16 - DECIMAL_BYTES..])
+            }
+            Cell::Bytes(bytes) => self.bytes.extend_from_slice(bytes),
+        }
+        self.ends.push(self.bytes.len());
+    }
+
+    fn write(self, column: &mut ColumnWriter<'_>) -> ParquetResult<usize> {
+        let (present, bytes, mut start) = (Some(&self.present[..]), Bytes::from(self.bytes), 0);
+        let values = self
+            .ends
+            .iter()
+            .map(|end| ByteArray::from(bytes.slice(std::mem::replace(&mut start, *end)..*end)));
+        match column {
+            ColumnWriter::Int64ColumnWriter(column) => {
+                column.write_batch(&self.integers, present, None)
+            }
+            ColumnWriter::ByteArrayColumnWriter(column) => {
+                column.write_batch(&values.collect::<Vec<_>>(), present, None)
+            }
+            ColumnWriter::FixedLenByteArrayColumnWriter(column) => {
+                column.write_batch(&values.map(Into::into).collect::<Vec<_>>(), present, None)
+            }
+            _ => Err(ParquetError::General("a column of an unknown type".into())),
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! `ARCHIVE_URL`: a folder, or a place in an S3 bucket.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::local::LocalFileSystem;
+use object_store::prefix::PrefixStore;
+use object_store::{ClientOptions, ObjectStore, RetryConfig};
+use url::Url;
+
+use super::files::{Files, StoredFiles};
+use crate::util::Failure;
+
+/// Enough for eight full files at once on a slow link.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+/// The callers try again for ever, and say meanwhile what is wrong.
+const QUIET_RETRIES: usize = 2;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    Folder(PathBuf),
+    S3 { bucket: String, prefix: String },
+}
+
+/// How to log in to S3.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum S3Login {
+    #[default]
+    Keys,
+    /// Whatever the machine, pod or task has been given.
+    Role,
+    Anonymous,
+}
+
+impl Location {
+    /// The error says what is allowed.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let allowed = || "a folder, file:///path or s3://bucket/prefix".to_owned();
+        if !text.contains("://") {
+            return Ok(Self::Folder(text.into()));
+        }
+        let url = Url::parse(text).map_err(|_| allowed())?;
+        let is_plain =
+            url.username().is_empty() && url.password().is_none() && url.port().is_none();
+        match (url.scheme(), url.host_str()) {
+            _ if !is_plain || url.query().or(url.fragment()).is_some() => Err(allowed()),
+            ("file", _) => url.to_file_path().map(Self::Folder).map_err(|()| allowed()),
+            ("s3", Some(bucket)) => {
+                let prefix =
+                    object_store::path::Path::from_url_path(url.path()).map_err(|_| allowed())?;
+                Ok(Self::S3 { bucket: bucket.to_owned(), prefix: prefix.into() })
+            }
+            _ => Err(allowed()),
+        }
+    }
+
+    /// `variables` are the settings, of which S3 takes those that start with `AWS_`. Nothing is contacted yet.
+    pub fn open(
+        &self,
+        login: S3Login,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Arc<dyn Files>, Failure> {
+        let (name, store): (String, Arc<dyn ObjectStore>) = match self {
+            Self::Folder(folder) => {
+                let unusable = |error: &dyn std::error::Error| {
+                    Failure::from(format!(
+                        "ARCHIVE_URL={} cannot be used as a folder: {error}",
+                        folder.display()
+                    ))
+                };
+                std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
+                let store =
+                    LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
+                (
+                    folder.display().to_string(),
+                    Arc::new(store.with_fsync(true).with_automatic_cleanup(true)),
+                )
+            }
+            Self::S3 { bucket, prefix } => {
+                let store =
+                    s3(login, variables)?.with_bucket_name(bucket).build().map_err(Failure::of)?;
+                let prefix = object_store::path::Path::parse(prefix).map_err(Failure::of)?;
+                let name = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
+                (name, Arc::new(PrefixStore::new(store, prefix)))
+            }
+        };
+        Ok(Arc::new(StoredFiles { name, store }))
+    }
+}
+
+fn s3(login: S3Login, variables: &BTreeMap<String, String>) -> Result<AmazonS3Builder, Failure> {
+    let mut builder = AmazonS3Builder::new()
+        .with_retry(RetryConfig { max_retries: QUIET_RETRIES, ..RetryConfig::default() })
+        .with_client_options(
+            ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_allow_http(true),
+        );
+    for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+        if let Ok(key) = name.to_ascii_lowercase().parse() {
+            builder = builder.with_config(key, value);
+        }
+    }
+    let endpoint =
+        builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint));
+    if endpoint.is_some_and(|url| {
+        !Url::parse(&url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()))
+    }) {
+        return Err("AWS_ENDPOINT_URL is no URL. Allowed: one such as http://127.0.0.1:8333".into());
+    }
+    // They go into headers, and the library panics at what a header cannot hold.
+    for (key, name) in [
+        (Key::AccessKeyId, "ACCESS_KEY_ID"),
+        (Key::Token, "SESSION_TOKEN"),
+        (Key::Region, "REGION"),
+    ] {
+        if builder
+            .get_config_value(&key)
+            .is_some_and(|value| !value.bytes().all(|byte| byte.is_ascii_graphic()))
+        {
+            return Err(format!("AWS_{name} has a space or a character that is not ASCII").into());
+        }
+    }
+    let has_keys = [Key::AccessKeyId, Key::SecretAccessKey]
+        .iter()
+        .all(|key| builder.get_config_value(key).is_some());
+    match login {
+        S3Login::Anonymous => Ok(builder.with_skip_signature(true)),
+        // Without keys the library asks the cloud's metadata address, and has no switch against that.
+        S3Login::Keys if !has_keys => Err("ARCHIVE_URL is on S3, and there are no keys. Set AWS_ACCESS_KEY_ID and \
+             AWS_SECRET_ACCESS_KEY, or ARCHIVE_S3_LOGIN=role for the machine's own role, or ARCHIVE_S3_LOGIN=anonymous"
+            .into()),
+        S3Login::Keys | S3Login::Role => Ok(builder),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_location_is_a_folder_or_a_bucket() {
+        let folder = |path: &str| Ok(Location::Folder(path.into()));
+        assert_eq!(Location::parse("old blocks/#1"), folder("old blocks/#1"));
+        assert_eq!(Location::parse("file:///var/old%20blocks"), folder("/var/old blocks"));
+        assert_eq!(
+            Location::parse("s3://chain/fuel/main/"),
+            Ok(Location::S3 { bucket: "chain".into(), prefix: "fuel/main".into() })
+        );
+        for refused in [
+            "gs://chain",
+            "s3://",
+            "s3://key:secret@chain",
+            "s3://host:8333/chain",
+            "file://data/archive",
+        ] {
+            assert!(Location::parse(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
+    fn no_client_is_made_without_both_keys() {
+        let variables = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_ENDPOINT_URL", "http://127.0.0.1:1")];
+        let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        assert!(
+            s3(S3Login::Keys, &variables).unwrap_err().message.contains("ARCHIVE_S3_LOGIN=role")
+        );
+    }
+}

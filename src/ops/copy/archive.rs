@@ -1,0 +1,142 @@
+//! Carries a stream's archive over to a new version. A file is rewritten only if its records must change.
+//!
+//! The new version has no state yet, so this commits to the store alone, as a head that the stream then adopts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use tokio::time::Instant;
+
+use super::converter::Converter;
+use super::{Copy, Error};
+use crate::archive::{Archive, FileBuilder, MANIFEST, manifest};
+use crate::client::{RawRecord, View};
+use crate::layout::{ArchiveState, Catalog, DataFile, Formats, Head, LastPublished, SchemaHistory};
+use crate::republisher::archiver::claim;
+use crate::streams::Encoded;
+
+/// How much work an interruption may cost.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub copied: u64,
+    pub rewritten: u64,
+}
+
+impl Copy {
+    /// Goes on until it has all that the source has archived. Returns the source as it then is, and the new head.
+    pub(super) async fn copy_archive(
+        &self,
+        [source, target]: &[Arc<Archive>; 2],
+        mut view: View,
+        converter: &Converter,
+        report: &mut super::Report,
+    ) -> Result<(View, Head), Error> {
+        let (owner, chain_id) = (&self.policy.owner, view.published().chain_id);
+        let earlier = claim(target, &*self.target, &self.policy, owner, chain_id).await?.head;
+        let contents = earlier.map(|head| head.archive.contents).unwrap_or_default();
+        let (mut catalog, mut serial) =
+            (Catalog::clone(&*target.catalog(&contents).await?), contents.serial);
+        let (mut committed_at, counts) = (Instant::now(), report.archive.insert(Report::default()));
+        loop {
+            let published = view.published().clone();
+            let state = published.archive.clone().unwrap_or_default();
+            let (theirs, served) = (source.catalog(&state.contents).await?, state.served());
+            let mut has_copied = false;
+            for file in theirs
+                .files
+                .iter()
+                .filter(|file| file.to < published.first_block && served.covers(file.heights()))
+            {
+                // The source may have merged files since they were copied.
+                let replaced = catalog.touching(file.heights()).to_vec();
+                let is_there = replaced.iter().map(|own| own.heights().len()).sum::<u64>()
+                    >= file.heights().len();
+                if is_there || replaced.iter().any(|own| !file.heights().covers(own.heights())) {
+                    continue;
+                }
+                let own = if file.schema_revisions.iter().all(|revision| converter.keeps(*revision))
+                {
+                    counts.copied += 1;
+                    target.copy_from(source, &file.path).await.map(|()| file.clone())?
+                } else {
+                    counts.rewritten += 1;
+                    self.rewrite(source, target, file, converter, &mut report.unreadable).await?
+                };
+                has_copied |= catalog.replace(&replaced, own);
+                // Until the index is copied too, a publisher would make it from the rows.
+                catalog.unindexed.add(file.heights());
+                if committed_at.elapsed() > COMMIT_INTERVAL {
+                    serial += 1;
+                    self.store_head(target, &catalog, serial, &published).await?;
+                    committed_at = Instant::now();
+                }
+            }
+            // Keys never change, so neither does the index.
+            for part in
+                theirs.index_parts().filter(|part| catalog.index_parts().all(|own| own != *part))
+            {
+                target.copy_from(source, &part.path).await?;
+            }
+            (catalog.index, catalog.unindexed) = (theirs.index.clone(), theirs.unindexed.clone());
+            match self.source.view().await? {
+                Some(newer) if has_copied || newer.kept.from != view.kept.from => view = newer,
+                _ => {
+                    return Ok((
+                        view,
+                        self.store_head(target, &catalog, serial + 1, &published).await?,
+                    ));
+                }
+            }
+        }
+    }
+
+    async fn rewrite(
+        &self,
+        source: &Archive,
+        target: &Archive,
+        file: &DataFile,
+        converter: &Converter,
+        unreadable: &mut u64,
+    ) -> Result<DataFile, Error> {
+        let (mut old, mut new) =
+            (source.open(file).await?, FileBuilder::new(&self.stream, file.from)?);
+        for height in file.from..=file.to {
+            let records = old.records(height).await?;
+            let count = records.len();
+            let converted = records
+                .into_iter()
+                .filter_map(|(key, value)| converter.convert(RawRecord::new(key, value)));
+            let converted: Vec<_> = converted.map(Encoded::into_whole).collect();
+            *unreadable += (count - converted.len()) as u64;
+            new.add_block(old.id(height), &converted, false)?;
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(new.store(target).await?.file)
+    }
+
+    async fn store_head(
+        &self,
+        target: &Archive,
+        catalog: &Catalog,
+        serial: u64,
+        source: &LastPublished,
+    ) -> Result<Head, Error> {
+        let mut archive = ArchiveState::default();
+        (archive.owner, archive.start) = (self.policy.owner.clone(), source.lowest_block());
+        archive.contents = target.store_catalog(catalog.clone(), serial).await?;
+        let head = Head {
+            formats: Formats::WITH_ARCHIVE,
+            chain_id: source.chain_id,
+            generation: String::new(),
+            counters: source.counters,
+            archive,
+            schemas: SchemaHistory::default(),
+        };
+        target.store_head(&head, 0).await?;
+        target.put(MANIFEST, vec![manifest(catalog, &head.archive)?]).await?;
+        Ok(head)
+    }
+}

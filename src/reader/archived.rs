@@ -1,0 +1,168 @@
+//! Reads a stream's archived records by height, from whoever can answer for its archive.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Buf, Bytes};
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinSet;
+
+use super::{Kind, Message};
+use crate::layout::height_of;
+use crate::values::{Height, HeightRange};
+
+/// The records of these heights whose keys match a NATS wildcard.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ArchiveQuery {
+    #[serde(flatten)]
+    pub heights: HeightRange,
+    pub filter: String,
+}
+
+/// The start of an answer: all matching records from the query's first height to `to`, in chain order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ArchivePage {
+    pub to: Height,
+    /// For each, the lengths of its key and its value in four big-endian bytes each, and then the two.
+    pub records: Bytes,
+}
+
+impl ArchivePage {
+    /// Adds a record to `records`. `write_value` appends its value.
+    pub fn push(records: &mut Vec<u8>, key: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
+        let start = records.len();
+        records.extend((key.len() as u32).to_be_bytes());
+        records.extend([0; 4]);
+        records.extend_from_slice(key);
+        write_value(records);
+        let length = (records.len() - start - 8 - key.len()) as u32;
+        records[start + 4..start + 8].copy_from_slice(&length.to_be_bytes());
+    }
+
+    /// The heights that have records, with those. `None` if the bytes are no page.
+    pub fn blocks(&self) -> Option<VecDeque<(Height, Vec<Message>)>> {
+        let (mut rest, mut blocks) =
+            (self.records.clone(), VecDeque::<(Height, Vec<Message>)>::new());
+        while !rest.is_empty() {
+            let (key, value) =
+                (rest.try_get_u32().ok()? as usize, rest.try_get_u32().ok()? as usize);
+            let name = str::from_utf8(rest.get(..key)?).ok()?.to_owned();
+            rest.advance(key);
+            let value = (value <= rest.len()).then(|| rest.split_to(value))?;
+            let height = height_of(&name);
+            let message = Message { sequence: 0, kind: Kind::Record, name, value };
+            match blocks.back_mut() {
+                Some((last, records)) if *last == height => records.push(message),
+                Some((last, _)) if *last > height => return None,
+                _ => blocks.push_back((height, vec![message])),
+            }
+        }
+        Some(blocks)
+    }
+}
+
+/// Why there is no page. It travels as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(tag = "code", rename_all = "snake_case")]
+pub enum NoPage {
+    /// Trying again may help.
+    #[error("{message}")]
+    Unavailable { message: String },
+    /// The height is withdrawn, or not backfilled yet.
+    #[error("the archive does not hold block {height} now")]
+    NotHeld { height: Height },
+    #[error(
+        "the archive's file {path}, of blocks {heights}, is damaged or missing. Its publisher rebuilds it"
+    )]
+    Damaged { path: String, heights: HeightRange },
+}
+
+impl NoPage {
+    pub fn unavailable(problem: impl ToString) -> Self {
+        Self::Unavailable { message: problem.to_string() }
+    }
+}
+
+/// A stream's archive as of its newest commit. Whatever changes an archived height also adds a changelog
+/// entry, so a reader confirms a page against the state just as it does a read from NATS.
+#[async_trait]
+pub trait ArchiveReader: Send + Sync {
+    async fn page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage>;
+}
+
+/// The matching records of a range, a height at a time. The next page is fetched while one is used.
+pub struct ArchivedBlocks {
+    reader: Arc<dyn ArchiveReader>,
+    /// What no page has answered yet.
+    rest: Option<ArchiveQuery>,
+    fetching: JoinSet<Result<ArchivePage, NoPage>>,
+    blocks: VecDeque<(Height, Vec<Message>)>,
+}
+
+impl ArchivedBlocks {
+    pub fn new(reader: Arc<dyn ArchiveReader>, heights: HeightRange, filter: &str) -> Self {
+        let rest =
+            heights.non_empty().map(|heights| ArchiveQuery { heights, filter: filter.to_owned() });
+        Self { reader, rest, fetching: JoinSet::new(), blocks: VecDeque::new() }
+    }
+
+    /// The next height that has any, and its records. Each page also gives its last height. Cancel safe.
+    pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, NoPage> {
+        if self.blocks.is_empty() {
+            self.fetch();
+            let Some((fetched, query)) = self.fetching.join_next().await.zip(self.rest.as_mut())
+            else {
+                return Ok(None);
+            };
+            let page = fetched.map_err(NoPage::unavailable)??;
+            let answered = HeightRange::new(query.heights.from, page.to);
+            let fits = |blocks: &VecDeque<(Height, _)>| {
+                query.heights.contains(page.to)
+                    && blocks.iter().all(|(height, _)| answered.contains(*height))
+            };
+            self.blocks = page
+                .blocks()
+                .filter(fits)
+                .ok_or_else(|| NoPage::unavailable("the archive's answer is garbled"))?;
+            if self.blocks.back().is_none_or(|(height, _)| *height < page.to) {
+                self.blocks.push_back((page.to, Vec::new()));
+            }
+            query.heights.from = page.to.saturating_add(1);
+            self.rest.take_if(|query| query.heights.to == page.to);
+            self.fetch();
+        }
+        Ok(self.blocks.pop_front())
+    }
+
+    fn fetch(&mut self) {
+        if let Some(query) = self.rest.clone().filter(|_| self.fetching.is_empty()) {
+            let reader = self.reader.clone();
+            self.fetching.spawn(async move { reader.page(query).await });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn a_page_that_is_cut_within_a_record_is_refused(values in prop::collection::vec(any::<Vec<u8>>(), 1..5), cut in 1..9usize) {
+            let mut records = Vec::new();
+            for (height, value) in values.iter().enumerate() {
+                ArchivePage::push(&mut records, format!("{height}.a").as_bytes(), |out| out.extend(value));
+            }
+            let whole = ArchivePage { to: 9, records: records.into() };
+            let read: Vec<Vec<u8>> = whole.blocks().unwrap().iter().map(|(_, records)| records[0].value.to_vec()).collect();
+            prop_assert_eq!(read, values);
+            let records = whole.records.slice(..whole.records.len() - cut);
+            prop_assert_eq!(ArchivePage { to: 9, records }.blocks(), None);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Makes sure that the archive is this deployment's, and of its chain, before anything is written to it.
+//!
+//! A deployment that has lost its NATS looks like any other stranger. So a stranger writes a claim, which
+//! a holder that is running strikes out. No clock and no conditional write is needed for that.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::{Archiver, Duty, Halt, Step};
+use crate::archive::{self, Archive};
+use crate::layout::{ArchiveChange, ArchiveState, Catalog, Head, LastPublished, Strategy, Tenure};
+use crate::republisher::{Error, Policy, StartBlock};
+use crate::store::{StreamStore, restore_schemas};
+use crate::util::text::excerpt;
+use crate::util::unique_name;
+use crate::values::HeightRange;
+
+/// A claim stands for this many of the holder's looks.
+const LOOKS_AT_A_CLAIM: u32 = 3;
+/// No lease is longer than twice this.
+const MAX_LOOK_INTERVAL: Duration = Duration::from_secs(300);
+
+/// What an archive held when it was claimed.
+pub struct Found {
+    pub owner: String,
+    pub head: Option<Head>,
+}
+
+fn tenure(holder: &str, policy: &Policy) -> Tenure {
+    Tenure {
+        holder: holder.to_owned(),
+        looks_every_ms: (policy.lease_lifetime / 2).as_millis() as u64,
+        claimant: None,
+    }
+}
+
+/// Also registers the schemas of the archive's records again, if NATS has lost them.
+pub async fn claim(
+    archive: &Archive,
+    store: &dyn StreamStore,
+    policy: &Policy,
+    owner: &str,
+    chain_id: u64,
+) -> Result<Found, Error> {
+    let head = async || {
+        let head = archive.newest_head().await?.map(|(_, head)| head);
+        match head.as_ref().map(|head| head.chain_id).filter(|other| *other != chain_id) {
+            None => Ok(head),
+            Some(other) => Err(Error::Refused(format!(
+                "the archive at {} holds chain {other}, and this is chain {chain_id}. Give it its own ARCHIVE_URL",
+                archive.name()
+            ))),
+        }
+    };
+    let found = archive.tenure().await.map_err(|error| match error.is_refusal() {
+        true => Error::Refused(format!(
+            "{error}. Check AWS_ACCESS_KEY_ID, its secret, and what it may do in that bucket"
+        )),
+        false => error.into(),
+    })?;
+    if let Some(other) = found.as_ref().filter(|found| found.holder != owner) {
+        head().await?;
+        let wait =
+            Duration::from_millis(other.looks_every_ms).min(MAX_LOOK_INTERVAL) * LOOKS_AT_A_CLAIM;
+        info!(
+            "another deployment has written the archive, and is given {:.0} s to say that it still does",
+            wait.as_secs_f64()
+        );
+        let claimed = Tenure { claimant: Some(owner.to_owned()), ..other.clone() };
+        archive.store_tenure(&claimed).await?;
+        sleep(wait).await;
+        if archive.tenure().await? != Some(claimed) {
+            return Err(Error::Refused(format!(
+                "another deployment, begun by {}, is writing the archive at {}. Give this one its own ARCHIVE_URL or BUCKET_PREFIX",
+                excerpt(&other.holder),
+                archive.name()
+            )));
+        }
+    }
+    if found != Some(tenure(owner, policy)) {
+        archive.store_tenure(&tenure(owner, policy)).await?;
+    }
+    let head = head().await?;
+    if let Some(head) = &head {
+        let refused = |why| {
+            crate::reader::stored::unusable(&format!("the archive at {}", archive.name()), why)
+        };
+        head.formats.check_writable().map_err(refused)?;
+        let catalog = match archive.catalog(&head.archive.contents).await {
+            // A later commit has replaced it, or it is told of when the archive is opened.
+            Err(archive::Error::Damaged { .. }) => Default::default(),
+            catalog => catalog?,
+        };
+        let is_used =
+            |revision| catalog.files.iter().any(|file| file.schema_revisions.contains(&revision));
+        restore_schemas(store, head.schemas.schemas().filter(|schema| is_used(schema.revision)))
+            .await?;
+    }
+    Ok(Found { owner: owner.to_owned(), head })
+}
+
+/// Whether the store has a commit that the state lacks.
+fn is_ahead(head: &Head, own: Option<&ArchiveState>) -> bool {
+    own.is_none_or(|own| {
+        let (serial, own_serial) = (head.archive.contents.serial, own.contents.serial);
+        serial > own_serial || (serial == own_serial && head.archive.owner != own.owner)
+    })
+}
+
+impl Archiver {
+    pub(super) async fn open(&self) -> Step {
+        let (state, policy) = (self.state(), &self.task.policy);
+        let published = state.published();
+        let owner = published.archive.as_ref().map_or(&policy.owner, |archive| &archive.owner);
+        let Found { owner, head } =
+            claim(&self.archive, &*self.task.store, policy, owner, published.chain_id).await?;
+        let head = head.filter(|head| is_ahead(head, published.archive.as_ref()));
+        if let Some(head) = &head {
+            self.check_adoptable(head, published)?;
+        }
+        if published.archive.is_none() {
+            self.propose(ArchiveChange::Open { owner, start: published.first_block }).await?;
+            info!("older blocks now go to the archive at {}", self.archive.name());
+        }
+        if let Some(head) = head {
+            warn!("the archive is ahead of NATS, so the stream goes on from the archive");
+            self.propose(ArchiveChange::Adopt { head: Box::new(head), generation: unique_name() })
+                .await?;
+        }
+        // An empty stream commits nothing before its first block, so it only answers claims until then.
+        while let state = self.state()
+            && state.published().block_number.is_none()
+        {
+            self.check_tenure().await?;
+            self.idle(&state).await?;
+        }
+        self.check_catalog().await?;
+        let archive = self.current().await?.1;
+        if let Some(StartBlock::At(start)) = policy.start_block.filter(|_| policy.is_publisher) {
+            let lowest_held =
+                archive.contents.held.hull().map_or(published.first_block, |held| held.from);
+            if start.min(lowest_held) != archive.start {
+                self.propose(ArchiveChange::SetStart(start)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The window gives up all that lies below the archive's end.
+    fn check_adoptable(&self, head: &Head, published: &LastPublished) -> Result<(), Error> {
+        let below =
+            head.archive.top().and_then(|top| published.kept()?.overlap(HeightRange::new(0, top)));
+        match below.filter(|given_up| !head.archive.contents.held.covers(*given_up)) {
+            None => Ok(()),
+            Some(heights) => Err(Error::Refused(format!(
+                "the archive at {} is ahead of NATS, but lacks some of the blocks {heights}, which NATS holds. Use another ARCHIVE_URL",
+                self.archive.name()
+            ))),
+        }
+    }
+
+    /// A volume that is not mounted looks just like an archive that is lost, so only an operator gives one up.
+    async fn check_catalog(&self) -> Step {
+        let Err(Halt::Failed(Error::Archive(archive::Error::Damaged { path }))) =
+            self.current().await
+        else {
+            return Ok(());
+        };
+        let archive = self.state().published().archive.clone().ok_or(Halt::Outdated)?;
+        let is_asked_for = archive
+            .jobs
+            .iter()
+            .any(|job| job.work.strategy == Strategy::Delete && !job.work.is_required);
+        if !is_asked_for || archive.served().hull().is_some() {
+            return Err(Error::Refused(format!(
+                "the archive at {} lacks {path}, which lists its files. Point ARCHIVE_URL at the stream's archive, or \
+                 restore that. If it is lost, raise the stream's counter with the strategy `delete` and no range",
+                self.archive.name()
+            ))
+            .into());
+        }
+        warn!("the archive's catalog is lost, so it is filled anew");
+        let contents =
+            self.archive.store_catalog(Catalog::default(), archive.contents.serial + 1).await?;
+        self.propose(ArchiveChange::Replace(contents)).await
+    }
+
+    /// Fails if another deployment has the archive, and else strikes out any claim.
+    pub(super) async fn check_tenure(&self) -> Step {
+        let own = tenure(
+            &self.state().published().archive.as_ref().ok_or(Halt::Outdated)?.owner,
+            &self.task.policy,
+        );
+        match self.archive.tenure().await? {
+            Some(found) if found.holder != own.holder => Err(Halt::Displaced),
+            Some(found) if found == own => Ok(()),
+            _ => Ok(self.archive.store_tenure(&own).await?),
+        }
+    }
+
+    pub(super) async fn hold(&self) -> Step {
+        self.check_tenure().await?;
+        self.show_problem(Duty::Hold, None);
+        sleep(self.task.policy.lease_lifetime / 2).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Moves the window's oldest blocks into a file, and lets them leave NATS once that is safe.
+
+use super::commit::swap_in;
+use super::{Archiver, Halt, Request, Step};
+use crate::archive::FileBuilder;
+use crate::chain::Need;
+use crate::client::{self, Source};
+use crate::layout::{ArchiveChange, ShortId, StreamState, WindowRead, Work};
+use crate::reader::{Detail, PublishedIds, StoreError};
+use crate::republisher::{Error, Window};
+use crate::values::{Height, HeightRange};
+
+impl Archiver {
+    pub(super) async fn move_from_window(&self) -> Step {
+        let state = self.state();
+        let published = state.published();
+        let archive = published.archive.as_ref().ok_or(Halt::Outdated)?;
+        let older = published
+            .kept()
+            .and_then(|kept| HeightRange::new(kept.from, kept.to.checked_sub(1)?).non_empty());
+        let Some(older) = older.filter(|_| published.has_no_job()) else {
+            return self.idle(&state).await;
+        };
+        match archive.contents.held.around(older.from).and_then(|held| held.overlap(older)) {
+            Some(archived) => self.expire(&state, archived).await,
+            None if self.task.policy.window.fullness(&state) >= Window::ARCHIVE_AT => {
+                self.take(&state, older).await
+            }
+            None => self.idle(&state).await,
+        }
+    }
+
+    fn window_ids(&self, state: &StreamState) -> PublishedIds {
+        PublishedIds::new(self.task.store.clone(), state.ids().clone())
+    }
+
+    async fn expire(&self, state: &StreamState, heights: HeightRange) -> Step {
+        // A reorg may have reached these blocks in NATS since they were archived.
+        let (in_window, archived) =
+            (self.window_ids(state).get(heights.to).await?, self.archived_id(heights.to).await?);
+        if in_window.zip(archived).is_some_and(|(in_window, archived)| in_window != archived) {
+            return Err(Error::Diverged(heights.to).into());
+        }
+        self.copy_outward(&mut *self.copied.lock().await).await?;
+        self.propose(ArchiveChange::Expire(WindowRead::new(state.published(), heights))).await
+    }
+
+    async fn take(&self, state: &StreamState, older: HeightRange) -> Step {
+        let (stream, mut ids) = (self.task.stream, self.window_ids(state));
+        let is_joined = self.is_held(older.from.checked_sub(1));
+        self.check_follows(older.from, ids.get(older.from).await?).await?;
+        let source = Source::new(self.task.store.clone(), String::new(), "*".into(), stream.order);
+        let mut stored = source.blocks(state.runs(), older, Detail::Values);
+        let (mut file, mut cut) =
+            (FileBuilder::new(&stream, older.from)?, self.task.policy.window.cut(state));
+        let mut ahead = stored.next().await?;
+        while let height = file.next_block()
+            && !file.is_full()
+            && cut.takes(
+                height,
+                ahead
+                    .as_ref()
+                    .filter(|(next, _)| *next == height)
+                    .map_or(0, |(_, records)| records.len()),
+            )
+        {
+            let mut records = Vec::new();
+            if let Some((_, messages)) = ahead.take_if(|(next, _)| *next == height) {
+                for message in messages {
+                    match source.whole(message).await {
+                        Ok(record) => records.push((record.key, record.value)),
+                        Err(client::Error::DamagedValue { .. }) => {
+                            return self.have_mended(state, height).await;
+                        }
+                        Err(error) => return Err(StoreError::unavailable(error.to_string()).into()),
+                    }
+                }
+                ahead = stored.next().await?;
+            }
+            file.add_block(ids.get(height).await?, &records, true)?;
+            tokio::task::coop::consume_budget().await;
+        }
+        if file.is_empty() {
+            return Err(Halt::Outdated);
+        }
+        let new = file.store(&self.archive).await?;
+        let read = WindowRead::new(state.published(), new.file.heights());
+        self.commit(
+            |catalog| {
+                self.is_held(older.from.checked_sub(1)) == is_joined && swap_in(catalog, &[], &new)
+            },
+            |contents| ArchiveChange::TakeFromWindow { contents, read },
+        )
+        .await
+    }
+
+    /// The archive and the window are filled apart, so only the node can say that one follows the other.
+    async fn check_follows(&self, height: Height, id: Option<ShortId>) -> Step {
+        let Some(below) = height.checked_sub(1) else { return Ok(()) };
+        let Some(archived) = self.archived_id(below).await? else { return Ok(()) };
+        if self.feed.fresh_info().await?.first > below {
+            return Ok(());
+        }
+        let page = self.feed.node().page(height, 1, Need::Now).await?;
+        let block = page.blocks.first().ok_or(Error::Unlinked(height))?;
+        match block.parent_id.map(ShortId::from) {
+            _ if id.is_some_and(|id| id != block.id.into()) => Err(Error::Diverged(height).into()),
+            Some(parent) if parent != archived => Err(Error::Diverged(below).into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn have_mended(&self, state: &StreamState, height: Height) -> Step {
+        // A job that has run since may have replaced the value.
+        let (then, now) = (state.published(), self.state());
+        if now.published().changelog == then.changelog
+            && then.queue.waiting.iter().all(|work| !work.is_required)
+        {
+            let work = Work::mend(HeightRange::single(height), "an oversized value is damaged");
+            self.ask(Request::Mend(work)).await?;
+        }
+        Err(Halt::Outdated)
+    }
+}

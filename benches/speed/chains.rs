@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use fuelcast::internals::{CHAIN_ID, Encoded, SimChain, Traffic, streams};
+use fuelcast::records::Record;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -12,20 +13,25 @@ pub enum Shape {
     NearlyEmpty,
     /// 514 transactions, as in mainnet's block 6333890.
     Busy,
+    /// A hundred trades among a million addresses.
+    Mainnet,
 }
 
 impl Shape {
     pub fn name(self) -> &'static str {
-        ["empty", "nearly empty", "busy"][self as usize]
+        ["empty", "nearly empty", "busy", "mainnet-shaped"][self as usize]
     }
 
     pub fn traffic(self) -> Traffic {
-        Traffic::Transfers([0, 1, 513][self as usize])
+        match self {
+            Self::Mainnet => Traffic::Trades(100),
+            _ => Traffic::Transfers([0, 1, 513][self as usize]),
+        }
     }
 
     /// Enough for a few seconds of publishing.
     pub fn usual_blocks(self) -> u32 {
-        [60_000, 40_000, 120][self as usize]
+        [60_000, 40_000, 120, 180][self as usize]
     }
 
     /// Chains of one shape are the same as far as both go.
@@ -34,6 +40,31 @@ impl Shape {
         chain.grow(blocks, self.traffic());
         chain
     }
+}
+
+/// The records of a mainnet-shaped block.
+pub fn mainnet_block_records() -> u64 {
+    count(&records(&Shape::Mainnet.chain(1), 2..=2)) as u64
+}
+
+/// A quiet stretch, and then as many blocks of trades, which have about this many records.
+pub fn mainnet(records: u64) -> SimChain {
+    let (mut chain, blocks) = (opening(), records.div_ceil(mainnet_block_records()) as u32);
+    chain.grow(blocks, Shape::NearlyEmpty.traffic());
+    chain.compress();
+    chain.grow(blocks, Shape::Mainnet.traffic());
+    chain
+}
+
+/// The first record of a stream at this height that is wanted.
+pub fn sample<R: Record>(chain: &SimChain, height: u32, is_wanted: impl Fn(&R) -> bool) -> R {
+    let encoded =
+        (streams::named(R::STREAM).unwrap().encode)(&chain.block(height).unwrap()).unwrap();
+    encoded
+        .iter()
+        .map(|record| serde_json::from_slice(&record.value).unwrap())
+        .find(is_wanted)
+        .unwrap()
 }
 
 /// The height that a publisher has reached before the clock starts.

@@ -19,6 +19,9 @@ use crate::support::buckets::Buckets;
 /// Between a block's last record and the next block, so that each finds the publisher at rest.
 const PAUSE: Duration = Duration::from_millis(20);
 
+/// Still about five times mainnet's pace.
+const MAINNET_PAUSE: Duration = Duration::from_millis(100);
+
 /// Plain ordered consumers, on a connection of their own.
 async fn subscribe(stage: &Stage) -> BoxStream<'static, ()> {
     let (buckets, mut all) = (Buckets::connect(&stage.servers[0].url()).await, Vec::new());
@@ -55,19 +58,32 @@ async fn subscribe_with_client(stage: &Stage) -> BoxStream<'static, ()> {
 async fn measure(
     stage: &Stage,
     shape: Shape,
-    blocks: &[Records],
+    blocks: u32,
     mut arrivals: BoxStream<'static, ()>,
     samples: &mut Samples,
 ) {
-    for records in blocks {
-        assert!(tokio::time::timeout(PAUSE, arrivals.next()).await.is_err(), "a record too many");
-        let made_at = stage.node.with_chain(|chain| {
+    let pause = if shape == Shape::Mainnet { MAINNET_PAUSE } else { PAUSE };
+    for _ in 0..blocks {
+        assert!(tokio::time::timeout(pause, arrivals.next()).await.is_err(), "a record too many");
+        let (records, made_at) = stage.node.with_chain(|chain| {
             chain.grow(1, shape.traffic());
-            Instant::now()
+            (chains::count(&chains::records(chain, chain.tip()..=chain.tip())), Instant::now())
         });
-        arrivals.by_ref().take(chains::count(records)).count().await;
+        arrivals.by_ref().take(records).count().await;
         samples.add(made_at.elapsed().as_secs_f64() * 1e3);
     }
+}
+
+/// Adds blocks to the chain of a running publisher.
+pub async fn new_blocks(stage: &Stage, shape: Shape, blocks: u32) -> Samples {
+    let mut samples = Samples::default();
+    measure(stage, shape, blocks, subscribe(stage).await, &mut samples).await;
+    samples
+}
+
+pub fn p99(samples: &Samples) -> (f64, String) {
+    let [median, p99] = [0.5, 0.99].map(|share| samples.quantile(share));
+    (p99, format!("{} ms (median {})", number(p99), number(median)))
 }
 
 /// Asks for each block as the publisher does, leaves the reply unparsed, and writes what it has ready.
@@ -138,7 +154,7 @@ pub async fn all() {
                 let baseline = poll_and_write(&stage, first, ready).await;
                 let stop = CancellationToken::new();
                 let reading = is_read.then(|| read_again_and_again(&stage, stop.clone()));
-                measure(&stage, shape, &blocks, subscribe(&stage).await, samples).await;
+                measure(&stage, shape, count, subscribe(&stage).await, samples).await;
                 baseline.await.unwrap();
                 stop.cancel();
                 reading.into_iter().for_each(|thread| thread.join().unwrap());
@@ -150,10 +166,10 @@ pub async fn all() {
                 publisher
             };
             let publisher = live().await;
-            measure(&stage, shape, &blocks, subscribe(&stage).await, &mut quiet).await;
+            measure(&stage, shape, count, subscribe(&stage).await, &mut quiet).await;
             drop(publisher);
             let publisher = live().await;
-            measure(&stage, shape, &blocks, subscribe_with_client(&stage).await, &mut by_client)
+            measure(&stage, shape, count, subscribe_with_client(&stage).await, &mut by_client)
                 .await;
             drop(publisher);
 
@@ -167,13 +183,9 @@ pub async fn all() {
             };
             tokio::select! {
                 () = jobs => {}
-                () = measure(&stage, shape, &blocks, arrivals, &mut in_job) => {}
+                () = measure(&stage, shape, count, arrivals, &mut in_job) => {}
             }
         }
-        let p99 = |samples: &Samples| {
-            let [median, p99] = [0.5, 0.99].map(|share| samples.quantile(share));
-            (p99, format!("{} ms (median {})", number(p99), number(median)))
-        };
         row(
             &format!("a new block, {}, p99, beside a bare long poll and write", shape.name()),
             p99(&quiet),

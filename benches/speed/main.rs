@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod archive;
 mod bare;
 mod batching;
 mod catch_up;
@@ -11,6 +12,7 @@ mod latency;
 mod memory;
 mod mirror;
 mod processes;
+mod readers;
 mod replay;
 mod report;
 mod scale;
@@ -22,7 +24,8 @@ mod support;
 use self::chains::Shape;
 
 const USUAL: [&str; 7] = ["catch-up", "apart", "latency", "jobs", "replay", "memory", "mirror"];
-const ON_REQUEST: [&str; 4] = ["server", "replicas", "batching", "scale"];
+const ON_REQUEST: [&str; 7] =
+    ["server", "replicas", "batching", "scale", "filtered", "subscriptions", "archive"];
 
 #[tokio::main]
 async fn main() {
@@ -58,6 +61,9 @@ async fn main() {
             "server" => catch_up::beside_bare(Shape::Busy, 1).await,
             "replicas" => catch_up::beside_bare(Shape::Busy, 3).await,
             "batching" => batching::all().await,
+            "filtered" => readers::filtered().await,
+            "subscriptions" => readers::subscriptions().await,
+            "archive" => archive::all().await,
             _ => scale::all().await,
         }
     }

@@ -22,7 +22,7 @@ pub async fn typed<R: Record>(stage: &Stage, filter: Filter<R>, tip: u32) -> (us
     (records.await.unwrap(), started.elapsed())
 }
 
-async fn bare(stage: &Stage, records: usize) -> Duration {
+pub async fn bare(stage: &Stage, records: usize) -> Duration {
     let (bucket, started) = (stage.buckets.kv(Output::STREAM).await, Instant::now());
     let config = push::OrderedConfig {
         deliver_subject: stage.buckets.client.new_inbox(),

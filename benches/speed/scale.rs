@@ -1,15 +1,12 @@
-//! Ten million records: what they cost the server, its restart, and a filtered replay.
+//! Ten million records: what they cost the server, and its restart.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use fuelcast::Filter;
 use fuelcast::internals::streams;
-use fuelcast::records::{Identifier, IdentifierKind, Output};
 
 use crate::chains::{self, Shape};
 use crate::processes::memory_mib;
-use crate::replay::typed;
 use crate::report::{fact, number};
 use crate::stage::Stage;
 use crate::support::{number_in, until_true};
@@ -29,9 +26,6 @@ pub async fn all() {
     let blocks = number_in("BENCH_RECORDS").unwrap_or(10_000_000).div_ceil(per_block) as u32;
     let (mut stage, mut chain) = (Stage::new(1).await, Shape::Busy.chain(blocks));
     let (tip, publisher) = (chain.tip(), stage.publisher(&[]).await);
-    let sample = &chains::records(&chain, tip / 2..=tip / 2)
-        [streams::ALL.iter().position(|stream| stream.name == "outputs").unwrap()][0];
-    let Output { owner, tx_id, .. } = serde_json::from_slice(&sample.value).unwrap();
 
     let time = stage.catch_up(streams::ALL.len(), &mut chain).await;
     let publisher_mib = memory_mib(publisher.id(), "VmHWM").unwrap();
@@ -73,17 +67,4 @@ pub async fn all() {
         );
     }
     fact("its memory then", per_million(memory_mib(stage.servers[0].id(), "VmRSS").unwrap()));
-
-    let replayed = |(records, time): (usize, Duration)| {
-        format!("{records} records in {:.1} s", time.as_secs_f64())
-    };
-    let activity = Filter::<Identifier>::all().kind(IdentifierKind::Address).id(owner);
-    fact(
-        "replaying one of the eight addresses' `identifiers`",
-        replayed(typed(&stage, activity, tip).await),
-    );
-    fact(
-        "replaying one transaction's `outputs`",
-        replayed(typed(&stage, Filter::<Output>::all().tx_id(tx_id), tip).await),
-    );
 }

@@ -184,7 +184,14 @@ pub(super) async fn transaction(
     id: Id,
 ) -> Result<Option<TransactionParts>, Error> {
     let source = client.source_of(&Filter::<Transaction>::all().tx_id(id));
-    let (found, view) = source.read(Bounds::default(), true).await?;
+    // The archive first: it has an index, and the window has to be read key by key.
+    let mut view = source.published_view().await?;
+    let mut found = Vec::new();
+    for heights in [bounds(..view.kept.from), Bounds::default()] {
+        if found.is_empty() {
+            (found, view) = source.read(heights, true).await?;
+        }
+    }
     let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
         // It may be in a range that is absent.
         return view

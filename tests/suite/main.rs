@@ -12,3 +12,7 @@ mod servers;
 mod simulation;
 mod slow;
 mod support;
+
+// The simulation allocates all the time, as the binary does.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

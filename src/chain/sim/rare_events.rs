@@ -12,6 +12,11 @@ impl SimChain {
         self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);
     }
 
+    /// The address that makes the `rank`-th most trades.
+    pub fn trader(rank: u32) -> Id {
+        Id(super::trades::numbered("trader", rank))
+    }
+
     /// Keeps the blocks that are added from now on compressed.
     pub fn compress(&mut self) {
         self.compresses = true;

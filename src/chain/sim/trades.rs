@@ -19,7 +19,7 @@ const MARKETS: u32 = 16;
 const SCRIPT_DATA_BYTES: usize = 700;
 const LOG_BYTES: [usize; 5] = [32, 48, 72, 96, 120];
 
-fn numbered<T: From<[u8; 32]>>(what: &str, number: u32) -> T {
+pub(super) fn numbered<T: From<[u8; 32]>>(what: &str, number: u32) -> T {
     Id::sha256(&[what.as_bytes(), &number.to_be_bytes()]).0.into()
 }
 

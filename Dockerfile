@@ -8,7 +8,7 @@ ARG PROFILE=release
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
-RUN cargo install --locked --path . --profile "${PROFILE}" --root /out
+RUN cargo install --locked --path . --profile "${PROFILE}" --root /out && mkdir /out/archive
 
 FROM ${RUNTIME_IMAGE}
 LABEL org.opencontainers.image.title="fuelcast" \
@@ -16,6 +16,8 @@ LABEL org.opencontainers.image.title="fuelcast" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY LICENSE docs/licences.md /usr/share/doc/fuelcast/
 COPY --from=build /out/bin/fuelcast /usr/local/bin/fuelcast
+# For ARCHIVE_URL. A new volume that is mounted here takes on its owner.
+COPY --from=build --chown=65532:65532 /out/archive /var/lib/fuelcast
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 ENV HTTP_ADDR=0.0.0.0:8080

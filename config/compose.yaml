@@ -39,7 +39,7 @@ services:
       <<: *environment
       API_VERSION: "0.1"
     ports: ["127.0.0.1:8081:8080"]
-    volumes: ["./counters/0.1:/etc/fuelcast/counters:ro"]
+    volumes: ["./counters/0.1:/etc/fuelcast/counters:ro", "archive:/var/lib/fuelcast"]
 
   fuelcast-0-2:
     <<: *publisher
@@ -48,7 +48,9 @@ services:
       <<: *environment
       API_VERSION: "0.2"
     ports: ["127.0.0.1:8082:8080"]
-    volumes: ["./counters/0.2:/etc/fuelcast/counters:ro"]
+    volumes: ["./counters/0.2:/etc/fuelcast/counters:ro", "archive:/var/lib/fuelcast"]
 
 volumes:
   nats:
+  # Used with ARCHIVE_URL=/var/lib/fuelcast in fuelcast.env. Each version has its own folders there.
+  archive:

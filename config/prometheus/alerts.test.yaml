@@ -266,3 +266,41 @@ tests:
             exp_annotations:
               summary: a cannot use its ENV_FILE, and would not start again
               runbook: docs/republishing.md#the-env-file-is-broken
+
+  - name: the archive's store fails for one stream, and hangs for another
+    interval: 1m
+    input_series:
+      - series: fuelcast_archive_failing{job="fuelcast", instance="a", version="0.1", stream="logs"}
+        values: 0 1x8
+      - series: fuelcast_window_ratio{job="fuelcast", instance="a", version="0.1", stream="outputs"}
+        values: 1.3 2.1+1x8
+      - series: fuelcast_window_ratio{job="fuelcast", instance="a", version="0.1", stream="blocks"}
+        values: 1.4x9
+    alert_rule_test:
+      - { eval_time: 5m, alertname: FuelcastArchiveFailing, exp_alerts: [] }
+      - eval_time: 6m
+        alertname: FuelcastArchiveFailing
+        exp_alerts:
+          - exp_labels: { severity: critical, job: fuelcast, version: "0.1", stream: logs }
+            exp_annotations:
+              summary: The archive of logs of 0.1 is not keeping up, so NATS fills
+              runbook: docs/republishing.md#the-archive-is-failing
+          - exp_labels: { severity: critical, job: fuelcast, version: "0.1", stream: outputs }
+            exp_annotations:
+              summary: The archive of outputs of 0.1 is not keeping up, so NATS fills
+              runbook: docs/republishing.md#the-archive-is-failing
+
+  - name: an archived file is found damaged
+    interval: 1m
+    input_series:
+      - series: fuelcast_errors_total{job="fuelcast", instance="a", version="0.1", stream="logs", cause="damage"}
+        values: 0 0 1x5
+    alert_rule_test:
+      - { eval_time: 1m, alertname: FuelcastArchiveFileDamaged, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: FuelcastArchiveFileDamaged
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fuelcast, version: "0.1", stream: logs }
+            exp_annotations:
+              summary: A file in the archive of logs of 0.1 was damaged or missing
+              runbook: docs/republishing.md#an-archived-file-was-damaged

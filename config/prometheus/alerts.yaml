@@ -120,3 +120,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use its ENV_FILE, and would not start again"
           runbook: docs/republishing.md#the-env-file-is-broken
+
+      # The ratio shows a store that hangs, and so gives no error.
+      - alert: FuelcastArchiveFailing
+        expr: max by (job, version, stream) (fuelcast_archive_failing == 1 or fuelcast_window_ratio > 2) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "The archive of {{ $labels.stream }} of {{ $labels.version }} is not keeping up, so NATS fills"
+          runbook: docs/republishing.md#the-archive-is-failing
+
+      - alert: FuelcastArchiveFileDamaged
+        expr: |
+          group by (job, version, stream) (
+            increase(fuelcast_errors_total{cause="damage"}[1h]) > 0
+            or (fuelcast_errors_total{cause="damage"} > 0 unless fuelcast_errors_total{cause="damage"} offset 1h)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "A file in the archive of {{ $labels.stream }} of {{ $labels.version }} was damaged or missing"
+          runbook: docs/republishing.md#an-archived-file-was-damaged

@@ -15,7 +15,7 @@ use super::archives::{Archives, background};
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
 use super::{Deployment, Settings};
-use crate::archive::hear_of_damage;
+use crate::archive::{Location, hear_of_damage};
 use crate::chain::{Feed, NodeError};
 use crate::ops::verify::{Checked, audit};
 use crate::ops::{lifecycle, status, usage};
@@ -35,6 +35,7 @@ pub struct Daemon {
 impl Daemon {
     pub fn new(settings: Settings) -> anyhow::Result<Self> {
         // At once, and not only when NATS has answered.
+        settings.archive.iter().try_for_each(Location::make_folder)?;
         Archives::open(&settings)?;
         let listener = http::listen(settings.http_addr).map_err(anyhow::Error::msg)?;
         let monitor =
@@ -106,7 +107,7 @@ impl Daemon {
             ));
             factory.spawn(*stream, store, access, status.clone());
         }
-        if let Some(all) = deployment.archives.clone() {
+        if let Some(all) = deployment.archives()? {
             helpers.spawn(
                 "notices of damage",
                 (registry.api.client.clone(), archives),

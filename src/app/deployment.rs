@@ -1,6 +1,6 @@
 //! Where the parts are put together: settings in, and stores, feeds and policies out.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
 
@@ -23,18 +23,19 @@ use crate::util::{Failure, unique_name};
 #[derive(Clone)]
 pub struct Deployment {
     pub settings: Settings,
-    pub archives: Option<Archives>,
+    archives: OnceLock<Result<Option<Archives>, StoreError>>,
     api: Api,
 }
 
 impl Deployment {
     pub async fn open(settings: Settings) -> Result<Self, StoreError> {
-        let archives = Archives::open(&settings)?;
-        Ok(Self {
-            api: Api::connect(&settings.nats_urls, &settings.nats_access).await?,
-            archives,
-            settings,
-        })
+        let api = Api::connect(&settings.nats_urls, &settings.nats_access).await?;
+        Ok(Self { api, archives: OnceLock::new(), settings })
+    }
+
+    /// Opened on first use, so that a command which needs only NATS needs no keys for the store.
+    pub fn archives(&self) -> Result<Option<Archives>, StoreError> {
+        self.archives.get_or_init(|| Archives::open(&self.settings)).clone()
     }
 
     pub fn registry(&self) -> Registry {
@@ -85,8 +86,8 @@ impl Deployment {
         })
     }
 
-    pub fn archive(&self, stream: StreamDef) -> Option<Arc<Archive>> {
-        Some(self.archives.as_ref()?.of(&self.settings.buckets(), stream))
+    pub fn archive(&self, stream: StreamDef) -> Result<Option<Arc<Archive>>, StoreError> {
+        Ok(self.archives()?.map(|all| all.of(&self.settings.buckets(), stream)))
     }
 
     /// `feed` is for old blocks, and shared by the streams.
@@ -95,7 +96,7 @@ impl Deployment {
         stream: StreamDef,
         feed: &Feed,
     ) -> Result<Option<ArchiveAccess>, StoreError> {
-        let Some(archive) = self.archive(stream) else { return Ok(None) };
+        let Some(archive) = self.archive(stream)? else { return Ok(None) };
         Ok(Some(ArchiveAccess {
             archive,
             feed: feed.clone(),

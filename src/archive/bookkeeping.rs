@@ -1,6 +1,7 @@
 //! Reads and writes what lies beside the Parquet files: catalogs, heads, the owner and the manifest.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -17,6 +18,7 @@ use crate::values::Height;
 pub const MANIFEST: &str = "manifest.jsonl";
 const OWNER: &str = "owner.json";
 const HEADS: &str = "heads/";
+const SUBFOLDERS: [&str; 4] = ["data/", "index/", "catalogs/", HEADS];
 
 fn to_json(value: &impl Serialize) -> Result<Bytes> {
     serde_json::to_vec(value).map(Bytes::from).map_err(Error::unusable)
@@ -44,9 +46,14 @@ pub fn manifest(catalog: &Catalog, archive: &ArchiveState) -> Result<Bytes> {
 }
 
 impl Archive {
-    /// Unlike any other file, a catalog cannot be made again from the node, so it is stored twice.
-    pub fn catalog_paths(name: &CatalogName) -> [String; 2] {
-        [name.path.clone(), format!("{}.copy", name.path)]
+    /// A catalog or a head cannot be made again from the node, so each is stored twice.
+    pub fn with_copy(path: &str) -> [String; 2] {
+        [path.to_owned(), format!("{path}.copy")]
+    }
+
+    async fn put_twice(&self, path: &str, bytes: Vec<Bytes>) -> Result<()> {
+        let [first, second] = Self::with_copy(path);
+        tokio::try_join!(self.put(&first, bytes.clone()), self.put(&second, bytes)).map(drop)
     }
 
     fn parse<T: DeserializeOwned>(&self, path: &str, bytes: &[u8]) -> Result<T> {
@@ -64,7 +71,7 @@ impl Archive {
         if let Some((_, catalog)) = kept.as_ref().filter(|(path, _)| *path == name.path) {
             return Ok(catalog.clone());
         }
-        for path in Self::catalog_paths(name) {
+        for path in Self::with_copy(&name.path) {
             if let Some(bytes) = self
                 .get(&path)
                 .await?
@@ -84,24 +91,24 @@ impl Archive {
             path: new_path(&format!("catalogs/{serial:010}"), "json"),
             sha256: sha256(&bytes),
         };
-        let [first, second] = Self::catalog_paths(&name);
-        tokio::try_join!(self.put(&first, bytes.clone()), self.put(&second, bytes))?;
+        let path = name.path.clone();
+        self.put_twice(&path, bytes).await?;
         let contents = catalog.contents(serial, name);
-        *self.catalog.lock().await = Some((first, Arc::new(catalog)));
+        *self.catalog.lock().await = Some((path, Arc::new(catalog)));
         Ok(contents)
     }
 
     /// `commit` is the serial of the stream's state. Returns its path, by which later heads sort higher.
     pub async fn store_head(&self, head: &Head, commit: u64) -> Result<String> {
         let path = format!("{HEADS}{:020}-{commit:020}.json", head.archive.contents.serial);
-        self.put(&path, vec![to_json(head)?]).await.map(|()| path)
+        self.put_twice(&path, vec![to_json(head)?]).await.map(|()| path)
     }
 
-    /// The newest that can be read, with its path.
-    pub async fn newest_head(&self) -> Result<Option<(String, Head)>> {
+    /// The newest that can be read. It fails if there is none, and the folder has had one.
+    pub async fn newest_head(&self) -> Result<Option<Head>> {
         let mut damaged = None;
         for file in
-            self.list(HEADS).await?.into_iter().rev().filter(|file| file.path.ends_with(".json"))
+            self.list(HEADS).await?.into_iter().rev().filter(|file| file.path.contains(".json"))
         {
             let bytes = self
                 .get(&file.path)
@@ -109,20 +116,30 @@ impl Archive {
                 .ok_or_else(|| Failure::from("a head has just been replaced"))?;
             match self.parse(&file.path, &bytes) {
                 Err(error @ Error::Damaged { .. }) => damaged = damaged.or(Some(error)),
-                head => return Ok(Some((file.path, head?))),
+                head => return head.map(Some),
             }
         }
-        damaged.map_or(Ok(None), Err)
+        // A manifest is stored only after its head.
+        let is_listed = self.get(MANIFEST).await?.is_some_and(|manifest| !manifest.is_empty());
+        damaged.or(is_listed.then(|| Error::damaged(HEADS))).map_or(Ok(None), Err)
     }
 
     /// Whether a path lies where fuelcast keeps its own files. Anything else in the folder is left alone.
     pub fn is_own(path: &str) -> bool {
-        ["data/", "index/", "catalogs/", HEADS].iter().any(|folder| path.starts_with(folder))
+        SUBFOLDERS.iter().any(|folder| path.starts_with(folder))
+    }
+
+    pub async fn delete_unfinished(&self, age: Duration) -> Result<()> {
+        for folder in SUBFOLDERS.into_iter().chain([""]) {
+            self.files.delete_unfinished(&self.path(folder), age).await?;
+        }
+        Ok(())
     }
 
     /// The owner's file goes last, so that a second try still finds the folder to be its own.
     pub async fn delete_all(&self) -> Result<()> {
         self.delete(MANIFEST).await?;
+        self.delete_unfinished(Duration::ZERO).await?;
         let listed = self.list("").await?;
         let own = listed.iter().filter(|file| Self::is_own(&file.path));
         stream::iter(own)

@@ -1,7 +1,9 @@
 //! The little that the archive needs of a store. It needs no conditional write.
 
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -37,11 +39,18 @@ pub trait Files: Send + Sync {
 
     /// It is no error if there is no such file.
     async fn delete(&self, path: &str) -> Result<(), Failure>;
+
+    /// Removes from a folder what killed writers left half written this long ago. No listing shows that.
+    async fn delete_unfinished(&self, _folder: &str, _age: Duration) -> Result<(), Failure> {
+        Ok(())
+    }
 }
 
 pub(super) struct StoredFiles {
     pub name: String,
     pub store: Arc<dyn ObjectStore>,
+    /// Where they are on disk, unless on S3.
+    pub folder: Option<PathBuf>,
 }
 
 fn if_present<T>(outcome: object_store::Result<T>) -> Result<Option<T>, Failure> {
@@ -92,5 +101,36 @@ impl Files for StoredFiles {
 
     async fn delete(&self, path: &str) -> Result<(), Failure> {
         if_present(self.store.delete(&Path::from(path)).await).map(drop)
+    }
+
+    async fn delete_unfinished(&self, folder: &str, age: Duration) -> Result<(), Failure> {
+        let Some(folder) = self.folder.as_ref().map(|root| root.join(folder)) else {
+            return Ok(());
+        };
+        let Ok(mut entries) = tokio::fs::read_dir(folder).await else { return Ok(()) };
+        while let Some(entry) = entries.next_entry().await.map_err(Failure::of)? {
+            // The library writes `name#1`, and renames that.
+            let name = entry.file_name();
+            let is_unfinished = name
+                .to_string_lossy()
+                .rsplit_once('#')
+                .is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+            let is_old = async || {
+                entry
+                    .metadata()
+                    .await
+                    .ok()?
+                    .modified()
+                    .ok()?
+                    .elapsed()
+                    .ok()
+                    .filter(|elapsed| *elapsed >= age)
+            };
+            if is_unfinished && is_old().await.is_some() {
+                // Its writer may have woken and finished it.
+                let _ = tokio::fs::remove_file(entry.path()).await;
+            }
+        }
+        Ok(())
     }
 }

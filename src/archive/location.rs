@@ -1,7 +1,7 @@
 //! `ARCHIVE_URL`: a folder, or a place in an S3 bucket.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -57,6 +57,11 @@ impl Location {
         }
     }
 
+    pub fn make_folder(&self) -> Result<(), Failure> {
+        let Self::Folder(folder) = self else { return Ok(()) };
+        std::fs::create_dir_all(folder).map_err(|error| no_folder(folder, error))
+    }
+
     /// `variables` are the settings, of which S3 takes those that start with `AWS_`. Nothing is contacted yet.
     pub fn open(
         &self,
@@ -65,15 +70,8 @@ impl Location {
     ) -> Result<Arc<dyn Files>, Failure> {
         let (name, store): (String, Arc<dyn ObjectStore>) = match self {
             Self::Folder(folder) => {
-                let unusable = |error: &dyn std::error::Error| {
-                    Failure::from(format!(
-                        "ARCHIVE_URL={} cannot be used as a folder: {error}",
-                        folder.display()
-                    ))
-                };
-                std::fs::create_dir_all(folder).map_err(|error| unusable(&error))?;
-                let store =
-                    LocalFileSystem::new_with_prefix(folder).map_err(|error| unusable(&error))?;
+                let store = LocalFileSystem::new_with_prefix(folder)
+                    .map_err(|error| no_folder(folder, error))?;
                 (
                     folder.display().to_string(),
                     Arc::new(store.with_fsync(true).with_automatic_cleanup(true)),
@@ -87,8 +85,16 @@ impl Location {
                 (name, Arc::new(PrefixStore::new(store, prefix)))
             }
         };
-        Ok(Arc::new(StoredFiles { name, store }))
+        let folder = if let Self::Folder(folder) = self { Some(folder.clone()) } else { None };
+        Ok(Arc::new(StoredFiles { name, store, folder }))
     }
+}
+
+fn no_folder(folder: &Path, error: impl std::error::Error + Send + Sync + 'static) -> Failure {
+    Failure::caused_by(
+        format!("ARCHIVE_URL={} cannot be used as a folder: {error}", folder.display()),
+        error,
+    )
 }
 
 fn s3(login: S3Login, variables: &BTreeMap<String, String>) -> Result<AmazonS3Builder, Failure> {

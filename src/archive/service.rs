@@ -1,11 +1,13 @@
 //! Answers clients' requests for archived records. It keeps no state, so any number may run.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use async_nats::{Client, Message};
+use async_nats::{Client, Message, Subject};
 use futures::StreamExt;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use super::{Archive, DirectReader};
 use crate::layout::{MAX_KEY_BYTES, control};
@@ -19,58 +21,68 @@ const PART_BYTES: usize = 500 << 10;
 /// A server keeps 64 MiB for a client that has not read them yet.
 const MAX_PARTS: usize = 16;
 
+/// A request is refused beyond this many that wait for one stream, or after half of a client's patience.
+const MAX_WAITING: usize = 1_024;
+const MAX_WAIT: Duration = Duration::from_secs(10);
+const BUSY: &str = "the archive's service has more requests than it can answer. More of `fuelcast serve` would share them";
+
 /// Answers for one stream until it is dropped. `turns` bounds how many pages a process makes at once.
 pub async fn serve(client: Client, source: DirectReader, turns: Arc<Semaphore>) {
     let subject = control::archive_request(&source.archive.folder);
     let Ok(mut requests) = client.queue_subscribe(subject, QUEUE_GROUP.into()).await else {
         return;
     };
+    // Each request is taken at once, or they would pile up without bound behind a slow store.
     let mut answers = JoinSet::new();
-    while let Some(request) = requests.next().await {
-        let Ok(turn) = turns.clone().acquire_owned().await else { return };
+    while let Some(Message { reply, payload, .. }) = requests.next().await {
+        let Some(reply) = reply.filter(|reply| control::is_safe_reply(reply)) else { continue };
         while answers.try_join_next().is_some() {}
-        let (client, source) = (client.clone(), source.clone());
-        answers.spawn(async move {
-            answer(&client, &source, request).await;
-            drop(turn);
-            tell_of_damage(&client, &source.archive).await
-        });
+        let asked = serde_json::from_slice::<PageRequest>(&payload).ok();
+        let problem = match asked.filter(|asked| asked.query.filter.len() <= MAX_KEY_BYTES) {
+            None => "a request is JSON with `from`, `to` and a `filter` of at most 1 KiB",
+            Some(_) if answers.len() >= MAX_WAITING => BUSY,
+            Some(asked) => {
+                let (client, source, turns) = (client.clone(), source.clone(), turns.clone());
+                answers.spawn(async move {
+                    match timeout(MAX_WAIT, turns.acquire()).await {
+                        Ok(_turn) => answer(&client, &reply, &source, asked).await,
+                        Err(_) => refuse(&client, &reply, NoPage::unavailable(BUSY)).await,
+                    };
+                    tell_of_damage(&client, &source.archive).await
+                });
+                continue;
+            }
+        };
+        refuse(&client, &reply, NoPage::unavailable(problem)).await;
     }
 }
 
-/// A client that gets no answer asks again.
-async fn answer(client: &Client, source: &DirectReader, request: Message) -> Option<()> {
-    let reply = request.reply.filter(|reply| control::is_safe_reply(reply))?;
-    let send = async |part: PagePart, bytes: &[u8]| {
-        let payload = [&serde_json::to_vec(&part).ok()?, &b"\n"[..], bytes].concat();
-        client.publish(reply.clone(), payload.into()).await.ok()
-    };
-    let asked = serde_json::from_slice::<PageRequest>(&request.payload).ok();
-    let Some(PageRequest { query, mut offset }) =
-        asked.filter(|asked| asked.query.filter.len() <= MAX_KEY_BYTES)
-    else {
-        let error = NoPage::unavailable(
-            "a request is JSON with `from`, `to` and a `filter` of at most 1 KiB",
-        );
-        return send(PagePart::Refusal { error }, &[]).await;
-    };
-    let ArchivePage { to, records } = match source.page(query).await {
+/// `None` if the connection is gone. A client that gets no answer asks again.
+async fn send(client: &Client, reply: &Subject, part: PagePart, bytes: &[u8]) -> Option<()> {
+    let payload = [&serde_json::to_vec(&part).ok()?, &b"\n"[..], bytes].concat();
+    client.publish(reply.clone(), payload.into()).await.ok()
+}
+
+async fn refuse(client: &Client, reply: &Subject, error: NoPage) -> Option<()> {
+    send(client, reply, PagePart::Refusal { error }, &[]).await
+}
+
+async fn answer(
+    client: &Client,
+    reply: &Subject,
+    source: &DirectReader,
+    asked: PageRequest,
+) -> Option<()> {
+    let ArchivePage { to, records } = match source.page(asked.query).await {
         Ok(page) => page,
-        Err(error) => return send(PagePart::Refusal { error }, &[]).await,
+        Err(error) => return refuse(client, reply, error).await,
     };
+    let (size, mut offset) = (records.len(), asked.offset);
     for number in 1..=MAX_PARTS {
         let rest = records.get(offset..).unwrap_or_default();
         let (bytes, is_all) = (&rest[..rest.len().min(PART_BYTES)], rest.len() <= PART_BYTES);
-        send(
-            PagePart::Bytes {
-                to,
-                size: records.len(),
-                offset,
-                last: is_all || number == MAX_PARTS,
-            },
-            bytes,
-        )
-        .await?;
+        let last = is_all || number == MAX_PARTS;
+        send(client, reply, PagePart::Bytes { to, size, offset, last }, bytes).await?;
         if is_all {
             break;
         }

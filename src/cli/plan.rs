@@ -47,7 +47,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             .settings
             .streams
             .iter()
-            .filter_map(|stream| deployment.archive(*stream))
+            .filter_map(|stream| deployment.archive(*stream).ok()?)
             .collect(),
         policy: deployment.policy(true)?,
         settings: deployment.settings.republish.clone(),

@@ -168,8 +168,7 @@ async fn copy(
             source,
             target: deployment.store(&stream),
             archives: deployment
-                .archives
-                .as_ref()
+                .archives()?
                 .map(|all| [from, to].map(|version| all.of(&registry.buckets_of(version), stream))),
             policy: policy.clone(),
             stop: stop.clone(),
@@ -273,8 +272,8 @@ async fn retire(
         Ok(info)
     };
     let mut info = check().await?;
-    let archive_of =
-        |stream| Some(deployment.archives.as_ref()?.of(&registry.buckets_of(version), stream));
+    let all = deployment.archives()?;
+    let archive_of = |stream| Some(all.as_ref()?.of(&registry.buckets_of(version), stream));
     let archives = lifecycle::archives(&registry, version, archive_of).await?;
     if !yes {
         confirm(&usage::one(&registry, info).await?).await?;

@@ -19,7 +19,7 @@ pub struct Report {
 
 /// `None` if the folder holds no archive. `progress` is told the bytes done and in all.
 pub async fn check(archive: &Archive, progress: impl Fn(u64, u64)) -> Result<Option<Report>> {
-    let Some((_, head)) = archive.newest_head().await? else { return Ok(None) };
+    let Some(head) = archive.newest_head().await? else { return Ok(None) };
     let (contents, mut report) =
         (&head.archive.contents, Report { stream: archive.stream.name, ..Report::default() });
     let catalog = match archive.catalog(contents).await {
@@ -38,8 +38,7 @@ pub async fn check(archive: &Archive, progress: impl Fn(u64, u64)) -> Result<Opt
     }
     report.damaged.extend((!is_listed).then(|| MANIFEST.to_owned()));
     // A publisher may have replaced some meanwhile.
-    if let Some((_, newer)) =
-        archive.newest_head().await?.filter(|(_, newer)| newer.archive != head.archive)
+    if let Some(newer) = archive.newest_head().await?.filter(|newer| newer.archive != head.archive)
     {
         let catalog = archive.catalog(&newer.archive.contents).await?;
         report.damaged.retain(|damaged| catalog.stored().any(|(path, ..)| path == damaged));

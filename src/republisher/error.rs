@@ -68,4 +68,6 @@ pub enum ErrorCause {
     Panic,
     /// A step of the archive has failed.
     Archive,
+    /// One of its files was damaged or missing.
+    Damage,
 }

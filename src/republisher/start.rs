@@ -1,6 +1,6 @@
 //! Where an empty stream starts.
 
-use super::{Error, Policy, Republisher, StartBlock, Window};
+use super::{Error, Policy, Republisher, StartBlock};
 use crate::chain::{ChainInfo, Need};
 use crate::layout::{Head, LastPublished};
 use crate::values::Height;
@@ -29,7 +29,7 @@ pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, E
             Err(below_node(height, node))
         }
         Some(StartBlock::At(height)) => Ok(height.max(oldest_kept)),
-        None if policy.window == Window::default() && behind > MAX_UNASKED_BLOCKS => {
+        None if policy.window.blocks.is_none() && behind > MAX_UNASKED_BLOCKS => {
             let records = f64::from(behind) * RECORDS_PER_BLOCK;
             let gib =
                 |bytes_per_record: f64| (records * bytes_per_record / f64::from(1 << 30)).ceil();

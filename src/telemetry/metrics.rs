@@ -71,8 +71,8 @@ const READINGS: [Reading; 14] = [
 ];
 
 /// In the order of their enums.
-const ERROR_CAUSES: [&str; 9] =
-    ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic", "archive"];
+const ERROR_CAUSES: [&str; 10] =
+    ["node", "nats", "conflict", "loss", "block", "chain", "refused", "panic", "archive", "damage"];
 const JOB_CAUSES: [Cause; 3] = [Cause::Repair, Cause::Republish, Cause::Reorg];
 
 pub struct Metrics {

@@ -24,7 +24,8 @@ spec:
         - name: fuelcast
           image: fuelcast
           envFrom:
-            # FUEL_NODE_URL, NATS_URL, credentials and any other fixed setting.
+            # FUEL_NODE_URL, NATS_URL, credentials and any other fixed setting. An archive must be on S3,
+            # since either pod may come to own a stream.
             - secretRef: { name: fuelcast }
           env:
             - name: API_VERSION
@@ -43,7 +44,7 @@ spec:
             periodSeconds: 5
             timeoutSeconds: 3
           resources:
-            requests: { cpu: 250m, memory: 256Mi }
+            requests: { cpu: 250m, memory: 512Mi }
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

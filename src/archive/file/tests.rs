@@ -32,6 +32,7 @@ impl Case {
     fn of(stream: StreamDef, blocks: &[Records], blocks_a_file: usize) -> Self {
         let files = StoredFiles {
             name: "memory".into(),
+            folder: None,
             store: Arc::new(object_store::memory::InMemory::new()),
         };
         let (archive, mut catalog) =

@@ -190,11 +190,18 @@ impl FileBuilder {
     }
 
     /// It must have a block.
-    pub async fn store(mut self, archive: &Archive) -> Result<NewFile> {
+    pub async fn store(self, archive: &Archive) -> Result<NewFile> {
+        let path =
+            new_path(&format!("data/{:010}-{:010}", self.from, self.next_block() - 1), "parquet");
+        self.store_as(archive, path).await
+    }
+
+    /// No other contents may ever have had this path.
+    pub async fn store_as(mut self, archive: &Archive, path: String) -> Result<NewFile> {
         let (directory, from, to) =
             (self.finish().map_err(Error::unusable)?, self.from, self.next_block() - 1);
         let file = DataFile {
-            path: new_path(&format!("data/{from:010}-{to:010}"), "parquet"),
+            path,
             from,
             to,
             rows: self.rows,

@@ -115,6 +115,7 @@ impl Archive {
         let (mut blocks, mut entries) = (self.open(file).await?, Entries::new(&self.stream));
         for height in file.from..=file.to {
             entries.add_block(height, blocks.records(height).await?.iter().map(|(key, _)| &**key));
+            tokio::task::coop::consume_budget().await;
         }
         entries.store(self).await
     }

@@ -89,7 +89,7 @@ async fn unregister(
     let (store, name) = (deployment.store(&stream), stream.name);
     schemas::drop_revision(
         &*store,
-        deployment.archive(stream).as_deref(),
+        deployment.archive(stream)?.as_deref(),
         revision,
         output::progress(name, "messages"),
     )

@@ -217,6 +217,10 @@ impl StreamState {
         archive.start = archive.start.min(lowest_held).min(published.first_block);
         if let Some(mut job) = told {
             require(entry.number > published.changelog, "each job has an entry of its own")?;
+            // In this commit, whose head may be the last that is stored before NATS is lost.
+            if let Some(changed) = job.changed.hull() {
+                archive.note_change(&published.generation, Some(entry.number), changed);
+            }
             job.work.next_block = job.work.to.saturating_add(1);
             (job.phase, job.finished_at) = (Phase::Finished, Some(entry.now));
             job.first_sequence = entry.first_sequence;

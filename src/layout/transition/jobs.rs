@@ -225,7 +225,9 @@ impl StreamState {
         let finished = self.published.republish.take_if(|job| job.phase == Phase::Finished);
         let job = finished.ok_or(BrokenInvariant("only a finished job is closed"))?;
         let LastPublished { archive, generation, changelog, .. } = &mut self.published;
-        if let Some((archive, changed)) = archive.as_mut().zip(job.changed.hull()) {
+        if let Some((archive, changed)) =
+            archive.as_mut().zip(job.changed.hull()).filter(|_| !job.in_archive)
+        {
             archive.note_change(generation, Some(*changelog), changed);
         }
         self.published.count_as_done(job.work);

@@ -2,6 +2,7 @@
 //!
 //! The new version has no state yet, so this commits to the store alone, as a head that the stream then adopts.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,7 +36,8 @@ impl Copy {
         report: &mut super::Report,
     ) -> Result<(View, Head), Error> {
         let (owner, chain_id) = (&self.policy.owner, view.published().chain_id);
-        let earlier = claim(target, &*self.target, &self.policy, owner, chain_id).await?.head;
+        let earlier =
+            claim(target, &*self.target, &self.policy, owner, chain_id, false).await?.head;
         let contents = earlier.map(|head| head.archive.contents).unwrap_or_default();
         let (mut catalog, mut serial) =
             (Catalog::clone(&*target.catalog(&contents).await?), contents.serial);
@@ -44,17 +46,15 @@ impl Copy {
             let published = view.published().clone();
             let state = published.archive.clone().unwrap_or_default();
             let (theirs, served) = (source.catalog(&state.contents).await?, state.served());
+            let is_wanted =
+                |file: &&DataFile| file.to < published.first_block && served.covers(file.heights());
+            let wanted: BTreeMap<&str, &DataFile> =
+                theirs.files.iter().filter(is_wanted).map(|file| (&*file.path, file)).collect();
+            // The source may have corrected or merged files since they were copied. A copy has its source's path.
+            catalog.files.retain(|own| wanted.contains_key(&*own.path));
             let mut has_copied = false;
-            for file in theirs
-                .files
-                .iter()
-                .filter(|file| file.to < published.first_block && served.covers(file.heights()))
-            {
-                // The source may have merged files since they were copied.
-                let replaced = catalog.touching(file.heights()).to_vec();
-                let is_there = replaced.iter().map(|own| own.heights().len()).sum::<u64>()
-                    >= file.heights().len();
-                if is_there || replaced.iter().any(|own| !file.heights().covers(own.heights())) {
+            for file in wanted.into_values() {
+                if catalog.file_at(file.from).is_some() {
                     continue;
                 }
                 let own = if file.schema_revisions.iter().all(|revision| converter.keeps(*revision))
@@ -65,7 +65,7 @@ impl Copy {
                     counts.rewritten += 1;
                     self.rewrite(source, target, file, converter, &mut report.unreadable).await?
                 };
-                has_copied |= catalog.replace(&replaced, own);
+                has_copied |= catalog.replace(&[], own);
                 // Until the index is copied too, a publisher would make it from the rows.
                 catalog.unindexed.add(file.heights());
                 if committed_at.elapsed() > COMMIT_INTERVAL {
@@ -75,14 +75,23 @@ impl Copy {
                 }
             }
             // Keys never change, so neither does the index.
-            for part in
-                theirs.index_parts().filter(|part| catalog.index_parts().all(|own| own != *part))
+            let there: BTreeSet<String> =
+                target.list("index/").await?.into_iter().map(|file| file.path).collect();
+            // The newest first, since the source soon merges those away.
+            for part in theirs
+                .index
+                .iter()
+                .rev()
+                .flat_map(|segment| &segment.parts)
+                .filter(|part| !there.contains(&part.path))
             {
                 target.copy_from(source, &part.path).await?;
             }
             (catalog.index, catalog.unindexed) = (theirs.index.clone(), theirs.unindexed.clone());
             match self.source.view().await? {
-                Some(newer) if has_copied || newer.kept.from != view.kept.from => view = newer,
+                Some(newer) if has_copied || newer.published().archive != published.archive => {
+                    view = newer
+                }
                 _ => {
                     return Ok((
                         view,
@@ -114,7 +123,7 @@ impl Copy {
             new.add_block(old.id(height), &converted, false)?;
             tokio::task::coop::consume_budget().await;
         }
-        Ok(new.store(target).await?.file)
+        Ok(new.store_as(target, file.path.clone()).await?.file)
     }
 
     async fn store_head(

@@ -8,48 +8,45 @@ use super::rewrite::History;
 use super::{Archiver, Duty, IDLE_PAUSE, Step};
 use crate::layout::{ArchiveChange, Catalog, DataFile, Work};
 use crate::republisher::{ErrorCause, Measurement};
-use crate::values::Ranges;
+use crate::values::{HeightRange, Ranges};
+
+/// A large part of the index spans thousands of files, and each commit writes the whole catalog.
+const FILES_A_COMMIT: usize = 32;
 
 impl Archiver {
+    /// One file that cannot be made again keeps no other from it.
     pub(super) async fn mend(&self) -> Step {
-        let (_, _, catalog) = self.current().await?;
+        let (catalog, suspects) = (self.current().await?.2, self.archive.suspects());
+        let (mut outcome, mut cleared) = (Ok(()), suspects.clone());
         // In the order of their heights, since each has to link to the one before.
-        let suspects = self.archive.suspects();
         for (path, _, hash) in catalog.stored().filter(|(path, ..)| suspects.contains(*path)) {
-            // Anyone may have named it.
-            if !self.archive.is_intact(path, hash).await? {
-                let problem = format!(
-                    "the archive's file {}/{path} is damaged or missing",
-                    self.archive.name()
-                );
-                error!("{problem}, and is made again");
-                self.task.status.measure(Measurement::Error(ErrorCause::Loss));
-                match catalog.files.iter().find(|file| file.path == path) {
-                    Some(file) => self.rebuild(file).await?,
-                    None => {
-                        self.commit(|catalog| drop_segment(catalog, path), ArchiveChange::Replace)
-                            .await?
-                    }
-                }
+            if let Err(halt) = self.mend_file(&catalog, path, hash).await {
+                cleared.remove(path);
+                outcome = outcome.and(Err(halt));
             }
-            self.archive.clear_suspect(path);
         }
-        suspects.iter().for_each(|path| self.archive.clear_suspect(path));
-        match catalog
-            .unindexed
-            .as_slice()
-            .iter()
-            .find_map(|heights| catalog.touching(*heights).first())
-        {
-            Some(file) => self.index_again(file).await,
-            None if catalog.unindexed.count() > 0 => {
-                let heights = catalog.unindexed.clone();
-                let forget = |now: &mut Catalog| std::mem::take(&mut now.unindexed) == heights;
-                self.commit(forget, ArchiveChange::Replace).await
-            }
+        cleared.iter().for_each(|path| self.archive.clear_suspect(path));
+        match catalog.unindexed.as_slice().first() {
+            Some(heights) => self.index_again(&catalog, *heights).await?,
+            None => tokio::time::sleep(IDLE_PAUSE / 4).await,
+        }
+        outcome
+    }
+
+    async fn mend_file(&self, catalog: &Catalog, path: &str, hash: &str) -> Step {
+        // Anyone may have named it.
+        if self.archive.is_intact(path, hash).await? {
+            return Ok(());
+        }
+        error!(
+            "the archive's file {}/{path} is damaged or missing, and is made again",
+            self.archive.name()
+        );
+        self.task.status.measure(Measurement::Error(ErrorCause::Damage));
+        match catalog.files.iter().find(|file| file.path == path) {
+            Some(file) => self.rebuild(file).await,
             None => {
-                tokio::time::sleep(IDLE_PAUSE / 4).await;
-                Ok(())
+                self.commit(|catalog| drop_segment(catalog, path), ArchiveChange::Replace).await
             }
         }
     }
@@ -73,12 +70,24 @@ impl Archiver {
         Ok(())
     }
 
-    async fn index_again(&self, file: &DataFile) -> Step {
-        let (segment, _uncommitted) = self.archive.index_file(file).await?;
-        let add = |catalog: &mut Catalog| {
-            catalog.index.extend(segment);
-            catalog.unindexed.remove(file.heights());
-            catalog.file_at(file.from) == Some(file)
+    async fn index_again(&self, catalog: &Catalog, unindexed: HeightRange) -> Step {
+        let files = catalog.touching(unindexed);
+        let (files, is_all) =
+            (&files[..files.len().min(FILES_A_COMMIT)], files.len() <= FILES_A_COMMIT);
+        let done = HeightRange::new(
+            unindexed.from,
+            files.last().filter(|_| !is_all).map_or(unindexed.to, |last| last.to),
+        );
+        let (mut segments, mut uncommitted) = (Vec::new(), Vec::new());
+        for file in files {
+            let (segment, parts) = self.archive.index_file(file).await?;
+            segments.extend(segment);
+            uncommitted.extend(parts);
+        }
+        let add = |now: &mut Catalog| {
+            now.index.extend(segments);
+            now.unindexed.remove(done);
+            now.touching(done) == files
         };
         self.commit(add, ArchiveChange::Replace).await
     }

@@ -11,6 +11,7 @@ use tracing::{info, warn};
 use super::{Archiver, Duty, Halt, Step};
 use crate::archive::{self, Archive};
 use crate::layout::{ArchiveChange, ArchiveState, Catalog, Head, LastPublished, Strategy, Tenure};
+use crate::reader::stored;
 use crate::republisher::{Error, Policy, StartBlock};
 use crate::store::{StreamStore, restore_schemas};
 use crate::util::text::excerpt;
@@ -19,6 +20,8 @@ use crate::values::HeightRange;
 
 /// A claim stands for this many of the holder's looks.
 const LOOKS_AT_A_CLAIM: u32 = 3;
+/// An owner that has just lost its NATS objects until its lease ends, which is before the last of these.
+const CLAIMS: u32 = 4;
 /// No lease is longer than twice this.
 const MAX_LOOK_INTERVAL: Duration = Duration::from_secs(300);
 
@@ -36,16 +39,28 @@ fn tenure(holder: &str, policy: &Policy) -> Tenure {
     }
 }
 
-/// Also registers the schemas of the archive's records again, if NATS has lost them.
+/// `has_catalog` if the stream's state names one. Also registers the schemas of the archive's records again, if NATS has lost them.
 pub async fn claim(
     archive: &Archive,
     store: &dyn StreamStore,
     policy: &Policy,
     owner: &str,
     chain_id: u64,
+    has_catalog: bool,
 ) -> Result<Found, Error> {
     let head = async || {
-        let head = archive.newest_head().await?.map(|(_, head)| head);
+        let head = match archive.newest_head().await {
+            // It is only a copy of what NATS has, and is stored again.
+            Err(archive::Error::Damaged { .. }) if has_catalog => None,
+            Err(archive::Error::Damaged { path }) => {
+                return Err(Error::Refused(format!(
+                    "the archive at {} has files, but {path} is damaged or missing, so they cannot be told from orphans. \
+                     Restore that, or use another ARCHIVE_URL",
+                    archive.name()
+                )));
+            }
+            head => head?,
+        };
         match head.as_ref().map(|head| head.chain_id).filter(|other| *other != chain_id) {
             None => Ok(head),
             Some(other) => Err(Error::Refused(format!(
@@ -62,16 +77,8 @@ pub async fn claim(
     })?;
     if let Some(other) = found.as_ref().filter(|found| found.holder != owner) {
         head().await?;
-        let wait =
-            Duration::from_millis(other.looks_every_ms).min(MAX_LOOK_INTERVAL) * LOOKS_AT_A_CLAIM;
-        info!(
-            "another deployment has written the archive, and is given {:.0} s to say that it still does",
-            wait.as_secs_f64()
-        );
-        let claimed = Tenure { claimant: Some(owner.to_owned()), ..other.clone() };
-        archive.store_tenure(&claimed).await?;
-        sleep(wait).await;
-        if archive.tenure().await? != Some(claimed) {
+        info!("another deployment has written the archive, and is asked whether it still does");
+        if is_running(archive, other, owner).await? {
             return Err(Error::Refused(format!(
                 "another deployment, begun by {}, is writing the archive at {}. Give this one its own ARCHIVE_URL or BUCKET_PREFIX",
                 excerpt(&other.holder),
@@ -84,9 +91,7 @@ pub async fn claim(
     }
     let head = head().await?;
     if let Some(head) = &head {
-        let refused = |why| {
-            crate::reader::stored::unusable(&format!("the archive at {}", archive.name()), why)
-        };
+        let refused = |why| stored::unusable(&format!("the archive at {}", archive.name()), why);
         head.formats.check_writable().map_err(refused)?;
         let catalog = match archive.catalog(&head.archive.contents).await {
             // A later commit has replaced it, or it is told of when the archive is opened.
@@ -99,6 +104,25 @@ pub async fn claim(
             .await?;
     }
     Ok(Found { owner: owner.to_owned(), head })
+}
+
+/// Claims the archive, and says whether its holder objects.
+async fn is_running(archive: &Archive, holder: &Tenure, owner: &str) -> Result<bool, Error> {
+    let interval = Duration::from_millis(holder.looks_every_ms).min(MAX_LOOK_INTERVAL);
+    let claimed = Tenure { claimant: Some(owner.to_owned()), ..holder.clone() };
+    'claims: for _ in 0..CLAIMS {
+        archive.store_tenure(&claimed).await?;
+        for _ in 0..LOOKS_AT_A_CLAIM {
+            sleep(interval).await;
+            match archive.tenure().await? {
+                Some(found) if found == claimed => {}
+                Some(found) if found.holder != holder.holder => return Ok(found.holder != owner),
+                _ => continue 'claims,
+            }
+        }
+        return Ok(false);
+    }
+    Ok(true)
 }
 
 /// Whether the store has a commit that the state lacks.
@@ -114,8 +138,11 @@ impl Archiver {
         let (state, policy) = (self.state(), &self.task.policy);
         let published = state.published();
         let owner = published.archive.as_ref().map_or(&policy.owner, |archive| &archive.owner);
+        let has_catalog =
+            published.archive.as_ref().is_some_and(|archive| archive.contents.catalog.is_some());
         let Found { owner, head } =
-            claim(&self.archive, &*self.task.store, policy, owner, published.chain_id).await?;
+            claim(&self.archive, &*self.task.store, policy, owner, published.chain_id, has_catalog)
+                .await?;
         let head = head.filter(|head| is_ahead(head, published.archive.as_ref()));
         if let Some(head) = &head {
             self.check_adoptable(head, published)?;

@@ -104,12 +104,18 @@ impl Archiver {
         let lacking = catalog.stored().filter(|(path, bytes, _)| sizes.get(path) != Some(bytes));
         lacking.for_each(|(path, ..)| self.archive.suspect(path));
 
-        let catalog_paths: Vec<String> =
-            archive.contents.catalog.iter().flat_map(Archive::catalog_paths).collect();
+        let catalog_paths: Vec<String> = archive
+            .contents
+            .catalog
+            .iter()
+            .flat_map(|name| Archive::with_copy(&name.path))
+            .collect();
+        let head_paths: Vec<String> =
+            copied.head_path.iter().flat_map(|path| Archive::with_copy(path)).collect();
         let (uncommitted, mut used) = (self.archive.uncommitted(), BTreeSet::new());
         used.extend(catalog.stored().map(|(path, ..)| path));
         used.extend(
-            catalog_paths.iter().chain(&uncommitted).chain(&copied.head_path).map(String::as_str),
+            catalog_paths.iter().chain(&uncommitted).chain(&head_paths).map(String::as_str),
         );
         let is_unused = |path: &&str| Archive::is_own(path) && !used.contains(path);
         let since =
@@ -130,7 +136,7 @@ impl Archiver {
         }
         let is_there = |path: &String| sizes.contains_key(&**path);
         let (has_catalog, has_head) =
-            (catalog_paths.iter().all(is_there), copied.head_path.iter().all(is_there));
+            (catalog_paths.iter().all(is_there), head_paths.iter().all(is_there));
         if !has_head
             || self.archive.get(MANIFEST).await? != Some(archive::manifest(&catalog, &archive)?)
         {
@@ -144,6 +150,7 @@ impl Archiver {
         for path in due {
             self.archive.delete(path).await?;
         }
+        self.archive.delete_unfinished(self.grace).await?;
         self.show_problem(Duty::RemoveUnused, None);
         sleep((self.grace / 2).min(MAX_LISTING_PAUSE)).await;
         Ok(())

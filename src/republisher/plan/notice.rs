@@ -13,7 +13,7 @@ pub enum Notice {
     #[error("the repair of {0} is refused and stays pending, because ALLOW_REPUBLISHING is false")]
     RepairRefused(HeightRange),
     #[error(
-        "START_BLOCK={start} changes nothing: the stream starts at block {first_block}. To publish older blocks, use another BUCKET_PREFIX"
+        "START_BLOCK={start} changes nothing: the stream starts at block {first_block}. To publish older blocks, set ARCHIVE_URL or use another BUCKET_PREFIX"
     )]
     StartsLater { start: Height, first_block: Height },
     #[error("{what} stays pending until {until}")]

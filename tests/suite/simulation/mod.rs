@@ -1,7 +1,7 @@
 //! The real republisher over an in-memory store and chain, on a virtual clock, with seeded faults.
 //!
 //! `SIMULATION_SEED=n` runs one seed with its log, `SIMULATION_SEEDS=n` sets how many are run, and
-//! `SIMULATION_FIRST=n` where they start.
+//! `SIMULATION_FIRST=n` where they start. With `SIMULATION_ARCHIVE=0` none has an archive, which is quicker.
 
 mod chain;
 mod consumer;

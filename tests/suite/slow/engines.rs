@@ -36,7 +36,8 @@ async fn both_count_a_replaced_file_once_and_keep_every_digit() {
         outputs.iter().filter_map(|output| output.amount).map(|amount| u128::from(amount.0)).sum();
     assert!(total > u128::from(u64::MAX));
 
-    let duckdb = format!("import duckdb\nprint(*duckdb.execute({:?}).fetchone())", recipe("-- DuckDB"));
+    let duckdb =
+        format!("import duckdb\nprint(*duckdb.execute({:?}).fetchone())", recipe("-- DuckDB"));
     let spark = format!("{}\nprint(*result.first())", recipe("# Spark"));
     for script in [duckdb, spark] {
         let script =

@@ -8,6 +8,7 @@ use fuelcast::internals::Traffic;
 use nix::sys::signal::Signal;
 use tokio::time::sleep;
 
+use crate::servers::archive::Archived;
 use crate::support::nats::Nats;
 use crate::support::rig::{Rig, all_streams};
 use crate::support::{node, number_in};
@@ -19,7 +20,9 @@ async fn the_buckets_end_up_exact() {
         (number_in("SOAK_BLOWS").unwrap_or(20), number_in("SOAK_SEED").unwrap_or(1));
     println!("{blows} blows, SOAK_SEED={seed}");
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut rig = Rig::with(Nats::cluster().await, node::chain(seed, 50), &all_streams()).await;
+    let rig = Rig::with(Nats::cluster().await, node::chain(seed, 50), &all_streams()).await;
+    let mut rig =
+        Archived::over(rig, &[("RETENTION_BLOCKS", "20"), ("ARCHIVE_GRACE_SECONDS", "5")]);
     let mut publishers = [rig.run(&[]), rig.run(&[])];
     rig.caught_up().await;
     let (mut raises, mut highest) = (0, 0);
@@ -61,7 +64,8 @@ async fn the_buckets_end_up_exact() {
                 "freeze a server"
             }
             8 => {
-                rig.node.fork(tip - rng.u32(..5), rng.u32(1..7));
+                let depth = if rng.bool() { rng.u32(..5) } else { 30 };
+                rig.node.fork(tip - depth, depth + rng.u32(1..4));
                 "fork the chain"
             }
             _ => {
@@ -92,14 +96,20 @@ async fn the_buckets_end_up_exact() {
             })
             .await;
     }
-    rig.caught_up().await;
+    rig.settled().await;
+    rig.assert_served().await;
     let verified = rig.verify(&[]).await;
     println!("{}{}", verified.stdout, verified.stderr);
     assert_eq!(verified.code, 0);
     rig.assert_exact().await;
     for stream in &rig.streams {
         let entries = rig.buckets.changelog(stream).await;
-        let count = |cause: &str| entries.iter().filter(|entry| entry["cause"] == cause).count();
+        let count = |cause: &str| {
+            entries
+                .iter()
+                .filter(|entry| entry["cause"] == cause && entry["in_archive"].is_null())
+                .count()
+        };
         println!(
             "{stream}: {} republishes, {} reorgs, {} repairs",
             count("republish"),

@@ -145,6 +145,24 @@ async fn a_new_nats_goes_on_from_the_archive_and_corrects_only_the_window() {
 }
 
 #[tokio::test]
+async fn damaged_heads_are_stored_again_and_without_nats_never_cost_the_files() {
+    let mut rig = Archived::new(40, &["blocks"]).await;
+    let heads = rig.folder_of("blocks").join("heads");
+    rig.archiving().await.stop().await;
+    std::fs::read_dir(&heads)
+        .unwrap()
+        .for_each(|head| std::fs::write(head.unwrap().path(), "{").unwrap());
+    rig.node.grow(20);
+    rig.archiving().await.stop().await;
+
+    std::fs::remove_dir_all(&heads).unwrap();
+    rig.nats().lose_everything().await;
+    let before = rig.manifest("blocks");
+    rig.command(&["run"]).await.assert_refused(&["cannot be told from orphans"]);
+    assert_eq!(rig.manifest("blocks"), before);
+}
+
+#[tokio::test]
 async fn an_archive_of_another_chain_or_of_a_running_deployment_is_refused() {
     let rig = Archived::new(30, &["blocks"]).await;
     let _publisher = rig.archiving().await;

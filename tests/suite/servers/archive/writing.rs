@@ -44,6 +44,7 @@ async fn the_window_stays_within_twice_its_records_while_it_catches_up_and_short
     assert!(most <= 800, "{most}");
     assert!(rig.buckets.contents("outputs").await.len() >= 400);
 
+    std::fs::write(rig.folder_of("outputs").join("data/half-written.parquet#1"), "PAR1").unwrap();
     let stored = || std::fs::read_dir(rig.folder_of("outputs").join("data")).unwrap().count();
     until_true("few files, and none unused", async || {
         stored() <= 5 && stored() == rig.manifest("outputs").len()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::internals::{ArchivedBlocks, DirectReader, Scope, Window};
+use fuelcast::internals::{ArchivedBlocks, DirectReader, Kind, Scope, Window, request_repair};
 use fuelcast::{Cause, HeightRange, Strategy};
 use tokio::time::sleep;
 use tracing::info;
@@ -13,6 +13,7 @@ use super::{Hazards, World};
 use crate::simulation::chain::{FIRST, records};
 use crate::simulation::disk::MemoryFiles;
 use crate::simulation::instance::GRACE;
+use crate::simulation::promise::STRANGER;
 use crate::simulation::store::Bucket;
 
 /// Beside these, the store is always away at times.
@@ -225,4 +226,26 @@ async fn a_cancelled_delete_serves_the_old_files_again_with_no_node_and_no_store
     );
     disk.lock().fault_rate = 0.0;
     world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_head_of_a_repair_names_its_heights_for_consumers_that_outlive_nats() {
+    let mut world = World::archived().await;
+    let (height, generation) = (world.checkpoint().first_block, world.checkpoint().generation);
+    world
+        .server
+        .lock()
+        .write(STRANGER, Bucket::Data, Kind::Record, &format!("{height}.9.0"), "wrong".into())
+        .unwrap();
+    world.node.change(|chain| chain.grow(20));
+    world.assert_all_is_right().await;
+    let heights = HeightRange { from: height, to: height };
+    request_repair(&world.store("verify"), heights).await.unwrap();
+    world.settle().await.unwrap();
+
+    let archive = MemoryFiles::never_frozen(world.keeping.disk.as_ref().unwrap());
+    let head = archive.newest_head().await.unwrap().unwrap();
+    let changed: Vec<_> =
+        head.archive.changed_since(&generation, 1, &generation).unwrap().collect();
+    assert_eq!(changed, [heights]);
 }

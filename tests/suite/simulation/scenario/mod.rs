@@ -23,6 +23,7 @@ use super::disk::{Disk, MemoryFiles};
 use super::instance::{Instance, Keeping, LEASE};
 use super::promise::{Promise, STRANGER};
 use super::store::{Bucket, Log, MemoryStore, Server};
+use crate::support::number_in;
 
 const STEPS: u32 = 30;
 const MAX_REORG_DEPTH: u32 = 6;
@@ -63,7 +64,7 @@ pub async fn run(seed: u64) -> Result<u64, String> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let buckets =
         [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects];
-    let has_archive = rng.u32(..3) == 0;
+    let has_archive = rng.u32(..3) == 0 && number_in("SIMULATION_ARCHIVE") != Some(0);
     let window = match rng.u32(..if has_archive { 3 } else { 9 }) {
         0 | 1 => Window { blocks: Some(rng.u32(1..16)), records: None },
         2 => Window { blocks: None, records: Some(rng.u64(1..24)) },

@@ -55,6 +55,6 @@ pub(super) async fn read(source: &Source) -> Result<StreamStatus, Error> {
             .into_iter()
             .chain(published.archive_jobs())
             .find_map(|job| Some((left(&job.work)?, job.work.cause))),
-        problem: owner.and_then(|owner| owner.problem.or(owner.archive?.problem)),
+        problem: owner.and_then(|owner| owner.problem.or_else(|| owner.archive?.problem)),
     })
 }

@@ -59,7 +59,8 @@ pub trait StreamStore: StreamReader {
     /// Returns the sequence of the object's description.
     async fn put_object(&self, name: &str, bytes: Bytes) -> Result<u64>;
 
-    async fn delete_object(&self, name: &str) -> Result<()>;
+    /// Deletes an object only as it was stored at `sequence`, so that a request which lands late spares a newer one.
+    async fn delete_object(&self, name: &str, sequence: u64) -> Result<()>;
 
     /// The first object, of any stream, whose description is at or after `sequence`.
     async fn next_object(&self, sequence: u64) -> Result<Option<(u64, String)>>;

@@ -71,18 +71,18 @@ impl Journal {
                 lowest_kept = lowest_kept.into_iter().chain([height_of(key)]).min();
                 newest = Some((name, found));
             } else {
-                unused.push(name);
+                unused.push((name, found));
             }
         }
-        if objects.newest.is_some_and(|(name, _)| unused.contains(&name)) {
+        if objects.newest.is_some_and(|(newest, _)| unused.iter().any(|(name, _)| *name == newest))
+        {
             // Committed first, or the deletion would look like a loss.
             self.state.replace_newest_object(newest);
             self.commit().await?;
         }
-        for name in unused {
-            // Deletions are not fenced, so each is made under a lease that was just seen to hold.
+        for (name, sequence) in unused {
             self.lease.check()?;
-            self.store.delete_object(&name).await?;
+            self.store.delete_object(&name, sequence).await?;
         }
         // Keeps retention from listing all objects again until the lowest expires. Objects that were lost
         // are not listed, and their heights are needed to mend them.

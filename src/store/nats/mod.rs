@@ -87,7 +87,7 @@ impl StreamStore for NatsStore {
 
     async fn purge_key(&self, key: &str) -> Result<()> {
         let Kv { stream, key_prefix } = &self.reader.data;
-        self.reader.api.purge_subject(stream, &format!("{key_prefix}{key}")).await
+        self.reader.api.purge_subject(stream, &format!("{key_prefix}{key}"), None).await
     }
 
     async fn erase(&self, message: &Message) -> Result<()> {
@@ -122,11 +122,13 @@ impl StreamStore for NatsStore {
     }
 
     /// Purges it, since the usual deletion leaves a description behind for ever.
-    async fn delete_object(&self, name: &str) -> Result<()> {
-        let Some((_, meta)) = self.reader.object_meta(name).await? else { return Ok(()) };
+    async fn delete_object(&self, name: &str, sequence: u64) -> Result<()> {
+        let found = self.reader.object_meta(name).await?.filter(|(found, _)| *found == sequence);
+        let Some((_, meta)) = found else { return Ok(()) };
         let (api, stream) = (&self.reader.api, self.reader.object_stream());
-        api.purge_subject(&stream, &self.reader.chunks_subject(&meta)).await?;
-        api.purge_subject(&stream, &self.reader.meta_subject(name)).await
+        // The chunks' subject is new each time that an object is stored.
+        api.purge_subject(&stream, &self.reader.chunks_subject(&meta), None).await?;
+        api.purge_subject(&stream, &self.reader.meta_subject(name), Some(sequence + 1)).await
     }
 
     async fn next_object(&self, mut sequence: u64) -> Result<Option<(u64, String)>> {

@@ -29,12 +29,18 @@ impl Api {
         stored.await?.map(|stored| stored.seq).map_err(|error| error.about(&bucket.stream))
     }
 
-    pub(super) async fn purge_subject(&self, stream: &str, subject: &str) -> Result<()> {
+    /// Removes a subject's messages, or only those with a sequence `below` that.
+    pub(super) async fn purge_subject(
+        &self,
+        stream: &str,
+        subject: &str,
+        below: Option<u64>,
+    ) -> Result<()> {
         // A stranger's key can be a wildcard, which would take every record that it matches.
         if subject.split('.').any(|token| token == "*" || token == ">") {
             return Ok(());
         }
-        self.call::<IgnoredAny>("STREAM.PURGE", stream, &json!({ "filter": subject }))
+        self.call::<IgnoredAny>("STREAM.PURGE", stream, &json!({ "filter": subject, "seq": below }))
             .await
             .map(drop)
     }
@@ -60,7 +66,7 @@ impl Api {
         // Either it is gone already, or the bucket was made by hand and allows only purges.
         let subject = format!("{}{key}", bucket.key_prefix);
         match self.message(&bucket.stream, Wanted::Last(&subject)).await? {
-            Some(_) => self.purge_subject(&bucket.stream, &subject).await,
+            Some(_) => self.purge_subject(&bucket.stream, &subject, Some(sequence + 1)).await,
             None => Ok(()),
         }
     }

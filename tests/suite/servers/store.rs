@@ -194,13 +194,18 @@ async fn objects_are_stored_listed_and_deleted(store: Store) {
     assert_eq!(store.object_sequence("test.22.b").await.unwrap(), Some(second));
     assert_eq!(store.next_object(1).await.unwrap(), Some((first, "test.1.a".into())));
 
-    store.delete_object("test.1.a").await.unwrap();
+    store.delete_object("test.1.a", first).await.unwrap();
     assert_eq!(
         (store.object("test.1.a").await.unwrap(), store.object_sequence("test.1.a").await.unwrap()),
         (None, None)
     );
     assert_eq!(store.next_object(1).await.unwrap(), Some((second, "test.22.b".into())));
     assert_eq!(store.next_object(second + 1).await.unwrap(), None);
+
+    // A deletion that lands late spares the object that was stored again.
+    store.put_object("test.1.a", "again".into()).await.unwrap();
+    store.delete_object("test.1.a", first).await.unwrap();
+    assert_eq!(store.object("test.1.a").await.unwrap(), Some("again".into()));
 }
 
 async fn long_reads_leave_nothing_out(store: Store) {

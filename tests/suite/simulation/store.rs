@@ -416,9 +416,12 @@ impl StreamStore for MemoryStore {
         .await
     }
 
-    async fn delete_object(&self, name: &str) -> Result<()> {
+    async fn delete_object(&self, name: &str, sequence: u64) -> Result<()> {
         let (name, client) = (name.to_owned(), self.client.clone());
         self.request(move |server| {
+            if server.log(Bucket::Objects)?.record(&name).is_none_or(|at| at.sequence != sequence) {
+                return Ok(());
+            }
             server.write(&client, Bucket::Objects, Kind::Marker, &name, Bytes::new()).map(drop)
         })
         .await

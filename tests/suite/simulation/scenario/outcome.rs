@@ -6,7 +6,7 @@ use std::time::Duration;
 use fuelcast::internals::{
     ByHeight, Detail, NO_HEIGHT, Overflow, Scope, Snapshot, StreamReader, Window, height_of,
 };
-use fuelcast::{Cause, EntryState, HeightRange, Strategy};
+use fuelcast::{Cause, ChangelogEntry, EntryState, HeightRange, Strategy};
 use tokio::time::sleep;
 
 use super::World;
@@ -21,8 +21,10 @@ impl World {
     }
 
     async fn check_expired(&self) -> Result<(), String> {
-        // Past the time that a job's subscribers are given.
-        sleep(Duration::from_secs(8)).await;
+        // A job's subscribers are given five seconds more than the job took.
+        let took = |entry: &ChangelogEntry| entry.finished_at?.checked_sub(entry.started_at);
+        let longest = self.promise.lock().entries.values().filter_map(took).max();
+        sleep(Duration::from_secs(8 + longest.unwrap_or(0))).await;
         let (first_block, server) = (self.first_block(), self.server.lock());
         let records =
             server.buckets[&Bucket::Data].records_starting("").map(|record| &*record.name);

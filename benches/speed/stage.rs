@@ -66,6 +66,7 @@ impl Stage {
         }));
         let (buckets, folder) =
             (Buckets::connect(&servers[0].url()).await, tempfile::tempdir().unwrap());
+        std::fs::write(folder.path().join("env"), "").unwrap();
         Self {
             servers,
             buckets,

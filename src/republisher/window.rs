@@ -31,6 +31,11 @@ impl Window {
         })
     }
 
+    /// Whether its oldest blocks should go to the archive now.
+    pub fn is_due(self, state: &StreamState) -> bool {
+        self.fullness(state) >= Self::ARCHIVE_AT
+    }
+
     pub fn cut(self, state: &StreamState) -> Cut {
         let last = state.published().block_number.unwrap_or(0);
         let below = self.blocks.map_or(0, |blocks| last.saturating_sub(blocks.saturating_sub(1)));

@@ -69,9 +69,10 @@ test("heights that have expired get no correction", LIMIT, async (t) => {
 });
 
 test("a live subscription is undisturbed while old blocks expire", LIMIT, async (t) => {
-  const blocks = await dev(t, "blocks", ["--block-ms", "200"], { RETENTION_BLOCKS: "150" });
+  const blocks = await dev(t, "blocks", ["--block-ms", "200"], { RETENTION_BLOCKS: "50" });
   const before = await blocks.state();
-  const to = before.block_number + 20;
+  // With the archive that `dev` has, this window is cut back every 20 blocks.
+  const to = before.block_number + 50;
   const { events, cursor } = await read(blocks.connection, "blocks", { from: "first", to });
   assert.deepEqual(
     events.filter(({ event }) => event !== "progress").map(({ key }) => Number(key)),

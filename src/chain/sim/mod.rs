@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 pub use self::header::SimHeader;
 pub use self::server::SimNode;
 pub use self::traffic::Traffic;
-use self::traffic::{Executed, Wallets};
+use self::traffic::{Executed, TransactionJson, Wallets};
 use crate::chain::node::check::{TAI64_UNIX_EPOCH, merkle_root};
 use crate::values::{Height, Hex, Id, U64};
 
@@ -35,6 +35,16 @@ struct SimBlock {
     json: Json,
     /// The wallets after this block, from which a fork goes on.
     wallets: Arc<Wallets>,
+}
+
+#[derive(serde::Serialize)]
+struct BlockJson<'a> {
+    version: &'static str,
+    id: Id,
+    height: U64,
+    header: Value,
+    consensus: Value,
+    transactions: Vec<TransactionJson<'a>>,
 }
 
 enum Json {
@@ -137,19 +147,19 @@ impl SimChain {
             tai64: TAI64_UNIX_EPOCH + unix_time,
         };
         let id = header.block_id();
-        let json = json!({
-            "version": "V1",
-            "id": id,
-            "height": U64(height.into()),
-            "header": header.to_json(),
-            "consensus": self.consensus(id, is_genesis),
-            "transactions": executed.iter().map(|tx| tx.to_json(height)).collect::<Value>(),
-        });
+        let json = BlockJson {
+            version: "V1",
+            id,
+            height: U64(height.into()),
+            header: header.to_json(),
+            consensus: self.consensus(id, is_genesis),
+            transactions: executed.iter().map(|tx| tx.to_json(height)).collect(),
+        };
         self.earlier_ids.push(&id.0);
         self.blocks.push(SimBlock {
             id,
             tai64: U64(header.tai64),
-            json: Json::new(json.to_string(), self.compresses),
+            json: Json::new(serde_json::to_string(&json).unwrap_or_default(), self.compresses),
             wallets,
         });
     }

@@ -13,9 +13,9 @@ use fuel_tx::{
 };
 use fuel_types::canonical::Serialize;
 use fuel_types::{Address, AssetId, ChainId, ContractId};
-use serde_json::{Value, json};
 
-use super::{receipts, trades};
+use super::receipts::{self, ReceiptJson};
+use super::trades;
 use crate::values::{Height, Hex, Id, U64};
 
 pub(super) const FEE: u64 = 1_000;
@@ -116,20 +116,39 @@ impl Executed {
         self.receipts.iter().filter_map(Receipt::message_id).map(|id| Id(*id))
     }
 
-    pub fn to_json(&self, height: Height) -> Value {
-        let mut status = json!({
-            "__typename": "SuccessStatus",
-            "blockHeight": U64(height.into()),
-            "totalGas": U64(self.fee * 3),
-            "totalFee": U64(self.fee),
-            "receipts": self.receipts.iter().map(receipts::to_json).collect::<Value>(),
-        });
-        if let Some(reason) = receipts::failure_reason(&self.receipts) {
-            status["__typename"] = "FailureStatus".into();
-            status["reason"] = reason.into();
-        }
-        json!({ "id": self.id, "rawPayload": Hex(self.payload.clone()), "status": status })
+    pub fn to_json(&self, height: Height) -> TransactionJson<'_> {
+        let reason = receipts::failure_reason(&self.receipts);
+        let status = StatusJson {
+            kind: if reason.is_some() { "FailureStatus" } else { "SuccessStatus" },
+            block_height: U64(height.into()),
+            total_gas: U64(self.fee * 3),
+            total_fee: U64(self.fee),
+            receipts: self.receipts.iter().map(ReceiptJson).collect(),
+            reason,
+        };
+        TransactionJson { id: self.id, raw_payload: Hex(self.payload.clone()), status }
     }
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TransactionJson<'a> {
+    id: Id,
+    raw_payload: Hex,
+    status: StatusJson<'a>,
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+struct StatusJson<'a> {
+    #[serde(rename = "__typename")]
+    kind: &'static str,
+    block_height: U64,
+    total_gas: U64,
+    total_fee: U64,
+    receipts: Vec<ReceiptJson<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 pub(super) fn execute(

@@ -106,18 +106,23 @@ pub async fn claim(
     Ok(Found { owner: owner.to_owned(), head })
 }
 
-/// Claims the archive, and says whether its holder objects.
+/// Claims the archive, and says whether its holder objects. A new holder is asked in its turn, since a
+/// damaged name looks like one.
 async fn is_running(archive: &Archive, holder: &Tenure, owner: &str) -> Result<bool, Error> {
-    let interval = Duration::from_millis(holder.looks_every_ms).min(MAX_LOOK_INTERVAL);
-    let claimed = Tenure { claimant: Some(owner.to_owned()), ..holder.clone() };
+    let mut holder = holder.clone();
     'claims: for _ in 0..CLAIMS {
+        let interval = Duration::from_millis(holder.looks_every_ms).min(MAX_LOOK_INTERVAL);
+        let claimed = Tenure { claimant: Some(owner.to_owned()), ..holder.clone() };
         archive.store_tenure(&claimed).await?;
         for _ in 0..LOOKS_AT_A_CLAIM {
             sleep(interval).await;
             match archive.tenure().await? {
                 Some(found) if found == claimed => {}
-                Some(found) if found.holder != holder.holder => return Ok(found.holder != owner),
-                _ => continue 'claims,
+                Some(found) if found.holder == owner => return Ok(false),
+                found => {
+                    holder = found.unwrap_or(holder);
+                    continue 'claims;
+                }
             }
         }
         return Ok(false);

@@ -7,7 +7,7 @@ use crate::chain::Need;
 use crate::client::{self, Source};
 use crate::layout::{ArchiveChange, ShortId, StreamState, WindowRead, Work};
 use crate::reader::{Detail, PublishedIds, StoreError};
-use crate::republisher::{Error, Window};
+use crate::republisher::Error;
 use crate::values::{Height, HeightRange};
 
 impl Archiver {
@@ -23,9 +23,7 @@ impl Archiver {
         };
         match archive.contents.held.around(older.from).and_then(|held| held.overlap(older)) {
             Some(archived) => self.expire(&state, archived).await,
-            None if self.task.policy.window.fullness(&state) >= Window::ARCHIVE_AT => {
-                self.take(&state, older).await
-            }
+            None if self.task.policy.window.is_due(&state) => self.take(&state, older).await,
             None => self.idle(&state).await,
         }
     }

@@ -62,6 +62,7 @@ impl BucketWatch {
             writer.apply_and_commit(Transition::Enqueue(Work::mend(heights, REASON))).await?;
         }
         writer.commit_soon_if_lag_changed();
+        writer.commit_soon_if_window_is_due();
         Ok(())
     }
 }

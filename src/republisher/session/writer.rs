@@ -88,6 +88,15 @@ impl<'a> StreamWriter<'a> {
         }
     }
 
+    /// The archiver goes by commits, and a new count of the records may show that the window is due to be cut.
+    pub fn commit_soon_if_window_is_due(&mut self) {
+        let is_due = |state: &StreamState| self.task.policy.window.is_due(state);
+        let is_unknown = |commits: &watch::Sender<Arc<StreamState>>| !is_due(&commits.borrow());
+        if is_due(self.state()) && self.commits.as_ref().is_some_and(is_unknown) {
+            self.commit_soon();
+        }
+    }
+
     fn knows_tip(&self) -> bool {
         self.task.feed.last_report().is_some_and(|report| report.is_ok())
     }

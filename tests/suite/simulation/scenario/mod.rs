@@ -293,7 +293,10 @@ impl World {
         };
         let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
         self.ends_before_losses.push(log.last);
-        match (how, self.backup.clone()) {
+        // A backup of an earlier history that ends at the very same sequence passes the fence, which is a stated limit.
+        let is_noticed =
+            |backup: &Log| backup.last != log.last || backup.control("state") == state.as_ref();
+        match (how, self.backup.clone().filter(is_noticed)) {
             (0 | 1, Some(backup)) => {
                 self.promise.lock().note_restore(log, &backup);
                 *log = backup;

@@ -207,6 +207,10 @@ impl StreamState {
         let formats = checkpoint.formats.in_state();
         self.published =
             LastPublished { block_number, last_sequence, formats, ..checkpoint.clone() };
+        // After the loss of all buckets, another process may have begun the stream anew, further up.
+        if self.ids.next() > self.published.next_block() {
+            self.ids = IdPage::empty_at(self.published.first_block);
+        }
         // Retention may have moved on meanwhile.
         self.drop_expired_ids();
     }

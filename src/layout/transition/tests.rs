@@ -171,3 +171,12 @@ fn a_restored_state_drops_ids_that_end_just_below_the_checkpoints_first_block() 
     restored.catch_up_with(&StreamState::example(HeightRange::new(10, 19)).published);
     assert_eq!(restored.ids(), &IdPage::empty_at(10));
 }
+
+#[test]
+fn a_remembered_checkpoint_drops_the_ids_of_a_stream_that_was_begun_anew_above_it() {
+    let remembered = StreamState::example(HeightRange::new(0, 99));
+    // It has committed its start, and no block.
+    let mut begun_anew = StreamState::example(HeightRange::new(500, 499));
+    begun_anew.catch_up_with(remembered.published());
+    assert_eq!(begun_anew.ids(), &IdPage::empty_at(0));
+}

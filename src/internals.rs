@@ -40,7 +40,7 @@ pub use crate::util::clock::follow_virtual_time;
 
 // To check what they stored.
 pub use crate::layout::{
-    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, Overflow, Phase, Runs,
+    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, Overflow, Pattern, Phase, Runs,
     WINDOW, height_of,
 };
 pub use crate::reader::{ByHeight, Snapshot, stored};

@@ -105,7 +105,7 @@ impl Archive {
             }
             None => (vec![heights], heights.to),
         };
-        let takes_all = query.filter.split('.').all(|token| token == "*");
+        let takes_all = query.filter.takes_all();
         let (mut reads, mut files, mut bytes) = (Reads { groups: Vec::new(), to }, 0, 0);
         let mut next = heights.from;
         for wanted in wanted {

@@ -12,9 +12,12 @@ use tokio::time::timeout;
 use super::{Archive, DirectReader};
 use crate::layout::{MAX_KEY_BYTES, control};
 use crate::reader::nats::{PagePart, PageRequest};
-use crate::reader::{ArchivePage, ArchiveReader, NoPage};
+use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage};
 
 const QUEUE_GROUP: &str = "archive";
+
+const MAX_REQUEST_BYTES: usize = 128 << 10;
+const MALFORMED: &str = "a request is JSON of at most 128 KiB, with `from`, `to` and a `filter` of at most 256 values a token";
 
 /// Within the least `max_payload` that a publisher accepts.
 const PART_BYTES: usize = 500 << 10;
@@ -37,9 +40,13 @@ pub async fn serve(client: Client, source: DirectReader, turns: Arc<Semaphore>) 
     while let Some(Message { reply, payload, .. }) = requests.next().await {
         let Some(reply) = reply.filter(|reply| control::is_safe_reply(reply)) else { continue };
         while answers.try_join_next().is_some() {}
-        let asked = serde_json::from_slice::<PageRequest>(&payload).ok();
-        let problem = match asked.filter(|asked| asked.query.filter.len() <= MAX_KEY_BYTES) {
-            None => "a request is JSON with `from`, `to` and a `filter` of at most 1 KiB",
+        let fits = |asked: &PageRequest| {
+            let mut sets = asked.query.filter.tokens().iter().flatten();
+            sets.all(|set| set.len() <= ArchiveQuery::MAX_SET_VALUES)
+        };
+        let asked = (payload.len() <= MAX_REQUEST_BYTES).then(|| serde_json::from_slice(&payload).ok());
+        let problem = match asked.flatten().filter(fits) {
+            None => MALFORMED,
             Some(_) if answers.len() >= MAX_WAITING => BUSY,
             Some(asked) => {
                 let (client, source, turns) = (client.clone(), source.clone(), turns.clone());

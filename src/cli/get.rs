@@ -24,7 +24,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let key = keys::key(&args.stream, &args.key)?;
     let source = super::client().await?.0.source(
         args.stream.name,
-        keys::pattern(&args.stream, &[])?,
+        Default::default(),
         args.stream.order,
     );
     let record = source

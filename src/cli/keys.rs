@@ -1,10 +1,17 @@
 //! Reads streams, keys and filters as people type them.
 
-use anyhow::{anyhow, bail};
+use std::path::Path;
 
-use crate::streams::{self, StreamDef};
+use anyhow::{Context, anyhow, bail, ensure};
+
+use crate::layout::Pattern;
+use crate::streams::{self, Condition, StreamDef};
+use crate::util::files;
 use crate::util::text::excerpt;
 use crate::values::Height;
+
+/// Twice what the most ids that a filter may have take.
+const MAX_VALUES_FILE_MIB: u64 = 16;
 
 pub fn stream(name: &str) -> Result<StreamDef, String> {
     streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
@@ -27,11 +34,6 @@ pub fn check_heights(from: Option<Height>, to: Option<Height>) -> anyhow::Result
     }
 }
 
-fn spell(stream: &StreamDef, name: &str, text: &str) -> anyhow::Result<String> {
-    (stream.spell_token)(name, text.trim())
-        .map_err(|allowed| anyhow!("{name}={} is not valid. Allowed: {allowed}", excerpt(text)))
-}
-
 /// A key as it is stored.
 pub fn key(stream: &StreamDef, text: &str) -> anyhow::Result<String> {
     let tokens: Vec<&str> = text.split('.').collect();
@@ -43,34 +45,42 @@ pub fn key(stream: &StreamDef, text: &str) -> anyhow::Result<String> {
             stream.tokens.join(".")
         );
     }
-    let spelt = stream.tokens.iter().zip(tokens).map(|(name, token)| spell(stream, name, token));
-    Ok(spelt.collect::<anyhow::Result<Vec<_>>>()?.join("."))
+    let spelt = stream.tokens.iter().zip(tokens).map(|(name, token)| stream.spell(name, token));
+    Ok(spelt.collect::<Result<Vec<_>, _>>().map_err(|problem| anyhow!(problem))?.join("."))
 }
 
-/// The wildcard for filters such as `owner=0x…`. `asset` stands for `asset_id`, and so on.
-pub fn pattern(stream: &StreamDef, filters: &[String]) -> anyhow::Result<String> {
-    let mut tokens = vec!["*".to_owned(); stream.tokens.len()];
-    for filter in filters.iter().flat_map(|filter| filter.split(',')) {
-        let Some((name, value)) = filter.split_once('=') else {
-            bail!("--filter {} is not NAME=VALUE", excerpt(filter))
-        };
-        let name = name.trim().to_ascii_lowercase().replace('-', "_");
-        let is_named = |token: &&str| {
-            *token != "height" && (*token == name || token.strip_suffix("_id") == Some(&name))
-        };
-        let Some(at) = stream.tokens.iter().position(is_named) else {
-            let allowed = if stream.tokens.len() == 1 {
-                "--from and --to".into()
-            } else {
-                stream.tokens[1..].join(", ")
+/// Each stream's pattern for filters such as `kind=coin,owner=A,B`. `@FILE` stands for the values in that file.
+pub fn patterns(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<Pattern>> {
+    let mut conditions: Vec<Condition> = Vec::new();
+    for filter in filters {
+        let earlier = conditions.len();
+        for part in filter.split(',') {
+            let value = match part.split_once('=') {
+                Some((name, value)) => {
+                    conditions.push(Condition { name: name.into(), values: Vec::new() });
+                    value
+                }
+                None => part,
             };
-            bail!("{} cannot be filtered by {}. Allowed: {allowed}", stream.name, excerpt(&name));
-        };
-        let token = spell(stream, stream.tokens[at], value)?;
-        if tokens[at] != "*" && tokens[at] != token {
-            bail!("--filter has two values for {name}, and no record has both");
+            let Some(Condition { values, .. }) = conditions[earlier..].last_mut() else {
+                bail!("--filter {} is not NAME=VALUE", excerpt(filter))
+            };
+            match value.trim().strip_prefix('@') {
+                Some(path) => values.extend(values_in(path)?),
+                None => values.push(value.into()),
+            }
         }
-        tokens[at] = token;
     }
-    Ok(tokens.join("."))
+    streams::patterns(streams, &conditions).map_err(|problem| anyhow!(problem))
+}
+
+fn values_in(path: &str) -> anyhow::Result<Vec<String>> {
+    let text = files::read_text(Path::new(path), MAX_VALUES_FILE_MIB)
+        .with_context(|| format!("--filter cannot read {}", excerpt(path)))?;
+    let lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
+    let is_between = |letter: char| letter.is_whitespace() || [',', ';', '"'].contains(&letter);
+    let values = lines.flat_map(|line| line.split(is_between)).filter(|value| !value.is_empty());
+    let values: Vec<String> = values.map(str::to_owned).collect();
+    ensure!(!values.is_empty(), "--filter finds no value in {}", excerpt(path));
+    Ok(values)
 }

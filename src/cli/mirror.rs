@@ -30,7 +30,7 @@ pub struct Args {
     /// Exit once every table is complete up to this height
     #[arg(long, value_name = "HEIGHT")]
     to: Option<Height>,
-    /// Only records whose key has this token, such as owner=0x…, or outputs.kind=coin for one stream; may be repeated
+    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
     /// Go on when blocks that a table needs have expired; its first_height rises past the gap
@@ -125,13 +125,8 @@ async fn published(
     chosen: Vec<StreamDef>,
 ) -> anyhow::Result<Vec<(&'static str, String)>> {
     let (mut streams, mut unpublished) = (Vec::new(), Vec::new());
-    for stream in &chosen {
-        let pattern = keys::pattern(stream, &filters_of(stream, &chosen, &args.filter)?).map_err(
-            |error| match chosen.len() {
-                1 => error,
-                _ => anyhow!("{error}. --filter STREAM.NAME=VALUE is for one stream alone"),
-            },
-        )?;
+    for (stream, pattern) in chosen.iter().zip(keys::patterns(&chosen, &args.filter)?) {
+        let pattern = pattern.to_string();
         let first_block = match client.subscribe_raw(stream.name, &pattern, Start::First).await {
             Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
                 unpublished.push((stream.name, error));
@@ -149,26 +144,4 @@ async fn published(
     }
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
     Ok(streams)
-}
-
-/// The filters that are for every stream, or for this one by name.
-fn filters_of(
-    stream: &StreamDef,
-    chosen: &[StreamDef],
-    filters: &[String],
-) -> anyhow::Result<Vec<String>> {
-    let mut own = Vec::new();
-    for filter in filters.iter().flat_map(|filter| filter.split(',')) {
-        let is_named =
-            |stream: &StreamDef, name: &str| stream.name.eq_ignore_ascii_case(name.trim());
-        match filter.split_once('.').filter(|(name, _)| !name.contains('=')) {
-            Some((name, rest)) if is_named(stream, name) => own.push(rest.to_owned()),
-            Some((name, _)) if chosen.iter().any(|other| is_named(other, name)) => {}
-            Some(_) => {
-                bail!("--filter {} names no stream that is mirrored", excerpt(filter))
-            }
-            None => own.push(filter.to_owned()),
-        }
-    }
-    Ok(own)
 }

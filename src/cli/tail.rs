@@ -50,7 +50,7 @@ enum Line<'a> {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
-    let pattern = keys::pattern(&args.stream, &args.filter)?;
+    let pattern = keys::patterns(&[args.stream], &args.filter)?.remove(0).to_string();
     let start = match (
         args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
         args.from,

@@ -161,7 +161,7 @@ async fn copy(
     let (policy, stop) = (deployment.policy(false)?, super::stop_on_signal()?);
     let mut tasks = Vec::new();
     for stream in keys::chosen(streams, &deployment.settings.streams) {
-        let source = client.source(stream.name, keys::pattern(&stream, &[])?, stream.order);
+        let source = client.source(stream.name, Default::default(), stream.order);
         let copy = Copy {
             stream,
             from,

@@ -1,7 +1,7 @@
 //! The matching records of a range, a height at a time, from NATS or from the archive.
 
 use super::Error;
-use crate::layout::{height_of, matches};
+use crate::layout::{Pattern, height_of};
 use crate::reader::{ArchivedBlocks, ByHeight, Message, StoreError};
 use crate::streams::ChainOrder;
 use crate::values::Height;
@@ -29,8 +29,7 @@ impl Blocks {
 /// The same for heights in NATS.
 pub(crate) struct WindowBlocks {
     stored: ByHeight,
-    /// `None` if it lets every key through.
-    pattern: Option<String>,
+    pattern: Pattern,
     order: ChainOrder,
     /// The records so far of the height that comes next.
     gathered: Vec<Message>,
@@ -41,8 +40,7 @@ pub(crate) struct WindowBlocks {
 }
 
 impl WindowBlocks {
-    pub(super) fn new(stored: ByHeight, pattern: &str, order: ChainOrder) -> Self {
-        let pattern = pattern.split('.').any(|token| token != "*").then(|| pattern.to_owned());
+    pub(super) fn new(stored: ByHeight, pattern: Pattern, order: ChainOrder) -> Self {
         Self { stored, pattern, order, gathered: Vec::new(), reached: None, skipped: 0 }
     }
 
@@ -58,7 +56,7 @@ impl WindowBlocks {
                 .filter(|height| *height != found)
                 .map(|height| (height, std::mem::take(&mut self.gathered)));
             let is_new_height = self.reached.replace(found).is_some_and(|before| before < found);
-            if self.pattern.as_ref().is_none_or(|pattern| matches(pattern, &message.name)) {
+            if self.pattern.matches(&message.name) {
                 self.gathered.push(message);
             } else {
                 self.skipped += 1;

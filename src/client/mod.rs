@@ -20,7 +20,7 @@ pub use self::subscription::{Event, Mirror, RawSubscription, Start, Subscription
 use self::version::Deployment;
 pub use self::view::{RawRecord, Source, View};
 use crate::layout::{
-    ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, MAX_KEY_BYTES, VersionInfo,
+    ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, MAX_KEY_BYTES, Pattern, VersionInfo,
 };
 use crate::reader::nats::Api;
 use crate::reader::{Migrator, Registry, stored};
@@ -69,7 +69,7 @@ impl Client {
     }
 
     /// Its records come as they are stored.
-    pub(crate) fn source(&self, stream: &str, pattern: String, order: ChainOrder) -> Source {
+    pub(crate) fn source(&self, stream: &str, pattern: Pattern, order: ChainOrder) -> Source {
         let reader = Arc::new(self.deployment.reader(stream));
         let bucket = self.deployment.buckets().data(stream);
         let mut source = Source::new(reader, bucket, pattern, order);
@@ -81,11 +81,11 @@ impl Client {
         if !Buckets::is_stream_name(stream) {
             return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
         }
-        Ok(self.source(stream, String::new(), ChainOrder::USUAL))
+        Ok(self.source(stream, Pattern::default(), ChainOrder::USUAL))
     }
 
     fn source_of<R: Record>(&self, filter: &Filter<R>) -> Source {
-        let mut source = self.source(R::STREAM, filter.pattern(), R::ORDER);
+        let mut source = self.source(R::STREAM, filter.keys(), R::ORDER);
         source.migrator =
             Some(Arc::new(Migrator::new(source.reader.clone(), R::REVISION, schema_of::<R>)));
         source
@@ -103,7 +103,7 @@ impl Client {
 
     /// The same with each record as it is stored, for a program that must follow schema revisions newer than itself.
     ///
-    /// `pattern` has a value or `*` for each token of the key, as [`Filter::pattern`] makes it.
+    /// `pattern` has `*`, a value or several with commas for each token of the key, as [`Filter::pattern`] makes it.
     pub async fn subscribe_raw(
         &self,
         stream: &str,
@@ -112,9 +112,11 @@ impl Client {
     ) -> Result<Subscription<RawRecord>, Error> {
         let tokens =
             self.schemas(stream).await?.last().map(|schema| schema.key.clone()).unwrap_or_default();
-        let is_token = |token: &str| token == "*" || reads::is_token(token);
-        if pattern.len() > MAX_KEY_BYTES
-            || pattern.split('.').count() != tokens.len()
+        let is_token = |token: &str| token == "*" || token.split(',').all(reads::is_token);
+        let keys = Pattern::from(pattern);
+        if keys.widened(1).to_string().len() > MAX_KEY_BYTES
+            || keys.values().any(|value| value.len() > MAX_KEY_BYTES)
+            || keys.tokens().len() != tokens.len()
             || !pattern.split('.').all(is_token)
         {
             let (pattern, key) = (excerpt(pattern), excerpt(&tokens.join(".")));
@@ -122,7 +124,7 @@ impl Client {
                 "{pattern} needs a value or * for each token of {key}"
             )));
         }
-        let source = self.source(stream, pattern.into(), streams::order_of(stream, &tokens));
+        let source = self.source(stream, keys, streams::order_of(stream, &tokens));
         let raw = RawSubscription::open(source, start).await?;
         Ok(Subscription::new(raw, Ok))
     }

@@ -83,7 +83,7 @@ impl Source {
             }
             if view.is_archived(heights.from) {
                 let mut only_it = self.clone();
-                key.clone_into(&mut only_it.pattern);
+                only_it.pattern = key.into();
                 return Ok(only_it.read_whole(bounds(heights.from..=heights.to)).await?.pop());
             }
             if !view.kept.contains(heights.from) {

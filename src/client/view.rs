@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::blocks::{Blocks, WindowBlocks};
 use super::version::Deployment;
-use crate::layout::{ArchiveState, LastPublished, Overflow, Runs, StreamState};
+use crate::layout::{ArchiveState, LastPublished, Overflow, Pattern, Runs, StreamState};
 use crate::reader::{
     ArchivedBlocks, ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
 };
@@ -136,7 +136,7 @@ impl View {
 pub struct Source {
     pub reader: Arc<dyn StreamReader>,
     pub bucket: String,
-    pub pattern: String,
+    pub pattern: Pattern,
     pub order: ChainOrder,
     matching: Arc<dyn StreamReader>,
     /// Without one, records come as they are stored.
@@ -148,7 +148,7 @@ impl Source {
     pub fn new(
         reader: Arc<dyn StreamReader>,
         bucket: String,
-        pattern: String,
+        pattern: Pattern,
         order: ChainOrder,
     ) -> Self {
         Self {
@@ -244,7 +244,7 @@ impl Source {
     pub(crate) fn blocks(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> WindowBlocks {
         WindowBlocks::new(
             ByHeight::new(&self.matching, runs, heights, detail),
-            &self.pattern,
+            self.pattern.clone(),
             self.order,
         )
     }
@@ -253,7 +253,7 @@ impl Source {
     pub(super) fn read_blocks(&self, view: &View, runs: &Runs, heights: HeightRange) -> Blocks {
         match view.is_archived(heights.from) {
             true => {
-                Blocks::Archive(ArchivedBlocks::new(self.reader.archive(), heights, &self.pattern))
+                Blocks::Archive(ArchivedBlocks::new(self.reader.archive(), heights, self.pattern.clone()))
             }
             false => Blocks::Window(self.blocks(runs, heights, Detail::Values)),
         }

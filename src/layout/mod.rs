@@ -14,6 +14,7 @@ mod lease;
 mod live;
 mod names;
 mod overflow;
+mod pattern;
 mod queue;
 mod requests;
 mod runs;
@@ -38,6 +39,7 @@ pub use lease::LeaseValue;
 pub use live::Live;
 pub use names::{ApiVersion, Buckets, control, keys};
 pub use overflow::{MAX_VALUE_BYTES, Overflow};
+pub use pattern::{Allowed, Pattern};
 pub use queue::Queue;
 pub use requests::{CancelRequest, RepairRequest};
 pub use runs::{Run, Runs};
@@ -63,15 +65,6 @@ pub const FAR_BLOCKS: Height = 1_000_000;
 
 /// A `position` is kept for each multiple of this height.
 pub const POSITION_INTERVAL: Height = 1000;
-
-/// Whether a key fits a wildcard that has a value or `*` for each token.
-pub fn matches(pattern: &str, key: &str) -> bool {
-    let mut tokens = key.split('.');
-    pattern
-        .split('.')
-        .all(|wanted| tokens.next().is_some_and(|token| wanted == "*" || wanted == token))
-        && tokens.next().is_none()
-}
 
 /// The height that a key starts with.
 pub fn height_of(key: &str) -> Height {

@@ -3,7 +3,7 @@
 use super::columns::Kind;
 use super::rows::Cell;
 use super::{Database, Error};
-use crate::layout::{ApiVersion, Cursor};
+use crate::layout::{ApiVersion, Cursor, Pattern};
 use crate::schema::Schema;
 use crate::util::text::{excerpt, printable};
 use crate::values::Height;
@@ -143,8 +143,8 @@ impl Position {
         let first = self.cursor.first_height();
         match from.filter(|from| *from < first) {
             _ if self.pattern != pattern => self.refusal(&format!(
-                "has the filter {}, and not {pattern}",
-                printable(&self.pattern)
+                "has the filter {}, and not {}",
+                printable(&Pattern::from(&*self.pattern).name()), Pattern::from(pattern).name()
             )),
             Some(from) => self.refusal(&format!("starts at block {first}, and not at {from}")),
             None => Ok(()),

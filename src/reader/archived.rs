@@ -9,15 +9,20 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::{Kind, Message};
-use crate::layout::height_of;
+use crate::layout::{Pattern, height_of};
 use crate::values::{Height, HeightRange};
 
-/// The records of these heights whose keys match a NATS wildcard.
+/// The records of these heights whose keys match.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ArchiveQuery {
     #[serde(flatten)]
     pub heights: HeightRange,
-    pub filter: String,
+    pub filter: Pattern,
+}
+
+impl ArchiveQuery {
+    /// Each value of a set is looked up in the index. A larger set costs more than reading the rows.
+    pub const MAX_SET_VALUES: usize = 256;
 }
 
 /// The start of an answer: all matching records from the query's first height to `to`, in chain order.
@@ -94,6 +99,7 @@ pub trait ArchiveReader: Send + Sync {
 /// The matching records of a range, a height at a time. The next page is fetched while one is used.
 pub struct ArchivedBlocks {
     reader: Arc<dyn ArchiveReader>,
+    filter: Pattern,
     /// What no page has answered yet.
     rest: Option<ArchiveQuery>,
     fetching: JoinSet<Result<ArchivePage, NoPage>>,
@@ -101,10 +107,10 @@ pub struct ArchivedBlocks {
 }
 
 impl ArchivedBlocks {
-    pub fn new(reader: Arc<dyn ArchiveReader>, heights: HeightRange, filter: &str) -> Self {
-        let rest =
-            heights.non_empty().map(|heights| ArchiveQuery { heights, filter: filter.to_owned() });
-        Self { reader, rest, fetching: JoinSet::new(), blocks: VecDeque::new() }
+    pub fn new(reader: Arc<dyn ArchiveReader>, heights: HeightRange, filter: Pattern) -> Self {
+        let asked = filter.widened(ArchiveQuery::MAX_SET_VALUES);
+        let rest = heights.non_empty().map(|heights| ArchiveQuery { heights, filter: asked });
+        Self { reader, filter, rest, fetching: JoinSet::new(), blocks: VecDeque::new() }
     }
 
     /// The next height that has any, and its records. Each page also gives its last height. Cancel safe.
@@ -125,6 +131,12 @@ impl ArchivedBlocks {
                 .blocks()
                 .filter(fits)
                 .ok_or_else(|| NoPage::unavailable("the archive's answer is garbled"))?;
+            if query.filter != self.filter {
+                self.blocks.retain_mut(|(_, records)| {
+                    records.retain(|record| self.filter.matches(&record.name));
+                    !records.is_empty()
+                });
+            }
             if self.blocks.back().is_none_or(|(height, _)| *height < page.to) {
                 self.blocks.push_back((page.to, Vec::new()));
             }

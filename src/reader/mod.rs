@@ -24,7 +24,7 @@ pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
 pub use self::registry::Registry;
 pub use self::snapshot::Snapshot;
-use crate::layout::{self, BrokenInvariant, StreamState};
+use crate::layout::{self, BrokenInvariant, Pattern, StreamState};
 use crate::util::Failure;
 
 /// Why the store did not do what was asked, sorted by what the caller should do.
@@ -153,8 +153,8 @@ pub trait StreamReader: Send + Sync {
         detail: Detail,
     ) -> BoxStream<'static, Result<Message>>;
 
-    /// The same view, but its `messages` may leave out all but the keys that match a NATS wildcard.
-    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader>;
+    /// The same view, but its `messages` may leave out all but the keys that match.
+    fn filtered(&self, pattern: &Pattern) -> Arc<dyn StreamReader>;
 
     /// Whoever answers for the stream's archive.
     fn archive(&self) -> Arc<dyn ArchiveReader>;

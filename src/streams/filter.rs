@@ -1,31 +1,42 @@
-//! Typed filters, which become the NATS wildcard that the server applies. `record!` makes their methods.
+//! Typed filters. `record!` makes their methods.
 
 use std::marker::PhantomData;
 
 use super::Record;
+use crate::layout::{Allowed, Pattern};
 use crate::values::Token;
 
-/// Which records of a stream are wanted. Each method narrows it by one token of the stream's key.
+/// Which records of a stream are wanted. Each method narrows it by one token of the stream's key, to one
+/// value or to any of a set. A later call for the same token replaces the earlier.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Filter<R> {
-    tokens: Vec<String>,
+    tokens: Vec<Allowed>,
     record: PhantomData<fn() -> R>,
 }
 
 impl<R: Record> Filter<R> {
     /// Every record of the stream.
     pub fn all() -> Self {
-        Self { tokens: vec!["*".into(); R::TOKENS.len()], record: PhantomData }
+        Self { tokens: vec![None; R::TOKENS.len()], record: PhantomData }
     }
 
-    /// The filter as a wildcard over keys, such as `*.*.*.address.0x…`.
+    /// The filter as a wildcard over keys, such as `*.*.*.address.0x…`. A set's values have commas between
+    /// them, which NATS itself does not take.
     pub fn pattern(&self) -> String {
-        self.tokens.join(".")
+        self.keys().to_string()
     }
 
-    pub(super) fn with(mut self, position: usize, value: &impl Token) -> Self {
-        self.tokens[position] = value.spelt();
+    pub(crate) fn keys(&self) -> Pattern {
+        Pattern::new(self.tokens.clone())
+    }
+
+    pub(super) fn with(
+        mut self,
+        position: usize,
+        values: impl IntoIterator<Item = impl Token>,
+    ) -> Self {
+        self.tokens[position] = Some(values.into_iter().map(|value| value.spelt()).collect());
         self
     }
 }

@@ -20,7 +20,11 @@ record! {
     Identifier in "identifiers", revision 1,
     key(tx_index, tx_id, kind, id),
     order(tx_index: u32),
-    filters(tx_id(tx_id: Id), kind(kind: IdentifierKind), id(id: Id)) {
+    filters(
+        tx_id tx_id_in(tx_id: Id),
+        kind kind_in(kind: IdentifierKind),
+        id id_in(id: Id)
+    ) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

@@ -30,7 +30,12 @@ record! {
     Input in "inputs", revision 1,
     key(tx_index, tx_id, index, kind, owner, asset_id),
     order(tx_index: u32, index: u32),
-    filters(tx_id(tx_id: Id), kind(kind: InputKind), owner(owner: Id), asset(asset_id: Id)) {
+    filters(
+        tx_id tx_id_in(tx_id: Id),
+        kind kind_in(kind: InputKind),
+        owner owner_in(owner: Id),
+        asset asset_in(asset_id: Id)
+    ) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

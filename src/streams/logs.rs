@@ -16,7 +16,12 @@ record! {
     Log in "logs", revision 1,
     key(tx_index, tx_id, index, status, contract_id, log_id),
     order(tx_index: u32, index: u32),
-    filters(tx_id(tx_id: Id), status(status: Status), contract(contract_id: Id), log_id(log_id: U64)) {
+    filters(
+        tx_id tx_id_in(tx_id: Id),
+        status status_in(status: Status),
+        contract contract_in(contract_id: Id),
+        log_id log_id_in(log_id: U64)
+    ) {
         /// The transaction's place in the block.
         tx_index: u32,
         /// The transaction's id.

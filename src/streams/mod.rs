@@ -3,6 +3,8 @@
 //! A new stream is one file in this folder, and one line in the list below.
 
 #[cfg(feature = "publisher")]
+mod conditions;
+#[cfg(feature = "publisher")]
 mod encode;
 mod filter;
 #[cfg(feature = "publisher")]
@@ -14,6 +16,8 @@ mod record;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "publisher")]
+pub use self::conditions::{Condition, patterns};
 #[cfg(feature = "internals")]
 pub use self::encode::Derive;
 #[cfg(feature = "publisher")]

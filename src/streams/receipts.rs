@@ -9,8 +9,12 @@ record! {
     key(tx_index, tx_id, index, status, kind, from, to, asset_id),
     order(tx_index: u32, index: u32),
     filters(
-        tx_id(tx_id: Id), status(status: Status), kind(kind: ReceiptKind), from(from: Id), to(to: Id),
-        asset(asset_id: Id)
+        tx_id tx_id_in(tx_id: Id),
+        status status_in(status: Status),
+        kind kind_in(kind: ReceiptKind),
+        from from_in(from: Id),
+        to to_in(to: Id),
+        asset asset_in(asset_id: Id)
     ) {
         /// The transaction's place in the block.
         tx_index: u32,

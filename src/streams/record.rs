@@ -49,7 +49,7 @@ pub mod sealed {
 ///   check` says when.
 /// - `key` lists the fields that follow the height in a key.
 /// - `order` lists the tokens that sort one block's records. Ties go by the key's text.
-/// - `filters` gives [`Filter`](super::Filter) a method for each of these tokens.
+/// - `filters` gives [`Filter`](super::Filter) two methods for each of these tokens: for one value, and for a set.
 /// - Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
 macro_rules! record {
     (
@@ -57,7 +57,7 @@ macro_rules! record {
         $name:ident in $stream:literal, revision $revision:literal,
         key($($token:ident),*),
         order($($sorted:ident: $sorted_type:ty),*),
-        filters($($method:ident($filtered:ident: $filtered_type:ty)),*) {
+        filters($($method:ident $set_method:ident($filtered:ident: $filtered_type:ty)),*) {
             $($(#[$field_meta:meta])* $field:ident: $field_type:ty,)*
         }
         $(optional { $($(#[$optional_meta:meta])* $optional:ident: $optional_type:ty,)* })?
@@ -120,13 +120,19 @@ macro_rules! record {
             }
         }
 
+        #[allow(clippy::wrong_self_convention, reason = "`from` and `to` are tokens")]
         impl $crate::streams::Filter<$name> {
             $(
                 #[doc = concat!("Only records with this `", stringify!($filtered), "`.")]
                 pub fn $method(self, $filtered: $filtered_type) -> Self {
+                    self.$set_method([$filtered])
+                }
+
+                #[doc = concat!("Only records whose `", stringify!($filtered), "` is one of these.")]
+                pub fn $set_method(self, values: impl IntoIterator<Item = $filtered_type>) -> Self {
                     let position =
                         const { $crate::streams::position_of::<$name>(stringify!($filtered)) };
-                    self.with(position, &$filtered)
+                    self.with(position, values)
                 }
             )*
         }

@@ -88,7 +88,11 @@ record! {
     Transaction in "transactions", revision 1,
     key(tx_index, tx_id, kind, status),
     order(tx_index: u32),
-    filters(tx_id(tx_id: Id), kind(kind: TransactionKind), status(status: Status)) {
+    filters(
+        tx_id tx_id_in(tx_id: Id),
+        kind kind_in(kind: TransactionKind),
+        status status_in(status: Status)
+    ) {
         /// Its place in the block, from 0.
         tx_index: u32,
         /// Its id.

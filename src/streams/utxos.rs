@@ -26,8 +26,11 @@ record! {
     key(tx_index, tx_id, index, event, kind, owner, asset_id),
     order(tx_index: u32, event: UtxoEvent, index: u32),
     filters(
-        tx_id(tx_id: Id), event(event: UtxoEvent), kind(kind: UtxoKind), owner(owner: Id),
-        asset(asset_id: Id)
+        tx_id tx_id_in(tx_id: Id),
+        event event_in(event: UtxoEvent),
+        kind kind_in(kind: UtxoKind),
+        owner owner_in(owner: Id),
+        asset asset_in(asset_id: Id)
     ) {
         /// The transaction's place in the block.
         tx_index: u32,

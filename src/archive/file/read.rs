@@ -15,7 +15,7 @@ use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use super::columns::{Cell, Columns, DECIMAL_BYTES};
 use super::{Directory, Group};
 use crate::archive::{Archive, Error, Result};
-use crate::layout::{DataFile, ShortId, height_of, matches};
+use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
 use crate::values::{Height, HeightRange};
 
@@ -86,14 +86,14 @@ fn write_records(
         decoded.push(Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows)?);
         start += length;
     }
-    let (mut key, takes_all) = (Vec::new(), query.filter.split('.').all(|token| token == "*"));
+    let mut key = Vec::new();
     for row in 0..group.rows {
         let cell =
             |at: usize| decoded.get(at).map_or(Cell::Null, |column: &Column| column.cell(row));
         key.clear();
         columns.write_key(cell, &mut key);
         let is_wanted = |key| {
-            query.heights.contains(height_of(key)) && (takes_all || matches(&query.filter, key))
+            query.heights.contains(height_of(key)) && query.filter.matches(key)
         };
         if str::from_utf8(&key).is_ok_and(is_wanted) {
             ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
@@ -173,7 +173,7 @@ impl FileBlocks<'_> {
             let heights = self.directory.groups[at].heights;
             let records = self
                 .archive
-                .read_group(self.file, at, &ArchiveQuery { heights, filter: "*".into() })
+                .read_group(self.file, at, &ArchiveQuery { heights, filter: Pattern::default() })
                 .await?;
             let blocks = ArchivePage { to: heights.to, records: records.into() }.blocks();
             self.blocks = blocks.ok_or_else(|| Error::damaged(&self.file.path))?;

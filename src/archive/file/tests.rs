@@ -10,7 +10,7 @@ use super::FileBuilder;
 use crate::archive::files::StoredFiles;
 use crate::archive::{Archive, next_merge};
 use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
-use crate::layout::{ArchiveState, Catalog, matches};
+use crate::layout::{ArchiveState, Catalog, Pattern};
 use crate::reader::{ArchiveQuery, NoPage};
 use crate::streams::{self, Encoded, StreamDef};
 use crate::values::HeightRange;
@@ -148,10 +148,13 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
             "*.*.*.*.coin.owner7.*",
             "*.*.*.*.*.nobody.*",
             "*.3.*.*.*.*.*",
+            "*.*.tx7,tx4001,tx5999.*.*.*.*",
+            "*.*.*.*.*.owner0,owner7,nobody.asset1,asset2",
+            "*.*.*.*.*..*",
         ] {
             for heights in [HeightRange::new(0, 1_499), HeightRange::new(999, 1_001)] {
                 let mut expected = blocks[heights.from as usize..=heights.to as usize].concat();
-                expected.retain(|(key, _)| matches(filter, key));
+                expected.retain(|(key, _)| Pattern::from(filter).matches(key));
                 assert_eq!(
                     case.read(heights, filter).unwrap().0,
                     expected,

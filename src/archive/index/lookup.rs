@@ -1,16 +1,18 @@
-//! Asks the index at which heights a filter may match. It reads one or two pages of each segment.
+//! Asks the index at which heights a filter may match. It reads one or two pages of each segment for each value.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{LISTED_PAGE_BYTES, PAGE_BYTES, entry, hash, indexed};
 use crate::archive::{Archive, Error, Result};
-use crate::layout::{Catalog, IndexPart, Segment};
+use crate::layout::{Catalog, IndexPart, Pattern, Segment};
 use crate::values::{Height, HeightRange};
 
 const PAGES_AT_ONCE: usize = 2;
+const READS_AT_ONCE: usize = 32;
 
 /// The start of an answer.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,14 +34,17 @@ impl Archive {
     pub(in crate::archive) async fn candidates(
         &self,
         catalog: &Catalog,
-        filter: &str,
+        filter: &Pattern,
         heights: HeightRange,
     ) -> Result<Option<Candidates>> {
-        let named = indexed(self.stream.tokens, filter).filter(|(_, token)| *token != "*");
-        let hashes: Vec<u32> = named.map(|(place, token)| hash(place, token)).collect();
-        let mut answers =
-            try_join_all(hashes.into_iter().map(|hash| self.of_token(catalog, hash, heights)))
-                .await?;
+        let mut lookups = Vec::new();
+        for (place, allowed) in indexed(self.stream.tokens, filter.tokens().iter()) {
+            if let Some(set) = allowed {
+                let hashes = set.iter().map(|value| hash(place, value)).collect();
+                lookups.push(self.of_token(catalog, hashes, heights));
+            }
+        }
+        let mut answers = try_join_all(lookups).await?;
         // The rarest token's answer reaches furthest. The others thin it out as far as theirs do.
         answers.sort_by_key(|answer| answer.to);
         let Some(mut rarest) = answers.pop() else { return Ok(None) };
@@ -51,10 +56,11 @@ impl Archive {
         Ok(Some(rarest))
     }
 
+    /// The heights at which a token has any of the values with these hashes.
     async fn of_token(
         &self,
         catalog: &Catalog,
-        hash: u32,
+        hashes: Vec<u32>,
         heights: HeightRange,
     ) -> Result<Candidates> {
         let segments: Vec<&Segment> = catalog
@@ -64,9 +70,11 @@ impl Archive {
             .collect();
         let mut reads = Vec::new();
         for segment in segments {
-            reads.push(self.in_segment(segment, hash, heights));
+            for hash in &hashes {
+                reads.push(self.in_segment(segment, *hash, heights));
+            }
         }
-        let answers = try_join_all(reads).await?;
+        let answers: Vec<Candidates> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
         let to = answers.iter().map(|answer| answer.to).fold(heights.to, Height::min);
         let mut heights: Vec<Height> = answers
             .into_iter()

@@ -38,8 +38,8 @@ fn entry(hash: u32, height: Height) -> u64 {
 }
 
 /// The tokens of a key or a filter that the index knows, with their places.
-fn indexed<'a>(tokens: &'static [&str], key: &'a str) -> impl Iterator<Item = (usize, &'a str)> {
-    let named = key.split('.').zip(tokens).enumerate();
+fn indexed<T>(names: &'static [&str], tokens: impl Iterator<Item = T>) -> impl Iterator<Item = (usize, T)> {
+    let named = tokens.zip(names).enumerate();
     named
         .filter(|(_, (_, name))| !UNINDEXED.contains(name))
         .map(|(place, (token, _))| (place, token))
@@ -58,7 +58,7 @@ impl Entries {
     }
 
     pub fn add_block<'a>(&mut self, height: Height, keys: impl Iterator<Item = &'a str>) {
-        let tokens = keys.flat_map(|key| indexed(self.tokens, key));
+        let tokens = keys.flat_map(|key| indexed(self.tokens, key.split('.')));
         let mut entries: Vec<u64> =
             tokens.map(|(place, token)| entry(hash(place, token), height)).collect();
         entries.sort_unstable();

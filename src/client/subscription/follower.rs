@@ -11,7 +11,7 @@ use crate::client::blocks::Blocks;
 use crate::client::version::Presence;
 use crate::client::view::View;
 use crate::client::{Error, RawRecord, Source};
-use crate::layout::Cursor;
+use crate::layout::{Cursor, Pattern};
 use crate::util::Retry;
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
@@ -56,17 +56,21 @@ pub(super) struct Follower {
 }
 
 pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
+    if source.pattern.values().count() > Pattern::MAX_VALUES {
+        return Err(Error::invalid(format!("a filter has at most {} values", Pattern::MAX_VALUES)));
+    }
+    let name = source.pattern.name();
     if let Start::Cursor(cursor) = start {
         return if cursor.format > Cursor::FORMAT {
             Err(Error::invalid("the cursor was saved by a newer fuelcast"))
-        } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &source.pattern) {
+        } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &name) {
             let (bucket, filter) = (
                 crate::util::text::excerpt(&cursor.bucket),
                 crate::util::text::printable(&cursor.filter),
             );
             Err(Error::invalid(format!(
                 "the cursor is for {filter} in {bucket}, and not for {} in {}",
-                source.pattern, source.bucket
+                name, source.bucket
             )))
         } else if cursor.replay.iter().any(|range| range.len() == 0) {
             Err(Error::invalid("the cursor is damaged"))
@@ -82,7 +86,7 @@ pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor
     };
     source.check_kept(&view, start)?;
     let seen = corrections::seen(source, &view, None).await?;
-    Ok(Cursor::new(&source.bucket, &source.pattern, view.published().chain_id, start, seen))
+    Ok(Cursor::new(&source.bucket, &name, view.published().chain_id, start, seen))
 }
 
 impl Follower {

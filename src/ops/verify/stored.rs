@@ -84,7 +84,7 @@ impl Stored {
             let rest = HeightRange::new(height, self.archived_to);
             let blocks = self
                 .archived
-                .get_or_insert_with(|| ArchivedBlocks::new(self.archive.clone(), rest, "*"));
+                .get_or_insert_with(|| ArchivedBlocks::new(self.archive.clone(), rest, Default::default()));
             let lacking_to = match blocks.next().await {
                 Ok(next) => {
                     self.ahead = next.or(Some((Height::MAX, Vec::new())));

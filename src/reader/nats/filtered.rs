@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::{NatsReader, Wanted, scan};
-use crate::layout::matches;
+use crate::layout::Pattern;
 use crate::reader::{Detail, Kind, Message, Result};
 
 /// The most messages that the server is left to search.
@@ -26,7 +26,6 @@ const FETCHED_AT_ONCE: usize = 16;
 /// Other keys may come too, and then perhaps without their values. They show how far the read has got.
 pub(super) fn messages(
     reader: &NatsReader,
-    pattern: Arc<str>,
     sequences: RangeInclusive<u64>,
     detail: Detail,
 ) -> BoxStream<'static, Result<Message>> {
@@ -34,7 +33,8 @@ pub(super) fn messages(
     if reader.last_sequence.load(Relaxed).max(last).saturating_sub(first) <= NEAR_END {
         return scan::messages(reader.clone(), first..=last, detail);
     }
-    let all = NatsReader { pattern: None, idle: Arc::default(), ..reader.clone() };
+    let pattern = reader.pattern.clone();
+    let all = NatsReader { pattern: Pattern::default(), idle: Arc::default(), ..reader.clone() };
     let found = Arc::new(AtomicU64::new(u64::MAX));
     let slices = std::iter::successors(Some((first, FIRST_SLICE)), |(from, length)| {
         Some((from.checked_add(*length)?, SLICE))
@@ -46,7 +46,7 @@ pub(super) fn messages(
         let slice = from..=last.min(from.saturating_add(length - 1));
         let (pattern, found, reader) = (pattern.clone(), found.clone(), all.clone());
         let is_match = move |message: &Message| {
-            let is_match = message.kind == Kind::Record && matches(&pattern, &message.name);
+            let is_match = message.kind == Kind::Record && pattern.matches(&message.name);
             found.fetch_add(is_match.into(), Relaxed);
             is_match
         };

@@ -28,7 +28,7 @@ use super::{
     ArchiveReader, Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError,
     StreamReader,
 };
-use crate::layout::{Buckets, control};
+use crate::layout::{Buckets, Pattern, control};
 use crate::util::Failure;
 
 pub fn unavailable(error: impl std::error::Error + Send + Sync + 'static) -> StoreError {
@@ -69,8 +69,8 @@ pub struct NatsReader {
     pub data: Kv,
     pub control_prefix: String,
     stream: String,
-    /// The wildcard of the keys that `messages` is to read; all if `None`.
-    pattern: Option<Arc<str>>,
+    /// The keys that `messages` is to read.
+    pattern: Pattern,
     /// The bucket's, when it was last asked for.
     last_sequence: Arc<AtomicU64>,
     /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
@@ -100,7 +100,7 @@ impl NatsReader {
             data: Kv::new(&bucket),
             control_prefix: control::subject_prefix(&bucket),
             stream: stream.to_owned(),
-            pattern: None,
+            pattern: Pattern::default(),
             last_sequence: Arc::default(),
             keeps_consumer: false,
             idle: Arc::default(),
@@ -137,9 +137,11 @@ impl NatsReader {
         Message { sequence, kind, name, value }
     }
 
-    /// The subjects that the server is to filter by.
+    /// The subjects that the server is to filter by. It takes one value a token, so sets are left to the caller.
     fn filter(&self) -> Option<String> {
-        self.pattern.as_ref().map(|pattern| format!("{}{pattern}", self.data.key_prefix))
+        let wildcard = self.pattern.widened(1);
+        // A filter that lets every key through would only cost the server time.
+        (!wildcard.takes_all()).then(|| format!("{}{wildcard}", self.data.key_prefix))
     }
 
     async fn data_message(&self, wanted: Wanted<'_>) -> Result<Option<Message>> {
@@ -190,15 +192,14 @@ impl StreamReader for NatsReader {
         sequences: RangeInclusive<u64>,
         detail: Detail,
     ) -> BoxStream<'static, Result<Message>> {
-        match &self.pattern {
-            Some(pattern) => filtered::messages(self, pattern.clone(), sequences, detail),
-            None => scan::messages(self.clone(), sequences, detail),
+        match self.pattern.takes_all() {
+            false => filtered::messages(self, sequences, detail),
+            true => scan::messages(self.clone(), sequences, detail),
         }
     }
 
-    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
-        // A filter that lets every key through would only cost the server time.
-        let pattern = pattern.split('.').any(|token| token != "*").then(|| pattern.into());
+    fn filtered(&self, pattern: &Pattern) -> Arc<dyn StreamReader> {
+        let pattern = pattern.clone();
         Arc::new(Self { pattern, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
     }
 

@@ -18,7 +18,7 @@ use futures::stream::BoxStream;
 pub use self::limits::BucketOptions;
 use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
-use crate::layout::{WINDOW, control};
+use crate::layout::{Pattern, WINDOW, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{
     ArchiveReader, Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader,
@@ -168,7 +168,7 @@ impl StreamReader for NatsStore {
         self.reader.messages(sequences, detail)
     }
 
-    fn filtered(&self, pattern: &str) -> Arc<dyn StreamReader> {
+    fn filtered(&self, pattern: &Pattern) -> Arc<dyn StreamReader> {
         self.reader.filtered(pattern)
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fuelcast::internals::{
-    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pipe, Result, SharedBucket,
+    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pattern, Pipe, Result, SharedBucket,
     Span, StoreError, StreamReader, StreamStore,
 };
 use futures::StreamExt;
@@ -263,7 +263,7 @@ impl StreamReader for MemoryStore {
         futures::TryStreamExt::try_flatten(batches).boxed()
     }
 
-    fn filtered(&self, _: &str) -> Arc<dyn StreamReader> {
+    fn filtered(&self, _: &Pattern) -> Arc<dyn StreamReader> {
         Arc::new(self.clone())
     }
 

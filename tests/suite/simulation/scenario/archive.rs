@@ -134,7 +134,7 @@ impl World {
         let heights = HeightRange { from: FIRST, to: at.first_block - 1 };
         for (filter, ending) in [("*.*.*", ""), ("*.*.1", ".1")] {
             let (mut blocks, mut read) =
-                (ArchivedBlocks::new(reader.clone(), heights, filter), Vec::new());
+                (ArchivedBlocks::new(reader.clone(), heights, filter.into()), Vec::new());
             while let Some((height, found)) =
                 blocks.next().await.map_err(|error| error.to_string())?
             {

@@ -1,0 +1,127 @@
+//! Which keys of a stream are wanted: for each token, any value or a set of them.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::MAX_KEY_BYTES;
+use crate::values::Id;
+
+/// The values that one token may have. `None` allows any.
+pub type Allowed = Option<BTreeSet<String>>;
+
+/// A key matches if each of its tokens has an allowed value. It is cheap to clone.
+///
+/// As text it is like a key, with `*` for any value and commas within a set: `*.coin,change.*`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Pattern(Arc<[Allowed]>);
+
+impl Pattern {
+    /// In all of its sets together.
+    pub const MAX_VALUES: usize = 100_000;
+
+    pub fn new(tokens: impl IntoIterator<Item = Allowed>) -> Self {
+        Self(tokens.into_iter().collect())
+    }
+
+    pub fn tokens(&self) -> &[Allowed] {
+        &self.0
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &String> {
+        self.0.iter().flatten().flatten()
+    }
+
+    /// Such a pattern lets even a stranger's key through, whatever its length.
+    pub fn takes_all(&self) -> bool {
+        self.0.iter().all(Option::is_none)
+    }
+
+    pub fn matches(&self, key: &str) -> bool {
+        let mut tokens = key.split('.');
+        let mut allows = |allowed: &Allowed| {
+            tokens.next().is_some_and(|token| allowed.as_ref().is_none_or(|set| set.contains(token)))
+        };
+        self.takes_all() || (self.0.iter().all(&mut allows) && tokens.next().is_none())
+    }
+
+    /// The same with any value in place of each set that has none, or more than `max_values`.
+    #[must_use]
+    pub fn widened(&self, max_values: usize) -> Self {
+        let is_kept = |set: &&BTreeSet<String>| (1..=max_values).contains(&set.len());
+        Self::new(self.0.iter().map(|allowed| allowed.as_ref().filter(is_kept).cloned()))
+    }
+
+    /// What a cursor knows it by: its text, or the hash of a long one.
+    pub fn name(&self) -> String {
+        match self.to_string() {
+            text if text.len() > MAX_KEY_BYTES => format!("sha256:{}", Id::sha256(&[text.as_bytes()])),
+            text => text,
+        }
+    }
+}
+
+impl From<&str> for Pattern {
+    fn from(text: &str) -> Self {
+        let set = |token: &str| token.split_terminator(',').map(str::to_owned).collect();
+        Self::new(text.split('.').map(|token| (token != "*").then(|| set(token))))
+    }
+}
+
+impl From<String> for Pattern {
+    fn from(text: String) -> Self {
+        Self::from(&*text)
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.to_string()
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = |allowed: &Allowed| match allowed {
+            Some(set) => set.iter().map(String::as_str).collect::<Vec<_>>().join(","),
+            None => "*".into(),
+        };
+        f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join("."))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn any_of_a_tokens_values_matches_and_all_tokens_must() {
+        let pattern = Pattern::from("*.b,a.x");
+        let keys = ["1.a.x", "1.b.x", "1.c.x", "1.a.y", "1.a", "1.a.x.z", "1.a,b.x"];
+        let matched: Vec<_> = keys.into_iter().filter(|key| pattern.matches(key)).collect();
+        assert_eq!(matched, ["1.a.x", "1.b.x"]);
+        assert_eq!((pattern.name(), pattern.widened(1).name()), ("*.a,b.x".into(), "*.*.x".into()));
+    }
+
+    #[test]
+    fn an_empty_set_matches_nothing() {
+        let pattern = Pattern::new([None, Some(BTreeSet::new())]);
+        assert!(!pattern.matches("1.a") && !pattern.takes_all());
+        assert_eq!(Pattern::from(pattern.to_string()), pattern);
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn a_widened_pattern_matches_no_less(text in "[ab*,.]{0,12}", key in "[ab](\\.[ab]){0,2}", max in 0..3usize) {
+            let pattern = Pattern::from(text);
+            prop_assert!(!pattern.matches(&key) || pattern.widened(max).matches(&key));
+        }
+    }
+}

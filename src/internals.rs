@@ -29,7 +29,7 @@ pub use crate::util::Failure;
 
 // To run the real publisher, client and mirror.
 pub use crate::app::{Daemon, Deployment, Settings};
-pub use crate::client::{RawSubscription, Source};
+pub use crate::client::{RawSubscription, Source, Sources};
 pub use crate::mirror::{Columns, Database, Row};
 pub use crate::ops::verify::{Checked, Checker, Report};
 pub use crate::republisher::{
@@ -40,8 +40,8 @@ pub use crate::util::clock::follow_virtual_time;
 
 // To check what they stored.
 pub use crate::layout::{
-    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, Overflow, Pattern, Phase, Runs,
-    WINDOW, height_of,
+    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, Overflow, Pattern, Phase,
+    Runs, WINDOW, height_of,
 };
 pub use crate::reader::{ByHeight, Snapshot, stored};
 pub use crate::values::NO_HEIGHT;

@@ -77,8 +77,8 @@ pub mod internals;
 /// The NATS client that [`Options::connect_over`] takes.
 pub use async_nats;
 pub use client::{
-    Client, Error, Event, Mirror, Options, RawRecord, Start, StreamStatus, Subscription,
-    TransactionParts,
+    Activity, BalanceChange, Client, Error, Event, Mirror, Options, Page, Query, RawRecord, Start,
+    StreamStatus, Subscription, TransactionParts,
 };
 pub use layout::{
     ApiVersion, Cause, ChangelogEntry, Correction, Cursor, EntryState, Strategy, VersionInfo,
@@ -86,4 +86,4 @@ pub use layout::{
 };
 pub use schema::Schema;
 pub use streams::{Filter, records};
-pub use values::HeightRange;
+pub use values::{HeightRange, Order};

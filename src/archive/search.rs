@@ -17,10 +17,10 @@ const PAGE_BYTES: usize = 3 << 20;
 const MAX_READS: usize = 32;
 const GROUPS_AT_ONCE: usize = 4;
 
-/// The row groups that a page is made of, and the height up to which they answer.
+/// The row groups that a page is made of, each with the last height that it answers for, in the query's order.
 struct Reads<'a> {
     groups: Vec<(&'a DataFile, usize, Height)>,
-    to: Height,
+    heights: HeightRange,
 }
 
 impl Archive {
@@ -30,12 +30,9 @@ impl Archive {
         state: &ArchiveState,
         query: &ArchiveQuery,
     ) -> Result<ArchivePage, NoPage> {
-        let from = query.heights.from;
-        let served = state.served().around(from).and_then(|served| served.overlap(query.heights));
-        let query = ArchiveQuery {
-            heights: served.ok_or(NoPage::NotHeld { height: from })?,
-            filter: query.filter.clone(),
-        };
+        let height = query.order.start(query.heights);
+        let served = state.served().around(height).and_then(|served| served.overlap(query.heights));
+        let query = query.over(served.ok_or(NoPage::NotHeld { height })?);
         let catalog = self.catalog(&state.contents).await.map_err(NoPage::unavailable)?;
         self.search(&catalog, &query).await.map_err(|error| {
             let Error::Damaged { path } = &error else { return NoPage::unavailable(error) };
@@ -50,92 +47,101 @@ impl Archive {
     }
 
     async fn search(&self, catalog: &Catalog, query: &ArchiveQuery) -> Result<ArchivePage> {
-        let Reads { groups, to } = self.plan(catalog, query).await?;
-        let query = &ArchiveQuery {
-            heights: HeightRange::new(query.heights.from, to),
-            filter: query.filter.clone(),
-        };
+        let Reads { groups, heights } = self.plan(catalog, query).await?;
+        let (order, query) = (query.order, &query.over(heights));
         let mut reads = Vec::new();
-        for (file, at, to) in groups {
+        for (file, at, end) in groups {
             reads.push(async move {
-                self.read_group(file, at, query).await.map(|records| (records, to))
+                self.read_group(file, at, query).await.map(|records| (records, end))
             });
         }
         let mut groups = stream::iter(reads).buffered(GROUPS_AT_ONCE);
-        let (mut records, mut answered_to) = (Vec::new(), None);
-        while records.len() < PAGE_BYTES {
+        let (mut found, mut bytes, mut records, mut to) = (Vec::new(), 0, 0, order.end(heights));
+        while found.is_empty()
+            || (bytes < PAGE_BYTES && query.enough.is_none_or(|enough| records < enough))
+        {
             match groups.try_next().await {
-                Ok(Some((mut found, group_to))) => {
-                    records.append(&mut found);
-                    answered_to = Some(group_to.min(to));
+                Ok(Some(((written, count), end))) => {
+                    (bytes, records) = (bytes + written.len(), records + count);
+                    to = order.earlier(end, order.end(heights));
+                    found.push(written);
                 }
-                Ok(None) => return Ok(ArchivePage { to, records: records.into() }),
+                Ok(None) => {
+                    to = order.end(heights);
+                    break;
+                }
                 // What lies before a damaged part is served first.
-                Err(_) if answered_to.is_some() => break,
+                Err(_) if !found.is_empty() => break,
                 Err(error) => return Err(error),
             }
         }
-        Ok(ArchivePage { to: answered_to.unwrap_or(to), records: records.into() })
+        let rising: Vec<Vec<u8>> = order.arrange(found.into_iter()).collect();
+        Ok(ArchivePage { to, records: rising.concat().into() })
+    }
+
+    /// The start of the query's heights, and those among them that may match, in its order.
+    async fn narrow(
+        &self,
+        catalog: &Catalog,
+        query: &ArchiveQuery,
+    ) -> Result<(HeightRange, Vec<HeightRange>)> {
+        let ArchiveQuery { mut heights, order, .. } = *query;
+        let unindexed: Vec<HeightRange> = catalog.unindexed.within(heights).collect();
+        if let Some(unindexed) = order.arrange(unindexed.into_iter()).next() {
+            match order.before(heights, order.start(unindexed)) {
+                Some(indexed) => heights = indexed,
+                None => return Ok((unindexed, vec![unindexed])),
+            }
+        }
+        let candidates = match heights.len() {
+            1 => Ok(None),
+            _ => self.candidates(catalog, &query.over(heights)).await,
+        };
+        match candidates {
+            Ok(Some(Candidates { heights: wanted, to })) => {
+                let wanted = order.arrange(wanted.into_iter()).map(HeightRange::single);
+                return Ok((order.through(heights, to), wanted.collect()));
+            }
+            Ok(None) => {}
+            // The rows themselves give the same answer, only slower.
+            Err(Error::Damaged { path }) => self.suspect(&path),
+            Err(error) => return Err(error),
+        }
+        Ok((heights, vec![heights]))
     }
 
     async fn plan<'a>(&self, catalog: &'a Catalog, query: &ArchiveQuery) -> Result<Reads<'a>> {
-        let mut heights = query.heights;
-        let unindexed = catalog.unindexed.within(heights).next();
-        let candidates = match unindexed {
-            Some(unindexed) if unindexed.from == heights.from => {
-                heights = unindexed;
-                None
-            }
-            _ if heights.len() == 1 => None,
-            _ => {
-                heights.to = unindexed.map_or(heights.to, |unindexed| unindexed.from - 1);
-                match self.candidates(catalog, &query.filter, heights).await {
-                    // The rows themselves give the same answer, only slower.
-                    Err(Error::Damaged { path }) => {
-                        self.suspect(&path);
-                        None
-                    }
-                    candidates => candidates?,
-                }
-            }
-        };
-        let (wanted, to) = match candidates {
-            Some(Candidates { heights, to }) => {
-                (heights.into_iter().map(HeightRange::single).collect(), to)
-            }
-            None => (vec![heights], heights.to),
-        };
-        let takes_all = query.filter.takes_all();
-        let (mut reads, mut files, mut bytes) = (Reads { groups: Vec::new(), to }, 0, 0);
-        let mut next = heights.from;
+        let ((heights, wanted), order) = (self.narrow(catalog, query).await?, query.order);
+        let (mut groups, mut files, mut bytes) = (Vec::new(), 0, 0);
+        let mut left = Some(heights);
         for wanted in wanted {
-            let Some(wanted) = wanted.overlap(HeightRange::new(next, to)) else { continue };
-            for file in catalog.touching(wanted).iter().filter(|file| file.rows > 0) {
-                let directory = match self.directory(file).await {
-                    Err(_) if file.from > heights.from => {
-                        return Ok(Reads { to: file.from - 1, ..reads });
-                    }
-                    directory => directory?,
+            let Some(wanted) = left.and_then(|left| left.overlap(wanted)) else { continue };
+            for file in order.arrange(catalog.touching(wanted).iter()).filter(|file| file.rows > 0)
+            {
+                let before = order.before(heights, order.start(file.heights()));
+                let directory = match (self.directory(file).await, before) {
+                    (Err(_), Some(heights)) => return Ok(Reads { groups, heights }),
+                    (directory, _) => directory?,
                 };
                 files += 1;
-                for at in directory.touching(wanted) {
+                let mut reached = order.earlier(order.end(file.heights()), order.end(wanted));
+                for at in order.arrange(directory.touching(wanted)) {
                     let group = &directory.groups[at];
-                    reads.groups.push((file, at, group.heights.to));
-                    next = group.heights.to.saturating_add(1);
-                    bytes += if takes_all { group.record_bytes } else { 0 };
-                    if reads.groups.len() >= MAX_READS || bytes >= PAGE_BYTES {
-                        return Ok(Reads { to: group.heights.to.min(to), ..reads });
+                    let end = order.end(group.heights);
+                    groups.push((file, at, end));
+                    left = order.after(heights, end);
+                    bytes += if query.filter.takes_all() { group.record_bytes } else { 0 };
+                    if groups.len() >= MAX_READS || bytes >= PAGE_BYTES {
+                        (files, reached) = (MAX_READS, end);
+                        break;
                     }
                 }
                 if files >= MAX_READS {
-                    return Ok(Reads {
-                        to: file.to.min(wanted.to).max(next.saturating_sub(1)).min(to),
-                        ..reads
-                    });
+                    return Ok(Reads { groups, heights: order.through(heights, reached) });
                 }
             }
         }
-        Ok(reads)
+        Ok(Reads { groups, heights })
     }
 }
 
@@ -152,7 +158,7 @@ impl ArchiveReader for DirectReader {
         let (_, state) = stored::state(&*self.reader).await.map_err(NoPage::unavailable)?;
         match state.as_ref().and_then(|state| state.published().archive.as_ref()) {
             Some(archive) => self.archive.page(archive, &query).await,
-            None => Err(NoPage::NotHeld { height: query.heights.from }),
+            None => Err(NoPage::NotHeld { height: query.order.start(query.heights) }),
         }
     }
 }

@@ -44,7 +44,8 @@ pub async fn serve(client: Client, source: DirectReader, turns: Arc<Semaphore>) 
             let mut sets = asked.query.filter.tokens().iter().flatten();
             sets.all(|set| set.len() <= ArchiveQuery::MAX_SET_VALUES)
         };
-        let asked = (payload.len() <= MAX_REQUEST_BYTES).then(|| serde_json::from_slice(&payload).ok());
+        let asked =
+            (payload.len() <= MAX_REQUEST_BYTES).then(|| serde_json::from_slice(&payload).ok());
         let problem = match asked.flatten().filter(fits) {
             None => MALFORMED,
             Some(_) if answers.len() >= MAX_WAITING => BUSY,

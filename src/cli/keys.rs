@@ -4,7 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 
+use crate::client::Query;
 use crate::layout::Pattern;
+use crate::streams::records::{Record, Transaction};
 use crate::streams::{self, Condition, StreamDef};
 use crate::util::files;
 use crate::util::text::excerpt;
@@ -72,6 +74,26 @@ pub fn patterns(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec
         }
     }
     streams::patterns(streams, &conditions).map_err(|problem| anyhow!(problem))
+}
+
+/// Transactions that are brought along take no filter.
+pub fn query(
+    streams: &[StreamDef],
+    filters: &[String],
+    with_transactions: bool,
+) -> anyhow::Result<Query> {
+    let is_filtered = |stream: &StreamDef| !with_transactions || stream.name != Transaction::STREAM;
+    let filtered: Vec<StreamDef> = streams.iter().copied().filter(is_filtered).collect();
+    let mut patterns = patterns(&filtered, filters)?.into_iter();
+    let add = |query: Query, stream: &StreamDef| match is_filtered(stream)
+        .then(|| patterns.next())
+        .flatten()
+    {
+        Some(pattern) => query.raw_stream(stream.name, &pattern.to_string()),
+        None => query.with_transactions(),
+    };
+    let query = streams.iter().fold(Query::new(), add);
+    Ok(if with_transactions { query.with_transactions() } else { query })
 }
 
 fn values_in(path: &str) -> anyhow::Result<Vec<String>> {

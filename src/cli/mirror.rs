@@ -10,9 +10,11 @@ use serde_json::json;
 use tracing::{info, warn};
 
 use super::{keys, output};
-use crate::client::{Client, Error, Start};
-use crate::mirror::{self, Commit, Location, SqlMirror};
+use crate::client::{Client, Error, Query, Start};
+use crate::layout::Pattern;
+use crate::mirror::{self, Commit, Location, SqlMirror, Wanted};
 use crate::streams::StreamDef;
+use crate::streams::records::{Record, Transaction};
 use crate::util::text::excerpt;
 use crate::values::Height;
 
@@ -33,6 +35,9 @@ pub struct Args {
     /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
+    /// Also keep `transactions`, with only those that the other tables' rows belong to
+    #[arg(long)]
+    with_transactions: bool,
     /// Go on when blocks that a table needs have expired; its first_height rises past the gap
     #[arg(long)]
     skip_expired: bool,
@@ -72,7 +77,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
     let (client, settings) = super::client().await?;
     let streams = published(&client, &args, keys::chosen(&named, &settings.streams)).await?;
-    let names: Vec<&str> = streams.iter().map(|(name, _)| *name).collect();
+    let names: Vec<&str> = streams.iter().map(|table| table.stream).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
     let table = |stream| TableProgress {
@@ -92,7 +97,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let mirror = SqlMirror {
         client,
         location: location.clone(),
-        streams,
+        tables: streams,
         from: args.from,
         to: args.to,
         skips_expired: args.skip_expired,
@@ -118,16 +123,18 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Each stream's name and wildcard. Asked before the database is opened, so that a slip makes no file.
+/// The tables. Asked before the database is opened, so that a slip makes no file.
 async fn published(
     client: &Client,
     args: &Args,
-    chosen: Vec<StreamDef>,
-) -> anyhow::Result<Vec<(&'static str, String)>> {
+    mut chosen: Vec<StreamDef>,
+) -> anyhow::Result<Vec<Wanted>> {
+    chosen.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
     let (mut streams, mut unpublished) = (Vec::new(), Vec::new());
     for (stream, pattern) in chosen.iter().zip(keys::patterns(&chosen, &args.filter)?) {
-        let pattern = pattern.to_string();
-        let first_block = match client.subscribe_raw(stream.name, &pattern, Start::First).await {
+        let filter = pattern.to_string();
+        let query = Query::new().raw_stream(stream.name, &filter);
+        let first_block = match client.follow_raw(&query, Start::First).await {
             Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
                 unpublished.push((stream.name, error));
                 continue;
@@ -137,11 +144,25 @@ async fn published(
         if let Some(to) = args.to.filter(|to| *to < first_block) {
             bail!("--to {to} is below the lowest height of {}, {first_block}", stream.name);
         }
-        streams.push((stream.name, pattern));
+        streams.push(Wanted { stream: stream.name, query, filter });
     }
     if streams.is_empty() {
         return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
     }
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
+    if args.with_transactions {
+        streams.push(touched_transactions(&streams));
+    }
     Ok(streams)
+}
+
+fn touched_transactions(tables: &[Wanted]) -> Wanted {
+    let add = |query: Query, table: &Wanted| query.raw_stream(table.stream, &table.filter);
+    let name =
+        |table: &Wanted| format!("{} {}", table.stream, Pattern::from(&*table.filter).name());
+    Wanted {
+        stream: Transaction::STREAM,
+        query: tables.iter().fold(Query::new(), add).with_transactions(),
+        filter: format!("those of {}", tables.iter().map(name).collect::<Vec<_>>().join(" and ")),
+    }
 }

@@ -81,9 +81,9 @@ enum Command {
         after_help = "Examples:\n  fuelcast verify\n  fuelcast verify outputs utxos --from 1000 --to 2000 --repair"
     )]
     Verify(verify::Args),
-    /// Follow a stream's records, progress and corrections
+    /// Follow streams' records, progress and corrections
     #[command(
-        after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin --cursor place.json --json"
+        after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin --cursor place.json --json\n  fuelcast tail inputs,outputs --filter owner=@wallets.txt --with-transactions"
     )]
     Tail(tail::Args),
     /// Keep tables in SQLite or PostgreSQL equal to the streams

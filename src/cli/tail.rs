@@ -14,23 +14,26 @@ use serde_json::value::RawValue;
 use super::{cursor_file, keys};
 use crate::client::{Error, Event, RawRecord, Start, Subscription};
 use crate::layout::{Correction, Cursor};
-use crate::streams::StreamDef;
+use crate::streams::{self, StreamDef};
 use crate::util::text::{excerpt, printable};
 use crate::values::Height;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The stream to follow
-    #[arg(value_parser = keys::stream)]
-    stream: StreamDef,
+    /// The stream to follow, or several with commas. Within a block they come in this order
+    #[arg(value_name = "STREAM", value_parser = keys::stream, value_delimiter = ',', required = true)]
+    streams: Vec<StreamDef>,
+    /// Also give the transactions that the records belong to
+    #[arg(long)]
+    with_transactions: bool,
     /// The first height [default: the next block; with --to, the stream's first]
     #[arg(long, value_name = "HEIGHT")]
     from: Option<Height>,
     /// Exit after this height
     #[arg(long, value_name = "HEIGHT")]
     to: Option<Height>,
-    /// Only records whose key has this token, such as owner=0x… or kind=coin; may be repeated
-    #[arg(long, value_name = "NAME=VALUE")]
+    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
+    #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
     /// Keep the place in this file. If it exists, go on from there, whatever --from says
     #[arg(long, value_name = "FILE")]
@@ -43,14 +46,21 @@ pub struct Args {
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Line<'a> {
-    Record { key: &'a str, value: Box<RawValue> },
-    Progress { height: Height },
+    Record {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stream: Option<&'a str>,
+        key: &'a str,
+        value: Box<RawValue>,
+    },
+    Progress {
+        height: Height,
+    },
     Correction(&'a Correction),
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
-    let pattern = keys::patterns(&[args.stream], &args.filter)?.remove(0).to_string();
+    let query = keys::query(&args.streams, &args.filter, args.with_transactions)?;
     let start = match (
         args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
         args.from,
@@ -61,7 +71,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         (None, None, Some(_)) => Start::First,
         (None, None, None) => Start::Tip,
     };
-    let events = super::client().await?.0.subscribe_raw(args.stream.name, &pattern, start).await?;
+    let events = super::client().await?.0.follow_raw(&query, start).await?;
     let mut events = events.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;
 
@@ -101,9 +111,14 @@ impl Printer<'_> {
                 }
             };
             let Some(event) = event else { return Ok(None) };
-            let Args { json, stream, .. } = self.args;
+            let Args { json, streams, with_transactions, .. } = self.args;
+            let names_stream = streams.len() > 1 || *with_transactions;
             match event.and_then(|event| {
-                if *json { json_line(&event) } else { readable_line(stream, &event) }
+                if *json {
+                    json_line(&event, names_stream)
+                } else {
+                    readable_line(&event, names_stream)
+                }
             }) {
                 Ok(line) => writeln!(self.out, "{line}")?,
                 Err(error @ (Error::NotARecord { .. } | Error::DamagedValue { .. })) => {
@@ -134,9 +149,13 @@ impl Printer<'_> {
     }
 }
 
-fn json_line(event: &Event<RawRecord>) -> Result<String, Error> {
+fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
     let line = match event {
-        Event::Record(record) => Line::Record { key: &record.key, value: record.parse()? },
+        Event::Record(record) => Line::Record {
+            stream: names_stream.then_some(&record.stream),
+            key: &record.key,
+            value: record.parse()?,
+        },
         Event::Progress(height) => Line::Progress { height: *height },
         Event::Correction(correction) => Line::Correction(correction),
     };
@@ -145,7 +164,7 @@ fn json_line(event: &Event<RawRecord>) -> Result<String, Error> {
     Ok(if text.contains(['\n', '\r']) { text.replace(['\n', '\r'], "") } else { text })
 }
 
-fn readable_line(stream: &StreamDef, event: &Event<RawRecord>) -> Result<String, Error> {
+fn readable_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
     const WORTH_SHOWING: [&str; 6] =
         ["amount", "total_fee", "reason", "len", "transactions_count", "producer"];
     Ok(match event {
@@ -155,13 +174,15 @@ fn readable_line(stream: &StreamDef, event: &Event<RawRecord>) -> Result<String,
         }
         Event::Record(record) => {
             let value: Value = record.parse()?;
-            let identity: &[&str] =
-                if stream.tokens.len() == 1 { &["block_id", "time"] } else { &[] };
-            let names = stream.tokens.iter().skip(1).chain(identity).chain(&WORTH_SHOWING);
+            let tokens = streams::named(&record.stream).map_or(&[][..], |stream| stream.tokens);
+            let stream =
+                if names_stream { format!("{:<12} ", record.stream) } else { String::new() };
+            let identity: &[&str] = if tokens.len() == 1 { &["block_id", "time"] } else { &[] };
+            let names = tokens.iter().skip(1).chain(identity).chain(&WORTH_SHOWING);
             let fields =
                 names.filter_map(|name| Some(format!("{name}={}", short(value.get(name)?)?)));
             format!(
-                "{:<9} {}",
+                "{:<9} {stream}{}",
                 crate::layout::height_of(&record.key),
                 fields.collect::<Vec<_>>().join(" ")
             )

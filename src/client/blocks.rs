@@ -1,27 +1,84 @@
 //! The matching records of a range, a height at a time, from NATS or from the archive.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::Instant;
+
 use super::Error;
 use crate::layout::{Pattern, height_of};
 use crate::reader::{ArchivedBlocks, ByHeight, Message, StoreError};
 use crate::streams::ChainOrder;
-use crate::values::Height;
+use crate::values::{Height, HeightRange, Order};
 
 /// A search tells its progress after about this many keys that do not match.
 const MAX_SKIPPED: usize = 50_000;
+
+/// A read from the newest block down keeps this much of a stretch, and makes the next longer after one this quick.
+const MAX_STRETCH_BYTES: usize = 8 << 20;
+const QUICK_STRETCH: Duration = Duration::from_millis(200);
 
 /// A read of heights that lie on one side of `first_block`. Its user need not know which.
 pub(crate) enum Blocks {
     Window(WindowBlocks),
     Archive(ArchivedBlocks),
+    NewestFirst(BoxStream<'static, Result<(Height, Vec<Message>), StoreError>>),
 }
 
 impl Blocks {
+    /// NATS reads only forward, so this reads ever longer stretches, each below the last.
+    pub(super) fn newest_first(
+        heights: HeightRange,
+        rising: impl Fn(HeightRange) -> WindowBlocks + Send + 'static,
+    ) -> Self {
+        let read = move |(left, length): (Option<HeightRange>, Height)| {
+            let stretch = left.map(|left| {
+                let stretch =
+                    HeightRange::new(left.to.saturating_sub(length - 1).max(left.from), left.to);
+                (left, stretch, rising(stretch))
+            });
+            async move {
+                let Some((left, mut stretch, mut reading)) = stretch else { return Ok(None) };
+                let (started, mut blocks, mut bytes) = (Instant::now(), VecDeque::new(), 0);
+                let weight = |records: &[Message]| {
+                    records
+                        .iter()
+                        .map(|record| record.name.len() + record.value.len())
+                        .sum::<usize>()
+                };
+                while let Some((height, records)) = reading.next().await? {
+                    bytes += weight(&records);
+                    blocks.push_back((height, records));
+                    // What does not fit is read again with the next stretch.
+                    while bytes > MAX_STRETCH_BYTES
+                        && let Some((dropped, records)) =
+                            blocks.pop_front_if(|(lowest, _)| *lowest < height)
+                    {
+                        (bytes, stretch.from) = (bytes - weight(&records), dropped + 1);
+                    }
+                }
+                blocks.retain(|(_, records)| !records.is_empty());
+                if blocks.front().is_none_or(|(lowest, _)| *lowest > stretch.from) {
+                    blocks.push_front((stretch.from, Vec::new()));
+                }
+                let growth = if started.elapsed() < QUICK_STRETCH { 4 } else { 1 };
+                let length = Height::try_from(stretch.len() * growth).unwrap_or(Height::MAX);
+                let next = (Order::NewestFirst.after(left, stretch.from), length);
+                Ok::<_, StoreError>(Some((stream::iter(blocks.into_iter().rev().map(Ok)), next)))
+            }
+        };
+        Self::NewestFirst(stream::try_unfold((Some(heights), 4), read).try_flatten().boxed())
+    }
+
     /// The next height that has any, and its records in chain order. A long search now and then gives a
     /// height with none, up to which it is done. Cancel safe.
     pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, Error> {
         Ok(match self {
             Self::Window(blocks) => blocks.next().await?,
             Self::Archive(blocks) => blocks.next().await?,
+            Self::NewestFirst(blocks) => blocks.try_next().await?,
         })
     }
 }

@@ -1,9 +1,14 @@
 //! What a DApp links. It only reads, and imports nothing of the publisher.
 
+mod activity;
 mod blocks;
+mod corrections;
 mod error;
 mod options;
+mod pages;
+mod query;
 mod reads;
+mod sources;
 mod status;
 mod subscription;
 mod version;
@@ -12,23 +17,28 @@ mod view;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
+pub use self::activity::{Activity, BalanceChange};
 pub use self::error::Error;
 pub use self::options::Options;
+pub use self::pages::Page;
+pub use self::query::Query;
 pub use self::reads::TransactionParts;
+#[cfg(feature = "internals")]
+pub use self::sources::Sources;
 pub use self::status::StreamStatus;
 pub use self::subscription::{Event, Mirror, RawSubscription, Start, Subscription};
 use self::version::Deployment;
 pub use self::view::{RawRecord, Source, View};
 use crate::layout::{
-    ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, MAX_KEY_BYTES, Pattern, VersionInfo,
+    ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, Pattern, VersionInfo,
 };
 use crate::reader::nats::Api;
 use crate::reader::{Migrator, Registry, stored};
 use crate::schema::Schema;
-use crate::streams::records::{Block, Identifier, IdentifierKind};
-use crate::streams::{self, ChainOrder, Filter, Record, schema_of};
+use crate::streams::records::{AnyRecord, Block, Identifier, IdentifierKind};
+use crate::streams::{ChainOrder, Filter, Record, schema_of};
 use crate::util::text::excerpt;
-use crate::values::{Height, Id};
+use crate::values::{Height, HeightRange, Id};
 
 /// Reads one deployment's streams. It needs only read permissions, and is cheap to clone.
 #[derive(Clone)]
@@ -97,7 +107,9 @@ impl Client {
         filter: Filter<R>,
         start: Start,
     ) -> Result<Subscription<R>, Error> {
-        let raw = RawSubscription::open(self.source_of(&filter), start).await?;
+        let raw =
+            RawSubscription::open(Query::new().stream(filter).sources(self, true).await?, start)
+                .await?;
         Ok(Subscription::new(raw, |record| record.parse()))
     }
 
@@ -110,23 +122,72 @@ impl Client {
         pattern: &str,
         start: Start,
     ) -> Result<Subscription<RawRecord>, Error> {
-        let tokens =
-            self.schemas(stream).await?.last().map(|schema| schema.key.clone()).unwrap_or_default();
-        let is_token = |token: &str| token == "*" || token.split(',').all(reads::is_token);
-        let keys = Pattern::from(pattern);
-        if keys.widened(1).to_string().len() > MAX_KEY_BYTES
-            || keys.values().any(|value| value.len() > MAX_KEY_BYTES)
-            || keys.tokens().len() != tokens.len()
-            || !pattern.split('.').all(is_token)
-        {
-            let (pattern, key) = (excerpt(pattern), excerpt(&tokens.join(".")));
-            return Err(Error::invalid(format!(
-                "{pattern} needs a value or * for each token of {key}"
-            )));
-        }
-        let source = self.source(stream, keys, streams::order_of(stream, &tokens));
-        let raw = RawSubscription::open(source, start).await?;
-        Ok(Subscription::new(raw, Ok))
+        self.follow_raw(&Query::new().raw_stream(stream, pattern), start).await
+    }
+
+    /// Follows all of a query's streams under one cursor.
+    ///
+    /// A block comes once it is whole in all of them and the same in all of them, and a correction covers all.
+    pub async fn follow(
+        &self,
+        query: &Query,
+        start: Start,
+    ) -> Result<Subscription<AnyRecord>, Error> {
+        Ok(Subscription::new(self.open(query, true, start).await?, any_record))
+    }
+
+    /// The same with each record as it is stored.
+    pub async fn follow_raw(
+        &self,
+        query: &Query,
+        start: Start,
+    ) -> Result<Subscription<RawRecord>, Error> {
+        Ok(Subscription::new(self.open(query, false, start).await?, Ok))
+    }
+
+    async fn open(
+        &self,
+        query: &Query,
+        migrates: bool,
+        start: Start,
+    ) -> Result<RawSubscription, Error> {
+        let heights = query.heights.within(HeightRange::new(0, Height::MAX));
+        let heights = heights.ok_or_else(|| Error::invalid("the query has no heights"))?;
+        let start = match start {
+            Start::First if query.heights.has_start() => Start::Height(heights.from),
+            start => start,
+        };
+        Ok(RawSubscription::open(query.sources(self, migrates).await?, start)
+            .await?
+            .until(heights.to))
+    }
+
+    /// One page of a query's answer, from the window and the archive.
+    pub async fn page(&self, query: &Query) -> Result<Page<AnyRecord>, Error> {
+        self.page_of(query, true).await?.try_map(any_record)
+    }
+
+    /// The same with each record as it is stored.
+    pub async fn page_raw(&self, query: &Query) -> Result<Page<RawRecord>, Error> {
+        self.page_of(query, false).await
+    }
+
+    async fn page_of(&self, query: &Query, migrates: bool) -> Result<Page<RawRecord>, Error> {
+        let sources = query.sources(self, migrates).await?;
+        pages::page(&sources, query, pages::each_record)
+            .await?
+            .try_map(|mut item| Ok(item.remove(0)))
+    }
+
+    /// Up to `limit` of the transactions that spend or make coins of `address`, newest first, each with the
+    /// address's net change of each asset. `page` is the [`Page::next`] of the page before.
+    pub async fn activity_page(
+        &self,
+        address: Id,
+        limit: usize,
+        page: Option<&str>,
+    ) -> Result<Page<Activity>, Error> {
+        activity::page(self, address, limit, page).await
     }
 
     /// A stream's registered schema revisions, lowest first. Each is there before its first record.
@@ -203,4 +264,12 @@ impl Client {
     pub async fn status(&self, stream: &str) -> Result<StreamStatus, Error> {
         status::read(&self.source_named(stream)?).await
     }
+}
+
+fn any_record(record: RawRecord) -> Result<AnyRecord, Error> {
+    let unknown =
+        || Error::invalid(format!("this build has no type for {}", excerpt(&record.stream)));
+    AnyRecord::parse(&record.stream, &record.value)
+        .ok_or_else(unknown)?
+        .map_err(|error| record.unreadable(&error))
 }

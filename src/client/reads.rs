@@ -14,11 +14,11 @@ use crate::util::text::excerpt;
 use crate::values::{Height, HeightRange, Id, Ranges};
 
 /// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
-const MAX_TRIES: u32 = 8;
-const MAX_PAUSE: Duration = Duration::from_secs(1);
+pub(super) const MAX_TRIES: u32 = 8;
+pub(super) const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// A transaction and its parts, all from the same block.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct TransactionParts {
     /// The transaction.
@@ -32,7 +32,7 @@ pub struct TransactionParts {
 }
 
 /// The first and last height. `None` stands for the stream's own.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Bounds(Option<u64>, Option<i64>);
 
 pub(super) fn bounds(heights: impl RangeBounds<Height>) -> Bounds {
@@ -50,7 +50,11 @@ pub(super) fn bounds(heights: impl RangeBounds<Height>) -> Bounds {
 }
 
 impl Bounds {
-    fn within(self, kept: HeightRange) -> Option<HeightRange> {
+    pub fn has_start(self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn within(self, kept: HeightRange) -> Option<HeightRange> {
         let from = self.0.map_or(Ok(0), Height::try_from).ok()?;
         let to = self.1.map_or(Ok(Height::MAX), Height::try_from).ok()?;
         HeightRange::new(from, to).overlap(kept)
@@ -62,7 +66,7 @@ pub(super) fn is_token(token: &str) -> bool {
 }
 
 impl Source {
-    fn republishing(&self, view: &View, heights: HeightRange) -> Error {
+    pub(super) fn republishing(&self, view: &View, heights: HeightRange) -> Error {
         if let Some(heights) = view.published().archive_gaps().within(heights).next() {
             return Error::Backfilling { bucket: self.bucket.clone(), heights };
         }
@@ -82,8 +86,7 @@ impl Source {
                 return Err(self.republishing(&view, absent));
             }
             if view.is_archived(heights.from) {
-                let mut only_it = self.clone();
-                only_it.pattern = key.into();
+                let only_it = self.with_pattern(key.into());
                 return Ok(only_it.read_whole(bounds(heights.from..=heights.to)).await?.pop());
             }
             if !view.kept.contains(heights.from) {

@@ -11,11 +11,12 @@ use super::blocks::{Blocks, WindowBlocks};
 use super::version::Deployment;
 use crate::layout::{ArchiveState, LastPublished, Overflow, Pattern, Runs, StreamState};
 use crate::reader::{
-    ArchivedBlocks, ByHeight, Detail, Message, Migrator, Snapshot, StoreError, StreamReader, stored,
+    ArchiveQuery, ArchivedBlocks, ByHeight, Detail, Message, Migrator, Snapshot, StoreError,
+    StreamReader, stored,
 };
 use crate::streams::ChainOrder;
 use crate::util::text::{excerpt, printable};
-use crate::values::{Height, HeightRange, Id, Ranges};
+use crate::values::{Height, HeightRange, Id, Order, Ranges};
 
 /// A value that points to the object store is never longer.
 const MAX_POINTER_BYTES: usize = 2048;
@@ -26,6 +27,8 @@ static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RawRecord {
+    /// Its stream's name.
+    pub stream: Arc<str>,
     /// Its key.
     pub key: String,
     /// Its JSON; the whole of it, also if it is oversized.
@@ -33,18 +36,18 @@ pub struct RawRecord {
 }
 
 impl RawRecord {
-    /// A record like one that a raw subscription gives, for testing a [`Mirror`](crate::Mirror).
+    /// A record like one that a raw subscription gives, for testing a [`Mirror`](crate::Mirror). Its `stream` is empty.
     pub fn new(key: impl Into<String>, value: impl Into<Bytes>) -> Self {
-        Self { key: key.into(), value: value.into() }
+        Self { stream: Arc::default(), key: key.into(), value: value.into() }
     }
 
     /// Reads the value as any type.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let unreadable = |error: serde_json::Error| Error::NotARecord {
-            key: printable(&self.key),
-            reason: excerpt(&error.to_string()),
-        };
-        serde_json::from_slice(&self.value).map_err(unreadable)
+        serde_json::from_slice(&self.value).map_err(|error| self.unreadable(&error))
+    }
+
+    pub(super) fn unreadable(&self, error: &serde_json::Error) -> Error {
+        Error::NotARecord { key: printable(&self.key), reason: excerpt(&error.to_string()) }
     }
 }
 
@@ -101,13 +104,18 @@ impl View {
     }
 
     /// The start of `wanted`, as far as it can be read now and from one place.
-    pub fn readable(&self, wanted: HeightRange) -> Option<HeightRange> {
-        let end = if self.is_archived(wanted.from) { self.kept.from - 1 } else { self.kept.to };
-        let heights = wanted.overlap(HeightRange::new(0, end))?;
-        match self.first_blocked(heights) {
-            Some(blocked) => heights.without(blocked).find(|part| part.from == heights.from),
-            None => Some(heights),
+    pub fn readable(&self, wanted: HeightRange, order: Order) -> Option<HeightRange> {
+        let start = order.start(wanted);
+        let place = if self.is_archived(start) {
+            HeightRange::new(0, self.kept.from - 1)
+        } else {
+            self.kept
+        };
+        let mut heights = wanted.overlap(place).filter(|heights| heights.contains(start))?;
+        while let Some(blocked) = self.first_blocked(heights) {
+            heights = heights.without(blocked).find(|part| part.contains(start))?;
         }
+        Some(heights)
     }
 
     /// Whether no job has touched these heights between this view and the state `later`.
@@ -135,9 +143,12 @@ impl View {
 #[derive(Clone)]
 pub struct Source {
     pub reader: Arc<dyn StreamReader>,
+    pub stream: Arc<str>,
     pub bucket: String,
     pub pattern: Pattern,
     pub order: ChainOrder,
+    /// Only those records are wanted whose transactions the query's other streams touch.
+    pub(super) is_brought: bool,
     matching: Arc<dyn StreamReader>,
     /// Without one, records come as they are stored.
     pub(super) migrator: Option<Arc<Migrator>>,
@@ -153,6 +164,8 @@ impl Source {
     ) -> Self {
         Self {
             matching: reader.filtered(&pattern),
+            stream: reader.stream().into(),
+            is_brought: false,
             reader,
             bucket,
             pattern,
@@ -160,6 +173,10 @@ impl Source {
             migrator: None,
             deployment: None,
         }
+    }
+
+    pub(super) fn with_pattern(&self, pattern: Pattern) -> Self {
+        Self { matching: self.reader.filtered(&pattern), pattern, ..self.clone() }
     }
 
     /// Drops what is cached of the bucket's sequences.
@@ -252,11 +269,41 @@ impl Source {
     /// Reads heights that `view` has given as readable. `runs` may leave out what is known to lie lower.
     pub(super) fn read_blocks(&self, view: &View, runs: &Runs, heights: HeightRange) -> Blocks {
         match view.is_archived(heights.from) {
-            true => {
-                Blocks::Archive(ArchivedBlocks::new(self.reader.archive(), heights, self.pattern.clone()))
-            }
+            true => Blocks::Archive(ArchivedBlocks::new(
+                self.reader.archive(),
+                heights,
+                self.pattern.clone(),
+            )),
             false => Blocks::Window(self.blocks(runs, heights, Detail::Values)),
         }
+    }
+
+    /// The same in either order, for a reader that may stop after `enough` records.
+    pub(super) fn read_for_page(
+        &self,
+        view: &View,
+        heights: HeightRange,
+        order: Order,
+        enough: usize,
+    ) -> Blocks {
+        if view.is_archived(heights.from) {
+            let query =
+                ArchiveQuery { heights, filter: self.pattern.clone(), order, enough: Some(enough) };
+            return Blocks::Archive(ArchivedBlocks::of(self.reader.archive(), query));
+        }
+        let (source, runs) = (self.clone(), view.state.runs().clone());
+        let rising = move |heights| source.blocks(&runs, heights, Detail::Values);
+        match order {
+            Order::OldestFirst => Blocks::Window(rising(heights)),
+            Order::NewestFirst => Blocks::newest_first(heights, rising),
+        }
+    }
+
+    /// About how many bytes a record has once it is whole.
+    pub(super) fn weight(message: &Message) -> usize {
+        let size =
+            pointer(&message.value).map(|overflow| overflow.size.min(u32::MAX.into()) as usize);
+        message.name.len() + size.unwrap_or(message.value.len())
     }
 
     /// The record with its whole value, migrated to the schema revision that is wanted.
@@ -271,13 +318,20 @@ impl Source {
     /// An oversized value is fetched and checked.
     async fn as_stored(&self, message: Message) -> Result<RawRecord, Error> {
         let Message { name: key, value, .. } = message;
-        let may_point = value.len() <= MAX_POINTER_BYTES && POINTER_FIELD.find(&value).is_some();
-        let Some(overflow) = may_point.then(|| Overflow::in_value(&value)).flatten() else {
-            return Ok(RawRecord { key, value });
+        let stream = self.stream.clone();
+        let Some(overflow) = pointer(&value) else {
+            return Ok(RawRecord { stream, key, value });
         };
         match self.reader.object(&overflow.object).await? {
-            Some(value) if Id::sha256(&[&value]) == overflow.sha256 => Ok(RawRecord { key, value }),
+            Some(value) if Id::sha256(&[&value]) == overflow.sha256 => {
+                Ok(RawRecord { stream, key, value })
+            }
             _ => Err(Error::DamagedValue { key: printable(&key) }),
         }
     }
+}
+
+fn pointer(value: &[u8]) -> Option<Overflow> {
+    let may_point = value.len() <= MAX_POINTER_BYTES && POINTER_FIELD.find(value).is_some();
+    may_point.then(|| Overflow::in_value(value)).flatten()
 }

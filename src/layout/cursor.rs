@@ -1,6 +1,7 @@
 //! Exactly what a consumer has been given. DApps store it.
 
 use std::collections::VecDeque;
+use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
@@ -29,23 +30,50 @@ impl Correction {
 /// Where a subscription stands, just after the last event that it gave out.
 ///
 /// Store it together with what you derived from those events, in any serde format. It belongs to one
-/// stream, filter and chain.
+/// chain, and to its streams and their filters.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) format: u32,
     pub(crate) bucket: String,
-    pub(crate) filter: String,
+    pub(crate) filter: Scope,
     pub(crate) chain_id: u64,
     pub(crate) start: Height,
     /// The lowest height that has never been delivered whole.
     pub(crate) next: Height,
     /// Heights below `next` that were corrected and are to be delivered again, ascending.
     pub(crate) replay: Vec<HeightRange>,
-    /// The last key given out of each height that is only partly delivered.
+    /// The last key given out of each height that is only partly delivered. Among several streams, it has
+    /// its stream's place as one more token.
     pub(crate) partial: Vec<String>,
     /// Corrections that are known and not yet given out.
     pub(crate) owed: VecDeque<Correction>,
+    /// Of its first stream.
     pub(crate) seen: Seen,
+}
+
+/// A cursor's filters, and what it has seen of each stream after the first.
+///
+/// They are stored as one string, since a new field would break cursors that were saved in a format without field names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Scope {
+    pub name: String,
+    seen: Vec<Seen>,
+}
+
+impl TryFrom<String> for Scope {
+    type Error = serde_json::Error;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (name, seen) = text.split_once('\n').unwrap_or((&text, "[]"));
+        Ok(Self { name: name.into(), seen: serde_json::from_str(seen)? })
+    }
+}
+
+impl From<Scope> for String {
+    fn from(Scope { name, seen }: Scope) -> Self {
+        if seen.is_empty() { name } else { format!("{name}\n{}", serde_json::json!(seen)) }
+    }
 }
 
 /// The state of the stream that the rest of the cursor has been brought up to.
@@ -70,7 +98,7 @@ impl Cursor {
     /// A cursor that has been given the heights `from` to `to`, for testing a [`Mirror`](crate::Mirror).
     /// It belongs to no stream, so no subscription goes on from it.
     pub fn for_test(from: Height, to: Height) -> Self {
-        Self { next: to.saturating_add(1), ..Self::new("no stream", "*", 0, from, Seen::default()) }
+        Self { next: to.saturating_add(1), ..Self::new("no stream", "*", 0, from, Vec::new()) }
     }
 
     /// A cursor that has been given nothing yet.
@@ -79,20 +107,36 @@ impl Cursor {
         filter: &str,
         chain_id: u64,
         start: Height,
-        seen: Seen,
+        seen: Vec<Seen>,
     ) -> Self {
+        let mut seen = seen.into_iter();
         Self {
             format: Self::FORMAT,
+            seen: seen.next().unwrap_or_default(),
             bucket: bucket.to_owned(),
-            filter: filter.to_owned(),
+            filter: Scope { name: filter.to_owned(), seen: seen.collect() },
             chain_id,
             start,
             next: start,
             replay: Vec::new(),
             partial: Vec::new(),
             owed: VecDeque::new(),
-            seen,
         }
+    }
+
+    /// Whether a subscription of this many streams can go on from it.
+    pub(crate) fn is_sound(&self, streams: usize) -> bool {
+        self.filter.seen.len() + 1 == streams && self.replay.iter().all(|range| range.len() > 0)
+    }
+
+    /// What it has seen of the stream at this place.
+    pub(crate) fn seen_mut(&mut self, place: usize) -> &mut Seen {
+        let later = place.checked_sub(1).and_then(|at| self.filter.seen.get_mut(at));
+        later.unwrap_or(&mut self.seen)
+    }
+
+    pub(crate) fn all_seen(&self) -> Vec<Seen> {
+        [&self.seen].into_iter().chain(&self.filter.seen).cloned().collect()
     }
 
     /// The height up to which all has been delivered and nothing awaits its correction.
@@ -126,9 +170,14 @@ impl Cursor {
         self.replay.first().copied().unwrap_or(HeightRange::new(self.next, Height::MAX))
     }
 
-    /// The last key that was given out of a height, if only a part of it was.
-    pub(crate) fn last_key_of(&self, height: Height) -> Option<&str> {
-        self.partial.iter().map(String::as_str).find(|key| height_of(key) == height)
+    /// The last key that was given out of a height, with its stream's place, if only a part of it was.
+    pub(crate) fn last_given_of(&self, height: Height) -> Option<(usize, &str)> {
+        let key = self.partial.iter().find(|key| height_of(key) == height)?;
+        if self.filter.seen.is_empty() {
+            return Some((0, key));
+        }
+        let (key, place) = key.rsplit_once('.')?;
+        Some((place.parse().ok()?, key))
     }
 
     /// The heights from which the consumer may have derived something, ascending.
@@ -137,7 +186,7 @@ impl Cursor {
         let mut from = self.start;
         let mut delivered = Vec::new();
         for gap in self.replay.iter().chain([&never]) {
-            let end = gap.from.saturating_add(self.last_key_of(gap.from).is_some().into());
+            let end = gap.from.saturating_add(self.last_given_of(gap.from).is_some().into());
             delivered.extend((from < end).then(|| HeightRange::new(from, end - 1)));
             from = gap.to.saturating_add(1);
         }
@@ -189,12 +238,19 @@ impl Cursor {
     }
 
     /// Returns the record's height.
-    pub(crate) fn note_given(&mut self, key: &str) -> Height {
+    pub(crate) fn note_given(&mut self, place: usize, key: &str) -> Height {
         let height = height_of(key);
         self.reach(height);
-        match self.partial.iter_mut().find(|last| height_of(last) == height) {
-            Some(last) => key.clone_into(last),
-            None => self.partial.push(key.to_owned()),
+        let at = self.partial.iter().position(|last| height_of(last) == height);
+        let at = at.unwrap_or_else(|| {
+            self.partial.push(String::new());
+            self.partial.len() - 1
+        });
+        let last = &mut self.partial[at];
+        key.clone_into(last);
+        if !self.filter.seen.is_empty() {
+            // Writing to a `String` cannot fail.
+            let _ = write!(last, ".{place}");
         }
         height
     }

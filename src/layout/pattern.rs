@@ -43,7 +43,9 @@ impl Pattern {
     pub fn matches(&self, key: &str) -> bool {
         let mut tokens = key.split('.');
         let mut allows = |allowed: &Allowed| {
-            tokens.next().is_some_and(|token| allowed.as_ref().is_none_or(|set| set.contains(token)))
+            tokens
+                .next()
+                .is_some_and(|token| allowed.as_ref().is_none_or(|set| set.contains(token)))
         };
         self.takes_all() || (self.0.iter().all(&mut allows) && tokens.next().is_none())
     }
@@ -55,10 +57,23 @@ impl Pattern {
         Self::new(self.0.iter().map(|allowed| allowed.as_ref().filter(is_kept).cloned()))
     }
 
+    /// The same with only those values for the token at `place` that are also in `values`.
+    #[must_use]
+    pub fn narrowed(&self, place: usize, mut values: BTreeSet<String>) -> Self {
+        let mut tokens = self.0.to_vec();
+        if let Some(allowed) = tokens.get_mut(place) {
+            values.retain(|value| allowed.as_ref().is_none_or(|set| set.contains(value)));
+            *allowed = Some(values);
+        }
+        Self::new(tokens)
+    }
+
     /// What a cursor knows it by: its text, or the hash of a long one.
     pub fn name(&self) -> String {
         match self.to_string() {
-            text if text.len() > MAX_KEY_BYTES => format!("sha256:{}", Id::sha256(&[text.as_bytes()])),
+            text if text.len() > MAX_KEY_BYTES => {
+                format!("sha256:{}", Id::sha256(&[text.as_bytes()]))
+            }
             text => text,
         }
     }

@@ -26,19 +26,27 @@ pub use self::rows::Row;
 pub use self::table::Commit;
 use self::table::Table;
 use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
-use crate::client::{Client, RawRecord, Start, Subscription};
+use crate::client::{Client, Query, RawRecord, Start, Subscription};
 use crate::layout::Cursor;
 use crate::util::Retry;
 use crate::values::Height;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
+/// What one table is to hold.
+pub struct Wanted {
+    pub stream: &'static str,
+    /// It may have other streams, whose records only choose this one's.
+    pub query: Query,
+    /// Stored with the table, so that it never goes on with another query.
+    pub filter: String,
+}
+
 /// One run of `fuelcast mirror`: a table for each stream, with its cursor in the same database.
 pub struct SqlMirror<F> {
     pub client: Client,
     pub location: Location,
-    /// Each stream's name, and the wildcard for the keys that are wanted of it.
-    pub streams: Vec<(&'static str, String)>,
+    pub tables: Vec<Wanted>,
     /// Where a new table starts.
     pub from: Option<Height>,
     pub to: Option<Height>,
@@ -114,11 +122,11 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
         let mut database = shared.lock().await;
         let stored = Position::read_all(&mut database).await?;
         let mut tables = Vec::new();
-        for (stream, pattern) in &self.streams {
+        for Wanted { stream, query, filter: pattern } in &self.tables {
             let earlier = stored.iter().find(|position| position.stream == *stream);
             let present = database.columns_of(stream).await?;
             let schemas = self.client.schemas(stream).await?;
-            let fresh = self.client.subscribe_raw(stream, pattern, Start::First).await?;
+            let fresh = self.client.follow_raw(query, Start::First).await?;
             let first_block = fresh.cursor().first_height();
             let from = self.from.filter(|from| !self.skips_expired || *from >= first_block);
             let (version, chain_id) = (self.client.api_version(), fresh.cursor().chain_id());
@@ -138,7 +146,7 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
                     )));
                 }
             };
-            let records = self.client.subscribe_raw(stream, pattern, start).await?;
+            let records = self.client.follow_raw(query, start).await?;
             let position = Position::new(stream, pattern, version, records.cursor().clone());
             tables.push((
                 Table::new(&self.client, shared, position, &schemas, &self.on_commit)?,

@@ -144,7 +144,8 @@ impl Position {
         match from.filter(|from| *from < first) {
             _ if self.pattern != pattern => self.refusal(&format!(
                 "has the filter {}, and not {}",
-                printable(&Pattern::from(&*self.pattern).name()), Pattern::from(pattern).name()
+                printable(&Pattern::from(&*self.pattern).name()),
+                Pattern::from(pattern).name()
             )),
             Some(from) => self.refusal(&format!("starts at block {first}, and not at {from}")),
             None => Ok(()),

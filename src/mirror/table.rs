@@ -145,7 +145,8 @@ impl Mirror<RawRecord> for Table<'_> {
     type Error = Error;
 
     async fn apply(&mut self, height: Height, records: Vec<RawRecord>) -> Result<(), Error> {
-        self.records.extend(records.into_iter().map(|record| (height, record)));
+        let own = records.into_iter().filter(|record| *record.stream == self.position.stream);
+        self.records.extend(own.map(|record| (height, record)));
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 
 use super::{Kind, Message};
 use crate::layout::{Pattern, height_of};
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, Order};
 
 /// The records of these heights whose keys match.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,14 +18,30 @@ pub struct ArchiveQuery {
     #[serde(flatten)]
     pub heights: HeightRange,
     pub filter: Pattern,
+    /// Says at which end the page starts.
+    #[serde(default)]
+    pub order: Order,
+    /// The page may end once it has this many records.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enough: Option<usize>,
 }
 
 impl ArchiveQuery {
     /// Each value of a set is looked up in the index. A larger set costs more than reading the rows.
     pub const MAX_SET_VALUES: usize = 256;
+
+    pub fn new(heights: HeightRange, filter: Pattern) -> Self {
+        Self { heights, filter, order: Order::OldestFirst, enough: None }
+    }
+
+    #[must_use]
+    pub fn over(&self, heights: HeightRange) -> Self {
+        Self { heights, ..self.clone() }
+    }
 }
 
-/// The start of an answer: all matching records from the query's first height to `to`, in chain order.
+/// The start of an answer: all matching records from the height at which the query starts to `to`.
+/// They are in chain order, whatever the query's is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ArchivePage {
     pub to: Height,
@@ -108,8 +124,13 @@ pub struct ArchivedBlocks {
 
 impl ArchivedBlocks {
     pub fn new(reader: Arc<dyn ArchiveReader>, heights: HeightRange, filter: Pattern) -> Self {
-        let asked = filter.widened(ArchiveQuery::MAX_SET_VALUES);
-        let rest = heights.non_empty().map(|heights| ArchiveQuery { heights, filter: asked });
+        Self::of(reader, ArchiveQuery::new(heights, filter))
+    }
+
+    pub fn of(reader: Arc<dyn ArchiveReader>, mut query: ArchiveQuery) -> Self {
+        let asked = query.filter.widened(ArchiveQuery::MAX_SET_VALUES);
+        let filter = std::mem::replace(&mut query.filter, asked);
+        let rest = Some(query).filter(|query| query.heights.len() > 0);
         Self { reader, filter, rest, fetching: JoinSet::new(), blocks: VecDeque::new() }
     }
 
@@ -122,27 +143,29 @@ impl ArchivedBlocks {
                 return Ok(None);
             };
             let page = fetched.map_err(NoPage::unavailable)??;
-            let answered = HeightRange::new(query.heights.from, page.to);
+            let (order, answered) = (query.order, query.order.through(query.heights, page.to));
             let fits = |blocks: &VecDeque<(Height, _)>| {
                 query.heights.contains(page.to)
                     && blocks.iter().all(|(height, _)| answered.contains(*height))
             };
-            self.blocks = page
-                .blocks()
-                .filter(fits)
-                .ok_or_else(|| NoPage::unavailable("the archive's answer is garbled"))?;
+            let blocks = page.blocks().filter(fits);
+            let blocks =
+                blocks.ok_or_else(|| NoPage::unavailable("the archive's answer is garbled"))?;
+            self.blocks = order.arrange(blocks.into_iter()).collect();
             if query.filter != self.filter {
                 self.blocks.retain_mut(|(_, records)| {
                     records.retain(|record| self.filter.matches(&record.name));
                     !records.is_empty()
                 });
             }
-            if self.blocks.back().is_none_or(|(height, _)| *height < page.to) {
+            if self.blocks.back().is_none_or(|(height, _)| *height != page.to) {
                 self.blocks.push_back((page.to, Vec::new()));
             }
-            query.heights.from = page.to.saturating_add(1);
-            self.rest.take_if(|query| query.heights.to == page.to);
-            self.fetch();
+            self.rest = order.after(query.heights, page.to).map(|rest| query.over(rest));
+            // A reader that wants only a few is likely to have them now.
+            if self.rest.as_ref().is_some_and(|rest| rest.enough.is_none()) {
+                self.fetch();
+            }
         }
         Ok(self.blocks.pop_front())
     }

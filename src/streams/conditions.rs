@@ -27,7 +27,8 @@ pub fn patterns(streams: &[StreamDef], conditions: &[Condition]) -> Result<Vec<P
         if !streams.iter().any(is_meant) {
             return Err(format!("the filter {} names no stream that is read", excerpt(written)));
         }
-        for (stream, tokens) in streams.iter().zip(&mut all).filter(|(stream, _)| is_meant(stream)) {
+        for (stream, tokens) in streams.iter().zip(&mut all).filter(|(stream, _)| is_meant(stream))
+        {
             let at = stream.place_of_token(name).map_err(|problem| match only {
                 None if streams.len() > 1 => {
                     format!("{problem}. STREAM.NAME=VALUE is for one stream alone")

@@ -37,6 +37,27 @@ macro_rules! streams {
             $(pub use crate::streams::$file::*;)*
             pub use crate::streams::record::Record;
             pub use crate::values::{Height, Hex, Id, ParseValueError, ReceiptKind, Status, U64};
+
+            /// A record of any stream.
+            #[derive(Clone, Debug, PartialEq, Eq)]
+            #[non_exhaustive]
+            #[allow(clippy::large_enum_variant, reason = "a DApp matches on it, and keeps few")]
+            pub enum AnyRecord {
+                $(
+                    #[doc = concat!("One of `", stringify!($file), "`.")]
+                    $record($record),
+                )*
+            }
+
+            impl AnyRecord {
+                /// `None` for a stream that this build does not know.
+                pub(crate) fn parse(stream: &str, json: &[u8]) -> Option<serde_json::Result<Self>> {
+                    match stream {
+                        $($record::STREAM => Some(serde_json::from_slice(json).map(Self::$record)),)*
+                        _ => None,
+                    }
+                }
+            }
         }
 
         /// Every stream that this build publishes.

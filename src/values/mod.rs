@@ -2,11 +2,13 @@
 
 mod heights;
 mod kinds;
+mod order;
 mod scalars;
 mod token;
 
 pub use self::heights::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 pub(crate) use self::kinds::kinds;
 pub use self::kinds::{KINDS_KEYWORD, ReceiptKind, Status};
+pub use self::order::Order;
 pub use self::scalars::{Hex, Id, ParseValueError, U64};
 pub(crate) use self::token::Token;

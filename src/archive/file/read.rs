@@ -71,14 +71,14 @@ impl Column {
     }
 }
 
-/// Appends the group's records that match the query, as a page holds them.
+/// Appends the group's records that match the query, as a page holds them, and counts them.
 fn write_records(
     columns: &Columns,
     group: &Group,
     bytes: &Bytes,
     query: &ArchiveQuery,
     out: &mut Vec<u8>,
-) -> ParquetResult<()> {
+) -> ParquetResult<usize> {
     let (schema, mut start, mut decoded) =
         (SchemaDescriptor::new(columns.parquet_schema()?), 0, Vec::new());
     for (description, length) in schema.columns().iter().zip(&group.chunks) {
@@ -86,20 +86,19 @@ fn write_records(
         decoded.push(Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows)?);
         start += length;
     }
-    let mut key = Vec::new();
+    let (mut key, mut count) = (Vec::new(), 0);
     for row in 0..group.rows {
         let cell =
             |at: usize| decoded.get(at).map_or(Cell::Null, |column: &Column| column.cell(row));
         key.clear();
         columns.write_key(cell, &mut key);
-        let is_wanted = |key| {
-            query.heights.contains(height_of(key)) && query.filter.matches(key)
-        };
+        let is_wanted = |key| query.heights.contains(height_of(key)) && query.filter.matches(key);
         if str::from_utf8(&key).is_ok_and(is_wanted) {
             ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
+            count += 1;
         }
     }
-    Ok(())
+    Ok(count)
 }
 
 impl Archive {
@@ -114,20 +113,20 @@ impl Archive {
         Ok(directory)
     }
 
-    /// The records of the row group at this place that match the query, as a page holds them.
+    /// The records of the row group at this place that match the query, as a page holds them, and their number.
     pub(in crate::archive) async fn read_group(
         &self,
         file: &DataFile,
         at: usize,
         query: &ArchiveQuery,
-    ) -> Result<Vec<u8>> {
-        let (directory, mut records) = (self.directory(file).await?, Vec::new());
+    ) -> Result<(Vec<u8>, usize)> {
+        let (directory, mut records, mut count) = (self.directory(file).await?, Vec::new(), 0);
         if let Some(group) = directory.groups.get(at) {
             let bytes = self.read(&file.path, group.extent).await?;
-            write_records(&directory.columns, group, &bytes, query, &mut records)
+            count = write_records(&directory.columns, group, &bytes, query, &mut records)
                 .map_err(Error::unusable)?;
         }
-        Ok(records)
+        Ok((records, count))
     }
 
     /// A file's block ids, with none of its records read yet.
@@ -171,9 +170,9 @@ impl FileBlocks<'_> {
             .filter(|_| self.read_to < Some(height))
         {
             let heights = self.directory.groups[at].heights;
-            let records = self
+            let (records, _) = self
                 .archive
-                .read_group(self.file, at, &ArchiveQuery { heights, filter: Pattern::default() })
+                .read_group(self.file, at, &ArchiveQuery::new(heights, Pattern::default()))
                 .await?;
             let blocks = ArchivePage { to: heights.to, records: records.into() }.blocks();
             self.blocks = blocks.ok_or_else(|| Error::damaged(&self.file.path))?;

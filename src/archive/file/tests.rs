@@ -13,7 +13,7 @@ use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
 use crate::layout::{ArchiveState, Catalog, Pattern};
 use crate::reader::{ArchiveQuery, NoPage};
 use crate::streams::{self, Encoded, StreamDef};
-use crate::values::HeightRange;
+use crate::values::{HeightRange, Order};
 
 type Records = Vec<(String, Bytes)>;
 
@@ -48,19 +48,22 @@ impl Case {
     }
 
     /// With the number of pages that it took.
-    fn read(&self, mut heights: HeightRange, filter: &str) -> Result<(Records, usize), NoPage> {
+    fn read(&self, heights: HeightRange, filter: &str) -> Result<(Records, usize), NoPage> {
+        self.search(&ArchiveQuery::new(heights, filter.into()))
+    }
+
+    /// The records come in chain order.
+    fn search(&self, query: &ArchiveQuery) -> Result<(Records, usize), NoPage> {
         let mut state = ArchiveState::default();
         state.contents = block_on(self.archive.store_catalog(self.catalog.clone(), 1)).unwrap();
-        let (mut records, mut pages) = (Vec::new(), 0);
-        while heights.from <= heights.to {
-            let page = block_on(
-                self.archive.page(&state, &ArchiveQuery { heights, filter: filter.into() }),
-            )?;
+        let (mut pages, mut left) = (Vec::<Records>::new(), Some(query.heights));
+        while let Some(heights) = left {
+            let page = block_on(self.archive.page(&state, &query.over(heights)))?;
             let found = page.blocks().unwrap().into_iter().flat_map(|(_, records)| records);
-            records.extend(found.map(|record| (record.name, record.value)));
-            (heights.from, pages) = (page.to + 1, pages + 1);
+            pages.push(found.map(|record| (record.name, record.value)).collect());
+            left = query.order.after(heights, page.to);
         }
-        Ok((records, pages))
+        Ok((query.order.arrange(pages.iter()).flatten().cloned().collect(), pages.len()))
     }
 
     fn change(&self, path: &str, change: impl FnOnce(&mut Vec<u8>)) {
@@ -160,6 +163,9 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
                     expected,
                     "{filter} in {heights}"
                 );
+                let (order, enough) = (Order::NewestFirst, Some(700));
+                let down = ArchiveQuery { heights, filter: filter.into(), order, enough };
+                assert_eq!(case.search(&down).unwrap().0, expected, "{filter} down {heights}");
             }
         }
     };

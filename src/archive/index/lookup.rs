@@ -8,8 +8,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{LISTED_PAGE_BYTES, PAGE_BYTES, entry, hash, indexed};
 use crate::archive::{Archive, Error, Result};
-use crate::layout::{Catalog, IndexPart, Pattern, Segment};
-use crate::values::{Height, HeightRange};
+use crate::layout::{Catalog, IndexPart, Segment};
+use crate::reader::ArchiveQuery;
+use crate::values::{Height, HeightRange, Order};
 
 const PAGES_AT_ONCE: usize = 2;
 const READS_AT_ONCE: usize = 32;
@@ -19,7 +20,7 @@ const READS_AT_ONCE: usize = 32;
 pub(in crate::archive) struct Candidates {
     /// Ascending.
     pub heights: Vec<Height>,
-    /// No other height up to here matches.
+    /// No other height from the start to here matches.
     pub to: Height,
 }
 
@@ -34,24 +35,25 @@ impl Archive {
     pub(in crate::archive) async fn candidates(
         &self,
         catalog: &Catalog,
-        filter: &Pattern,
-        heights: HeightRange,
+        query: &ArchiveQuery,
     ) -> Result<Option<Candidates>> {
+        let ArchiveQuery { heights, ref filter, order, .. } = *query;
         let mut lookups = Vec::new();
         for (place, allowed) in indexed(self.stream.tokens, filter.tokens().iter()) {
             if let Some(set) = allowed {
                 let hashes = set.iter().map(|value| hash(place, value)).collect();
-                lookups.push(self.of_token(catalog, hashes, heights));
+                lookups.push(self.of_token(catalog, hashes, heights, order));
             }
         }
         let mut answers = try_join_all(lookups).await?;
         // The rarest token's answer reaches furthest. The others thin it out as far as theirs do.
-        answers.sort_by_key(|answer| answer.to);
+        answers.sort_by_key(|answer| order.through(heights, answer.to).len());
         let Some(mut rarest) = answers.pop() else { return Ok(None) };
         for other in answers {
-            rarest
-                .heights
-                .retain(|height| *height > other.to || other.heights.binary_search(height).is_ok());
+            rarest.heights.retain(|height| {
+                !order.through(heights, other.to).contains(*height)
+                    || other.heights.binary_search(height).is_ok()
+            });
         }
         Ok(Some(rarest))
     }
@@ -62,6 +64,7 @@ impl Archive {
         catalog: &Catalog,
         hashes: Vec<u32>,
         heights: HeightRange,
+        order: Order,
     ) -> Result<Candidates> {
         let segments: Vec<&Segment> = catalog
             .index
@@ -71,15 +74,20 @@ impl Archive {
         let mut reads = Vec::new();
         for segment in segments {
             for hash in &hashes {
-                reads.push(self.in_segment(segment, *hash, heights));
+                reads.push(self.in_segment(segment, *hash, heights, order));
             }
         }
-        let answers: Vec<Candidates> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
-        let to = answers.iter().map(|answer| answer.to).fold(heights.to, Height::min);
+        let answers: Vec<Candidates> =
+            stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
+        let to = answers
+            .iter()
+            .map(|answer| answer.to)
+            .fold(order.end(heights), |one, other| order.earlier(one, other));
+        let answered = order.through(heights, to);
         let mut heights: Vec<Height> = answers
             .into_iter()
             .flat_map(|answer| answer.heights)
-            .filter(|height| *height <= to)
+            .filter(|height| answered.contains(*height))
             .collect();
         heights.sort_unstable();
         heights.dedup();
@@ -91,12 +99,15 @@ impl Archive {
         segment: &Segment,
         hash: u32,
         heights: HeightRange,
+        order: Order,
     ) -> Result<Candidates> {
-        let wanted = entry(hash, heights.from)..=entry(hash, heights.to);
-        let at =
-            segment.parts.partition_point(|part| part.first <= *wanted.start()).saturating_sub(1);
+        let (wanted, start) = (
+            entry(hash, heights.from)..=entry(hash, heights.to),
+            entry(hash, order.start(heights)),
+        );
+        let at = segment.parts.partition_point(|part| part.first <= start).saturating_sub(1);
         let Some(part) = segment.parts.get(at).filter(|part| part.first <= *wanted.end()) else {
-            return Ok(Candidates { heights: Vec::new(), to: heights.to });
+            return Ok(Candidates { heights: Vec::new(), to: order.end(heights) });
         };
         let list = self.page_list(part).await?;
         let starts_by = |entry: u64| {
@@ -105,21 +116,27 @@ impl Archive {
                 listed_page(page, 0).is_some_and(|(first, _)| first <= entry)
             })
         };
-        let first = starts_by(*wanted.start()).saturating_sub(1);
-        let end = starts_by(*wanted.end()).min(first + PAGES_AT_ONCE);
-        let entries = self.read_pages(part, &list, first..end).await?;
-        let unread = listed_page(&list, end)
-            .map(|(first, _)| first)
-            .or(segment.parts.get(at + 1).map(|next| next.first));
+        let all = starts_by(*wanted.start()).saturating_sub(1)..starts_by(*wanted.end());
+        let first_of = |page| listed_page(&list, page).map(|(first, _)| first);
+        // The pages to read, and the last entry that they answer for, unless that is the segment's.
+        let (pages, reached) = match order {
+            Order::OldestFirst => {
+                let end = all.end.min(all.start + PAGES_AT_ONCE);
+                let unread = first_of(end).or(segment.parts.get(at + 1).map(|next| next.first));
+                (all.start..end, unread.map(|unread| unread.saturating_sub(1)))
+            }
+            Order::NewestFirst => {
+                let start = all.start.max(all.end.saturating_sub(PAGES_AT_ONCE));
+                (start..all.end, first_of(start))
+            }
+        };
+        let mut entries = self.read_pages(part, &list, pages).await?;
+        entries.retain(|entry| wanted.contains(entry));
         Ok(Candidates {
-            heights: entries
-                .into_iter()
-                .filter(|entry| wanted.contains(entry))
-                .map(|entry| entry as Height)
-                .collect(),
-            to: unread
-                .filter(|unread| wanted.contains(unread))
-                .map_or(heights.to, |unread| (unread as Height).saturating_sub(1)),
+            heights: entries.into_iter().map(|entry| entry as Height).collect(),
+            to: reached
+                .filter(|reached| wanted.contains(reached))
+                .map_or(order.end(heights), |reached| reached as Height),
         })
     }
 

@@ -38,7 +38,10 @@ fn entry(hash: u32, height: Height) -> u64 {
 }
 
 /// The tokens of a key or a filter that the index knows, with their places.
-fn indexed<T>(names: &'static [&str], tokens: impl Iterator<Item = T>) -> impl Iterator<Item = (usize, T)> {
+fn indexed<T>(
+    names: &'static [&str],
+    tokens: impl Iterator<Item = T>,
+) -> impl Iterator<Item = (usize, T)> {
     let named = tokens.zip(names).enumerate();
     named
         .filter(|(_, (_, name))| !UNINDEXED.contains(name))

@@ -3,32 +3,36 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, join_all, select_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
-use super::{Start, corrections};
-use crate::client::blocks::Blocks;
+use super::Start;
+use crate::client::corrections::Outcome;
+use crate::client::sources::{self, Block, JoinedBlocks, Sources};
 use crate::client::version::Presence;
 use crate::client::view::View;
 use crate::client::{Error, RawRecord, Source};
-use crate::layout::{Cursor, Pattern};
+use crate::layout::Cursor;
 use crate::util::Retry;
-use crate::values::{Height, HeightRange, NO_HEIGHT};
+use crate::util::text::{excerpt, printable};
+use crate::values::{Height, HeightRange, NO_HEIGHT, Order};
 
 /// A batch waits for no block beyond the one that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
 /// It takes what has arrived already up to this, since each confirmation queues behind the next read.
 const MAX_BATCH_BYTES: usize = 4 << 20;
+/// What a record counts for in addition, if it brings its transaction along.
+const TRANSACTION_BYTES: usize = 4 << 10;
 
-/// How often the stream is looked at when no commit is overheard.
+/// How often the streams are looked at when no commit is overheard.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) enum Batch {
-    /// The cursor, brought up to a newer view. It may owe corrections now.
+    /// The cursor, brought up to newer views. It may owe corrections now.
     Cursor(Box<Cursor>),
-    /// All that is left of the wanted heights up to `to`.
+    /// All that is left of the wanted heights up to `to`, each record with the place of its stream.
     Records {
-        records: Vec<RawRecord>,
+        records: Vec<(usize, RawRecord)>,
         to: Height,
     },
     End,
@@ -37,71 +41,62 @@ pub(super) enum Batch {
 /// The half of a subscription that talks to NATS. It never moves the cursor: it hands back a batch, and
 /// the subscription moves the cursor as it gives that out.
 pub(super) struct Follower {
-    source: Source,
-    /// The view that the cursor has been brought up to.
-    view: Option<View>,
-    /// A read within `view`, and the heights that it has left.
-    reading: Option<(Blocks, HeightRange)>,
-    /// Made before `view` was taken, so that no commit is missed.
-    next_commit: Option<BoxFuture<'static, ()>>,
-    /// No record at or above this height lies at or below this sequence, which saves a search per block.
-    floor: Option<(Height, u64)>,
+    sources: Sources,
+    /// The views that the cursor has been brought up to.
+    views: Option<Vec<View>>,
+    /// A read within `views`, and the heights that it has left.
+    reading: Option<(JoinedBlocks, HeightRange)>,
+    /// Made before `views` were taken, so that no commit is missed.
+    next_commits: Vec<BoxFuture<'static, ()>>,
+    /// In each stream, no record at or above this height lies at or below this sequence, which saves a search per block.
+    floors: Vec<(Height, u64)>,
     /// The subscription starts at whichever height is the lowest when it first reads.
     starts_at_first: bool,
-    _presence: Option<Presence>,
+    _presence: Vec<Presence>,
     has_read: bool,
     has_told_of_loss: bool,
     /// Its last batch was an error, which is not to be met again at once.
     has_failed: bool,
 }
 
-pub(super) async fn first_cursor(source: &Source, start: Start) -> Result<Cursor, Error> {
-    if source.pattern.values().count() > Pattern::MAX_VALUES {
-        return Err(Error::invalid(format!("a filter has at most {} values", Pattern::MAX_VALUES)));
-    }
-    let name = source.pattern.name();
+pub(super) async fn first_cursor(sources: &Sources, start: Start) -> Result<Cursor, Error> {
     if let Start::Cursor(cursor) = start {
+        let (buckets, filters) = sources.names();
         return if cursor.format > Cursor::FORMAT {
             Err(Error::invalid("the cursor was saved by a newer fuelcast"))
-        } else if (&cursor.bucket, &cursor.filter) != (&source.bucket, &name) {
-            let (bucket, filter) = (
-                crate::util::text::excerpt(&cursor.bucket),
-                crate::util::text::printable(&cursor.filter),
-            );
+        } else if (&cursor.bucket, &cursor.filter.name) != (&buckets, &filters) {
+            let (bucket, filter) = (excerpt(&cursor.bucket), printable(&cursor.filter.name));
             Err(Error::invalid(format!(
-                "the cursor is for {filter} in {bucket}, and not for {} in {}",
-                name, source.bucket
+                "the cursor is for {filter} in {bucket}, and not for {filters} in {buckets}"
             )))
-        } else if cursor.replay.iter().any(|range| range.len() == 0) {
+        } else if !cursor.is_sound(sources.len()) {
             Err(Error::invalid("the cursor is damaged"))
         } else {
             Ok(*cursor)
         };
     }
-    let view = source.published_view().await?;
+    let views = sources.published_views().await?;
     let start = match start {
         Start::Height(height) => height,
-        Start::Tip => view.published().next_block(),
-        _ => view.held().from,
+        Start::Tip => sources::held(&views).to.saturating_add(1).max(sources::held(&views).from),
+        _ => sources::held(&views).from,
     };
-    source.check_kept(&view, start)?;
-    let seen = corrections::seen(source, &view, None).await?;
-    Ok(Cursor::new(&source.bucket, &name, view.published().chain_id, start, seen))
+    sources.check_kept(&views, start)?;
+    sources.cursor_at(&views, start).await
 }
 
 impl Follower {
-    pub fn new(source: Source, starts_at_first: bool) -> Self {
+    pub fn new(sources: Sources, starts_at_first: bool) -> Self {
+        let presence =
+            |source: &Source| Some(source.deployment.as_ref()?.show_presence(&source.stream));
         Self {
-            _presence: source
-                .deployment
-                .as_ref()
-                .map(|deployment| deployment.show_presence(source.reader.stream())),
-            source,
+            _presence: sources.iter().filter_map(presence).collect(),
+            floors: vec![(0, 0); sources.len()],
+            sources,
             starts_at_first,
-            view: None,
+            views: None,
             reading: None,
-            next_commit: None,
-            floor: None,
+            next_commits: Vec::new(),
             has_read: false,
             has_told_of_loss: false,
             has_failed: false,
@@ -130,65 +125,73 @@ impl Follower {
     }
 
     fn start_anew(&mut self) {
-        (self.view, self.reading, self.next_commit, self.floor) = (None, None, None, None);
-        self.source.forget();
+        (self.views, self.reading) = (None, None);
+        self.next_commits.clear();
+        self.floors.fill((0, 0));
+        self.sources.forget();
     }
 
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
-        let Some(view) = &self.view else { return self.look_again(cursor).await };
-        let wanted = cursor.wanted();
+        let Some(views) = &self.views else { return self.look_again(cursor).await };
+        let (wanted, start) = (cursor.wanted(), sources::held(views).from);
         let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
-        if self.starts_at_first && is_untouched && cursor.start < view.held().from {
-            let start = view.held().from;
+        if self.starts_at_first && is_untouched && cursor.start < start {
             return Ok(Some(Batch::Cursor(Box::new(Cursor {
                 start,
                 next: start,
                 ..cursor.clone()
             }))));
         }
-        if wanted.from > last {
+        let Some(wanted) = wanted.overlap(HeightRange::new(0, last)) else {
             if cursor.start > last {
-                self.source.check_kept(view, last)?;
+                self.sources.check_kept(views, last)?;
             }
 
             // A stranger may have replaced a record before it was read, which only a newer view shows.
             if std::mem::take(&mut self.has_read) {
-                self.view = None;
+                self.views = None;
                 return Ok(None);
             }
             return Ok(Some(Batch::End));
-        }
-        self.source.check_kept(view, wanted.from)?;
-        let readable =
-            wanted.overlap(HeightRange::new(0, last)).and_then(|wanted| view.readable(wanted));
-        let Some(heights) = readable else {
-            let next_block = view.published().next_block();
-            if view.state.runs().touching(HeightRange::new(next_block, NO_HEIGHT)).next().is_none()
-            {
-                self.floor = Some((next_block, view.sequence));
+        };
+        self.sources.check_kept(views, wanted.from)?;
+        let Some(heights) = sources::readable(views, wanted, Order::OldestFirst) else {
+            for (floor, view) in self.floors.iter_mut().zip(views) {
+                let beyond = HeightRange::new(view.published().next_block(), NO_HEIGHT);
+                if beyond.from <= wanted.from && view.state.runs().touching(beyond).next().is_none()
+                {
+                    *floor = (beyond.from, view.sequence);
+                }
             }
-            self.wait().await;
+            // All that lack the height have to commit before it is worth looking again.
+            let lacking =
+                views.iter().map(|view| view.readable(wanted, Order::OldestFirst).is_none());
+            let awaited = self.next_commits.drain(..).zip(lacking).filter(|(_, lacks)| *lacks);
+            let awaited = join_all(awaited.map(|(commit, _)| commit));
+            (self.views, self.reading) = (None, None);
+            let _ = timeout(POLL_INTERVAL, awaited).await;
             return Ok(None);
         };
         self.has_read = true;
         let batch = self.read(cursor, heights).await?;
         if batch.is_none() {
-            (self.view, self.reading) = (None, None);
+            (self.views, self.reading) = (None, None);
         }
         Ok(batch)
     }
 
-    async fn wait(&mut self) {
-        (self.view, self.reading) = (None, None);
-        if let Some(next_commit) = self.next_commit.take() {
-            let _ = timeout(POLL_INTERVAL, next_commit).await;
+    async fn wait_for_any_commit(&mut self) {
+        if !self.next_commits.is_empty() {
+            let _ = timeout(POLL_INTERVAL, select_all(self.next_commits.drain(..))).await;
         }
     }
 
     async fn look_again(&mut self, cursor: &Cursor) -> Result<Option<Batch>, Error> {
-        self.next_commit = Some(self.source.reader.next_commit().await?);
-        let Some(view) = self.source.view().await? else {
-            match self.source.absence().await {
+        self.next_commits =
+            try_join_all(self.sources.iter().map(|source| source.reader.next_commit())).await?;
+        let views = try_join_all(self.sources.iter().map(Source::view)).await?;
+        if let Some(absent) = views.iter().position(Option::is_none) {
+            match self.sources[absent].absence().await {
                 retired @ Error::Retired { .. } => return Err(retired),
                 lost @ Error::DataLost { .. }
                     if !std::mem::replace(&mut self.has_told_of_loss, true) =>
@@ -197,78 +200,102 @@ impl Follower {
                 }
                 _ => {}
             }
-            self.wait().await;
+            self.wait_for_any_commit().await;
             self.start_anew();
             return Ok(None);
-        };
-        let mut cursor = cursor.clone();
-        match corrections::bring_up_to(&self.source, &view, &mut cursor).await? {
-            corrections::Outcome::Disturbed => return Ok(None),
-            corrections::Outcome::Restored => self.start_anew(),
-            corrections::Outcome::Continued => {}
         }
-        (self.view, self.has_told_of_loss) = (Some(view), false);
+        let (views, mut cursor): (Vec<View>, _) =
+            (views.into_iter().flatten().collect(), cursor.clone());
+        match self.sources.bring_up_to(&views, &mut cursor).await? {
+            Outcome::Disturbed => return Ok(None),
+            Outcome::Restored => self.start_anew(),
+            Outcome::Continued => {}
+        }
+        (self.views, self.has_told_of_loss) = (Some(views), false);
         Ok(Some(Batch::Cursor(Box::new(cursor))))
     }
 
-    /// `None` if a job got in between.
+    /// `None` if a job got in between, or the streams are on different forks.
     async fn read(
         &mut self,
         cursor: &Cursor,
         heights: HeightRange,
     ) -> Result<Option<Batch>, Error> {
-        let Some(view) = &self.view else { return Ok(None) };
-        let mut blocks = match self.reading.take() {
-            Some((blocks, left)) if left == heights => blocks,
-            _ => {
-                let (height, sequence) =
-                    self.floor.filter(|(height, _)| *height <= heights.from).unwrap_or_default();
-                self.source.read_blocks(view, &view.state.runs().above(sequence, height), heights)
-            }
+        let Some(views) = &self.views else { return Ok(None) };
+        let mut reading = match self.reading.take() {
+            Some((reading, left)) if left == heights => reading,
+            _ => self.sources.read(Order::OldestFirst, |place| {
+                let floor = Some(self.floors[place]).filter(|(height, _)| *height <= heights.from);
+                let ((height, sequence), view) = (floor.unwrap_or_default(), &views[place]);
+                self.sources[place].read_blocks(
+                    view,
+                    &view.state.runs().above(sequence, height),
+                    heights,
+                )
+            }),
         };
-        let (mut records, mut bytes, mut to) = (Vec::new(), 0, heights.to);
-        let mut next = blocks.next().await?;
-        while let Some((height, messages)) = next {
-            if messages.is_empty() {
-                to = height;
-                break;
+        let brings_transactions = self.sources.iter().any(|source| source.is_brought);
+        let (mut blocks, reached) = gather(&mut reading, brings_transactions).await?;
+        let mut to = reached.unwrap_or(heights.to);
+        self.sources.bring_along(views, &mut blocks).await?;
+
+        let mut records = Vec::new();
+        for (height, messages) in blocks {
+            let given = cursor.last_given_of(height).and_then(|(place, key)| {
+                Some((place, self.sources.get(place)?.order.place_of(key)))
+            });
+            for (place, message) in messages {
+                let source = &self.sources[place];
+                if given.is_none_or(|given| (place, source.order.place_of(&message.name)) > given) {
+                    records
+                        .push((height, source.whole(message).await.map(|record| (place, record))));
+                }
             }
-            let order = self.source.order;
-            let given = cursor.last_key_of(height).map(|key| order.place_of(key));
-            for message in messages
-                .into_iter()
-                .filter(|message| given.is_none_or(|given| order.place_of(&message.name) > given))
-            {
-                let record = self.source.whole(message).await;
-                bytes += record
-                    .as_ref()
-                    .map_or(MAX_BATCH_BYTES, |record| record.key.len() + record.value.len());
-                records.push((height, record));
-            }
-            let following = match bytes {
-                ..BATCH_BYTES => Some(blocks.next().await),
-                BATCH_BYTES..MAX_BATCH_BYTES => blocks.next().now_or_never(),
-                _ => None,
-            };
-            let Some(following) = following else {
-                to = height;
-                break;
-            };
-            next = following?;
         }
-        if !self.source.confirms(view, HeightRange::new(heights.from, to)).await? {
+        let agree = self.sources.agree(views, to).await?;
+        if !self.sources.confirm(views, HeightRange::new(heights.from, to)).await? {
+            return Ok(None);
+        }
+        if !agree {
+            self.wait_for_any_commit().await;
             return Ok(None);
         }
         // What lies before a value that cannot be fetched is delivered first.
         match records.iter().find(|(_, record)| record.is_err()) {
             Some((height, _)) if *height > heights.from => to = height - 1,
-            _ => {
-                self.reading =
-                    (to < heights.to).then(|| (blocks, HeightRange::new(to + 1, heights.to)))
-            }
+            _ => self.reading = Order::OldestFirst.after(heights, to).map(|left| (reading, left)),
         }
         let records =
             records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
         Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to }))
     }
+}
+
+/// A batch's blocks, and the height that it reaches unless that is the read's last.
+async fn gather(
+    reading: &mut JoinedBlocks,
+    brings_transactions: bool,
+) -> Result<(Vec<Block>, Option<Height>), Error> {
+    let (mut blocks, mut bytes) = (Vec::new(), 0);
+    let mut next = reading.next().await?;
+    while let Some((height, records)) = next {
+        if records.is_empty() {
+            return Ok((blocks, Some(height)));
+        }
+        bytes += records
+            .iter()
+            .map(|(_, record)| Source::weight(record))
+            .fold(0, usize::saturating_add)
+            .min(MAX_BATCH_BYTES);
+        bytes += if brings_transactions { records.len() * TRANSACTION_BYTES } else { 0 };
+        blocks.push((height, records));
+        let following = match bytes {
+            ..BATCH_BYTES => Some(reading.next().await),
+            BATCH_BYTES..MAX_BATCH_BYTES => reading.next().now_or_never(),
+            _ => None,
+        };
+        let Some(following) = following else { return Ok((blocks, Some(height))) };
+        next = following?;
+    }
+    Ok((blocks, None))
 }

@@ -1,6 +1,5 @@
 //! A subscription: records in chain order, progress, and corrections.
 
-mod corrections;
 mod follower;
 mod mirror;
 
@@ -13,7 +12,8 @@ use futures::{FutureExt, Stream, StreamExt};
 
 use self::follower::{Batch, Follower};
 pub use self::mirror::Mirror;
-use super::{Correction, Cursor, Error, RawRecord, Source};
+use super::sources::Sources;
+use super::{Correction, Cursor, Error, RawRecord};
 use crate::layout::height_of;
 use crate::values::Height;
 
@@ -101,7 +101,8 @@ impl<R> Stream for Subscription<R> {
 pub struct RawSubscription {
     cursor: Cursor,
     last: Height,
-    records: VecDeque<RawRecord>,
+    /// Each with the place of its stream.
+    records: VecDeque<(usize, RawRecord)>,
     /// The height that is whole once `records` are given out.
     completes: Option<Height>,
     /// The size of the records since the last `BlockEnd`, and the height of the last.
@@ -123,10 +124,10 @@ enum Work {
 }
 
 impl RawSubscription {
-    pub async fn open(source: Source, start: Start) -> Result<Self, Error> {
+    pub async fn open(sources: Sources, start: Start) -> Result<Self, Error> {
         let starts_at_first = matches!(start, Start::First);
-        let cursor = follower::first_cursor(&source, start).await?;
-        let work = Work::Idle(Box::new(Follower::new(source, starts_at_first)));
+        let cursor = follower::first_cursor(&sources, start).await?;
+        let work = Work::Idle(Box::new(Follower::new(sources, starts_at_first)));
         Ok(Self {
             cursor,
             last: Height::MAX,
@@ -152,13 +153,15 @@ impl RawSubscription {
             return Some(Step::Correction(correction));
         }
         let (bytes, height) = self.given;
-        let ends_part = |next: &RawRecord| bytes >= PROGRESS_BYTES && height_of(&next.key) > height;
+        let ends_part = |(_, next): &(usize, RawRecord)| {
+            bytes >= PROGRESS_BYTES && height_of(&next.key) > height
+        };
         let whole = if self.records.front().is_some_and(ends_part) {
             height
-        } else if let Some(record) = self.records.pop_front() {
+        } else if let Some((place, record)) = self.records.pop_front() {
             self.given = (
                 bytes + record.key.len() + record.value.len(),
-                self.cursor.note_given(&record.key),
+                self.cursor.note_given(place, &record.key),
             );
             return Some(Step::Record(record));
         } else {

@@ -41,7 +41,7 @@ impl Converter {
     }
 
     /// `None` for what is no record.
-    pub fn convert(&self, RawRecord { key, value }: RawRecord) -> Option<Encoded> {
+    pub fn convert(&self, RawRecord { key, value, .. }: RawRecord) -> Option<Encoded> {
         let edits = self.edits.get(&revision_of(&value)?).filter(|_| key.len() <= MAX_KEY_BYTES)?;
         if edits.is_none() && value.len() <= MAX_VALUE_BYTES {
             return Some(Encoded { key, value, object: None });

@@ -21,7 +21,7 @@ use crate::republisher::Policy;
 use crate::store::{Journal, Lease, StreamStore};
 use crate::streams::StreamDef;
 use crate::util::unique_name;
-use crate::values::{Height, HeightRange, LAST_HEIGHT};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, Order};
 
 // A part is held in memory and committed as a whole.
 const PART_BLOCKS: Height = 2_000;
@@ -236,7 +236,8 @@ impl Copy {
             return Ok(Part::Parted(format!("version {version} no longer keeps block {from}")));
         }
         let wanted = wanted.overlap(HeightRange::new(from, from.saturating_add(PART_BLOCKS - 1)));
-        let Some(heights) = wanted.and_then(|wanted| view.readable(wanted)) else {
+        let Some(heights) = wanted.and_then(|wanted| view.readable(wanted, Order::OldestFirst))
+        else {
             return Ok(Part::NotNow);
         };
 

@@ -82,9 +82,9 @@ impl Stored {
     ) -> Result<BTreeMap<String, Bytes>, Error> {
         while self.ahead.as_ref().is_none_or(|(next, _)| *next < height) {
             let rest = HeightRange::new(height, self.archived_to);
-            let blocks = self
-                .archived
-                .get_or_insert_with(|| ArchivedBlocks::new(self.archive.clone(), rest, Default::default()));
+            let blocks = self.archived.get_or_insert_with(|| {
+                ArchivedBlocks::new(self.archive.clone(), rest, Default::default())
+            });
             let lacking_to = match blocks.next().await {
                 Ok(next) => {
                     self.ahead = next.or(Some((Height::MAX, Vec::new())));

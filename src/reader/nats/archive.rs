@@ -83,7 +83,7 @@ impl ArchiveReader for NatsReader {
                     if records.len() >= size {
                         return Ok(ArchivePage { to, records: records.into() });
                     }
-                    (query.heights.to, has_to_ask) = (to, last);
+                    (query.heights, has_to_ask) = (query.order.through(query.heights, to), last);
                 }
                 Ok(PagePart::Refusal { error: NoPage::Unavailable { message } }) => {
                     return Err(NoPage::unavailable(printable(&message)));

@@ -47,7 +47,8 @@ impl Archiver {
         let (stream, mut ids) = (self.task.stream, self.window_ids(state));
         let is_joined = self.is_held(older.from.checked_sub(1));
         self.check_follows(older.from, ids.get(older.from).await?).await?;
-        let source = Source::new(self.task.store.clone(), String::new(), Default::default(), stream.order);
+        let source =
+            Source::new(self.task.store.clone(), String::new(), Default::default(), stream.order);
         let mut stored = source.blocks(state.runs(), older, Detail::Values);
         let (mut file, mut cut) =
             (FileBuilder::new(&stream, older.from)?, self.task.policy.window.cut(state));

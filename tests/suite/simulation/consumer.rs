@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use fuelcast::RawRecord;
-use fuelcast::internals::{RawSubscription, Source, height_of};
+use fuelcast::internals::{RawSubscription, Source, Sources, height_of};
 use fuelcast::{Cursor, Error, Event, Start};
 use futures::StreamExt;
 use parking_lot::Mutex;
@@ -149,7 +149,7 @@ async fn consume(
         let start = saved
             .as_ref()
             .map_or(first, |saved| serde_json::from_str::<Cursor>(saved).unwrap().into());
-        let opened = RawSubscription::open(source, start).await;
+        let opened = RawSubscription::open(Sources::new(vec![source]).unwrap(), start).await;
         let mut left_behind_at = opened.as_ref().err().and_then(lowest_height);
         if let Ok(mut events) = opened {
             // It is stopped after some events, in the middle of a block as likely as not, or while it waits.

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fuelcast::internals::{
-    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pattern, Pipe, Result, SharedBucket,
-    Span, StoreError, StreamReader, StreamStore,
+    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pattern, Pipe, Result,
+    SharedBucket, Span, StoreError, StreamReader, StreamStore,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;

@@ -3,6 +3,8 @@
 mod commands;
 mod embedding;
 mod filters;
+mod pages;
+mod queries;
 mod reads;
 mod subscriptions;
 mod tail_cursor;
@@ -34,10 +36,7 @@ pub fn truth<R: Record>(rig: &Rig, heights: std::ops::RangeInclusive<u32>) -> Ve
 }
 
 /// The records, and the corrections' ranges, up to and including the next progress at `height`.
-pub async fn up_to<R: Record>(
-    events: &mut Subscription<R>,
-    height: u32,
-) -> (Vec<R>, Vec<(u32, u32)>) {
+pub async fn up_to<R>(events: &mut Subscription<R>, height: u32) -> (Vec<R>, Vec<(u32, u32)>) {
     let (mut records, mut corrections) = (Vec::new(), Vec::new());
     loop {
         let next = async || {

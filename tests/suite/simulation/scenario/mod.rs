@@ -3,6 +3,7 @@
 mod archive;
 mod directed;
 mod outcome;
+mod two_streams;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -64,6 +65,9 @@ pub async fn run(seed: u64) -> Result<u64, String> {
     let mut rng = fastrand::Rng::with_seed(seed);
     let buckets =
         [Bucket::Data, Bucket::Data, Bucket::Checkpoints, Bucket::Changelog, Bucket::Objects];
+    if seed % 10 == 9 {
+        return two_streams::run(rng).await;
+    }
     let has_archive = rng.u32(..3) == 0 && number_in("SIMULATION_ARCHIVE") != Some(0);
     let window = match rng.u32(..if has_archive { 3 } else { 9 }) {
         0 | 1 => Window { blocks: Some(rng.u32(1..16)), records: None },
@@ -92,12 +96,18 @@ pub async fn run(seed: u64) -> Result<u64, String> {
 }
 
 impl World {
-    fn new(mut rng: fastrand::Rng, hazards: Hazards) -> Self {
+    fn new(rng: fastrand::Rng, hazards: Hazards) -> Self {
+        Self::beside(None, rng, hazards)
+    }
+
+    /// With another world, it publishes that one's chain.
+    fn beside(other: Option<&Self>, mut rng: fastrand::Rng, hazards: Hazards) -> Self {
         let Hazards { fault_rate, fragile, has_stranger, window, archive } = hazards;
         // The product's own clock and jitter.
         follow_virtual_time();
         fastrand::seed(rng.u64(..));
         let (server, node) = (Server::new(rng.fork()), MemoryNode::new(rng.fork()));
+        let node = other.map_or(node, |other| other.node.clone());
         let promise = Arc::new(Mutex::new(Promise::new(node.chain.clone())));
         let observer = promise.clone();
         server.lock().observer = Box::new(move |buckets, writer, bucket, write| {

@@ -1,7 +1,7 @@
 //! Finds out which of the heights that a cursor has passed have changed since.
 
-use crate::client::view::View;
-use crate::client::{Error, Source};
+use super::view::View;
+use super::{Error, Source};
 use crate::layout::{Cause, ChangelogEntry, Cursor, Run, Seen, Strategy, height_of};
 use crate::reader::{Detail, Kind, PublishedIds, stored};
 use crate::values::{Height, HeightRange, Hex, Ranges};
@@ -9,6 +9,8 @@ use crate::values::{Height, HeightRange, Hex, Ranges};
 const RESTORED: &str = "the bucket lost data, or was restored from a backup";
 const UNANNOUNCED: &str = "a record was written with no changelog entry";
 
+/// From the best to the worst.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Outcome {
     Continued,
     /// The bucket is not the one that the cursor knew.
@@ -17,11 +19,12 @@ pub(super) enum Outcome {
     Disturbed,
 }
 
-/// Makes `cursor` owe a correction for every change up to `view`.
+/// Makes `cursor` owe a correction for every change up to `view` of the stream at this place.
 pub(super) async fn bring_up_to(
     source: &Source,
     view: &View,
     cursor: &mut Cursor,
+    place: usize,
 ) -> Result<Outcome, Error> {
     let published = view.published();
     if published.chain_id != cursor.chain_id {
@@ -30,7 +33,7 @@ pub(super) async fn bring_up_to(
             "the cursor is for chain {saved}, but {bucket} holds chain {held}"
         )));
     }
-    let before = cursor.seen.clone();
+    let before = cursor.seen_mut(place).clone();
     let term = view.state.term_of(published.serial);
     if (before.term.as_ref(), before.serial, before.sequence)
         == (term, published.serial, view.sequence)
@@ -44,10 +47,10 @@ pub(super) async fn bring_up_to(
         {
             cursor.correct(heights, RESTORED);
         }
-        cursor.seen = seen(source, view, None).await?;
+        *cursor.seen_mut(place) = seen(source, view, None).await?;
         return Ok(Outcome::Restored);
     };
-    cursor.seen = seen(source, view, Some(&before)).await?;
+    *cursor.seen_mut(place) = seen(source, view, Some(&before)).await?;
     for entry in &entries {
         let is_same_pass =
             |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
@@ -55,7 +58,7 @@ pub(super) async fn bring_up_to(
         warn_of_expired(entry, cursor.start.max(settled)..view.held().from.min(cursor.next));
         let from = settled.max(view.held().from);
         let end = cursor
-            .seen
+            .seen_mut(place)
             .job
             .filter(|_| entry.number == published.changelog)
             .map_or(Height::MAX, |(_, settled)| settled);
@@ -188,7 +191,7 @@ async fn entries_since(
             _ => {}
         }
     }
-    for number in before.changelog + 1..=published.changelog {
+    for number in before.changelog.saturating_add(1)..=published.changelog {
         entries.push(entry(source, view, number).await?);
     }
     // An entry that is missing, or that a restore took back to before its end, may hide any change.

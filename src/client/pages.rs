@@ -1,0 +1,363 @@
+//! Answers a query a page at a time, oldest or newest first, from the window and the archive.
+//!
+//! A page's token names the last record given and not a count of them, so neither new blocks, nor a job,
+//! nor a move into the archive shifts the pages that follow.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::corrections::Outcome;
+use super::sources::{self, Block, Sources};
+use super::view::View;
+use super::{Error, Query, RawRecord, reads};
+use crate::layout::{Correction, Cursor, Seen};
+use crate::util::Retry;
+use crate::values::{Height, HeightRange, Hex, Id, Order};
+
+/// A search that has not filled its page by then gives what it has, and a token.
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
+/// A page ends with the record that takes it past this.
+const MAX_PAGE_BYTES: usize = 8 << 20;
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+
+/// A part of a query's answer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Page<R> {
+    /// In the query's order. A long search, or large records, can leave fewer than the limit before the last page.
+    pub records: Vec<R>,
+    /// What [`Query::page`] takes for the following page. `None` on the last.
+    pub next: Option<String>,
+    /// The heights that this page searched, if any.
+    pub searched: Option<HeightRange>,
+    /// Heights of earlier pages that have changed since those were given.
+    pub corrected: Vec<Correction>,
+}
+
+impl<R> Page<R> {
+    pub(super) fn try_map<T>(
+        self,
+        read: impl FnMut(R) -> Result<T, Error>,
+    ) -> Result<Page<T>, Error> {
+        let Self { records, next, searched, corrected } = self;
+        let records = records.into_iter().map(read).collect::<Result<_, _>>()?;
+        Ok(Page { records, next, searched, corrected })
+    }
+}
+
+/// Where the pages so far have ended. It comes back from outside, so nothing in it is trusted.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct Token {
+    /// The start of a hash of the streams, filters and order.
+    query: Hex,
+    /// The heights that were given, of which the last may be given only in part.
+    given: HeightRange,
+    /// If it is, the name of its last item that was.
+    last: Option<String>,
+    seen: Vec<Seen>,
+}
+
+impl Token {
+    fn query(sources: &Sources, order: Order) -> Hex {
+        let (buckets, filters) = sources.names();
+        Hex(Id::sha256(&[buckets.as_bytes(), filters.as_bytes(), &[order as u8]]).0[..8].into())
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let json = URL_SAFE_NO_PAD
+            .decode(Some(text).filter(|text| text.len() <= MAX_TOKEN_BYTES)?)
+            .ok()?;
+        serde_json::from_slice::<Self>(&json).ok().filter(|token| token.given.len() > 0)
+    }
+
+    fn text(&self) -> String {
+        URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).unwrap_or_default())
+    }
+}
+
+/// One of the things that a page's limit counts: its name within its block, and its records.
+pub(super) type Item = (String, Vec<RawRecord>);
+
+/// Makes a block's items of its records, both in chain order.
+pub(super) type Itemise = fn(Vec<RawRecord>) -> Vec<Item>;
+
+pub(super) fn each_record(records: Vec<RawRecord>) -> Vec<Item> {
+    records
+        .into_iter()
+        .map(|record| (format!("{} {}", record.stream, record.key), vec![record]))
+        .collect()
+}
+
+struct Search<'a> {
+    sources: &'a Sources,
+    order: Order,
+    limit: usize,
+    itemise: Itemise,
+    deadline: Instant,
+    /// The heights that are not given whole yet.
+    left: Option<HeightRange>,
+    /// The last item given of the first of them.
+    last: Option<String>,
+    items: Vec<Vec<RawRecord>>,
+    bytes: usize,
+}
+
+pub(super) async fn page(
+    sources: &Sources,
+    query: &Query,
+    itemise: Itemise,
+) -> Result<Page<Vec<RawRecord>>, Error> {
+    let (order, limit) = (query.order, query.limit.unwrap_or(Query::USUAL_LIMIT));
+    if !(1..=Query::MAX_LIMIT).contains(&limit) {
+        return Err(Error::invalid(format!(
+            "the limit is {limit}. Allowed: 1 to {}",
+            Query::MAX_LIMIT
+        )));
+    }
+    let own = Token::query(sources, order);
+    let parse = |text| match Token::parse(text) {
+        Some(token) if token.query != own => {
+            Err(Error::invalid("the page is of a query with other streams, filters or order"))
+        }
+        Some(token) if token.seen.len() == sources.len() => Ok(token),
+        _ => Err(Error::invalid("the page is not the `next` of an earlier answer")),
+    };
+    let token = query.page.as_deref().map(parse).transpose()?;
+    let deadline = Instant::now() + MAX_SEARCH_TIME;
+    let (mut retry, mut tries_left) = (Retry::up_to(reads::MAX_PAUSE), reads::MAX_TRIES);
+    loop {
+        let views = sources.published_views().await?;
+        let wanted = wanted_heights(sources, &views, query, token.as_ref())?;
+        let is_begun = |token: &&Token| {
+            wanted.map(|wanted| order.start(wanted)) == Some(order.end(token.given))
+        };
+        let last = token.as_ref().filter(is_begun).and_then(|token| token.last.clone());
+        let mut search = Search {
+            sources,
+            order,
+            limit,
+            itemise,
+            deadline,
+            left: wanted,
+            last,
+            items: Vec::new(),
+            bytes: 0,
+        };
+        let obstacle = match search.run(&views).await? {
+            Some(obstacle) => obstacle,
+            None => match search.into_page(&views, wanted, token.as_ref()).await? {
+                Some(page) => return Ok(page),
+                None => sources[0].republishing(&views[0], sources::held(&views)),
+            },
+        };
+        tries_left -= 1;
+        if tries_left == 0 {
+            return Err(obstacle);
+        }
+        retry.wait().await;
+    }
+}
+
+/// The query's heights that are published, less those that earlier pages gave whole.
+fn wanted_heights(
+    sources: &Sources,
+    views: &[View],
+    query: &Query,
+    token: Option<&Token>,
+) -> Result<Option<HeightRange>, Error> {
+    let all = query.heights.within(HeightRange::new(0, Height::MAX));
+    let left = match token {
+        None => all,
+        Some(Token { given, last, .. }) => {
+            let end = query.order.end(*given);
+            let begun = all
+                .and_then(|all| all.overlap(HeightRange::single(end)))
+                .filter(|_| last.is_some());
+            all.and_then(|all| query.order.after(all, end))
+                .into_iter()
+                .chain(begun)
+                .reduce(HeightRange::hull)
+        }
+    };
+    let Some(left) = left else { return Ok(None) };
+    // Heights that expire between two pages must not be passed over in silence.
+    if query.heights.has_start() || (token.is_some() && query.order == Order::OldestFirst) {
+        sources.check_kept(views, left.from)?;
+    } else if token.is_none() {
+        sources.check_kept(views, left.to)?;
+    }
+    Ok(left.overlap(sources::held(views)))
+}
+
+impl Search<'_> {
+    fn is_full(&self) -> bool {
+        self.items.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
+    }
+
+    /// Returns what is in the way, if that may pass in a moment.
+    async fn run(&mut self, views: &[View]) -> Result<Option<Error>, Error> {
+        let (sources, order, start) = (self.sources, self.order, self.left);
+        while let Some(left) = self.left.filter(|_| !self.is_full())
+            && (self.left == start || Instant::now() < self.deadline)
+        {
+            let Some(heights) = sources::readable(views, left, order) else {
+                return self.blocked_at(views, order.start(left));
+            };
+            let (mut blocks, reached) = self.gather(views, heights).await?;
+            let read = order.through(heights, reached);
+            sources.bring_along(views, &mut blocks).await?;
+            let taken = self.take(blocks, reached).await;
+            if !sources.confirm(views, read).await? {
+                return Ok(Some(sources[0].republishing(&views[0], read)));
+            }
+            if !sources.agree(views, read.to).await? {
+                return Ok(Some(Error::NotReached { bucket: sources.names().0, height: read.to }));
+            }
+            taken?;
+        }
+        Ok(None)
+    }
+
+    fn blocked_at(&self, views: &[View], height: Height) -> Result<Option<Error>, Error> {
+        for (source, view) in self.sources.iter().zip(views) {
+            let Some(blocked) = view.first_blocked(HeightRange::single(height)) else { continue };
+            return match source.republishing(view, blocked) {
+                // A backfill may take days, and what lies before it is of use meanwhile.
+                Error::Backfilling { .. } if !self.items.is_empty() => Ok(None),
+                error if view.absent().contains(height) => Err(error),
+                // A `put` is rewriting it.
+                error => Ok(Some(error)),
+            };
+        }
+        Ok(Some(Error::NotReached { bucket: self.sources.names().0, height }))
+    }
+
+    /// Blocks that may fill the page, and the last height that was searched.
+    async fn gather(
+        &self,
+        views: &[View],
+        heights: HeightRange,
+    ) -> Result<(Vec<Block>, Height), Error> {
+        let lacking = self.limit - self.items.len();
+        let mut reading = self.sources.read(self.order, |place| {
+            self.sources[place].read_for_page(&views[place], heights, self.order, lacking)
+        });
+        let (mut blocks, mut records, mut bytes) = (Vec::new(), 0, self.bytes);
+        while let Some((height, found)) = reading.next().await? {
+            records += found.len();
+            bytes = found
+                .iter()
+                .map(|(_, record)| super::Source::weight(record))
+                .fold(bytes, usize::saturating_add);
+            blocks.push((height, found));
+            if records >= lacking || bytes >= MAX_PAGE_BYTES || Instant::now() >= self.deadline {
+                return Ok((blocks, height));
+            }
+        }
+        Ok((blocks, self.order.end(heights)))
+    }
+
+    /// Adds items until the page is full.
+    async fn take(&mut self, blocks: Vec<Block>, reached: Height) -> Result<(), Error> {
+        let (order, Some(left)) = (self.order, self.left) else { return Ok(()) };
+        let begun = self.last.take();
+        for (height, messages) in blocks {
+            let mut records = Vec::new();
+            for (place, message) in messages {
+                records.push(self.sources[place].whole(message).await?);
+            }
+            let items: Vec<Item> = order.arrange((self.itemise)(records).into_iter()).collect();
+            // If that item is gone, the block was corrected, and all of it comes again.
+            let begun = begun.as_ref().filter(|_| height == order.start(left));
+            let given =
+                items.iter().position(|(name, _)| Some(name) == begun).map_or(0, |at| at + 1);
+            let mut items = items.into_iter().skip(given).peekable();
+            while let Some((name, records)) = items.next() {
+                self.bytes += records
+                    .iter()
+                    .map(|record| record.key.len() + record.value.len())
+                    .sum::<usize>();
+                self.items.push(records);
+                if self.is_full() {
+                    self.last = items.peek().map(|_| name);
+                    let begun = self.last.as_ref().map(|_| HeightRange::single(height));
+                    self.left = order
+                        .after(left, height)
+                        .into_iter()
+                        .chain(begun)
+                        .reduce(HeightRange::hull);
+                    return Ok(());
+                }
+            }
+        }
+        self.left = order.after(left, reached);
+        Ok(())
+    }
+
+    /// `None` if a job has begun meanwhile.
+    async fn into_page(
+        self,
+        views: &[View],
+        wanted: Option<HeightRange>,
+        token: Option<&Token>,
+    ) -> Result<Option<Page<Vec<RawRecord>>>, Error> {
+        let (sources, order) = (self.sources, self.order);
+        let searched = match (wanted, self.left) {
+            (Some(wanted), Some(left)) if self.last.is_some() => {
+                Some(order.through(wanted, order.start(left)))
+            }
+            (Some(wanted), Some(left)) => order.before(wanted, order.start(left)),
+            (wanted, _) => wanted,
+        };
+        // A cursor that was given the same heights knows what has changed of them.
+        let mut cursor = match token {
+            None => sources.cursor_at(views, 0).await?,
+            Some(Token { given, seen, .. }) => {
+                let chain_id = views[0].published().chain_id;
+                let cursor = Cursor::new("", "", chain_id, given.from, seen.clone());
+                let mut cursor = Cursor { next: given.to.saturating_add(1), ..cursor };
+                if sources.bring_up_to(views, &mut cursor).await? == Outcome::Disturbed {
+                    return Ok(None);
+                }
+                cursor
+            }
+        };
+        let given =
+            token.map(|token| token.given).into_iter().chain(searched).reduce(HeightRange::hull);
+        let next = self.left.and(given).map(|given| {
+            let query = Token::query(sources, order);
+            Token { query, given, last: self.last, seen: cursor.all_seen() }.text()
+        });
+        Ok(Some(Page {
+            records: self.items,
+            next,
+            searched,
+            corrected: cursor.owed.drain(..).collect(),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn a_token_reads_back_and_a_damaged_one_gives_no_empty_range(from: u32, to: u32, last: Option<String>, at: usize, letter in "[ -~]") {
+            let token = Token { query: Hex(vec![1; 8]), given: HeightRange::new(from, to), last, seen: vec![Seen::default()] };
+            let mut text = token.text();
+            prop_assert_eq!(Token::parse(&text), (from <= to).then_some(token));
+            let at = at % text.len();
+            text.replace_range(at..=at, &letter);
+            prop_assert!(Token::parse(&text).is_none_or(|token| token.given.from <= token.given.to));
+        }
+    }
+}

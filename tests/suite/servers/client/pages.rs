@@ -1,0 +1,141 @@
+//! Pages of a query's answer, and an address's activity.
+
+use std::collections::BTreeMap;
+
+use fuelcast::records::*;
+use fuelcast::{Client, Error, Filter, Order, Query};
+
+use super::queries::{of_owners, owned, wallets};
+use super::{connect, truth, withdraw};
+use crate::servers::archive::Archived;
+use crate::support::rig::Rig;
+use crate::support::until;
+
+/// Calls `between` after each page.
+async fn all_pages(
+    client: &Client,
+    first: Query,
+    limit: usize,
+    mut between: impl AsyncFnMut(),
+) -> Vec<AnyRecord> {
+    let (mut query, mut records) = (Some(first.clone().limit(limit)), Vec::new());
+    while let Some(asked) = query {
+        let page = until("a page", async || client.page(&asked).await.ok()).await;
+        assert!(page.records.len() <= limit);
+        records.extend(page.records);
+        query = page.next.map(|next| asked.page(next));
+        between().await;
+    }
+    records
+}
+
+#[tokio::test]
+async fn pages_of_any_size_add_up_in_both_orders_across_both_tiers() {
+    let rig = Archived::new(60, &["transactions", "inputs", "outputs"]).await;
+    let _publisher = rig.archiving().await;
+    let (client, owners) = (connect(&rig).await, wallets(&rig));
+    let mut expected = owned(&rig, &owners);
+    for order in [Order::OldestFirst, Order::NewestFirst] {
+        for limit in [2, 7, 1_000] {
+            assert_eq!(
+                all_pages(&client, of_owners(&owners).order(order), limit, async || {}).await,
+                expected,
+                "{order:?} {limit}"
+            );
+        }
+        expected.reverse();
+    }
+    let none =
+        client.page(&of_owners(&[Id::ZERO]).heights(5..).order(Order::NewestFirst)).await.unwrap();
+    assert_eq!(
+        (none.records, none.next, none.searched.map(|heights| (heights.from, heights.to))),
+        (vec![], None, Some((5, 60)))
+    );
+}
+
+#[tokio::test]
+async fn neither_the_window_nor_a_republish_shifts_the_pages() {
+    let rig = Archived::new(40, &["outputs"]).await;
+    let _publisher = rig.archiving().await;
+    let (client, mut count) = (connect(&rig).await, 0);
+    for order in [Order::OldestFirst, Order::NewestFirst] {
+        let tip = rig.node.tip();
+        let mut expected: Vec<_> =
+            truth::<Output>(&rig, tip - 20..=tip).into_iter().map(AnyRecord::Output).collect();
+        if order == Order::NewestFirst {
+            expected.reverse();
+        }
+        let disturb = async || {
+            count += 1;
+            rig.node.grow(6);
+            rig.write_env_file(&format!("OUTPUTS_REPUBLISH_COUNT={count}"));
+            rig.carried_out(count).await;
+        };
+        let query =
+            Query::new().stream(Filter::<Output>::all()).heights(tip - 20..=tip).order(order);
+        assert_eq!(all_pages(&client, query, expected.len() / 3, disturb).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_page_names_what_has_changed_of_earlier_ones_and_refuses_what_it_cannot_answer() {
+    let rig = Rig::new(30, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let client = connect(&rig).await;
+    let query = Query::new().stream(Filter::<Block>::all()).order(Order::NewestFirst).limit(5);
+    let next = client.page(&query).await.unwrap().next.unwrap();
+    rig.node.fork(29, 3);
+    rig.caught_up().await;
+    let second = client.page(&query.clone().page(&next)).await.unwrap();
+    assert_eq!(
+        second.records,
+        truth::<Block>(&rig, 21..=25).into_iter().rev().map(AnyRecord::Block).collect::<Vec<_>>()
+    );
+    assert_eq!(
+        second.corrected.iter().map(|wrong| (wrong.from, wrong.to)).collect::<Vec<_>>(),
+        [(29, 30)]
+    );
+
+    for (query, words) in [
+        (query.clone().order(Order::OldestFirst).page(&next), "other streams, filters or order"),
+        (query.clone().page(&next[1..]), "not the `next`"),
+        (query.clone().limit(1_001), "Allowed: 1 to 1000"),
+    ] {
+        assert!(client.page(&query).await.unwrap_err().to_string().contains(words), "{words}");
+    }
+    withdraw(&rig, "blocks", 10, 19).await;
+    assert_eq!(client.page(&query).await.unwrap().records.len(), 5);
+    assert!(matches!(client.page(&query.limit(20)).await, Err(Error::Republishing { .. })));
+}
+
+#[tokio::test]
+async fn an_addresss_activity_has_its_net_changes_newest_first() {
+    let rig = Archived::new(60, &["transactions", "inputs", "outputs"]).await;
+    let _publisher = rig.archiving().await;
+    let client = connect(&rig).await;
+    let mint = truth::<Transaction>(&rig, 1..=1).pop().unwrap();
+    let utxos = truth::<Utxo>(&rig, 0..=60);
+    let owner = utxos.iter().find(|utxo| utxo.kind == UtxoKind::Message).unwrap().owner;
+    // The `utxos` stream says the same by another way.
+    let mut expected = BTreeMap::<(u32, u32), BTreeMap<Id, i128>>::new();
+    for utxo in utxos.iter().filter(|utxo| utxo.owner == owner) {
+        let changes = expected.entry((utxo.height, utxo.tx_index)).or_default();
+        let sign = if utxo.event == UtxoEvent::Spent { -1 } else { 1 };
+        *changes.entry(utxo.asset_id.or(mint.asset_id).unwrap()).or_default() +=
+            sign * i128::from(utxo.amount.unwrap().0);
+    }
+    let (mut found, mut next) = (Vec::new(), None::<String>);
+    while found.is_empty() || next.is_some() {
+        let page = client.activity_page(owner, 3, next.as_deref()).await.unwrap();
+        assert!(page.records.len() == 3 || page.next.is_none());
+        next = page.next;
+        found.extend(page.records.into_iter().map(|item| {
+            let changes = item.changes.iter().map(|change| (change.asset_id, change.amount));
+            (
+                (item.transaction.height, item.transaction.tx_index),
+                changes.collect::<BTreeMap<_, _>>(),
+            )
+        }));
+    }
+    assert_eq!(found, expected.into_iter().rev().collect::<Vec<_>>());
+}

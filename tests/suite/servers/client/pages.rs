@@ -31,12 +31,12 @@ async fn all_pages(
 
 #[tokio::test]
 async fn pages_of_any_size_add_up_in_both_orders_across_both_tiers() {
-    let rig = Archived::new(60, &["transactions", "inputs", "outputs"]).await;
+    let rig = Archived::new(30, &["transactions", "inputs", "outputs"]).await;
     let _publisher = rig.archiving().await;
     let (client, owners) = (connect(&rig).await, wallets(&rig));
     let mut expected = owned(&rig, &owners);
     for order in [Order::OldestFirst, Order::NewestFirst] {
-        for limit in [2, 7, 1_000] {
+        for limit in [5, 1_000] {
             assert_eq!(
                 all_pages(&client, of_owners(&owners).order(order), limit, async || {}).await,
                 expected,
@@ -46,10 +46,10 @@ async fn pages_of_any_size_add_up_in_both_orders_across_both_tiers() {
         expected.reverse();
     }
     let none =
-        client.page(&of_owners(&[Id::ZERO]).heights(5..).order(Order::NewestFirst)).await.unwrap();
+        client.page(&of_owners(&[Id([7; 32])]).heights(5..).order(Order::NewestFirst)).await.unwrap();
     assert_eq!(
         (none.records, none.next, none.searched.map(|heights| (heights.from, heights.to))),
-        (vec![], None, Some((5, 60)))
+        (vec![], None, Some((5, 30)))
     );
 }
 

@@ -20,8 +20,8 @@ COPY --from=build /out/bin/fuelcast /usr/local/bin/fuelcast
 COPY --from=build --chown=65532:65532 /out/archive /var/lib/fuelcast
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
-ENV HTTP_ADDR=0.0.0.0:8080
-EXPOSE 8080
+ENV HTTP_ADDR=0.0.0.0:8080 SERVE_ADDR=0.0.0.0:8090
+EXPOSE 8080 8090
 HEALTHCHECK --interval=15s --timeout=5s --start-period=10s CMD ["/usr/local/bin/fuelcast", "health"]
 # With no shell in between, SIGTERM reaches fuelcast, which commits and hands its leases over.
 STOPSIGNAL SIGTERM

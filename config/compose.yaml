@@ -1,7 +1,7 @@
-# NATS, and two API versions side by side. docs/deploying.md has the steps.
+# NATS, two API versions side by side, and the service that answers DApps for the first. docs/deploying.md has the steps.
 name: fuelcast
 
-x-publisher: &publisher
+x-fuelcast: &fuelcast
   env_file: fuelcast.env
   depends_on: [nats]
   restart: unless-stopped
@@ -32,7 +32,7 @@ services:
     restart: unless-stopped
 
   fuelcast-0-1:
-    <<: *publisher
+    <<: *fuelcast
     # Each version stays on a release that writes its schemas.
     image: ${IMAGE_0_1:-fuelcast:0.1.1}
     environment:
@@ -42,13 +42,26 @@ services:
     volumes: ["./counters/0.1:/etc/fuelcast/counters:ro", "archive:/var/lib/fuelcast"]
 
   fuelcast-0-2:
-    <<: *publisher
+    <<: *fuelcast
     image: ${IMAGE_0_2:-fuelcast:0.1.1}
     environment:
       <<: *environment
       API_VERSION: "0.2"
     ports: ["127.0.0.1:8082:8080"]
     volumes: ["./counters/0.2:/etc/fuelcast/counters:ro", "archive:/var/lib/fuelcast"]
+
+  serve-0-1:
+    <<: *fuelcast
+    image: ${IMAGE_0_1:-fuelcast:0.1.1}
+    command: [serve]
+    # Before it faces the public, give it the user `serve` of nats.conf.
+    environment:
+      <<: *environment
+      API_VERSION: "0.1"
+      SERVE_ADDR: 0.0.0.0:8090
+      ENV_FILE: ""
+    ports: ["127.0.0.1:8083:8080", "127.0.0.1:8090:8090"]
+    volumes: ["archive:/var/lib/fuelcast:ro"]
 
 volumes:
   nats:

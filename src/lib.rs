@@ -63,6 +63,9 @@ mod mirror;
 mod telemetry;
 
 #[cfg(feature = "publisher")]
+mod serve;
+
+#[cfg(feature = "publisher")]
 mod app;
 
 /// The binary's entry point, and no interface for other programs.

@@ -1,8 +1,7 @@
 //! The archive of a mainnet-shaped chain, first with a tenth of its records and then with all.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use fuelcast::internals::{SimChain, streams};
@@ -19,7 +18,7 @@ use crate::report::{Samples, Target, fact, number, row, runs};
 use crate::stage::Stage;
 use crate::support::number_in;
 use crate::support::process::Process;
-use crate::{bare, replay};
+use crate::{bare, duckdb, replay, serving};
 
 /// Enough to fill the windows of the larger streams.
 const LIVE_BLOCKS: u32 = 300;
@@ -146,34 +145,6 @@ impl Bench {
     }
 }
 
-/// The milliseconds that DuckDB takes for each of the first few values, over the manifests of these streams.
-fn duckdb(folder: &Path, streams: &[&str], column: &str, values: &[Id]) -> Samples {
-    const SCRIPT: &str = "
-import duckdb, json, sys, time
-column, values, *folders = sys.argv[1:]
-files = [[f'{folder}/' + json.loads(line)['path'] for line in open(f'{folder}/manifest.jsonl')] for folder in folders]
-for value in values.split():
-    started = time.perf_counter()
-    assert all(duckdb.execute(f'SELECT * FROM read_parquet(?) WHERE {column} = ?', [paths, value]).fetchall() for paths in files)
-    print((time.perf_counter() - started) * 1000)";
-    let values: Vec<String> = values.iter().take(runs() as usize).map(Id::to_string).collect();
-    let folders = streams.iter().map(|stream| folder.join(format!("fuel_{stream}_0_1")));
-    let python = std::env::var("ENGINES_PYTHON").expect("no ENGINES_PYTHON: use scripts/bench");
-    let ran = Command::new(python)
-        .args(["-c", SCRIPT, column, &values.join(" ")])
-        .args(folders)
-        .output()
-        .unwrap();
-    assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
-    let mut samples = Samples::default();
-    String::from_utf8(ran.stdout)
-        .unwrap()
-        .lines()
-        .filter_map(|line| line.parse().ok())
-        .for_each(|ms| samples.add(ms));
-    samples
-}
-
 /// The rate of the bare writer, and new blocks' latency with no archive.
 async fn baselines() -> (Samples, Samples) {
     let (stage, chain) = (Stage::new(1).await, Shape::Mainnet.chain(Shape::Mainnet.usual_blocks()));
@@ -260,16 +231,12 @@ pub async fn all() {
         new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS),
     )
     .await;
+    let by_id = ["transactions", "inputs", "outputs", "receipts"]
+        .map(|stream| format!("FROM {stream} WHERE tx_id = $1"));
     let by_duckdb = [
-        duckdb(
-            &bench.folder,
-            &["transactions", "inputs", "outputs", "receipts"],
-            "tx_id",
-            &second.transactions,
-        ),
-        duckdb(&bench.folder, &["identifiers"], "id", &second.addresses),
+        duckdb::time(&bench.folder, &by_id, &second.transactions),
+        duckdb::time(&bench.folder, &["FROM identifiers WHERE id = $1".into()], &second.addresses),
     ];
-    drop(publisher);
 
     fact(
         "records in the archive",
@@ -336,4 +303,6 @@ pub async fn all() {
             Target::AtMost(2.0),
         );
     }
+    serving::wallet_pages(&bench.stage, &bench.folder, u64::from(tenth) * 1_000).await;
+    serving::subscribers(&bench.stage).await;
 }

@@ -7,6 +7,7 @@ mod bare;
 mod batching;
 mod catch_up;
 mod chains;
+mod duckdb;
 mod jobs;
 mod latency;
 mod memory;
@@ -16,6 +17,7 @@ mod readers;
 mod replay;
 mod report;
 mod scale;
+mod serving;
 mod stage;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]

@@ -86,6 +86,7 @@ impl Stage {
             ("NATS_REPLICAS", self.servers.len().to_string()),
             ("ENV_FILE", self.folder.path().join("env").display().to_string()),
             ("HTTP_ADDR", "127.0.0.1:0".into()),
+            ("SERVE_ADDR", "127.0.0.1:0".into()),
         ];
         let given = env.iter().map(|(name, value)| (*name, value.to_string()));
         usual.into_iter().chain(given).map(|(name, value)| (name.into(), value)).collect()

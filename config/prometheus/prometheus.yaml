@@ -6,4 +6,4 @@ rule_files: [alerts.yaml]
 scrape_configs:
   - job_name: fuelcast
     static_configs:
-      - targets: ["127.0.0.1:8081", "127.0.0.1:8082"]
+      - targets: ["127.0.0.1:8081", "127.0.0.1:8082", "127.0.0.1:8083"]

@@ -37,7 +37,7 @@ impl Daemon {
         // At once, and not only when NATS has answered.
         settings.archive.iter().try_for_each(Location::make_folder)?;
         Archives::open(&settings)?;
-        let listener = http::listen(settings.http_addr).map_err(anyhow::Error::msg)?;
+        let listener = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
         let monitor =
             Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;
         Ok(Self { monitor: Arc::new(monitor), listener, settings })
@@ -59,7 +59,7 @@ impl Daemon {
         let mut helpers = Supervisor::new(monitor.clone());
         helpers.spawn("HTTP", (listener, monitor.clone()), |(listener, monitor)| {
             Box::pin(async {
-                if let Err(error) = http::serve(listener, monitor.clone()).await {
+                if let Err(error) = http::serve(listener, http::router(monitor.clone())).await {
                     error!("cannot answer over HTTP: {error}");
                 }
             })

@@ -12,5 +12,5 @@ mod supervisor;
 pub use self::archives::Archives;
 pub use self::daemon::Daemon;
 pub use self::deployment::Deployment;
-pub use self::server::serve;
+pub use self::server::{Server, serve};
 pub use self::settings::{Settings, SettingsError, environment};

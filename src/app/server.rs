@@ -1,30 +1,91 @@
-//! `fuelcast serve`: answers for the archive, and writes nothing.
+//! `fuelcast serve`: answers DApps' questions and requests for the archive, and writes nothing.
 
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::bail;
 use tokio::runtime::Handle;
-use tracing::{error, info};
+use tracing::{info, warn};
 
 use super::{Archives, Deployment, Settings};
 use crate::reader::StoreError;
+use crate::serve::{self, Service, limits};
+use crate::telemetry::http;
 use crate::util::Retry;
 
-/// Runs until it is dropped, or meets an error that waiting cannot mend.
-pub async fn serve(settings: Settings) -> anyhow::Result<()> {
-    let archives = Archives::open(&settings)?.context(Archives::NOT_SET)?;
-    settings.source.warn_of_unused();
+const DEFAULT_SERVE_ADDR: SocketAddr =
+    SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8090);
+
+/// The service for DApps. It has its port from the start, so that it can say why it waits.
+pub struct Server {
+    settings: Settings,
+    service: Arc<Service>,
+    listener: TcpListener,
+}
+
+impl Server {
+    pub fn new(settings: Settings) -> anyhow::Result<Self> {
+        let listener = http::listen("SERVE_ADDR", settings.serve_addr, DEFAULT_SERVE_ADDR)?;
+        let connections = limits::make_room_for_connections(settings.serve_max_connections);
+        if connections < settings.serve_max_connections {
+            warn!("the limit of open files leaves room for only {connections} connections");
+        }
+        Ok(Self { service: Service::new(settings.api_version, connections)?, settings, listener })
+    }
+
+    /// Where its routes are.
+    pub fn url(&self) -> std::io::Result<String> {
+        Ok(format!("http://{}/v{}", self.listener.local_addr()?, self.settings.api_version))
+    }
+
+    /// Runs until it is dropped, or meets an error that waiting cannot mend. With `archives` it answers for those too.
+    pub async fn answer(self, archives: Option<Archives>) -> anyhow::Result<()> {
+        let Self { settings, service, listener } = self;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let over_http =
+            serve::http::serve(listener, service.clone(), settings.serve_origins.clone());
+        let over_nats = async {
+            let registry = wait_for_nats(&settings).await?.registry();
+            let runtime = Handle::current();
+            let archives = archives.as_ref().map(|all| all.serve(&registry, &settings, &runtime));
+            tokio::select! {
+                () = service.run(registry.clone()) => {}
+                Some(()) = futures::future::OptionFuture::from(archives) => {}
+            }
+            bail!("a task of the service has failed")
+        };
+        tokio::select! {
+            never = over_http => match never {},
+            failed = over_nats => failed,
+        }
+    }
+}
+
+async fn wait_for_nats(settings: &Settings) -> Result<Deployment, StoreError> {
     let mut retry = Retry::up_to(Duration::from_secs(2));
     loop {
         match Deployment::open(settings.clone()).await {
-            Err(error @ StoreError::Unusable(_)) => return Err(error.into()),
-            Err(error) => retry.warn_and_wait(error).await,
-            Ok(deployment) => {
-                info!("answering for the archives of {}", settings.buckets().data("*"));
-                archives.serve(&deployment.registry(), &settings, &Handle::current()).await;
-                error!("the archive's service has failed, and is started again");
-                retry.wait().await;
-            }
+            Err(StoreError::Unavailable(error)) => retry.warn_and_wait(error).await,
+            opened => return opened,
         }
+    }
+}
+
+/// The same as a process of its own, with its probes and metrics.
+pub async fn serve(settings: Settings) -> anyhow::Result<()> {
+    let archives = Archives::open(&settings)?;
+    let private = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
+    let server = Server::new(settings)?;
+    info!("it answers DApps at {}/", server.url()?);
+    info!("its probes and metrics are at http://{}/", private.local_addr()?);
+    if archives.is_some() {
+        info!("it answers for the archives of {}", server.settings.buckets().data("*"));
+    }
+    server.settings.source.warn_of_unused();
+    let router = serve::http::private_router(server.service.clone());
+    tokio::select! {
+        failed = http::serve(&private, router) => Ok(failed?),
+        failed = server.answer(archives) => failed,
     }
 }

@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::index::Candidates;
 use super::{Archive, Error, Result};
 use crate::layout::{ArchiveState, Catalog, DataFile};
-use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage, StreamReader, stored};
+use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage, StreamReader};
 use crate::values::{Height, HeightRange};
 
 /// A page ends with the row group that takes it past this.
@@ -155,7 +155,7 @@ pub struct DirectReader {
 #[async_trait]
 impl ArchiveReader for DirectReader {
     async fn page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage> {
-        let (_, state) = stored::state(&*self.reader).await.map_err(NoPage::unavailable)?;
+        let (_, state) = self.reader.state().await.map_err(NoPage::unavailable)?;
         match state.as_ref().and_then(|state| state.published().archive.as_ref()) {
             Some(archive) => self.archive.page(archive, &query).await,
             None => Err(NoPage::NotHeld { height: query.order.start(query.heights) }),

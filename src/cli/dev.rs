@@ -1,4 +1,4 @@
-//! `fuelcast dev`: a local nats-server, a simulated chain and the publisher, all gone when it stops.
+//! `fuelcast dev`: a local nats-server, a simulated chain, the publisher and the service, all gone when it stops.
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -9,8 +9,8 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::app::Daemon;
 use crate::app::dev::{LocalDeployment, SimulatedChain};
+use crate::app::{Daemon, Server};
 use crate::archive::Location;
 use crate::layout::OwnerStatus;
 use crate::republisher::StatusHandle;
@@ -42,9 +42,15 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         SimulatedChain { seed, block_interval: Duration::from_millis(block_ms), reorg_every };
     let local = LocalDeployment::start(chain, nats_port, websocket_port).await?;
     let daemon = Daemon::new(local.settings.clone())?;
-    super::print(welcome(&local, daemon.http_addr()?))?;
+    let server = Server::new(local.settings.clone())?;
+    super::print(welcome(&local, daemon.http_addr()?, &server.url()?))?;
     let mut tasks =
         vec![AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone())))];
+    tasks.push(AbortOnDropHandle::new(tokio::spawn(async {
+        if let Err(error) = server.answer(None).await {
+            tracing::error!("DApps are no longer answered: {error}");
+        }
+    })));
     if std::io::stdin().is_terminal() {
         // From a terminal, SIGHUP means that it was closed, and nats-server must not be left behind.
         let (mut hangups, stop) = (signal(SignalKind::hangup())?, stop.clone());
@@ -54,11 +60,12 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         })));
     }
     let published = daemon.publish(stop).await;
+    drop(tasks);
     local.stop().await?;
     published.map(|()| ExitCode::SUCCESS)
 }
 
-fn welcome(local: &LocalDeployment, http: SocketAddr) -> String {
+fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str) -> String {
     let LocalDeployment { settings, env_file, nats, node_url: node, .. } = local;
     let stream = settings.streams.first().map_or("blocks", |stream| stream.name);
     let (counter, count) = (
@@ -75,7 +82,7 @@ fn welcome(local: &LocalDeployment, http: SocketAddr) -> String {
         _ => String::new(),
     };
     format!(
-        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}Status: http://{http}/\n\
+        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
          Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
         nats.url, nats.websocket_url
     )

@@ -43,12 +43,10 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
 async fn transaction(args: &Args) -> anyhow::Result<ExitCode> {
     let id = args.stream.spell("tx_id", &args.key).map_err(anyhow::Error::msg)?;
     let client = super::client().await?.0;
+    let held = client.source_named(Transaction::STREAM)?.held().await?;
     let Some(parts) = client.transaction(id.parse()?).await? else {
-        let held = client.status(Transaction::STREAM).await?;
         anyhow::bail!(
-            "no transaction {id} is in the blocks {} to {}, which are all that the stream holds",
-            held.first_block,
-            held.block_number
+            "no transaction {id} is in the blocks {held}, which are all that the stream holds"
         );
     };
     let text = if args.json {

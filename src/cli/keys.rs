@@ -5,8 +5,6 @@ use std::path::Path;
 use anyhow::{Context, anyhow, bail, ensure};
 
 use crate::client::Query;
-use crate::layout::Pattern;
-use crate::streams::records::{Record, Transaction};
 use crate::streams::{self, Condition, StreamDef};
 use crate::util::files;
 use crate::util::text::excerpt;
@@ -51,8 +49,8 @@ pub fn key(stream: &StreamDef, text: &str) -> anyhow::Result<String> {
     Ok(spelt.collect::<Result<Vec<_>, _>>().map_err(|problem| anyhow!(problem))?.join("."))
 }
 
-/// Each stream's pattern for filters such as `kind=coin,owner=A,B`. `@FILE` stands for the values in that file.
-pub fn patterns(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<Pattern>> {
+/// Filters such as `kind=coin,owner=A,B`. `@FILE` stands for the values in that file.
+fn conditions(filters: &[String]) -> anyhow::Result<Vec<Condition>> {
     let mut conditions: Vec<Condition> = Vec::new();
     for filter in filters {
         let earlier = conditions.len();
@@ -73,27 +71,23 @@ pub fn patterns(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec
             }
         }
     }
-    streams::patterns(streams, &conditions).map_err(|problem| anyhow!(problem))
+    Ok(conditions)
 }
 
-/// Transactions that are brought along take no filter.
+#[cfg(feature = "mirror")]
+pub fn patterns(
+    streams: &[StreamDef],
+    filters: &[String],
+) -> anyhow::Result<Vec<crate::layout::Pattern>> {
+    streams::patterns(streams, &conditions(filters)?).map_err(anyhow::Error::msg)
+}
+
 pub fn query(
     streams: &[StreamDef],
     filters: &[String],
     with_transactions: bool,
 ) -> anyhow::Result<Query> {
-    let is_filtered = |stream: &StreamDef| !with_transactions || stream.name != Transaction::STREAM;
-    let filtered: Vec<StreamDef> = streams.iter().copied().filter(is_filtered).collect();
-    let mut patterns = patterns(&filtered, filters)?.into_iter();
-    let add = |query: Query, stream: &StreamDef| match is_filtered(stream)
-        .then(|| patterns.next())
-        .flatten()
-    {
-        Some(pattern) => query.raw_stream(stream.name, &pattern.to_string()),
-        None => query.with_transactions(),
-    };
-    let query = streams.iter().fold(Query::new(), add);
-    Ok(if with_transactions { query.with_transactions() } else { query })
+    Query::written(streams, &conditions(filters)?, with_transactions).map_err(anyhow::Error::msg)
 }
 
 fn values_in(path: &str) -> anyhow::Result<Vec<String>> {

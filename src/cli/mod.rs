@@ -60,8 +60,10 @@ enum Command {
         after_help = "Examples:\n  fuelcast dev\n  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast dev"
     )]
     Dev(dev::Args),
-    /// Answer DApps' requests for archived records, as `run` does. Any number may run
-    #[command(after_help = "Example:\n  ARCHIVE_URL=s3://chain/fuel fuelcast serve")]
+    /// Answer DApps' queries and subscriptions, over NATS and at SERVE_ADDR. Any number may run
+    #[command(
+        after_help = "Examples:\n  fuelcast serve\n  SERVE_ADDR=0.0.0.0:8090 ARCHIVE_URL=s3://chain/fuel fuelcast serve"
+    )]
     Serve,
     /// Show each stream's height, lag, state, owner, counters and job
     #[command(
@@ -115,7 +117,7 @@ enum Command {
     /// Check the archive's files
     #[command(subcommand, after_help = "Example:\n  fuelcast archive check")]
     Archive(archive::Command),
-    /// Ask the publisher at HTTP_ADDR whether it is alive, for a container's health check
+    /// Ask `run` or `serve` at HTTP_ADDR whether it is alive, for a container's health check
     #[command(after_help = "Example:\n  fuelcast health")]
     Health,
     /// Print a shell's completions

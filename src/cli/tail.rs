@@ -7,13 +7,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use futures::{FutureExt, StreamExt};
-use serde::Serialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::{cursor_file, keys};
 use crate::client::{Error, Event, RawRecord, Start, Subscription};
 use crate::layout::{Correction, Cursor};
+use crate::serve::lines::json_line;
 use crate::streams::{self, StreamDef};
 use crate::util::text::{excerpt, printable};
 use crate::values::Height;
@@ -41,21 +40,6 @@ pub struct Args {
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-enum Line<'a> {
-    Record {
-        #[serde(skip_serializing_if = "Option::is_none")]
-        stream: Option<&'a str>,
-        key: &'a str,
-        value: Box<RawValue>,
-    },
-    Progress {
-        height: Height,
-    },
-    Correction(&'a Correction),
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
@@ -147,21 +131,6 @@ impl Printer<'_> {
         self.saved = Some(cursor.clone());
         Ok(())
     }
-}
-
-fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
-    let line = match event {
-        Event::Record(record) => Line::Record {
-            stream: names_stream.then_some(&record.stream),
-            key: &record.key,
-            value: record.parse()?,
-        },
-        Event::Progress(height) => Line::Progress { height: *height },
-        Event::Correction(correction) => Line::Correction(correction),
-    };
-    // A stranger's value may have line breaks, which JSON allows only between its tokens.
-    let text = serde_json::to_string(&line).map_err(|error| Error::invalid(error.to_string()))?;
-    Ok(if text.contains(['\n', '\r']) { text.replace(['\n', '\r'], "") } else { text })
 }
 
 fn readable_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {

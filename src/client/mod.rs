@@ -26,14 +26,14 @@ pub use self::reads::TransactionParts;
 #[cfg(feature = "internals")]
 pub use self::sources::Sources;
 pub use self::status::StreamStatus;
-pub use self::subscription::{Event, Mirror, RawSubscription, Start, Subscription};
+pub use self::subscription::{Event, Mirror, RawSubscription, Standing, Start, Subscription};
 use self::version::Deployment;
 pub use self::view::{RawRecord, Source, View};
 use crate::layout::{
     ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, Pattern, VersionInfo,
 };
 use crate::reader::nats::Api;
-use crate::reader::{Migrator, Registry, stored};
+use crate::reader::{Migrator, Registry, StreamReader, stored};
 use crate::schema::Schema;
 use crate::streams::records::{AnyRecord, Block, Identifier, IdentifierKind};
 use crate::streams::{ChainOrder, Filter, Record, schema_of};
@@ -44,7 +44,11 @@ use crate::values::{Height, HeightRange, Id};
 #[derive(Clone)]
 pub struct Client {
     deployment: Deployment,
+    shared: Option<SharedReaders>,
 }
+
+/// Makes the reader of a stream, where many requests share what is read of it.
+type SharedReaders = Arc<dyn Fn(&str) -> Option<Arc<dyn StreamReader>> + Send + Sync>;
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -65,7 +69,14 @@ impl Client {
         let deployment =
             Deployment { registry: Registry::new(api, &buckets.prefix), version: buckets.version };
         deployment.check().await?;
-        Ok(Self { deployment })
+        Ok(Self { deployment, shared: None })
+    }
+
+    pub(crate) fn through(registry: &Registry, version: ApiVersion, shared: SharedReaders) -> Self {
+        Self {
+            deployment: Deployment { registry: registry.clone(), version },
+            shared: Some(shared),
+        }
     }
 
     /// The API version whose buckets this reads.
@@ -80,14 +91,16 @@ impl Client {
 
     /// Its records come as they are stored.
     pub(crate) fn source(&self, stream: &str, pattern: Pattern, order: ChainOrder) -> Source {
-        let reader = Arc::new(self.deployment.reader(stream));
+        let shared = self.shared.as_ref().and_then(|reader_of| reader_of(stream));
+        let is_shared = shared.is_some();
+        let reader = shared.unwrap_or_else(|| Arc::new(self.deployment.reader(stream)));
         let bucket = self.deployment.buckets().data(stream);
         let mut source = Source::new(reader, bucket, pattern, order);
-        source.deployment = Some(self.deployment.clone());
+        (source.deployment, source.is_shared) = (Some(self.deployment.clone()), is_shared);
         source
     }
 
-    fn source_named(&self, stream: &str) -> Result<Source, Error> {
+    pub(crate) fn source_named(&self, stream: &str) -> Result<Source, Error> {
         if !Buckets::is_stream_name(stream) {
             return Err(Error::invalid(format!("{} is no stream's name", excerpt(stream))));
         }
@@ -160,6 +173,10 @@ impl Client {
         Ok(RawSubscription::open(query.sources(self, migrates).await?, start)
             .await?
             .until(heights.to))
+    }
+
+    pub(crate) async fn standing(&self, query: &Query, start: Start) -> Result<Standing, Error> {
+        Standing::of(&query.sources(self, false).await?, start).await
     }
 
     /// One page of a query's answer, from the window and the archive.

@@ -5,8 +5,6 @@
 
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -15,14 +13,13 @@ use super::sources::{self, Block, Sources};
 use super::view::View;
 use super::{Error, Query, RawRecord, reads};
 use crate::layout::{Correction, Cursor, Seen};
-use crate::util::Retry;
+use crate::util::{Retry, packed};
 use crate::values::{Height, HeightRange, Hex, Id, Order};
 
 /// A search that has not filled its page by then gives what it has, and a token.
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
 /// A page ends with the record that takes it past this.
 const MAX_PAGE_BYTES: usize = 8 << 20;
-const MAX_TOKEN_BYTES: usize = 16 << 10;
 
 /// A part of a query's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,14 +65,7 @@ impl Token {
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let json = URL_SAFE_NO_PAD
-            .decode(Some(text).filter(|text| text.len() <= MAX_TOKEN_BYTES)?)
-            .ok()?;
-        serde_json::from_slice::<Self>(&json).ok().filter(|token| token.given.len() > 0)
-    }
-
-    fn text(&self) -> String {
-        URL_SAFE_NO_PAD.encode(serde_json::to_vec(self).unwrap_or_default())
+        packed::unpack::<Self>(text.as_bytes()).filter(|token| token.given.len() > 0)
     }
 }
 
@@ -96,6 +86,7 @@ struct Search<'a> {
     sources: &'a Sources,
     order: Order,
     limit: usize,
+    max_bytes: usize,
     itemise: Itemise,
     deadline: Instant,
     /// The heights that are not given whole yet.
@@ -140,6 +131,7 @@ pub(super) async fn page(
             sources,
             order,
             limit,
+            max_bytes: query.max_bytes.unwrap_or(MAX_PAGE_BYTES),
             itemise,
             deadline,
             left: wanted,
@@ -195,7 +187,7 @@ fn wanted_heights(
 
 impl Search<'_> {
     fn is_full(&self) -> bool {
-        self.items.len() >= self.limit || self.bytes >= MAX_PAGE_BYTES
+        self.items.len() >= self.limit || self.bytes >= self.max_bytes
     }
 
     /// Returns what is in the way, if that may pass in a moment.
@@ -254,7 +246,7 @@ impl Search<'_> {
                 .map(|(_, record)| super::Source::weight(record))
                 .fold(bytes, usize::saturating_add);
             blocks.push((height, found));
-            if records >= lacking || bytes >= MAX_PAGE_BYTES || Instant::now() >= self.deadline {
+            if records >= lacking || bytes >= self.max_bytes || Instant::now() >= self.deadline {
                 return Ok((blocks, height));
             }
         }
@@ -330,7 +322,7 @@ impl Search<'_> {
             token.map(|token| token.given).into_iter().chain(searched).reduce(HeightRange::hull);
         let next = self.left.and(given).map(|given| {
             let query = Token::query(sources, order);
-            Token { query, given, last: self.last, seen: cursor.all_seen() }.text()
+            packed::pack(&Token { query, given, last: self.last, seen: cursor.all_seen() })
         });
         Ok(Some(Page {
             records: self.items,
@@ -353,7 +345,7 @@ mod tests {
         #[test]
         fn a_token_reads_back_and_a_damaged_one_gives_no_empty_range(from: u32, to: u32, last: Option<String>, at: usize, letter in "[ -~]") {
             let token = Token { query: Hex(vec![1; 8]), given: HeightRange::new(from, to), last, seen: vec![Seen::default()] };
-            let mut text = token.text();
+            let mut text = packed::pack(&token);
             prop_assert_eq!(Token::parse(&text), (from <= to).then_some(token));
             let at = at % text.len();
             text.replace_range(at..=at, &letter);

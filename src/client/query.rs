@@ -38,6 +38,7 @@ pub struct Query {
     pub(super) order: Order,
     pub(super) limit: Option<usize>,
     pub(super) page: Option<String>,
+    pub(super) max_bytes: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -112,6 +113,40 @@ impl Query {
     /// Asks for the page after the one that gave this [`next`](super::Page::next).
     pub fn page(self, next: impl Into<String>) -> Self {
         Self { page: Some(next.into()), ..self }
+    }
+
+    /// A page ends with the record that takes it past this.
+    pub(crate) fn max_bytes(self, bytes: usize) -> Self {
+        Self { max_bytes: Some(bytes), ..self }
+    }
+
+    pub(crate) fn stream_names(&self) -> impl Iterator<Item = &str> {
+        self.streams.iter().map(|wanted| &*wanted.stream)
+    }
+
+    /// A query as people write it. Transactions that are brought along take no filter.
+    #[cfg(feature = "publisher")]
+    pub(crate) fn written(
+        named: &[streams::StreamDef],
+        conditions: &[streams::Condition],
+        with_transactions: bool,
+    ) -> Result<Self, String> {
+        let is_filtered = |name| !with_transactions || name != Transaction::STREAM;
+        let filtered: Vec<_> = named.iter().copied().filter(|it| is_filtered(it.name)).collect();
+        let (mut query, mut patterns) =
+            (Self::new(), streams::patterns(&filtered, conditions)?.into_iter());
+        for stream in named {
+            match is_filtered(stream.name).then(|| patterns.next()).flatten() {
+                Some(pattern) => query.streams.push(Wanted {
+                    stream: stream.name.into(),
+                    pattern,
+                    typed: None,
+                    is_brought: false,
+                }),
+                None => query = query.with_transactions(),
+            }
+        }
+        Ok(if with_transactions { query.with_transactions() } else { query })
     }
 
     /// With `migrates`, typed streams' records come in this build's schema revision.

@@ -18,7 +18,7 @@ pub(super) const MAX_TRIES: u32 = 8;
 pub(super) const MAX_PAUSE: Duration = Duration::from_secs(1);
 
 /// A transaction and its parts, all from the same block.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct TransactionParts {
     /// The transaction.

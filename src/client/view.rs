@@ -153,6 +153,8 @@ pub struct Source {
     /// Without one, records come as they are stored.
     pub(super) migrator: Option<Arc<Migrator>>,
     pub(super) deployment: Option<Deployment>,
+    /// Its reader serves many subscriptions, and shows its presence for all of them.
+    pub(super) is_shared: bool,
 }
 
 impl Source {
@@ -172,6 +174,7 @@ impl Source {
             order,
             migrator: None,
             deployment: None,
+            is_shared: false,
         }
     }
 
@@ -186,7 +189,7 @@ impl Source {
 
     /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
     pub(crate) async fn view(&self) -> Result<Option<View>, StoreError> {
-        let committed = match stored::state(&*self.reader).await {
+        let committed = match self.reader.state().await {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
         };
@@ -201,6 +204,11 @@ impl Source {
             Some(view) => Ok(view),
             None => Err(self.absence().await),
         }
+    }
+
+    /// The heights that the stream answers for now.
+    pub(crate) async fn held(&self) -> Result<HeightRange, Error> {
+        Ok(self.published_view().await?.held())
     }
 
     /// Why there is no view.
@@ -240,8 +248,7 @@ impl Source {
         view: &View,
         heights: HeightRange,
     ) -> Result<Option<Height>, StoreError> {
-        let ((_, state), span) =
-            tokio::try_join!(stored::state(&*self.reader), self.reader.span())?;
+        let ((_, state), span) = tokio::try_join!(self.reader.state(), self.reader.span())?;
         let confirming = state
             .filter(|state| !span.shows_purge(state) && view.outlasts(state.published(), heights));
         Ok(confirming.map(|state| state.published().first_block))

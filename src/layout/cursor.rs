@@ -9,7 +9,7 @@ use super::height_of;
 use crate::values::{Height, HeightRange, Hex};
 
 /// Heights that were delivered wrong. Drop what you derived from them; their right records follow.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[non_exhaustive]
 pub struct Correction {
     /// The lowest of them.

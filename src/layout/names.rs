@@ -169,6 +169,11 @@ pub mod control {
         format!("fuelcast.archive.{bucket}")
     }
 
+    /// Where a DApp asks `fuelcast serve` a question. Those who answer are one queue group.
+    pub fn query_request(buckets: &super::Buckets) -> String {
+        format!("fuelcast.query.{}_{}", buckets.prefix, buckets.version.suffix())
+    }
+
     /// Where whoever finds a damaged file names it to the stream's owner.
     pub fn damage_notice(bucket: &str) -> String {
         format!("fuelcast.damaged.{bucket}")

@@ -119,8 +119,7 @@ pub async fn drop_revision(
         progress(seen, span.messages);
     }
     // After the window, since blocks may have moved from there meanwhile.
-    if let Some(state) =
-        stored::state(store).await?.1.and_then(|state| state.published().archive.clone())
+    if let Some(state) = store.state().await?.1.and_then(|state| state.published().archive.clone())
     {
         let archive = archive.with_context(|| {
             format!("{name} has an archive, which may use it. Set ARCHIVE_URL to that")

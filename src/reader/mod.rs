@@ -23,7 +23,7 @@ pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
 pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
 pub use self::registry::Registry;
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::{Snapshot, with_span};
 use crate::layout::{self, BrokenInvariant, Pattern, StreamState};
 use crate::util::Failure;
 
@@ -110,6 +110,9 @@ impl Entry {
     }
 }
 
+/// The last state that was committed, and its sequence. Before the first, that is 0.
+pub type Committed = (u64, Option<StreamState>);
+
 /// How much of each message is wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
@@ -136,10 +139,15 @@ impl Span {
 /// One stream's view of the store: its data bucket, its keys in the shared buckets, and its objects.
 /// NATS implements it, and so does the simulation's store in memory.
 ///
-/// Every answer is current: none comes from a lagging replica.
+/// No answer is older than one before it, so none comes from a lagging replica.
 #[async_trait]
 pub trait StreamReader: Send + Sync {
     fn stream(&self) -> &str;
+
+    /// Nothing in it is checked.
+    async fn state(&self) -> Result<Committed> {
+        stored::state_in(self.control(layout::control::STATE).await?, self.stream())
+    }
 
     async fn span(&self) -> Result<Span>;
 

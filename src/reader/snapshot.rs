@@ -2,7 +2,7 @@
 
 use futures::TryStreamExt;
 
-use super::{Detail, Kind, Result, Span, StreamReader, stored};
+use super::{Committed, Detail, Kind, Result, Span, StreamReader};
 use crate::layout::{IdPage, LastPublished, MAX_KEY_BYTES, StreamState, control, height_of};
 use crate::values::{Height, HeightRange};
 
@@ -22,16 +22,13 @@ pub struct Snapshot {
     pub is_outdated: bool,
 }
 
-/// A state and its sequence, as [`stored::state`] reads them.
-type Committed = (u64, Option<StreamState>);
-
 impl Snapshot {
     /// `checkpoint` is the newest one known, read before this call. It shows a bucket that has gone back.
     pub async fn take(
         reader: &dyn StreamReader,
         checkpoint: Option<&LastPublished>,
     ) -> Result<Self> {
-        Self::after(reader, stored::state(reader).await?, checkpoint).await
+        Self::after(reader, reader.state().await?, checkpoint).await
     }
 
     /// The same, from a state that has just been read.
@@ -109,7 +106,7 @@ impl Snapshot {
 }
 
 /// The bucket's span, with a state that is of the same moment as far as it matters.
-async fn with_span(
+pub async fn with_span(
     reader: &dyn StreamReader,
     mut committed: Committed,
 ) -> Result<(Committed, Span)> {
@@ -121,7 +118,7 @@ async fn with_span(
         if !is_at_odds {
             return Ok((committed, span));
         }
-        match stored::state(reader).await? {
+        match reader.state().await? {
             same if same == committed && span.last >= same.0 => return Ok((same, span)),
             other => committed = other,
         }

@@ -8,10 +8,12 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-use super::{Entry, Result, SharedBucket, StoreError, StreamReader, unless_gone};
+use super::{
+    Committed, Entry, Message, Result, SharedBucket, StoreError, StreamReader, unless_gone,
+};
 use crate::layout::{
     self, CancelRequest, ChangelogEntry, Formats, LastPublished, LeaseValue, RepairRequest,
-    SchemaHistory, StreamState, Unreadable, control, keys,
+    SchemaHistory, Unreadable, keys,
 };
 use crate::util::{Failure, clock};
 
@@ -34,10 +36,9 @@ fn replaceable<T: DeserializeOwned>(entry: &Entry, what: &str, stream: &str) -> 
     }
 }
 
-/// The last state that was committed, with nothing checked, and its sequence.
-pub async fn state(reader: &dyn StreamReader) -> Result<(u64, Option<StreamState>)> {
-    let Some(message) = reader.control(control::STATE).await? else { return Ok((0, None)) };
-    let what = || format!("the state of {}", reader.stream());
+pub(super) fn state_in(message: Option<Message>, stream: &str) -> Result<Committed> {
+    let Some(message) = message else { return Ok((0, None)) };
+    let what = || format!("the state of {stream}");
     match layout::parse(&message.value) {
         Ok(state) => Ok((message.sequence, Some(state))),
         Err(why @ Unreadable::Damaged(_)) => {

@@ -33,23 +33,29 @@ const CHANGELOG_ENTRIES: usize = 20;
 const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// An address that was asked for must work. The default gives way to a second process on one machine.
-pub fn listen(address: Option<SocketAddr>) -> Result<TcpListener, String> {
-    let wanted = address.unwrap_or(DEFAULT_HTTP_ADDR);
-    let unusable = |error| format!("HTTP_ADDR={wanted} cannot be used: {error}");
-    match TcpListener::bind(wanted) {
+pub fn listen(
+    variable: &str,
+    address: Option<SocketAddr>,
+    default: SocketAddr,
+) -> anyhow::Result<TcpListener> {
+    let wanted = address.unwrap_or(default);
+    let bound = match TcpListener::bind(wanted) {
         Err(error) if address.is_none() => {
-            warn!("{wanted} cannot be used ({error}), so any free port is; HTTP_ADDR names one");
-            TcpListener::bind((wanted.ip(), 0)).map_err(unusable)
+            warn!("{wanted} cannot be used ({error}), so any free port is; {variable} names one");
+            TcpListener::bind((wanted.ip(), 0))
         }
-        bound => bound.map_err(unusable),
-    }
+        bound => bound,
+    };
+    let listener =
+        bound.map_err(|error| anyhow::anyhow!("{variable}={wanted} cannot be used: {error}"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
 /// Answers until it is dropped. The listener outlives that, so the port stays the same after a restart.
-pub async fn serve(listener: &TcpListener, monitor: Arc<Monitor>) -> std::io::Result<()> {
-    listener.set_nonblocking(true)?;
+pub async fn serve(listener: &TcpListener, router: Router) -> std::io::Result<()> {
     let listener = tokio::net::TcpListener::from_std(listener.try_clone()?)?;
-    let (service, mut connections) = (TowerToHyperService::new(router(monitor)), VecDeque::new());
+    let (service, mut connections) = (TowerToHyperService::new(router), VecDeque::new());
     loop {
         let socket = TokioIo::new(listener.accept().await?.0);
         let connection =
@@ -64,7 +70,7 @@ pub async fn serve(listener: &TcpListener, monitor: Arc<Monitor>) -> std::io::Re
     }
 }
 
-fn router(monitor: Arc<Monitor>) -> Router {
+pub fn router(monitor: Arc<Monitor>) -> Router {
     Router::new()
         .route("/", get(status_page))
         .route("/healthz", get(async || "ok\n"))
@@ -74,15 +80,23 @@ fn router(monitor: Arc<Monitor>) -> Router {
         .with_state(monitor)
 }
 
-async fn readiness(State(monitor): State<Arc<Monitor>>) -> (StatusCode, String) {
-    match monitor.obstacles() {
-        none if none.is_empty() => (StatusCode::OK, "ready\n".into()),
-        obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
+async fn readiness(State(monitor): State<Arc<Monitor>>) -> Response {
+    readiness_response(&monitor.obstacles())
+}
+
+pub fn readiness_response(obstacles: &[String]) -> Response {
+    match obstacles {
+        [] => "ready\n".into_response(),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n").into_response(),
     }
 }
 
 async fn metrics(State(monitor): State<Arc<Monitor>>) -> Response {
-    match monitor.metrics() {
+    metrics_response(monitor.metrics())
+}
+
+pub fn metrics_response(text: prometheus::Result<String>) -> Response {
+    match text {
         Ok(text) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
     }

@@ -9,7 +9,7 @@ use prometheus::{
 use crate::layout::{ApiVersion, Cause, OwnerStatus};
 use crate::republisher::{ErrorCause, Measurement};
 
-const LATENCY_BUCKETS: [f64; 12] =
+pub const LATENCY_BUCKETS: [f64; 12] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
 
 const STATES: [&str; 10] = [
@@ -130,7 +130,15 @@ impl Metrics {
         Self { version: version.to_string(), registry: Registry::new() }
     }
 
-    fn options(&self, name: &str, help: &str) -> Opts {
+    pub fn register<C: Collector + Clone + 'static>(&self, collector: Result<C>) -> Result<C> {
+        registered(&self.registry, collector)
+    }
+
+    pub fn text(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+
+    pub fn options(&self, name: &str, help: &str) -> Opts {
         Opts::new(format!("fuelcast_{name}"), help).const_label("version", &self.version)
     }
 

@@ -3,7 +3,7 @@
 pub mod entries;
 pub mod http;
 pub mod logs;
-mod metrics;
+pub mod metrics;
 mod monitor;
 mod page;
 

@@ -5,6 +5,7 @@ pub mod clock;
 pub mod dates;
 mod failure;
 pub mod files;
+pub mod packed;
 mod retry;
 pub mod text;
 pub mod urls;

@@ -14,7 +14,7 @@ pub const NO_HEIGHT: Height = Height::MAX;
 pub const LAST_HEIGHT: Height = NO_HEIGHT - 1;
 
 /// The heights `from` to `to`, both included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct HeightRange {
     /// The lowest height.
     pub from: Height,

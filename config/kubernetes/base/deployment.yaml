@@ -2,14 +2,18 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: fuelcast
+  labels: { app.kubernetes.io/name: fuelcast }
 spec:
   # Each stream has one owner, and the other pod stands by.
   replicas: 2
   strategy:
     # A pod that stands by is ready, so the new one can start before the old one lets go.
     rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  selector:
+    matchLabels: { app.kubernetes.io/name: fuelcast }
   template:
     metadata:
+      labels: { app.kubernetes.io/name: fuelcast }
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8080"

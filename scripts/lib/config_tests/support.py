@@ -76,7 +76,7 @@ class Case(unittest.TestCase):
 
     def start_dev(self, **env):
         """Returns the URLs of its nats-server and its simulated node."""
-        env = {"NATS_SERVER_BIN": NATS_SERVER, "HTTP_ADDR": "127.0.0.1:0", **env}
+        env = {"NATS_SERVER_BIN": NATS_SERVER, "HTTP_ADDR": "127.0.0.1:0", "SERVE_ADDR": "127.0.0.1:0", **env}
         log = self.start(FUELCAST, "dev", "--nats-port=0", "--websocket-port=0", env=env)
         self.eventually(lambda: self.assertIn("\nStatus: ", log.read_text()))
         urls = dict(re.findall(r"^(\w+)=(\S+)$", log.read_text(), re.MULTILINE))

@@ -21,6 +21,15 @@ class Deployment(Case):
         self.start(FUELCAST, "run", env=env | local | {"HTTP_ADDR": address, "ENV_FILE": str(counters)})
         return address, counters
 
+    def assert_serves(self, args, env, ports, **local):
+        """`ports` are the container's private and public one. Returns the address that stands for the first."""
+        self.assertEqual([env["HTTP_ADDR"], env["SERVE_ADDR"]], [f"0.0.0.0:{port}" for port in ports])
+        private, public = free_address(), free_address()
+        self.start(FUELCAST, *args, env=env | local | {"HTTP_ADDR": private, "SERVE_ADDR": public})
+        block = self.eventually(lambda: get(public, f"/v{env['API_VERSION']}/blocks/1"))
+        self.assertEqual(json.loads(block)["height"], 1)
+        return private
+
     def assert_versions_are_apart(self, publishers):
         """Both publish, and a raise in the first one's counters reaches only that one."""
 
@@ -60,7 +69,7 @@ class Compose(Deployment):
         (self.folder / "nats.conf").write_text(config.replace(store, str(self.folder)) + f"listen: {nats_address}\n")
         self.start(NATS_SERVER, *nats["command"][:-1], self.folder / "nats.conf", env=nats["environment"])
 
-        publishers, own = [], []
+        publishers, own, serve = [], [], services.pop("serve-0-1")
         for _, service in sorted(services.items()):
             env, (port,) = service["environment"], service["ports"]
             self.assertEqual(env["HTTP_ADDR"], f"0.0.0.0:{port['target']}")
@@ -69,13 +78,26 @@ class Compose(Deployment):
             publishers.append(self.start_publisher(env, NATS_URL=f"nats://{nats_address}"))
         self.assertEqual([folder for folder, _ in own], [str(CONFIG / "counters" / version) for version in VERSIONS])
         (scraped,) = yaml.safe_load((CONFIG / "prometheus/prometheus.yaml").read_text())["scrape_configs"]
-        self.assertEqual([address for _, address in own], scraped["static_configs"][0]["targets"])
+        private = [address for _, address in own] + ["{host_ip}:{published}".format(**serve["ports"][0])]
+        self.assertEqual(private, scraped["static_configs"][0]["targets"])
         self.assert_versions_are_apart(publishers)
+        ports = [port["target"] for port in serve["ports"]]
+        self.assert_serves(serve["command"], serve["environment"], ports, NATS_URL=f"nats://{nats_address}")
 
 
 def rendered(version):
+    """By kind. The names of the service's kinds start with `serve `."""
     manifests = yaml.safe_load_all(run("kubectl", "kustomize", CONFIG / "kubernetes" / version))
-    return {manifest["kind"]: manifest for manifest in manifests}
+    return {"serve " * ("-serve-" in one["metadata"]["name"]) + one["kind"]: one for one in manifests}
+
+
+def container_of(deployment):
+    """Its container, that one's variables, and its ports by name."""
+    pod = deployment["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    fields = {f"metadata.labels['{name}']": value for name, value in pod["metadata"]["labels"].items()}
+    env = {one["name"]: one.get("value") or fields[one["valueFrom"]["fieldRef"]["fieldPath"]] for one in container["env"]}
+    return container, env, {port["name"]: port["containerPort"] for port in container["ports"]}
 
 
 class Kubernetes(Deployment):
@@ -85,27 +107,31 @@ class Kubernetes(Deployment):
                 for release in KUBERNETES_RELEASES:
                     kubernetes_validate.validate(manifest, release, strict=True)
 
-    def test_versions_share_no_object_and_no_pod(self):
+    def test_versions_and_roles_share_no_object_and_no_pod(self):
         all_versions = [rendered(version) for version in VERSIONS]
-        for own in all_versions:
-            for other in all_versions:
-                labels = other["Deployment"]["spec"]["template"]["metadata"]["labels"]
-                for selector in own["Service"]["spec"]["selector"], own["Deployment"]["spec"]["selector"]["matchLabels"]:
+        names = [(one["kind"], one["metadata"]["name"]) for version in all_versions for one in version.values()]
+        self.assertEqual(len(set(names)), len(names))
+        roles = [(of[f"{role}Deployment"], of[f"{role}Service"]) for of in all_versions for role in ["", "serve "]]
+        for own, service in roles:
+            for other, _ in roles:
+                labels = other["spec"]["template"]["metadata"]["labels"]
+                for selector in service["spec"]["selector"], own["spec"]["selector"]["matchLabels"]:
                     self.assertEqual(selector.items() <= labels.items(), own is other)
-                for kind in own:
-                    self.assertEqual(own[kind]["metadata"]["name"] == other[kind]["metadata"]["name"], own is other)
+
+    def test_the_service_answers_dapps_and_its_probes(self):
+        nats, _ = self.start_dev(STREAMS="blocks")
+        container, env, ports = container_of(rendered(VERSIONS[0])["serve Deployment"])
+        private = self.assert_serves(container["args"], env, [ports["http"], ports["api"]], NATS_URL=nats)
+        for probe in container["livenessProbe"]["httpGet"], container["readinessProbe"]["httpGet"]:
+            self.assertEqual(probe["port"], "http")
+            get(private, probe["path"])
 
     def test_pods_answer_their_probes_and_follow_their_own_counters(self):
         nats, node = self.start_dev(STREAMS="blocks", BUCKET_PREFIX="other")
         publishers = []
         for manifests in map(rendered, VERSIONS):
             pod, counters = manifests["Deployment"]["spec"]["template"], manifests["ConfigMap"]
-            (container,) = pod["spec"]["containers"]
-            fields = {f"metadata.labels['{name}']": value for name, value in pod["metadata"]["labels"].items()}
-            env = {
-                one["name"]: one.get("value") or fields[one["valueFrom"]["fieldRef"]["fieldPath"]]
-                for one in container["env"]
-            }
+            container, env, ports = container_of(manifests["Deployment"])
 
             (mount,) = [mount for mount in container["volumeMounts"] if mount["mountPath"] == env["ENV_FILE"]]
             self.assertFalse(mount.keys() & {"subPath", "subPathExpr"})
@@ -114,7 +140,6 @@ class Kubernetes(Deployment):
 
             address, folder = self.start_publisher(env, counters["data"].items(), NATS_URL=nats, FUEL_NODE_URL=node)
             publishers.append((address, folder))
-            ports = {port["name"]: port["containerPort"] for port in container["ports"]}
             # Liveness must not depend on NATS or the node, as /readyz does.
             self.assertEqual(container["livenessProbe"]["httpGet"]["path"], "/healthz")
             for probe in container["livenessProbe"]["httpGet"], container["readinessProbe"]["httpGet"]:

@@ -7,8 +7,15 @@ use crate::streams;
 use crate::util::text::excerpt;
 
 /// Close to a name of ours, but common in other programs' settings.
-const FOREIGN: [&str; 6] =
-    ["APP_VERSION", "PIP_VERSION", "ENV_FILES", "HTTPS_ADDR", "MAX_VERSION", "LOGFORMAT"];
+const FOREIGN: [&str; 7] = [
+    "SERVER_ADDR",
+    "APP_VERSION",
+    "PIP_VERSION",
+    "ENV_FILES",
+    "HTTPS_ADDR",
+    "MAX_VERSION",
+    "LOGFORMAT",
+];
 
 /// No slip of the hand makes a name this long, and comparing it would be slow.
 const MAX_NAME_BYTES: usize = 100;

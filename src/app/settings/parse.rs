@@ -14,6 +14,7 @@ use super::Variables;
 use crate::archive::S3Login;
 use crate::layout::{ApiVersion, Buckets, Strategy};
 use crate::republisher::StartBlock;
+use crate::serve::http::Origins;
 use crate::streams::{self, StreamDef};
 use crate::util::text::excerpt;
 use crate::util::urls;
@@ -187,6 +188,22 @@ pub fn address(text: &str) -> Parsed<SocketAddr> {
             None => String::new(),
         };
     address.parse().map_err(|_| "an IP address and a port, such as 127.0.0.1:8080".into())
+}
+
+pub fn origins(text: &str) -> Parsed<Origins> {
+    // A browser sends its page's origin in one spelling, with no path and no usual port.
+    let origin = |text: &str| {
+        let url = Url::parse(text).ok().filter(|url| url.has_host() && url.path().len() < 2)?;
+        let origin = &url[..url::Position::BeforePath];
+        HeaderValue::from_str(origin).ok().filter(|_| !origin.contains(['*', '@']))
+    };
+    let listed = text.split([',', ' ']).filter(|origin| !origin.is_empty()).map(origin);
+    match text.to_ascii_lowercase().as_str() {
+        "*" => Some(Origins::Any),
+        "none" => Some(Origins::Only(Vec::new())),
+        _ => listed.collect::<Option<_>>().map(Origins::Only),
+    }
+    .ok_or_else(|| "*, none, or origins such as https://dapp.example with commas between".into())
 }
 
 pub fn is_json(text: &str) -> Parsed<bool> {

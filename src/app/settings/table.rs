@@ -12,6 +12,7 @@ use crate::archive::{Location, S3Login};
 use crate::layout::{ApiVersion, Buckets};
 use crate::reader::nats::Access;
 use crate::republisher::{RepublishSettings, Scope, StartBlock};
+use crate::serve::http::Origins;
 use crate::streams::{self, StreamDef};
 use crate::util::{text, urls};
 use crate::values::Height;
@@ -72,6 +73,9 @@ settings! {
     audit_blocks_per_minute: u32 = AUDIT_BLOCKS_PER_MINUTE as number(0..=1_000_000) or 60;
     max_versions: u32 = MAX_VERSIONS as number(1..=1_000) or 3;
     http_addr: Option<SocketAddr> = HTTP_ADDR as value(parse::address);
+    serve_addr: Option<SocketAddr> = SERVE_ADDR as value(parse::address);
+    serve_origins: Origins = SERVE_CORS_ORIGINS as value(parse::origins) or Origins::Any;
+    serve_max_connections: usize = SERVE_MAX_CONNECTIONS as number(1..=1_000_000) or 10_000;
     stuck_after: Duration = STUCK_SECONDS as seconds(1..=86_400) or Duration::from_secs(60);
     logs_json: bool = LOG_FORMAT as value(parse::is_json) or false;
 }

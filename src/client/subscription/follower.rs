@@ -85,12 +85,38 @@ pub(super) async fn first_cursor(sources: &Sources, start: Start) -> Result<Curs
     sources.cursor_at(&views, start).await
 }
 
+/// Where a subscription would stand if it were opened now.
+pub struct Standing {
+    /// It owes a correction for all that has changed.
+    pub cursor: Cursor,
+    /// Whether its next height is published, and neither withdrawn nor waiting for the backfill.
+    pub can_read: bool,
+}
+
+impl Standing {
+    /// Fails where the subscription's first event would.
+    pub(in crate::client) async fn of(sources: &Sources, start: Start) -> Result<Self, Error> {
+        let given = first_cursor(sources, start).await?;
+        let (views, mut cursor) = (sources.published_views().await?, given.clone());
+        if sources.bring_up_to(&views, &mut cursor).await? == Outcome::Disturbed {
+            cursor = given;
+        }
+        sources.check_kept(&views, cursor.wanted().from)?;
+        let can_read = sources::readable(&views, cursor.wanted(), Order::OldestFirst).is_some();
+        Ok(Self { cursor, can_read })
+    }
+}
+
 impl Follower {
     pub fn new(sources: Sources, starts_at_first: bool) -> Self {
         let presence =
             |source: &Source| Some(source.deployment.as_ref()?.show_presence(&source.stream));
         Self {
-            _presence: sources.iter().filter_map(presence).collect(),
+            _presence: sources
+                .iter()
+                .filter(|source| !source.is_shared)
+                .filter_map(presence)
+                .collect(),
             floors: vec![(0, 0); sources.len()],
             sources,
             starts_at_first,

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 
+pub use self::follower::Standing;
 use self::follower::{Batch, Follower};
 pub use self::mirror::Mirror;
 use super::sources::Sources;

@@ -124,7 +124,7 @@ impl Candidate {
         is_range_new: bool,
     ) -> Result<Option<StreamPreview>> {
         let reader: Arc<dyn StreamReader> = Arc::new(self.registry.reader(self.version, stream));
-        let state = unless_gone(stored::state(&*reader).await)?.and_then(|(_, state)| state);
+        let state = unless_gone(reader.state().await)?.and_then(|(_, state)| state);
         let Some((kept, before)) = state.and_then(|state| Some((state.published().kept()?, state)))
         else {
             return Ok(None);

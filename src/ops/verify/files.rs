@@ -14,7 +14,7 @@ use crate::republisher::{self, Republisher};
 use crate::values::HeightRange;
 
 async fn catalog(archive: &Archive, reader: &dyn StreamReader) -> Result<Arc<Catalog>, Error> {
-    let state = stored::state(reader).await?.1.and_then(|state| state.published().archive.clone());
+    let state = reader.state().await?.1.and_then(|state| state.published().archive.clone());
     Ok(archive
         .catalog(&state.unwrap_or_default().contents)
         .await

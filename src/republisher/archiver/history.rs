@@ -1,7 +1,8 @@
 //! Keeps the archive on the node's history.
 //!
 //! Whatever adds a block checks that it links to its neighbours, so each unbroken range of heights is of
-//! one history, and its last id speaks for all of it.
+//! one history, and its last id speaks for all of it. Only a damaged file has no id to link to. If a fork
+//! hides below one, making that file again shows it.
 
 use tokio::time::{Instant, timeout};
 use tracing::info;
@@ -138,6 +139,7 @@ impl Archiver {
             return Ok(());
         }
         let (_, archive, catalog) = self.current().await?;
+        let doubted = [self.doubted.lock().take(), archive.deep_fork];
         for held in trusted(&archive).as_slice() {
             let node = self.feed.fresh_info().await?;
             if node.chain_id != published.chain_id {
@@ -147,9 +149,14 @@ impl Archiver {
                 }
                 .into());
             }
-            if let Some(fork) = find_fork(&self.archive, &catalog, &self.feed, &node, *held).await?
-            {
-                return self.follow(&archive, HeightRange::new(fork, held.to)).await;
+            let mut ends = vec![held.to];
+            ends.extend(doubted.iter().flatten().filter(|end| (held.from..held.to).contains(end)));
+            for end in ends {
+                let heights = HeightRange::new(held.from, end);
+                let fork = find_fork(&self.archive, &catalog, &self.feed, &node, heights).await?;
+                if let Some(fork) = fork {
+                    return self.follow(&archive, HeightRange::new(fork, held.to)).await;
+                }
             }
         }
         if archive.deep_fork.is_some() {

@@ -31,6 +31,7 @@ use crate::archive::{self, Archive};
 use crate::chain::Feed;
 use crate::layout::{ArchiveChange, ArchiveState, Catalog, StreamState, Work};
 use crate::util::Retry;
+use crate::values::Height;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(5);
 /// How often a duty with nothing to do looks again, if no commit wakes it.
@@ -113,6 +114,8 @@ pub(super) struct Archiver {
     copied: tokio::sync::Mutex<commit::Copied>,
     /// Wakes the watch on history, since a block has not linked.
     doubt: Notify,
+    /// The height at which it has not.
+    doubted: Mutex<Option<Height>>,
     /// By duty.
     problems: Mutex<[Option<String>; DUTIES.len()]>,
     /// Since when the node has been read without a pause, and how many blocks that has brought.
@@ -135,6 +138,7 @@ impl Archiver {
             proposals,
             copied: tokio::sync::Mutex::default(),
             doubt: Notify::new(),
+            doubted: Mutex::default(),
             problems: Mutex::default(),
             pace: Mutex::new((Instant::now(), 0)),
         }
@@ -205,7 +209,8 @@ impl Archiver {
     fn report(&self, duty: Duty, error: &Error) {
         match error {
             Error::Archive(archive::Error::Damaged { path }) => self.archive.suspect(path),
-            Error::Diverged(_) => {
+            Error::Diverged(height) => {
+                *self.doubted.lock() = Some(*height);
                 self.feed.forget();
                 self.doubt.notify_one();
             }

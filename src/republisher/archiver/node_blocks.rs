@@ -52,7 +52,6 @@ impl<'a> NodeBlocks<'a> {
                     .show_problem(*duty, reader.trouble()().map(|trouble| trouble.to_string())),
             }
         };
-        archiver.show_problem(*duty, None);
         let expected = archiver.state().published().chain_id;
         if block.chain_id != expected {
             return Err(Error::WrongChain { expected, found: block.chain_id }.into());
@@ -61,6 +60,7 @@ impl<'a> NodeBlocks<'a> {
         if before.zip(block.parent_id).is_some_and(|(before, parent)| before != parent.into()) {
             return Err(Error::Diverged(height - 1).into());
         }
+        archiver.show_problem(*duty, None);
         *next = height + 1;
         archiver.pace.lock().1 += 1;
         Ok(block)

@@ -112,7 +112,7 @@ impl Journal {
     /// Fails if no journal could be opened, however long that was tried. It writes nothing.
     pub async fn check_can_open(reader: &dyn StreamReader) -> Result<()> {
         let ((entry, checkpoint), (_, state)) =
-            tokio::try_join!(stored::checkpoint_entry(reader), stored::state(reader))?;
+            tokio::try_join!(stored::checkpoint_entry(reader), reader.state())?;
         let mut known =
             checkpoint.iter().chain(state.iter().map(StreamState::published)).peekable();
         if known.peek().is_none() && entry.value.is_some() {

@@ -9,8 +9,16 @@ fn start(env: &[(&str, &str)]) -> Process {
     let (program, path) = (nats::program(), std::env::var("PATH").unwrap());
     Process::start(
         &["dev", "--nats-port", "0", "--websocket-port", "0"],
-        &[&[("NATS_SERVER_BIN", &*program), ("PATH", &*path), ("HTTP_ADDR", "127.0.0.1:0")], env]
-            .concat(),
+        &[
+            &[
+                ("NATS_SERVER_BIN", &*program),
+                ("PATH", &*path),
+                ("HTTP_ADDR", "127.0.0.1:0"),
+                ("SERVE_ADDR", "127.0.0.1:0"),
+            ],
+            env,
+        ]
+        .concat(),
     )
 }
 
@@ -31,6 +39,14 @@ async fn it_publishes_republishes_and_cleans_up() {
             at["block_number"].as_u64() > Some(201)
         })
         .await;
+
+    let api = line(&dev, "API: ").await.replace("API: ", "");
+    let page =
+        reqwest::Client::builder().no_proxy().build().unwrap().get(api).send().await.unwrap();
+    assert!(
+        page.json::<serde_json::Value>().await.unwrap()["records"][0]["value"]["height"].as_u64()
+            > Some(201)
+    );
 
     let raise = line(&dev, "echo").await;
     assert!(std::process::Command::new("sh").args(["-c", &raise]).status().unwrap().success());

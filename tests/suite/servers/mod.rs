@@ -19,6 +19,7 @@ mod publish;
 mod reorgs;
 mod republish;
 mod retention;
+pub mod serve;
 mod start;
 mod store;
 mod verify;

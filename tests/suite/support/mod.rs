@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod api;
 pub mod buckets;
 pub mod nats;
 pub mod node;

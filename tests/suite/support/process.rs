@@ -82,10 +82,15 @@ impl Process {
         until_true(&format!("{text:?} in the log"), async || self.log().contains(text)).await;
     }
 
-    /// The status and body of one of the publisher's HTTP endpoints.
+    /// The status and body of one of its endpoints at `HTTP_ADDR`.
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let address =
-            || Some(self.log().split_once("its status is at ")?.1.split_once("/\n")?.0.to_owned());
+        let address = || {
+            let log = self.log();
+            let after = ["its status is at ", "metrics are at "]
+                .iter()
+                .find_map(|words| log.split_once(words));
+            Some(after?.1.split_once("/\n")?.0.to_owned())
+        };
         let url = until("the HTTP address", async || address()).await + path;
         let response =
             reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap();

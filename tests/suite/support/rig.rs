@@ -83,6 +83,7 @@ impl Rig {
             ("ENV_FILE", &env_file),
             ("LEASE_SECONDS", "2"),
             ("HTTP_ADDR", "127.0.0.1:0"),
+            ("SERVE_ADDR", "127.0.0.1:0"),
             ("AUDIT_BLOCKS_PER_MINUTE", "0"),
         ];
         let own = self.env.iter().map(|(name, value)| (*name, &**value));

@@ -32,7 +32,8 @@ export async function dev(t, stream, args = STILL, env = {}) {
   const ports = ["--nats-port", "0", "--websocket-port", "0"];
   const envFile = join(scratch(t), "fuelcast.env");
   writeFileSync(envFile, "");
-  const program = start(t, FUELCAST_BIN, ["dev", ...ports, ...args], { STREAMS: stream, ENV_FILE: envFile, ...env });
+  const settings = { STREAMS: stream, ENV_FILE: envFile, SERVE_ADDR: "127.0.0.1:0", ...env };
+  const program = start(t, FUELCAST_BIN, ["dev", ...ports, ...args], settings);
   const printed = (name) => program.prints(new RegExp(`${name}=(\\S+)\n`));
   const [url, websocket, node] = await Promise.all(["NATS_URL", "NATS_WEBSOCKET", "FUEL_NODE_URL"].map(printed));
   const statusPage = await program.prints(/Status: (\S+)\n/);

@@ -7,6 +7,8 @@ use futures::StreamExt;
 
 use super::{TIP, publish_and_read, rig};
 use crate::servers::client::{truth, up_to};
+use crate::servers::serve::over_nats::ask;
+use crate::servers::serve::{apply, rows, serve};
 use crate::support::nats::{Nats, free_port};
 
 async fn server() -> Nats {
@@ -15,9 +17,11 @@ async fn server() -> Nats {
 
 async fn server_with_websocket(port: u16) -> Nats {
     let shipped = include_str!("../../../../config/nats.conf")
-        .replace("0.0.0.0:9222", &format!("127.0.0.1:{port}"));
+        .replace("0.0.0.0:9222", &format!("127.0.0.1:{port}"))
+        .replace("#{ user: serve", "{ user: serve");
     let shipped = shipped.lines().filter(|line| !line.starts_with("jetstream"));
-    let passwords = ["PUBLISHER_PASSWORD = writes", "DAPP_PASSWORD = reads"];
+    let passwords =
+        ["PUBLISHER_PASSWORD = writes", "DAPP_PASSWORD = reads", "SERVE_PASSWORD = answers"];
     Nats::with_config(&passwords.into_iter().chain(shipped).collect::<Vec<_>>().join("\n")).await
 }
 
@@ -66,6 +70,25 @@ async fn a_dapp_reads_the_archive_with_no_more_than_its_role() {
     let client = dapp().connect(&url).await.unwrap();
     let mut events = client.subscribe(Filter::<Log>::all(), Start::First).await.unwrap();
     assert_eq!(up_to(&mut events, TIP).await.0, truth(&rig, 0..=TIP));
+}
+
+#[tokio::test]
+async fn the_service_needs_only_to_read_and_a_dapp_may_ask_it() {
+    let (rig, nats) = (rig().await, server().await);
+    let (url, folder) = (nats.url(), rig.folder.path().join("archive"));
+    let both = [("NATS_URL", &*url), ("ARCHIVE_URL", folder.to_str().unwrap())];
+    let window = [("RETENTION_BLOCKS", "1"), ("ARCHIVE_SERVE", "false")];
+    let publisher = rig.run(&[PUBLISHER, both, window].concat());
+    publisher.logs("API version 0.1 is live").await;
+    let login = [("NATS_USER", "serve"), ("NATS_PASSWORD", "answers")];
+    let served = serve(&rig, &[login, both].concat()).await;
+    let dapp = ConnectOptions::with_user_and_password("dapp".into(), "reads".into());
+    let (dapp, expected) = (dapp.connect(&url).await.unwrap(), rows(&rig, "logs", 0..=TIP));
+    let (status, parts, page) = ask(&dapp, "/logs?limit=1000").await;
+    assert!((status, parts) == (200, 2) && page["records"] == serde_json::json!(expected));
+    let events = served.subscribe("streams=logs&from_block=0", "").await.up_to(TIP).await;
+    assert!(apply(Vec::new(), events) == expected);
+    assert!(!served.process.stop().await.to_lowercase().contains("permissions"));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ mod commands;
 mod embedding;
 mod filters;
 mod pages;
-mod queries;
+pub mod queries;
 mod reads;
 mod subscriptions;
 mod tail_cursor;

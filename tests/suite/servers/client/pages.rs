@@ -45,8 +45,10 @@ async fn pages_of_any_size_add_up_in_both_orders_across_both_tiers() {
         }
         expected.reverse();
     }
-    let none =
-        client.page(&of_owners(&[Id([7; 32])]).heights(5..).order(Order::NewestFirst)).await.unwrap();
+    let none = client
+        .page(&of_owners(&[Id([7; 32])]).heights(5..).order(Order::NewestFirst))
+        .await
+        .unwrap();
     assert_eq!(
         (none.records, none.next, none.searched.map(|heights| (heights.from, heights.to))),
         (vec![], None, Some((5, 30)))

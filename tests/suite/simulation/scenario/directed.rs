@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use fuelcast::internals::{
-    Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, Window, height_of, stored,
+    Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, StreamReader, Window, height_of,
 };
 use fuelcast::{Cause, Strategy};
 use tokio::time::sleep;
@@ -78,7 +78,7 @@ async fn a_tail_that_is_lost_just_after_the_state_was_read_is_noticed() {
     let mut world = World::settled(None).await;
     world.instances.clear();
     let store = world.store("test");
-    let read = stored::state(&store).await.unwrap();
+    let read = store.state().await.unwrap();
     world.damage(Bucket::Data, |log| log.lose_tail(5));
     let snapshot = Snapshot::after(&store, read, Some(&world.checkpoint())).await.unwrap();
     assert_eq!(snapshot.lost_from, Some(FIRST));

@@ -302,7 +302,8 @@ impl World {
             return;
         };
         let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
-        self.ends_before_losses.push(log.last);
+        // The owner expects the end of its own writes, after which a stranger may have written.
+        let ends = state.as_ref().map_or(log.last, |state| state.sequence)..=log.last;
         // A backup of an earlier history that ends at the very same sequence passes the fence, which is a stated limit.
         let is_noticed =
             |backup: &Log| backup.last != log.last || backup.control("state") == state.as_ref();
@@ -323,11 +324,9 @@ impl World {
                 let kept_from = self.rng.u64(anchor.unwrap() + 1..=state.sequence);
                 log.purge(|message| message.sequence < kept_from);
             }
-            _ => {
-                self.ends_before_losses.pop();
-                return self.backup = Some(log.clone());
-            }
+            _ => return self.backup = Some(log.clone()),
         }
+        self.ends_before_losses.extend(ends);
         info!("{bucket:?} loses data, in way {how}");
         // A loss that is exactly undone within one of a client's reads leaves no trace, and is not guarded against.
         self.backup.take_if(|_| [2, 3, 5].contains(&how));

@@ -1,5 +1,6 @@
 //! The real binary between a real fuel-core and a real nats-server.
 
+mod activity;
 mod balances;
 mod fields;
 mod node;

@@ -23,7 +23,7 @@ fn key(byte: u8) -> SecretKey {
     SecretKey::try_from(&[byte; 32][..]).unwrap()
 }
 
-fn payer() -> Address {
+pub fn payer() -> Address {
     Input::owner(&key(1).public_key())
 }
 

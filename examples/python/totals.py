@@ -1,0 +1,35 @@
+"""Keeps the sum of all coin outputs of each asset, live. Run: python3 totals.py http://127.0.0.1:8090/v0.1"""
+
+import json
+import sys
+import time
+from collections import Counter, defaultdict
+from http.client import HTTPException
+from urllib.request import Request, urlopen
+
+url = f"{sys.argv[1]}/subscribe?streams=outputs&kind=coin&from_block=0"
+by_height: defaultdict[int, Counter[str]] = defaultdict(Counter)
+cursor = ""
+while True:
+    try:
+        # Events count only once an id has followed them. The others come again after a break.
+        events, new_cursor = [], ""
+        for line in urlopen(Request(url, headers={"Last-Event-ID": cursor}), timeout=60):
+            if line.startswith(b"data: ") and line.endswith(b"\n"):
+                events.append(json.loads(line[6:]))
+            elif line.startswith(b"id: "):
+                new_cursor = line[4:].decode().strip()
+            elif line == b"\n" and new_cursor:
+                for event in events:
+                    if event["event"] == "record":
+                        coin = event["value"]
+                        by_height[coin["height"]][coin["asset_id"]] += int(coin["amount"])
+                    elif event["event"] == "correction":
+                        for height in range(event["from"], event["to"] + 1):
+                            by_height.pop(height, None)
+                    elif event["event"] == "progress":
+                        print(event["height"], json.dumps(sum(by_height.values(), Counter())), flush=True)
+                events, cursor, new_cursor = [], new_cursor, ""
+    except (OSError, HTTPException) as error:
+        print(f"{error}; trying again", file=sys.stderr)
+    time.sleep(1)

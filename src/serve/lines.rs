@@ -1,0 +1,57 @@
+//! A subscription's events as lines of JSON, for subscribers and for `tail --json`.
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::problem::Problem;
+use crate::client::{Error, Event, RawRecord};
+use crate::layout::Correction;
+use crate::values::Height;
+
+/// An event of a subscription.
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[schemars(rename = "Event")]
+pub(super) enum Line<'a> {
+    /// The next record.
+    Record {
+        /// Only among several streams.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        stream: Option<&'a str>,
+        key: &'a str,
+        #[schemars(with = "serde_json::Value")]
+        value: Box<RawValue>,
+    },
+    /// All is delivered up to this height.
+    Progress {
+        height: Height,
+    },
+    Correction(&'a Correction),
+    /// The subscription goes on after `damaged`, and ends after any other.
+    Problem(&'a Problem),
+}
+
+impl Line<'_> {
+    pub(super) fn text(&self) -> String {
+        let text = serde_json::to_string(self).unwrap_or_default();
+        // A stranger's value may have line breaks, which JSON allows only between its tokens.
+        match memchr::memchr2(b'\n', b'\r', text.as_bytes()) {
+            Some(_) => text.replace(['\n', '\r'], ""),
+            None => text,
+        }
+    }
+}
+
+pub fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
+    let line = match event {
+        Event::Record(record) => Line::Record {
+            stream: names_stream.then_some(&record.stream),
+            key: &record.key,
+            value: record.parse()?,
+        },
+        Event::Progress(height) => Line::Progress { height: *height },
+        Event::Correction(correction) => Line::Correction(correction),
+    };
+    Ok(line.text())
+}

@@ -1,0 +1,64 @@
+//! What the service counts.
+
+use std::time::Duration;
+
+use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Result};
+
+use super::limits::{CATCHING_UP_AT_ONCE, Limits};
+use super::routes::Route;
+use crate::layout::ApiVersion;
+use crate::telemetry::metrics::{LATENCY_BUCKETS, Metrics};
+
+pub struct ServiceMetrics {
+    all: Metrics,
+    requests: IntCounterVec,
+    seconds: HistogramVec,
+    connections: IntGauge,
+    subscriptions: IntGauge,
+    catching_up: IntGauge,
+}
+
+impl ServiceMetrics {
+    pub fn new(version: ApiVersion) -> Result<Self> {
+        let all = Metrics::new(version);
+        let gauge = |name, help| all.register(IntGauge::with_opts(all.options(name, help)));
+        let requests = all.options("serve_requests_total", "Requests that have been answered");
+        let seconds =
+            all.options("serve_request_seconds", "From a request to the start of its answer");
+        let seconds = HistogramOpts::from(seconds).buckets(LATENCY_BUCKETS.into());
+        Ok(Self {
+            requests: all.register(IntCounterVec::new(requests, &["over", "route", "status"]))?,
+            seconds: all.register(HistogramVec::new(seconds, &["route"]))?,
+            connections: gauge(
+                "serve_connections",
+                "HTTP connections, and open requests over NATS",
+            )?,
+            subscriptions: gauge(
+                "serve_subscriptions",
+                "Subscriptions; one with large sets counts as several",
+            )?,
+            catching_up: gauge(
+                "serve_catching_up",
+                "Subscriptions whose turn it is to read history",
+            )?,
+            all,
+        })
+    }
+
+    pub fn count(&self, over: &str, route: Option<Route>, status: u16, took: Duration) {
+        let route = route.map_or("none", Route::name);
+        self.requests.with_label_values(&[over, route, &status.to_string()]).inc();
+        self.seconds.with_label_values(&[route]).observe(took.as_secs_f64());
+    }
+
+    pub fn text(&self, limits: &Limits) -> Result<String> {
+        for (gauge, free, all) in [
+            (&self.connections, &limits.connections, limits.max_connections),
+            (&self.subscriptions, &limits.subscriptions, Limits::places(limits.max_connections)),
+            (&self.catching_up, &limits.catching_up, CATCHING_UP_AT_ONCE),
+        ] {
+            gauge.set((all - free.available_permits()) as i64);
+        }
+        self.all.text()
+    }
+}

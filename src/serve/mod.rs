@@ -1,0 +1,96 @@
+//! Answers DApps' questions over NATS and HTTP. It only reads, and a copy that starts anew has lost nothing.
+//!
+//! Both ways in take the same [`request`] and give the same JSON. The reading is the client's own, through
+//! readers that [`shared`] puts before NATS.
+
+mod answers;
+mod events;
+pub mod http;
+pub mod limits;
+pub mod lines;
+mod metrics;
+mod nats;
+mod openapi;
+mod problem;
+mod request;
+mod routes;
+mod shared;
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use self::events::Events;
+use self::limits::Limits;
+use self::metrics::ServiceMetrics;
+use self::problem::{Code, Problem};
+use self::request::{Question, Request};
+use self::shared::Streams;
+use crate::layout::ApiVersion;
+use crate::reader::Registry;
+
+/// What all requests of one process share.
+pub struct Service {
+    version: ApiVersion,
+    /// Unset until NATS has first been reached.
+    streams: OnceLock<Streams>,
+    limits: Limits,
+    metrics: ServiceMetrics,
+}
+
+enum Answer {
+    Json(Vec<u8>),
+    Events(Box<Events>),
+}
+
+impl Service {
+    pub fn new(version: ApiVersion, max_connections: usize) -> prometheus::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            version,
+            streams: OnceLock::new(),
+            limits: Limits::new(max_connections),
+            metrics: ServiceMetrics::new(version)?,
+        }))
+    }
+
+    /// Reads from this NATS, and answers there. It returns only if one of its tasks has panicked.
+    pub async fn run(self: &Arc<Self>, registry: Registry) {
+        let mut tasks = JoinSet::new();
+        self.streams.get_or_init(|| Streams::new(&registry, self.version, &mut tasks));
+        tasks.spawn(nats::serve(self.clone(), registry));
+        tasks.join_next().await;
+    }
+
+    fn metrics(&self) -> prometheus::Result<String> {
+        self.metrics.text(&self.limits)
+    }
+
+    fn streams(&self) -> Result<&Streams, Problem> {
+        let streams = self.streams.get().filter(|streams| streams.is_connected());
+        streams.ok_or_else(|| Problem::new(Code::Unavailable, "NATS is away"))
+    }
+
+    async fn turn(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        let turn = timeout(limits::MAX_WAIT, self.limits.requests.clone().acquire_owned()).await;
+        turn.ok().and_then(Result::ok).ok_or_else(|| Problem::busy("requests"))
+    }
+
+    async fn answer(self: &Arc<Self>, request: Request<'_>) -> Result<Answer, Problem> {
+        let _turn = self.turn().await?;
+        let answer = async {
+            match request.question()? {
+                Question::OpenApi => answers::json(&openapi::document(self.version)),
+                Question::Read(read) => answers::read(&self.streams()?.for_pages, read).await,
+                Question::Subscribe(asked, start) => {
+                    let events = Events::open(self.clone(), asked, start).await?;
+                    return Ok(Answer::Events(Box::new(events)));
+                }
+            }
+            .map(Answer::Json)
+        };
+        let late = |_| Problem::new(Code::Unavailable, "the answer took too long");
+        timeout(limits::MAX_WORK, answer).await.map_err(late)?
+    }
+}

@@ -1,0 +1,254 @@
+//! Reads a request's parameters into a question. Nothing in them is trusted.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use super::limits::{MAX_VALUES, PAGE_BYTES};
+use super::problem::{Code, Problem};
+use super::routes::{Parameter, Route};
+use crate::client::{Query, Start};
+use crate::layout::Cursor;
+use crate::streams::{self, Condition, StreamDef};
+use crate::util::packed;
+use crate::util::text::{self, excerpt};
+use crate::values::{Height, Id, Order};
+
+/// A request, whichever way it came.
+pub struct Request<'a> {
+    pub route: Route,
+    /// What its path has in place of the route's braces.
+    pub value: &'a str,
+    /// A URL's query, and a form.
+    pub parameters: [&'a [u8]; 2],
+    /// It wins over `cursor`, which a browser sends again unchanged when it reconnects.
+    pub last_event_id: Option<&'a [u8]>,
+}
+
+pub enum Question {
+    Read(Read),
+    Subscribe(Subscribe, Start),
+    OpenApi,
+}
+
+pub enum Read {
+    Page { query: Query, names_streams: bool },
+    Block(Height),
+    Transaction(Id),
+    Activity { address: Id, limit: usize, page: Option<String> },
+}
+
+pub struct Subscribe {
+    pub query: Query,
+    pub last: Height,
+    /// How many values its filters have.
+    pub values: usize,
+}
+
+#[derive(Default)]
+struct Parameters {
+    named: BTreeMap<Parameter, String>,
+    conditions: Vec<Condition>,
+    values: usize,
+}
+
+fn parsed<T: FromStr>(name: &str, text: &str, allowed: &str) -> Result<T, Problem> {
+    text.parse().map_err(|_| not_valid(name, text, allowed))
+}
+
+fn not_valid(name: &str, text: &str, allowed: &str) -> Problem {
+    Problem::bad(format!("{name}={} is not valid. Allowed: {allowed}", excerpt(text)))
+}
+
+const HEIGHTS: &str = "a whole number from 0 to 4294967295";
+
+impl Request<'_> {
+    pub fn question(&self) -> Result<Question, Problem> {
+        let given = Parameters::read(self)?;
+        let id = || parsed("id", self.value, "64 hex digits, with or without 0x");
+        Ok(Question::Read(match self.route {
+            Route::OpenApi => return Ok(Question::OpenApi),
+            Route::Subscribe => return given.subscription(self.last_event_id),
+            Route::Stream(stream) => {
+                Read::Page { query: given.page(&[*stream])?, names_streams: false }
+            }
+            Route::Records => {
+                Read::Page { query: given.page(&given.streams()?)?, names_streams: true }
+            }
+            Route::Block => Read::Block(parsed("height", self.value, HEIGHTS)?),
+            Route::Transaction => Read::Transaction(id()?),
+            Route::Activity => Read::Activity {
+                address: id()?,
+                limit: given.limit()?,
+                page: given.named.get(&Parameter::Page).cloned(),
+            },
+        }))
+    }
+}
+
+impl Parameters {
+    fn read(request: &Request<'_>) -> Result<Self, Problem> {
+        let (mut given, known) = (Self::default(), request.route.parameters());
+        for (name, value) in request.parameters.into_iter().flat_map(url::form_urlencoded::parse) {
+            match known.iter().find(|known| known.name() == name) {
+                // As a form or a template leaves it.
+                Some(_) if value.is_empty() => {}
+                Some(known) => match given.named.get_mut(known) {
+                    None => drop(given.named.insert(*known, value.into())),
+                    Some(earlier) if *known == Parameter::Streams => earlier.extend([",", &value]),
+                    Some(_) => return Err(Problem::bad(format!("{name} is given twice"))),
+                },
+                None if request.route.takes_filters() => {
+                    given.values += value.split(',').count();
+                    if given.values > MAX_VALUES {
+                        let message =
+                            format!("a request's filters have at most {MAX_VALUES} values");
+                        return Err(Problem::new(Code::TooLarge, message));
+                    }
+                    let values = value.split(',').map(str::to_owned).collect();
+                    given.conditions.push(Condition { name: name.into(), values });
+                }
+                None => {
+                    let path = request.route.path();
+                    return Err(Problem::bad(format!("/{path} takes no {}", excerpt(&name))));
+                }
+            }
+        }
+        Ok(given)
+    }
+
+    fn get<T>(
+        &self,
+        parameter: Parameter,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, Problem> {
+        let read = |text: &String| {
+            parse(text).map_err(|allowed| not_valid(parameter.name(), text, &allowed))
+        };
+        self.named.get(&parameter).map(read).transpose()
+    }
+
+    fn streams(&self) -> Result<Vec<StreamDef>, Problem> {
+        let allowed = || format!("some of {}, each once", streams::names());
+        let parse = |text: &str| {
+            let mut named = Vec::<StreamDef>::new();
+            for name in text.split(',') {
+                let is_new = |stream: &&StreamDef| named.iter().all(|it| it.name != stream.name);
+                named.push(*streams::named(name.trim()).filter(is_new).ok_or_else(allowed)?);
+            }
+            Ok(named)
+        };
+        self.get(Parameter::Streams, parse)?.ok_or_else(|| not_valid("streams", "", &allowed()))
+    }
+
+    fn heights(&self) -> Result<[Option<Height>; 2], Problem> {
+        let height =
+            |parameter| self.get(parameter, |text| text.parse().map_err(|_| HEIGHTS.into()));
+        match [height(Parameter::FromBlock)?, height(Parameter::ToBlock)?] {
+            [Some(from), Some(to)] if from > to => {
+                Err(Problem::bad(format!("from_block={from} is above to_block={to}")))
+            }
+            heights => Ok(heights),
+        }
+    }
+
+    fn limit(&self) -> Result<usize, Problem> {
+        let allowed = format!("1 to {}", Query::MAX_LIMIT);
+        let parse =
+            |text: &str| text.parse().ok().filter(|limit| *limit > 0).ok_or(allowed.clone());
+        match self.get(Parameter::Limit, parse)?.unwrap_or(Query::USUAL_LIMIT) {
+            limit if limit > Query::MAX_LIMIT => Err(Problem {
+                code: Code::TooLarge,
+                ..not_valid("limit", &limit.to_string(), &allowed)
+            }),
+            limit => Ok(limit),
+        }
+    }
+
+    fn query(&self, streams: &[StreamDef]) -> Result<Query, Problem> {
+        let with_transactions = self.get(Parameter::WithTransactions, text::boolean)?;
+        Query::written(streams, &self.conditions, with_transactions.unwrap_or(false))
+            .map_err(Problem::bad)
+    }
+
+    fn page(&self, streams: &[StreamDef]) -> Result<Query, Problem> {
+        let order = self.get(Parameter::Order, |text| match text {
+            "asc" => Ok(Order::OldestFirst),
+            "desc" => Ok(Order::NewestFirst),
+            _ => Err("asc or desc".into()),
+        })?;
+        let [from, to] = self
+            .heights()?
+            .map(|height| height.map_or(std::ops::Bound::Unbounded, std::ops::Bound::Included));
+        let query = self.query(streams)?.heights((from, to)).order(order.unwrap_or_default());
+        let query = query.limit(self.limit()?).max_bytes(PAGE_BYTES);
+        Ok(self.named.get(&Parameter::Page).into_iter().fold(query, Query::page))
+    }
+
+    fn subscription(&self, last_event_id: Option<&[u8]>) -> Result<Question, Problem> {
+        let cursor = self.named.get(&Parameter::Cursor).map(String::as_bytes);
+        let [from, to] = self.heights()?;
+        let start = match (last_event_id.filter(|id| !id.is_empty()).or(cursor), from, to) {
+            (Some(cursor), ..) => packed::unpack::<Cursor>(cursor)
+                .ok_or_else(|| Problem::bad("the cursor is not the `id` of an earlier event"))?
+                .into(),
+            (None, Some(from), _) => Start::Height(from),
+            (None, None, Some(_)) => Start::First,
+            (None, None, None) => Start::Tip,
+        };
+        let (query, last) = (self.query(&self.streams()?)?, to.unwrap_or(Height::MAX));
+        Ok(Question::Subscribe(Subscribe { query, last, values: self.values }, start))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn ask(path: &str, query: &str) -> Result<Question, Problem> {
+        let (route, value) = Route::of(path).unwrap();
+        Request { route, value, parameters: [query.as_bytes(), &[]], last_event_id: None }
+            .question()
+    }
+
+    #[test]
+    fn a_refusal_names_its_cause() {
+        let many = format!("index={}", vec!["1"; MAX_VALUES + 1].join(","));
+        for (path, query, status, words) in [
+            ("outputs", "colour=red", 400, "cannot be filtered by colour"),
+            ("outputs", "owner=", 400, "64 hex digits"),
+            ("outputs", "owner=@/etc/passwd", 400, "64 hex digits"),
+            ("outputs", "limit=0", 400, "1 to 1000"),
+            ("outputs", "limit=1001", 429, "1 to 1000"),
+            ("outputs", "limit=1&limit=2", 400, "twice"),
+            ("outputs", "from_block=2&to_block=1", 400, "is above"),
+            ("outputs", &many, 429, "at most 25000 values"),
+            ("records", "streams=logs,logs", 400, "each once"),
+            ("subscribe", "", 400, "streams="),
+            ("subscribe", "streams=logs&cursor=x", 400, "cursor"),
+            ("subscribe", "streams=logs&outputs.kind=coin", 400, "no stream that is read"),
+            ("blocks/-1", "", 400, "height=-1"),
+            ("blocks/1", "limit=1", 400, "takes no limit"),
+        ] {
+            let problem = ask(path, query).err().unwrap();
+            assert!(problem.status() == status && problem.message.contains(words), "{problem:?}");
+        }
+        assert!(ask("outputs", "kind=coin%2Cchange&kind=variable&from_block=&page=").is_ok());
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn any_query_is_read_or_refused_in_few_printable_words(
+            path in "records|subscribe|outputs|(blocks|transactions)/[^/]{1,70}",
+            query in "(&(streams|outputs\\.|kind|owner|limit|cursor|order|to_block|\\PC){1,2}=(outputs|logs|coin|,|\\*|_|\\.|%[0-9a-f]{2}|[0-9]{1,12}|[0a]{64}|\\PC){0,4}){0,5}",
+        ) {
+            if let Err(problem) = ask(&path, &query) {
+                prop_assert!([400, 429].contains(&problem.status()) && problem.message.len() < 2_000);
+                prop_assert!(!problem.message.contains(char::is_control));
+            }
+        }
+    }
+}

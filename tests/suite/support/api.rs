@@ -1,0 +1,101 @@
+//! A `fuelcast serve`, as an HTTP client meets it.
+
+use serde_json::Value;
+
+use super::process::Process;
+use super::{PATIENCE, until, until_true};
+
+pub struct Served {
+    pub process: Process,
+    /// With the version's prefix.
+    pub url: String,
+    pub http: reqwest::Client,
+}
+
+impl Served {
+    /// Returns once it is ready.
+    pub async fn of(process: Process) -> Self {
+        let url =
+            async || Some(process.log().split_once("DApps at ")?.1.split_once("/\n")?.0.to_owned());
+        let url = until("the service's address", url).await;
+        until_true("readiness", async || process.get("/readyz").await.0 == 200).await;
+        Self {
+            process,
+            url,
+            http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
+        }
+    }
+
+    pub fn address(&self) -> &str {
+        self.url.split('/').nth(2).unwrap()
+    }
+
+    pub fn request(&self, path: &str) -> reqwest::RequestBuilder {
+        self.http.get(format!("{}{path}", self.url))
+    }
+
+    pub async fn get(&self, path: &str) -> (u16, Value) {
+        let response = self.request(path).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    pub async fn ok(&self, path: &str) -> Value {
+        let (status, answer) = self.get(path).await;
+        assert_eq!(status, 200, "{path}: {answer}");
+        answer
+    }
+
+    pub async fn subscribe(&self, query: &str, last_event_id: &str) -> EventSource {
+        EventSource::of(
+            self.request(&format!("/subscribe?{query}")).header("Last-Event-ID", last_event_id),
+        )
+        .await
+    }
+}
+
+pub struct EventSource {
+    response: reqwest::Response,
+    unread: Vec<u8>,
+    pub last_id: String,
+}
+
+impl EventSource {
+    pub async fn of(request: reqwest::RequestBuilder) -> Self {
+        let response = request.send().await.unwrap();
+        assert_eq!(response.status(), 200, "{}", response.text().await.unwrap());
+        assert_eq!(response.headers()["content-type"], "text/event-stream");
+        Self { response, unread: Vec::new(), last_id: String::new() }
+    }
+
+    /// The `data` of the next event that has any.
+    pub async fn next_text(&mut self) -> Option<String> {
+        loop {
+            let Some(end) = memchr::memmem::find(&self.unread, b"\n\n") else {
+                let chunk = tokio::time::timeout(PATIENCE, self.response.chunk()).await.unwrap();
+                self.unread.extend(chunk.ok()??);
+                continue;
+            };
+            let event = String::from_utf8(self.unread.drain(..end + 2).collect()).unwrap();
+            let field = |name| event.lines().find_map(|line| line.strip_prefix(name));
+            field("id: ").inspect(|id| self.last_id = id.to_string());
+            if let Some(data) = field("data: ") {
+                return Some(data.to_owned());
+            }
+        }
+    }
+
+    /// The records and corrections up to the next progress at `height`.
+    pub async fn up_to(&mut self, height: u32) -> Vec<Value> {
+        let (mut events, read) =
+            (Vec::new(), async |source: &mut Self| source.next_text().await.unwrap());
+        loop {
+            let text = tokio::time::timeout(PATIENCE, read(self)).await.expect("no event came");
+            let event: Value = serde_json::from_str(&text).unwrap();
+            match event["event"].as_str().unwrap() {
+                "progress" if event["height"] == height => return events,
+                "progress" => {}
+                _ => events.push(event),
+            }
+        }
+    }
+}

@@ -35,7 +35,7 @@ async fn serve(stage: &Stage, env: &[(&str, &str)]) -> Served {
 pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
     let served = serve(stage, &[("ARCHIVE_URL", archive.to_str().unwrap())]).await;
     let rank = (trades / 1_000) as u32;
-    let wallets: Vec<_> = (rank..rank + 12).map(|rank| SimChain::trader(rank)).collect();
+    let wallets: Vec<_> = (rank..rank + 12).map(SimChain::trader).collect();
     let (mut all, mut own) = (Vec::new(), Samples::default());
     for wallet in &wallets {
         let started = Instant::now();

@@ -5,7 +5,6 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::answers::{ActivityPage, RecordPage};
-use super::limits::MAX_VALUES;
 use super::lines::Line;
 use super::problem::Problem;
 use super::routes::{self, Parameter, Route};
@@ -76,8 +75,12 @@ fn operations(route: Route, types: &mut SchemaGenerator) -> Value {
         "get": { "operationId": route.name(), "summary": summary, "parameters": parameters, "responses": responses },
     });
     if route.takes_filters() {
-        let fields: Map<_, _> =
-            described.iter().map(|(name, _, schema)| (name.clone(), schema.clone())).collect();
+        // In a form, a set of one value looks like that value.
+        let field = |(name, _, schema): &Described| match schema.get("items") {
+            Some(item) => (name.clone(), json!({ "anyOf": [schema, item] })),
+            None => (name.clone(), schema.clone()),
+        };
+        let fields: Map<_, _> = described.iter().map(field).collect();
         let required: Vec<&String> = fields.keys().filter(|name| is_required(name)).collect();
         let form = json!({ "type": "object", "properties": fields, "required": required, "additionalProperties": false });
         operations["post"] = json!({
@@ -136,6 +139,7 @@ fn responses(route: Route, types: &mut SchemaGenerator) -> Value {
         }),
         _ => json!({ "200": response("The answer", &schema) }),
     };
+    responses["414"] = json!({ "description": "The URL is longer than 64 KiB. A POST takes more" });
     for (status, description) in PROBLEMS {
         responses[status.to_string()] = response(description, &of::<Problem>(types));
     }
@@ -208,8 +212,7 @@ fn tokens(stream: &StreamDef, prefix: &str) -> Vec<Described> {
         if takes("_") {
             value = json!({ "anyOf": [value, { "const": "_", "description": "None" }] });
         }
-        let schema =
-            json!({ "type": "array", "items": value, "minItems": 1, "maxItems": MAX_VALUES });
+        let schema = json!({ "type": "array", "items": value, "minItems": 1 });
         let description = field["description"].as_str().unwrap_or_default();
         (format!("{prefix}{token}"), format!("{description} Any of these values matches."), schema)
     };

@@ -67,6 +67,11 @@ impl Columns {
         self.fields.len() + RAW_COLUMNS.len()
     }
 
+    /// The place of the column for a key that the fields do not give.
+    pub fn raw_key(&self) -> usize {
+        self.fields.len()
+    }
+
     pub fn parquet_schema(&self) -> parquet::errors::Result<TypePtr> {
         let column = |name, physical| {
             Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL)
@@ -93,7 +98,7 @@ impl Columns {
             let _ = serde_json::Deserializer::from_str(text)
                 .deserialize_map(Splitter(self, &mut cells));
         }
-        let raw = self.fields.len();
+        let raw = self.raw_key();
         scratch.clear();
         self.write_key(|at| cells[at].as_ref(), scratch);
         let key_bytes = scratch.len();
@@ -109,17 +114,17 @@ impl Columns {
     }
 
     pub fn write_key<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
-        if let Cell::Bytes(raw) = cell(self.fields.len()) {
+        if let Cell::Bytes(raw) = cell(self.raw_key()) {
             return out.extend_from_slice(&raw);
         }
         for (token, at) in self.key.iter().enumerate() {
             out.extend((token > 0).then_some(b'.'));
-            cell(*at).write(b"_", out);
+            cell(*at).write_token(out);
         }
     }
 
     pub fn write_value<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
-        if let Cell::Bytes(raw) = cell(self.fields.len() + 1) {
+        if let Cell::Bytes(raw) = cell(self.raw_key() + 1) {
             return out.extend_from_slice(&raw);
         }
         let mut before = b'{';
@@ -162,6 +167,10 @@ impl<'a> Cell<'a> {
             Self::Bytes(bytes) => Cell::Bytes(Cow::Borrowed(bytes)),
             other => other.clone(),
         }
+    }
+
+    pub fn write_token(&self, out: &mut Vec<u8>) {
+        self.write(b"_", out);
     }
 
     fn write(&self, null: &[u8], out: &mut Vec<u8>) {

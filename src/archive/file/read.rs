@@ -1,12 +1,13 @@
 //! Reads a file a row group at a time. No byte is used before its checksum has been seen to hold.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::basic::Compression;
-use parquet::column::reader::{ColumnReader, get_column_reader};
-use parquet::data_type::ByteArray;
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
@@ -22,7 +23,9 @@ use crate::values::{Height, HeightRange};
 /// One column of a row group.
 #[derive(Default)]
 struct Column {
-    /// For each row, the place of its value, or one beyond all if it has none.
+    /// The first row that was decoded.
+    first: usize,
+    /// For each row from there, the place of its value, or one beyond all if it has none.
     places: Vec<usize>,
     integers: Vec<i64>,
     decimals: Vec<u64>,
@@ -30,23 +33,38 @@ struct Column {
 }
 
 impl Column {
-    fn decode(description: ColumnDescPtr, chunk: Bytes, rows: usize) -> ParquetResult<Self> {
+    /// Only the `wanted` of its `rows`.
+    fn decode(
+        description: ColumnDescPtr,
+        chunk: Bytes,
+        rows: usize,
+        wanted: &Range<usize>,
+    ) -> ParquetResult<Self> {
+        fn read<T: DataType>(
+            mut reader: ColumnReaderImpl<T>,
+            rows: &Range<usize>,
+            present: &mut Vec<i16>,
+            values: &mut Vec<T::T>,
+        ) -> ParquetResult<()> {
+            reader.skip_records(rows.start)?;
+            reader.read_records(rows.len(), Some(present), None, values).map(drop)
+        }
         let metadata = ColumnChunkMetaData::builder(description.clone())
             .set_compression(Compression::ZSTD(Default::default()))
             .set_total_compressed_size(chunk.len() as i64)
             .build()?;
         let pages = SerializedPageReader::new(Arc::new(chunk), &metadata, rows, None)?;
-        let (mut column, mut present, mut fixed) = (Self::default(), Vec::new(), Vec::new());
-        let levels = Some(&mut present);
+        let mut column = Self { first: wanted.start, ..Self::default() };
+        let (mut present, mut fixed) = (Vec::new(), Vec::new());
         match get_column_reader(description, Box::new(pages)) {
-            ColumnReader::Int64ColumnReader(mut reader) => {
-                reader.read_records(rows, levels, None, &mut column.integers)
+            ColumnReader::Int64ColumnReader(reader) => {
+                read(reader, wanted, &mut present, &mut column.integers)
             }
-            ColumnReader::ByteArrayColumnReader(mut reader) => {
-                reader.read_records(rows, levels, None, &mut column.bytes)
+            ColumnReader::ByteArrayColumnReader(reader) => {
+                read(reader, wanted, &mut present, &mut column.bytes)
             }
-            ColumnReader::FixedLenByteArrayColumnReader(mut reader) => {
-                reader.read_records(rows, levels, None, &mut fixed)
+            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
+                read(reader, wanted, &mut present, &mut fixed)
             }
             _ => Err(ParquetError::General("a column of an unknown type".into())),
         }?;
@@ -63,12 +81,47 @@ impl Column {
     }
 
     fn cell(&self, row: usize) -> Cell<'_> {
-        let at = self.places.get(row).copied().unwrap_or(usize::MAX);
+        let at = self.places.get(row - self.first).copied().unwrap_or(usize::MAX);
         let cell = self.bytes.get(at).map(|bytes| Cell::Bytes(bytes.data().into()));
         cell.or_else(|| self.integers.get(at).copied().map(Cell::Integer))
             .or_else(|| self.decimals.get(at).copied().map(Cell::Decimal))
             .unwrap_or_default()
     }
+}
+
+/// From the first row that may match to the last, found by the few columns that the query names.
+fn narrow(
+    columns: &Columns,
+    group: &Group,
+    query: &ArchiveQuery,
+    decode: impl Fn(usize, &Range<usize>) -> ParquetResult<Column>,
+) -> ParquetResult<Range<usize>> {
+    let (mut rows, mut text) = (0..group.rows, Vec::new());
+    let takes_all_heights = query.heights.overlap(group.heights) == Some(group.heights);
+    // A stranger's key says nothing of its row's fields.
+    if (takes_all_heights && query.filter.takes_all())
+        || !decode(columns.raw_key(), &rows)?.bytes.is_empty()
+    {
+        return Ok(rows);
+    }
+    for (place, at) in columns.key.iter().enumerate() {
+        let set = query.filter.tokens().get(place).and_then(Option::as_ref);
+        if rows.is_empty() || (set.is_none() && (place > 0 || takes_all_heights)) {
+            continue;
+        }
+        let column = decode(*at, &rows)?;
+        let mut matching = rows.filter(|row| {
+            text.clear();
+            column.cell(*row).write_token(&mut text);
+            str::from_utf8(&text).is_ok_and(|token| {
+                set.is_none_or(|set| set.contains(token))
+                    && (place > 0 || query.heights.contains(height_of(token)))
+            })
+        });
+        rows =
+            matching.next().map_or(0..0, |first| first..matching.next_back().unwrap_or(first) + 1);
+    }
+    Ok(rows)
 }
 
 /// Appends the group's records that match the query, as a page holds them, and counts them.
@@ -79,15 +132,22 @@ fn write_records(
     query: &ArchiveQuery,
     out: &mut Vec<u8>,
 ) -> ParquetResult<usize> {
-    let (schema, mut start, mut decoded) =
-        (SchemaDescriptor::new(columns.parquet_schema()?), 0, Vec::new());
-    for (description, length) in schema.columns().iter().zip(&group.chunks) {
-        let chunk = bytes.get(start..start + length).ok_or(ParquetError::EOF("a column".into()))?;
-        decoded.push(Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows)?);
-        start += length;
+    let schema = SchemaDescriptor::new(columns.parquet_schema()?);
+    let decode = |at: usize, rows: &Range<usize>| {
+        let start: usize = group.chunks.iter().take(at).sum();
+        let chunk = group.chunks.get(at).and_then(|length| bytes.get(start..start + length));
+        let (description, chunk) =
+            schema.columns().get(at).zip(chunk).ok_or(ParquetError::EOF("a column".into()))?;
+        Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows, rows)
+    };
+    let rows = narrow(columns, group, query, decode)?;
+    if rows.is_empty() {
+        return Ok(0);
     }
+    let decoded: Vec<Column> =
+        (0..columns.count()).map(|at| decode(at, &rows)).collect::<ParquetResult<_>>()?;
     let (mut key, mut count) = (Vec::new(), 0);
-    for row in 0..group.rows {
+    for row in rows {
         let cell =
             |at: usize| decoded.get(at).map_or(Cell::Null, |column: &Column| column.cell(row));
         key.clear();

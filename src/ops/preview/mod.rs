@@ -13,7 +13,7 @@ use self::period::Period;
 use crate::archive::Archive;
 use crate::chain::Feed;
 use crate::layout::{ApiVersion, JobProgress, Strategy, StreamState, Work};
-use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
+use crate::reader::{Registry, Result, StreamReader, unless_gone};
 use crate::republisher::plan::{Action, Facts, Plan, plan_raises};
 use crate::republisher::{Policy, RepublishSettings};
 use crate::streams::StreamDef;

@@ -110,7 +110,8 @@ mod tests {
                 prop_assert!(recent.bytes <= MAX_BYTES && recent.within(&(last..=last)).is_some() == (last > 0));
                 for first in 1..=last {
                     let held = bucket.iter().map(|message| message.sequence).filter(|sequence| *sequence >= first);
-                    let given = recent.within(&(first..=last));
+                    let range = first..=last;
+                    let given = recent.within(&range);
                     prop_assert!(given.is_none_or(|given| given.map(|message| message.sequence).eq(held)));
                 }
             }

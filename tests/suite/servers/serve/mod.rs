@@ -29,7 +29,9 @@ pub fn rows(rig: &Rig, stream: &str, heights: std::ops::RangeInclusive<u32>) -> 
 
 /// What a consumer holds that applies these events to `rows`, in order of height.
 pub fn apply(mut rows: Vec<Value>, events: Vec<Value>) -> Vec<Value> {
-    let height = |row: &Value| row["value"]["height"].as_u64();
+    let height = |row: &Value| {
+        Some(u64::from(crate::support::buckets::height(row["key"].as_str().unwrap())))
+    };
     for mut event in events {
         match event.as_object_mut().unwrap().remove("event").unwrap().as_str().unwrap() {
             "record" => rows.push(event),

@@ -185,25 +185,31 @@ async fn after_the_loss_of_nats_a_consumer_is_corrected_only_for_the_window() {
 #[tokio::test(start_paused = true)]
 async fn a_deep_fork_is_not_forgotten_when_new_blocks_are_archived_above_a_damaged_file() {
     let mut world = World::archived().await;
-    world.instances.clear();
-    world.start_instance(0, 1);
-    world.node.change(|chain| chain.grow(4));
-    world.settle().await.unwrap();
     let disk = world.keeping.disk.clone().unwrap();
     let contents = world.checkpoint().archive.unwrap().contents;
     let catalog = MemoryFiles::never_frozen(&disk).catalog(&contents).await.unwrap();
     let newest = catalog.files.last().unwrap();
     world.instances.clear();
+    world.start_instance(0, 1);
+    world.settle().await.unwrap();
     world.promise.lock().jobs.has_damaged_files = true;
     disk.lock().files.remove(&format!("test/{}", newest.path)).unwrap();
+    // The window follows by itself while the store is away.
+    disk.lock().fault_rate = 1.0;
     world.node.change(|chain| {
         let depth = chain.tip() - newest.from + 10;
         chain.fork(depth, depth + 20);
     });
+    sleep(Duration::from_secs(10)).await;
+    disk.lock().fault_rate = 0.0;
+    world.instances.clear();
     world.start_instance(0, 1);
     sleep(Duration::from_secs(30)).await;
     let at = world.checkpoint();
-    assert!(at.first_block > newest.to + 1 && at.archive.unwrap().deep_fork.is_some());
+    assert!(
+        at.first_block > newest.to + 1 && at.archive.as_ref().unwrap().deep_fork.is_some(),
+        "{newest:?} {at:?}"
+    );
     world.assert_all_is_right().await;
 }
 

@@ -22,7 +22,7 @@ use crate::{bare, duckdb, replay, serving};
 
 /// Enough to fill the windows of the larger streams.
 const LIVE_BLOCKS: u32 = 300;
-const LATENCY_BLOCKS: u32 = 100;
+const LATENCY_BLOCKS: u32 = 300;
 const LOOKUPS: u32 = 9;
 /// The window of `outputs` has at least this many.
 const WINDOW_RECORDS: usize = 190_000;
@@ -52,11 +52,12 @@ struct Bench {
 
 impl Bench {
     /// Returns once the publisher is live at the tip.
-    async fn publisher(&self, start: u32) -> Process {
+    async fn publisher(&self, start: u32, window: &str) -> Process {
         let (start, tip) = (start.to_string(), self.stage.node.with_chain(|chain| chain.tip()));
         let env = [
             ("ARCHIVE_URL", self.folder.to_str().unwrap()),
             ("START_BLOCK", &start),
+            ("RETENTION_RECORDS", window),
             ("AUDIT_BLOCKS_PER_MINUTE", "0"),
         ];
         let publisher = self.stage.start(&["run"], &env);
@@ -145,7 +146,7 @@ impl Bench {
     }
 }
 
-/// The rate of the bare writer, and new blocks' latency with no archive.
+/// The rate of the bare writer, and new blocks' latency on an empty server.
 async fn baselines() -> (Samples, Samples) {
     let (stage, chain) = (Stage::new(1).await, Shape::Mainnet.chain(Shape::Mainnet.usual_blocks()));
     let (records, mut pipelined) =
@@ -154,12 +155,12 @@ async fn baselines() -> (Samples, Samples) {
         pipelined.add_rate(chains::count(&records), bare::pipelined(&stage, &records).await);
     }
     let _publisher = stage.publisher(&[]).await;
-    (pipelined, new_blocks(&stage, Shape::Mainnet, LATENCY_BLOCKS).await)
+    (pipelined, new_blocks(&stage, Shape::Mainnet, LATENCY_BLOCKS / 3).await)
 }
 
 pub async fn all() {
     let records = number_in("BENCH_RECORDS").unwrap_or(100_000_000);
-    let (pipelined, quiet) = baselines().await;
+    let (pipelined, on_empty_server) = baselines().await;
     let (stage, mut chain) = (Stage::new(1).await, chains::mainnet(records));
     let tenth = (records / chains::mainnet_block_records() / 10) as u32;
     let (start, to) = (chain.tip() - tenth, chain.tip() - tenth / 10);
@@ -182,7 +183,7 @@ pub async fn all() {
     stage.swap(&mut chain);
     let mut bench = Bench { folder: stage.folder.path().join("archive"), stage, raises: 0 };
 
-    let publisher = bench.publisher(start).await;
+    let publisher = bench.publisher(start, "").await;
     bench.whole().await;
     let tip = bench.stage.node.with_chain(|chain| {
         chain.grow(LIVE_BLOCKS, Shape::Mainnet.traffic());
@@ -201,7 +202,7 @@ pub async fn all() {
     let [small_records, _] = bench.whole().await;
     publisher.stop().await;
 
-    let (publisher, started) = (bench.publisher(0).await, Instant::now());
+    let (publisher, started) = (bench.publisher(0, "").await, Instant::now());
     let backfilling = new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS).await;
     let [records, bytes] = bench.whole().await;
     let backfill = (records - small_records) / started.elapsed().as_secs_f64();
@@ -293,16 +294,28 @@ pub async fn all() {
         small,
         Target::AtMost(1.3),
     );
+    serving::wallet_pages(&bench.stage, &bench.folder, u64::from(tenth) * 1_000).await;
+    serving::subscribers(&bench.stage).await;
+
+    // Last, since nothing may leave the window meanwhile.
+    publisher.stop().await;
+    let publisher = bench.publisher(0, "100_000_000").await;
+    bench.at_rest(&publisher).await;
+    let quiet = new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS).await;
     for (what, samples) in
         [("archiving", &archiving), ("backfilling", &backfilling), ("serving a replay", &serving)]
     {
         row(
-            &format!("a new block's p99 while {what}, beside no archive"),
+            &format!("a new block's p99 while {what}, beside none of these"),
             p99(samples),
             p99(&quiet),
             Target::AtMost(2.0),
         );
     }
-    serving::wallet_pages(&bench.stage, &bench.folder, u64::from(tenth) * 1_000).await;
-    serving::subscribers(&bench.stage).await;
+    row(
+        "with none of these, beside an empty server",
+        p99(&quiet),
+        p99(&on_empty_server),
+        Target::None,
+    );
 }

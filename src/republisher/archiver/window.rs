@@ -10,6 +10,9 @@ use crate::reader::{Detail, PublishedIds, StoreError};
 use crate::republisher::Error;
 use crate::values::{Height, HeightRange};
 
+/// About this many records leave NATS in one purge, since new blocks wait for that.
+const EXPIRED_AT_ONCE: u64 = 10_000;
+
 impl Archiver {
     pub(super) async fn move_from_window(&self) -> Step {
         let state = self.state();
@@ -33,6 +36,10 @@ impl Archiver {
     }
 
     async fn expire(&self, state: &StreamState, heights: HeightRange) -> Step {
+        let kept = state.published().kept().map_or(0, |kept| kept.len());
+        let blocks =
+            (EXPIRED_AT_ONCE.saturating_mul(kept) / state.records().max(1)).clamp(1, heights.len());
+        let heights = HeightRange::new(heights.from, heights.from + (blocks - 1) as Height);
         // A reorg may have reached these blocks in NATS since they were archived.
         let (in_window, archived) =
             (self.window_ids(state).get(heights.to).await?, self.archived_id(heights.to).await?);

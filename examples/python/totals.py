@@ -5,9 +5,10 @@ import sys
 import time
 from collections import Counter, defaultdict
 from http.client import HTTPException
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-url = f"{sys.argv[1]}/subscribe?streams=outputs&kind=coin&from_block=0"
+url = f"{sys.argv[1]}/subscribe?streams=outputs&kind=coin&from_block=first"
 by_height: defaultdict[int, Counter[str]] = defaultdict(Counter)
 cursor = ""
 while True:
@@ -29,7 +30,11 @@ while True:
                             by_height.pop(height, None)
                     elif event["event"] == "progress":
                         print(event["height"], json.dumps(sum(by_height.values(), Counter())), flush=True)
+                    else:
+                        print(event["message"], file=sys.stderr)
                 events, cursor, new_cursor = [], new_cursor, ""
     except (OSError, HTTPException) as error:
+        if isinstance(error, HTTPError) and "Retry-After" not in error.headers:
+            sys.exit(error.read().decode())
         print(f"{error}; trying again", file=sys.stderr)
     time.sleep(1)

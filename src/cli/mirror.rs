@@ -67,12 +67,13 @@ impl TableProgress {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
-    let named = args.streams.iter().map(|name| match keys::stream(name) {
-        Err(_) if name.contains([':', '@']) => {
-            Err(anyhow!("the URL goes first, and then the streams"))
-        }
-        named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
-    });
+    let named =
+        args.streams.iter().flat_map(|list| list.split(',')).map(|name| match keys::stream(name) {
+            Err(_) if name.contains([':', '@']) => {
+                Err(anyhow!("the URL goes first, and then the streams"))
+            }
+            named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
+        });
     let named = named.collect::<anyhow::Result<Vec<_>>>()?;
     let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
     let (client, settings) = super::client().await?;

@@ -1,6 +1,7 @@
 //! An address's transactions, each with what it did to the address's coins.
 
 use std::collections::BTreeMap;
+use std::ops::RangeBounds;
 
 use super::pages::{self, Item, Page};
 use super::{Client, Error, Query, RawRecord};
@@ -42,6 +43,7 @@ fn each_transaction(records: Vec<RawRecord>) -> Vec<Item> {
 pub(super) async fn page(
     client: &Client,
     address: Id,
+    heights: impl RangeBounds<Height>,
     limit: usize,
     page: Option<&str>,
 ) -> Result<Page<Activity>, Error> {
@@ -52,6 +54,7 @@ pub(super) async fn page(
         )
         .stream(Filter::<Output>::all().owner(address).kind_in(coins))
         .with_transactions()
+        .heights(heights)
         .order(Order::NewestFirst)
         .limit(limit);
     query.page = page.map(str::to_owned);

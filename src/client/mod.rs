@@ -196,15 +196,16 @@ impl Client {
             .try_map(|mut item| Ok(item.remove(0)))
     }
 
-    /// Up to `limit` of the transactions that spend or make coins of `address`, newest first, each with the
+    /// Up to `limit` of these heights' transactions that spend or make coins of `address`, newest first, each with the
     /// address's net change of each asset. `page` is the [`Page::next`] of the page before.
     pub async fn activity_page(
         &self,
         address: Id,
+        heights: impl RangeBounds<Height>,
         limit: usize,
         page: Option<&str>,
     ) -> Result<Page<Activity>, Error> {
-        activity::page(self, address, limit, page).await
+        activity::page(self, address, heights, limit, page).await
     }
 
     /// A stream's registered schema revisions, lowest first. Each is there before its first record.

@@ -179,7 +179,7 @@ fn wanted_heights(
     // Heights that expire between two pages must not be passed over in silence.
     if query.heights.has_start() || (token.is_some() && query.order == Order::OldestFirst) {
         sources.check_kept(views, left.from)?;
-    } else if token.is_none() {
+    } else {
         sources.check_kept(views, left.to)?;
     }
     Ok(left.overlap(sources::held(views)))
@@ -241,10 +241,7 @@ impl Search<'_> {
         let (mut blocks, mut records, mut bytes) = (Vec::new(), 0, self.bytes);
         while let Some((height, found)) = reading.next().await? {
             records += found.len();
-            bytes = found
-                .iter()
-                .map(|(_, record)| super::Source::weight(record))
-                .fold(bytes, usize::saturating_add);
+            bytes = bytes.saturating_add(self.sources.weight(&found));
             blocks.push((height, found));
             if records >= lacking || bytes >= self.max_bytes || Instant::now() >= self.deadline {
                 return Ok((blocks, height));

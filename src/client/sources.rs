@@ -17,6 +17,9 @@ use crate::values::{Height, HeightRange, Order};
 /// Where `tx_id` stands in every key that has one.
 const TX_ID_TOKEN: usize = 2;
 
+/// What a record counts for in addition, if it brings its transaction along.
+const TRANSACTION_BYTES: usize = 4 << 10;
+
 /// A height's records, each with the place of its stream.
 pub(super) type Block = (Height, Vec<(usize, Message)>);
 
@@ -103,6 +106,13 @@ impl Sources {
         let leading = (0..self.len()).filter(|place| !self[*place].is_brought);
         let read = |place| Read { place, blocks: Some(open(place)), ahead: None };
         JoinedBlocks { order, reads: leading.map(read).collect() }
+    }
+
+    /// About how many bytes a block's records have, with what they bring along.
+    pub(super) fn weight(&self, records: &[(usize, Message)]) -> usize {
+        let brought = if self.iter().any(|it| it.is_brought) { TRANSACTION_BYTES } else { 0 };
+        let each = records.iter().map(|(_, record)| Source::weight(record));
+        each.fold(records.len() * brought, usize::saturating_add)
     }
 
     /// Adds the transactions that the blocks' records belong to, if those are wanted.

@@ -104,7 +104,11 @@ impl fmt::Display for Pattern {
             Some(set) => set.iter().map(String::as_str).collect::<Vec<_>>().join(","),
             None => "*".into(),
         };
-        f.write_str(&self.0.iter().map(text).collect::<Vec<_>>().join("."))
+        match &*self.0 {
+            // Empty text would be read back as one empty set.
+            [] => f.write_str("*"),
+            tokens => f.write_str(&tokens.iter().map(text).collect::<Vec<_>>().join(".")),
+        }
     }
 }
 
@@ -128,6 +132,11 @@ mod tests {
         let pattern = Pattern::new([None, Some(BTreeSet::new())]);
         assert!(!pattern.matches("1.a") && !pattern.takes_all());
         assert_eq!(Pattern::from(pattern.to_string()), pattern);
+    }
+
+    #[test]
+    fn one_with_no_tokens_still_takes_all_after_it_was_sent() {
+        assert!(Pattern::from(Pattern::default().to_string()).matches("1.a.b"));
     }
 
     proptest! {

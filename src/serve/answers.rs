@@ -90,8 +90,8 @@ pub async fn read(client: &Client, read: Read) -> Result<Vec<u8>, Problem> {
             let records = page.records.iter().map(|record| row(record, names_streams));
             json(&RecordPage { records: records.collect::<Result<_, _>>()?, paging: paging(&page) })
         }
-        Read::Activity { address, limit, page } => {
-            let page = client.activity_page(address, limit, page.as_deref()).await?;
+        Read::Activity { address, heights, limit, page } => {
+            let page = client.activity_page(address, heights, limit, page.as_deref()).await?;
             let items = page.records.iter().map(item).collect();
             json(&ActivityPage { items, paging: paging(&page) })
         }

@@ -10,13 +10,12 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Service;
 use super::lines::{Line, json_line};
 use super::problem::{Code, Problem};
 use super::request::Subscribe;
+use super::{Service, cursors};
 use crate::client::{Event, RawRecord, Standing, Start, Subscription};
 use crate::layout::Cursor;
-use crate::util::packed;
 use crate::values::Height;
 
 /// A subscriber that is further behind reads history, and needs a turn.
@@ -30,7 +29,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 pub struct Events {
     service: Arc<Service>,
     asked: Subscribe,
-    /// Just after the last batch.
+    /// Just after the last batch. It owes no correction that was found here, since their reasons may be long.
     cursor: Cursor,
     subscription: Option<Subscription<RawRecord>>,
     /// With the time at which it began.
@@ -48,14 +47,22 @@ impl Events {
     ) -> Result<Self, Problem> {
         let _place = service.limits.place_for(asked.values)?;
         let client = &service.streams()?.for_subscribers;
-        let Standing { cursor, .. } = client.standing(&asked.query, start).await?;
+        let Standing { cursor, .. } = client.standing(&asked.query, start.clone()).await?;
         let has_ended = cursor.owed.is_empty() && cursor.wanted().from > asked.last;
+        let cursor = match start {
+            Start::Cursor(given) if !cursor.owed.is_empty() => *given,
+            // It fails, since all that was asked for has expired.
+            Start::First if has_ended => {
+                client.standing(&asked.query, Start::Height(asked.last)).await?.cursor
+            }
+            _ => cursor,
+        };
         Ok(Self { service, asked, cursor, subscription: None, turn: None, has_ended, _place })
     }
 
     /// What goes on after the last batch.
     pub fn cursor(&self) -> String {
-        packed::pack(&self.cursor)
+        cursors::to_id(&self.cursor)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -67,7 +74,7 @@ impl Events {
         (self.subscription, self.turn) = (None, None);
     }
 
-    /// The next events as JSON: records up to about `max_bytes`, and at most one other event after them.
+    /// The next events as JSON: records up to about `max_bytes`, and after them one other event or all corrections.
     /// There are none only at the end. Cancel safe.
     pub async fn next(&mut self, max_bytes: usize) -> Vec<String> {
         while !self.has_ended {
@@ -105,8 +112,7 @@ impl Events {
         // A job or a backfill may take days, which must not be spent in a turn.
         if self.turn.is_some() {
             let standing = client.standing(query, self.cursor.clone().into()).await?;
-            self.cursor = standing.cursor;
-            if !standing.can_read && self.cursor.owed.is_empty() {
+            if !standing.can_read && standing.cursor.owed.is_empty() {
                 return Err(Problem::new(Code::NotReached, "the next height cannot be read yet"));
             }
         }
@@ -138,9 +144,9 @@ impl Events {
             });
             bytes += line.len();
             lines.push(line);
-            next = (is_record && bytes < max_bytes)
-                .then(|| subscription.next().now_or_never())
-                .flatten();
+            let goes_on =
+                (is_record && bytes < max_bytes) || !subscription.cursor().owed.is_empty();
+            next = goes_on.then(|| subscription.next().now_or_never()).flatten();
         }
         self.cursor.clone_from(subscription.cursor());
         self.subscription = Some(subscription);

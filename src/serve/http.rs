@@ -8,14 +8,15 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{self, State};
-use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use futures::TryStreamExt;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 use tokio_io_timeout::TimeoutWriter;
@@ -65,9 +66,13 @@ pub async fn serve(listener: TcpListener, service: Arc<Service>, origins: Origin
         .allow_headers(Any)
         .expose_headers([header::RETRY_AFTER])
         .max_age(Duration::from_secs(3_600));
-    let refuse = async |State(service): State<Arc<Service>>| {
+    let refuse = async |State(service): State<Arc<Service>>, uri: Uri, headers: HeaderMap| {
         service.metrics.count("http", None, 429, Duration::ZERO);
-        Problem::busy("connections")
+        let is_subscription = uri.path().trim_end_matches('/').ends_with(Route::Subscribe.path());
+        refusal(
+            Problem::busy("connections"),
+            is_subscription && headers.contains_key(LAST_EVENT_ID),
+        )
     };
     let [answering, refusing] =
         [probes().fallback(handle), Router::new().fallback(refuse)].map(|router| {
@@ -144,14 +149,8 @@ async fn respond(
         let problem = Problem::new(Code::MethodNotAllowed, format!("this path takes {allowed}"));
         return Ok(([(header::ALLOW, allowed)], problem).into_response());
     }
-    let length = body.size_hint().exact().map_or(MAX_REQUEST_BYTES, |length| length as usize);
-    if length > MAX_REQUEST_BYTES {
-        return Err(Problem::too_long());
-    }
-    let _room = service.limits.room_for(length)?;
-    let form = timeout(READ_TIMEOUT, axum::body::to_bytes(body, MAX_REQUEST_BYTES)).await;
-    let form = form.map_err(|_| Problem::bad("the request's body came too slowly"))?;
-    let form = form.map_err(|_| Problem::too_long())?;
+    let form = timeout(READ_TIMEOUT, read_form(service, body)).await;
+    let (form, _room) = form.map_err(|_| Problem::bad("the request's body came too slowly"))??;
     let parameters = [head.uri.query().unwrap_or_default().as_bytes(), &form];
     let last_event_id = head.headers.get(LAST_EVENT_ID).map(HeaderValue::as_bytes);
     let is_resumed = last_event_id.is_some() && matches!(route, Route::Subscribe);
@@ -162,13 +161,39 @@ async fn respond(
             Ok(StatusCode::NO_CONTENT.into_response())
         }
         Ok(Answer::Events(events)) => Ok(event_response(event_body(events))),
-        // And any error would make it give up, also one that passes.
-        Err(problem) if is_resumed && problem.may_pass() => {
-            let seconds = problem.retry_after().unwrap_or(1);
-            Ok(event_response(format!("retry: {seconds}000\n{}\n", problem_event(&problem)).into()))
-        }
-        Err(problem) => Err(problem),
+        Err(problem) => Ok(refusal(problem, is_resumed)),
     }
+}
+
+/// Its bytes count as they arrive, so that announcing them takes no room from others.
+async fn read_form(
+    service: &Service,
+    body: Body,
+) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Problem> {
+    if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
+        return Err(Problem::too_long());
+    }
+    let (mut parts, mut form, mut room) = (body.into_data_stream(), Vec::new(), None);
+    while let Some(part) =
+        parts.try_next().await.map_err(|_| Problem::bad("the request's body broke off"))?
+    {
+        if form.len() + part.len() > MAX_REQUEST_BYTES {
+            return Err(Problem::too_long());
+        }
+        form.extend(part);
+        drop(room.take());
+        room = Some(service.limits.room_for_request(form.len())?);
+    }
+    Ok((form, room))
+}
+
+/// A browser that resumes a subscription would give up after any status but 200, also one that passes.
+fn refusal(problem: Problem, is_resumed: bool) -> Response {
+    if !(is_resumed && problem.may_pass()) {
+        return problem.into_response();
+    }
+    let seconds = problem.retry_after().unwrap_or(1);
+    event_response(format!("retry: {seconds}000\n{}\n", problem_event(&problem)).into())
 }
 
 /// Any answer can be corrected, so no cache may keep one unasked.

@@ -25,8 +25,9 @@ pub const CATCHING_UP_AT_ONCE: usize = 32;
 /// A subscription counts as one more for this many values in its filters, which it keeps in memory.
 const VALUES_A_PLACE: usize = 500;
 
-/// For the requests and answers that are on their way, however slowly they travel. Small ones are not counted.
-const TRAVELLING_BYTES: usize = 256 << 20;
+/// For the requests, and the answers, that are on their way, however slowly they travel. Small ones are not counted.
+const ARRIVING_BYTES: usize = 64 << 20;
+const LEAVING_BYTES: usize = 256 << 20;
 const SMALL_BYTES: usize = 32 << 10;
 
 /// For NATS, the archive's files, the probes, and connections that are being refused.
@@ -41,7 +42,8 @@ pub struct Limits {
     pub requests: Arc<Semaphore>,
     pub catching_up: Arc<Semaphore>,
     pub subscriptions: Arc<Semaphore>,
-    travelling: Arc<Semaphore>,
+    arriving: Arc<Semaphore>,
+    leaving: Arc<Semaphore>,
 }
 
 impl Limits {
@@ -53,7 +55,8 @@ impl Limits {
             requests: of(REQUESTS_AT_ONCE),
             catching_up: of(CATCHING_UP_AT_ONCE),
             subscriptions: of(Self::places(max_connections)),
-            travelling: of(TRAVELLING_BYTES),
+            arriving: of(ARRIVING_BYTES),
+            leaving: of(LEAVING_BYTES),
         }
     }
 
@@ -68,10 +71,12 @@ impl Limits {
         taken.map_err(|_| Problem::busy("subscriptions"))
     }
 
-    pub fn room_for(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
-        let counted = if bytes <= SMALL_BYTES { 0 } else { bytes.min(TRAVELLING_BYTES) };
-        let taken = self.travelling.clone().try_acquire_many_owned(counted as u32);
-        taken.map_err(|_| Problem::busy("large requests and answers on their way"))
+    pub fn room_for_request(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
+        room(&self.arriving, bytes).ok_or_else(|| Problem::busy("large requests on their way"))
+    }
+
+    fn room_for_answer(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Problem> {
+        room(&self.leaving, bytes).ok_or_else(|| Problem::busy("large answers on their way"))
     }
 
     /// The same bytes, which count until the last of them is sent.
@@ -85,8 +90,13 @@ impl Limits {
                 &self.bytes
             }
         }
-        Ok(Bytes::from_owner(Counted { _room: self.room_for(bytes.len())?, bytes }))
+        Ok(Bytes::from_owner(Counted { _room: self.room_for_answer(bytes.len())?, bytes }))
     }
+}
+
+fn room(all: &Arc<Semaphore>, bytes: usize) -> Option<OwnedSemaphorePermit> {
+    let counted = if bytes <= SMALL_BYTES { 0 } else { bytes.min(LEAVING_BYTES) };
+    all.clone().try_acquire_many_owned(counted as u32).ok()
 }
 
 /// Raises the process's limit of descriptors, which is often 1,024. Returns how many of `wanted` then fit.
@@ -109,10 +119,13 @@ mod tests {
     #[test]
     fn large_answers_count_until_they_are_sent_and_small_ones_always_pass() {
         let limits = Limits::new(10);
-        let _most = limits.room_for(TRAVELLING_BYTES - (1 << 20)).unwrap();
+        let _most = limits.room_for_answer(LEAVING_BYTES - (1 << 20)).unwrap();
         let unsent = limits.counted(vec![0; 1 << 20]).unwrap().slice(..1);
-        assert!(limits.room_for(SMALL_BYTES + 1).is_err() && limits.room_for(SMALL_BYTES).is_ok());
+        assert!(
+            limits.room_for_answer(SMALL_BYTES + 1).is_err()
+                && limits.room_for_answer(SMALL_BYTES).is_ok()
+        );
         drop(unsent);
-        assert!(limits.room_for(1 << 20).is_ok());
+        assert!(limits.room_for_answer(1 << 20).is_ok());
     }
 }

@@ -4,6 +4,7 @@
 //! readers that [`shared`] puts before NATS.
 
 mod answers;
+mod cursors;
 mod events;
 pub mod http;
 pub mod limits;

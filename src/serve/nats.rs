@@ -43,7 +43,7 @@ pub async fn serve(service: Arc<Service>, registry: Registry) {
         let place = limits.connections.clone().try_acquire_owned();
         let admitted = place
             .map_err(|_| Problem::busy("connections"))
-            .and_then(|place| Ok((place, limits.room_for(payload.len())?)));
+            .and_then(|place| Ok((place, limits.room_for_request(payload.len())?)));
         let (service, client) = (service.clone(), client.clone());
         match admitted {
             Err(problem) => {

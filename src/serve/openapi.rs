@@ -167,9 +167,10 @@ fn parameter(parameter: Parameter) -> Described {
         Parameter::WithTransactions => {
             ("Also give the transactions that the records belong to", json!({ "type": "boolean" }))
         }
-        Parameter::FromBlock => {
-            ("The lowest height. A subscription with no heights starts at the next block", height())
-        }
+        Parameter::FromBlock => (
+            "The lowest height, or `first` for the lowest that is held. A subscription with no heights starts at the next block",
+            json!({ "anyOf": [height(), { "type": "string", "enum": ["first"] }] }),
+        ),
         Parameter::ToBlock => ("The highest height", height()),
         Parameter::Order => (
             "Oldest or newest first",

@@ -1,15 +1,15 @@
 //! Reads a request's parameters into a question. Nothing in them is trusted.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::str::FromStr;
 
+use super::cursors;
 use super::limits::{MAX_VALUES, PAGE_BYTES};
 use super::problem::{Code, Problem};
 use super::routes::{Parameter, Route};
 use crate::client::{Query, Start};
-use crate::layout::Cursor;
 use crate::streams::{self, Condition, StreamDef};
-use crate::util::packed;
 use crate::util::text::{self, excerpt};
 use crate::values::{Height, Id, Order};
 
@@ -31,10 +31,18 @@ pub enum Question {
 }
 
 pub enum Read {
-    Page { query: Query, names_streams: bool },
+    Page {
+        query: Query,
+        names_streams: bool,
+    },
     Block(Height),
     Transaction(Id),
-    Activity { address: Id, limit: usize, page: Option<String> },
+    Activity {
+        address: Id,
+        heights: (Bound<Height>, Bound<Height>),
+        limit: usize,
+        page: Option<String>,
+    },
 }
 
 pub struct Subscribe {
@@ -78,6 +86,7 @@ impl Request<'_> {
             Route::Transaction => Read::Transaction(id()?),
             Route::Activity => Read::Activity {
                 address: id()?,
+                heights: given.bounds()?,
                 limit: given.limit()?,
                 page: given.named.get(&Parameter::Page).cloned(),
             },
@@ -143,12 +152,21 @@ impl Parameters {
     fn heights(&self) -> Result<[Option<Height>; 2], Problem> {
         let height =
             |parameter| self.get(parameter, |text| text.parse().map_err(|_| HEIGHTS.into()));
-        match [height(Parameter::FromBlock)?, height(Parameter::ToBlock)?] {
+        let from = if self.starts_at_first() { None } else { height(Parameter::FromBlock)? };
+        match [from, height(Parameter::ToBlock)?] {
             [Some(from), Some(to)] if from > to => {
                 Err(Problem::bad(format!("from_block={from} is above to_block={to}")))
             }
             heights => Ok(heights),
         }
+    }
+
+    fn starts_at_first(&self) -> bool {
+        self.named.get(&Parameter::FromBlock).is_some_and(|from| from == "first")
+    }
+
+    fn bounds(&self) -> Result<(Bound<Height>, Bound<Height>), Problem> {
+        Ok(self.heights()?.map(|height| height.map_or(Bound::Unbounded, Bound::Included)).into())
     }
 
     fn limit(&self) -> Result<usize, Problem> {
@@ -176,10 +194,7 @@ impl Parameters {
             "desc" => Ok(Order::NewestFirst),
             _ => Err("asc or desc".into()),
         })?;
-        let [from, to] = self
-            .heights()?
-            .map(|height| height.map_or(std::ops::Bound::Unbounded, std::ops::Bound::Included));
-        let query = self.query(streams)?.heights((from, to)).order(order.unwrap_or_default());
+        let query = self.query(streams)?.heights(self.bounds()?).order(order.unwrap_or_default());
         let query = query.limit(self.limit()?).max_bytes(PAGE_BYTES);
         Ok(self.named.get(&Parameter::Page).into_iter().fold(query, Query::page))
     }
@@ -188,12 +203,12 @@ impl Parameters {
         let cursor = self.named.get(&Parameter::Cursor).map(String::as_bytes);
         let [from, to] = self.heights()?;
         let start = match (last_event_id.filter(|id| !id.is_empty()).or(cursor), from, to) {
-            (Some(cursor), ..) => packed::unpack::<Cursor>(cursor)
+            (Some(cursor), ..) => cursors::from_id(cursor)
                 .ok_or_else(|| Problem::bad("the cursor is not the `id` of an earlier event"))?
                 .into(),
             (None, Some(from), _) => Start::Height(from),
-            (None, None, Some(_)) => Start::First,
-            (None, None, None) => Start::Tip,
+            (None, None, None) if !self.starts_at_first() => Start::Tip,
+            (None, None, _) => Start::First,
         };
         let (query, last) = (self.query(&self.streams()?)?, to.unwrap_or(Height::MAX));
         Ok(Question::Subscribe(Subscribe { query, last, values: self.values }, start))

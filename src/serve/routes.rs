@@ -78,7 +78,7 @@ impl Route {
         match self {
             Self::Stream(_) => &[FromBlock, ToBlock, Order, Limit, Page],
             Self::Records => &[Streams, WithTransactions, FromBlock, ToBlock, Order, Limit, Page],
-            Self::Activity => &[Limit, Page],
+            Self::Activity => &[FromBlock, ToBlock, Limit, Page],
             Self::Subscribe => &[Streams, WithTransactions, FromBlock, ToBlock, Cursor],
             Self::Block | Self::Transaction | Self::OpenApi => &[],
         }

@@ -25,7 +25,10 @@ pub fn patterns(streams: &[StreamDef], conditions: &[Condition]) -> Result<Vec<P
         };
         let is_meant = |stream: &StreamDef| only.is_none_or(|only| only == stream.name);
         if !streams.iter().any(is_meant) {
-            return Err(format!("the filter {} names no stream that is read", excerpt(written)));
+            return Err(format!(
+                "the filter {} names no stream that is read. Transactions that are brought along take no filter",
+                excerpt(written)
+            ));
         }
         for (stream, tokens) in streams.iter().zip(&mut all).filter(|(stream, _)| is_meant(stream))
         {

@@ -21,8 +21,6 @@ use crate::values::{Height, HeightRange, NO_HEIGHT, Order};
 const BATCH_BYTES: usize = 1 << 20;
 /// It takes what has arrived already up to this, since each confirmation queues behind the next read.
 const MAX_BATCH_BYTES: usize = 4 << 20;
-/// What a record counts for in addition, if it brings its transaction along.
-const TRANSACTION_BYTES: usize = 4 << 10;
 
 /// How often the streams are looked at when no commit is overheard.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -260,8 +258,7 @@ impl Follower {
                 )
             }),
         };
-        let brings_transactions = self.sources.iter().any(|source| source.is_brought);
-        let (mut blocks, reached) = gather(&mut reading, brings_transactions).await?;
+        let (mut blocks, reached) = gather(&mut reading, &self.sources).await?;
         let mut to = reached.unwrap_or(heights.to);
         self.sources.bring_along(views, &mut blocks).await?;
 
@@ -300,7 +297,7 @@ impl Follower {
 /// A batch's blocks, and the height that it reaches unless that is the read's last.
 async fn gather(
     reading: &mut JoinedBlocks,
-    brings_transactions: bool,
+    sources: &Sources,
 ) -> Result<(Vec<Block>, Option<Height>), Error> {
     let (mut blocks, mut bytes) = (Vec::new(), 0);
     let mut next = reading.next().await?;
@@ -308,12 +305,7 @@ async fn gather(
         if records.is_empty() {
             return Ok((blocks, Some(height)));
         }
-        bytes += records
-            .iter()
-            .map(|(_, record)| Source::weight(record))
-            .fold(0, usize::saturating_add)
-            .min(MAX_BATCH_BYTES);
-        bytes += if brings_transactions { records.len() * TRANSACTION_BYTES } else { 0 };
+        bytes += sources.weight(&records).min(MAX_BATCH_BYTES);
         blocks.push((height, records));
         let following = match bytes {
             ..BATCH_BYTES => Some(reading.next().await),

@@ -68,7 +68,8 @@ async fn point_reads_filters_and_commands_span_both_tiers() {
         crate::support::sql::Sql(database).rows("outputs").await.len(),
         truth::<Output>(&rig, 0..=80).len()
     );
-    assert_eq!(rig.start(&["verify"], &ONLY_NATS[..1]).ended().await.code, 0);
+    let verified = rig.start(&["verify"], &ONLY_NATS[..1]).ended().await;
+    assert_eq!(verified.code, 0, "{}", verified.stdout);
 }
 
 #[tokio::test]

@@ -111,6 +111,22 @@ async fn a_page_names_what_has_changed_of_earlier_ones_and_refuses_what_it_canno
 }
 
 #[tokio::test]
+async fn a_page_whose_heights_have_expired_since_the_last_fails_in_both_orders() {
+    let rig = Rig::new(12, &["blocks"]).await;
+    let _publisher = rig.running(&[("RETENTION_BLOCKS", "15")]).await;
+    let (client, mut seconds) = (connect(&rig).await, Vec::new());
+    for order in [Order::OldestFirst, Order::NewestFirst] {
+        let query = Query::new().stream(Filter::<Block>::all()).order(order).limit(2);
+        seconds.push(query.clone().page(client.page(&query).await.unwrap().next.unwrap()));
+    }
+    rig.node.grow(22);
+    rig.buckets.checkpoint_where("blocks", "expired", |at| at["first_block"] == 20).await;
+    for second in seconds {
+        assert!(matches!(client.page(&second).await, Err(Error::BelowFirstBlock { .. })));
+    }
+}
+
+#[tokio::test]
 async fn an_addresss_activity_has_its_net_changes_newest_first() {
     let rig = Archived::new(60, &["transactions", "inputs", "outputs"]).await;
     let _publisher = rig.archiving().await;
@@ -128,7 +144,7 @@ async fn an_addresss_activity_has_its_net_changes_newest_first() {
     }
     let (mut found, mut next) = (Vec::new(), None::<String>);
     while found.is_empty() || next.is_some() {
-        let page = client.activity_page(owner, 3, next.as_deref()).await.unwrap();
+        let page = client.activity_page(owner, .., 3, next.as_deref()).await.unwrap();
         assert!(page.records.len() == 3 || page.next.is_none());
         next = page.next;
         found.extend(page.records.into_iter().map(|item| {

@@ -31,6 +31,10 @@ async fn past_its_connections_it_refuses_and_those_that_hang_are_closed() {
     extra.write_all(b"GET /v0.1/blocks/1 HTTP/1.1\r\n\r\n").await.unwrap();
     let answer = all_of(extra).await;
     assert!(answer.starts_with("HTTP/1.1 429") && answer.contains("retry-after: 1"), "{answer}");
+    let mut browser = TcpStream::connect(served.address()).await.unwrap();
+    browser.write_all(b"GET /v0.1/subscribe HTTP/1.1\r\nLast-Event-ID: x\r\n\r\n").await.unwrap();
+    let answer = all_of(browser).await;
+    assert!(answer.starts_with("HTTP/1.1 200") && answer.contains(r#""code":"busy""#), "{answer}");
 
     subscribers.truncate(1);
     let connections = async || served.process.metric("serve_connections", &[]).await;
@@ -53,4 +57,21 @@ async fn past_its_connections_it_refuses_and_those_that_hang_are_closed() {
         .await
         .unwrap();
     assert!(all_of(large).await.contains("at most 2 MiB"));
+}
+
+#[tokio::test]
+async fn bodies_that_are_only_announced_take_no_room() {
+    let rig = Rig::new(100, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let (served, mut stalled) = (serve(&rig, &[]).await, Vec::new());
+    for _ in 0..140 {
+        stalled.push(TcpStream::connect(served.address()).await.unwrap());
+        let head = b"POST /v0.1/outputs HTTP/1.1\r\nContent-Length: 2097152\r\n\r\n";
+        stalled.last_mut().unwrap().write_all(head).await.unwrap();
+    }
+    let large = served.http.post(format!("{}/outputs", served.url)).body("page=&".repeat(10_000));
+    assert!(
+        large.send().await.unwrap().error_for_status().unwrap().bytes().await.unwrap().len()
+            > 40_000
+    );
 }

@@ -63,7 +63,7 @@ async fn every_route_answers_from_both_tiers() {
         );
     }
 
-    let activity = connect(&rig).await.activity_page(one, 1_000, None).await.unwrap().records;
+    let activity = connect(&rig).await.activity_page(one, .., 1_000, None).await.unwrap().records;
     let expected = activity.iter().map(|item| {
         let changes = item
             .changes
@@ -90,6 +90,7 @@ async fn none_gone_and_not_now_are_told_apart() {
         ("/blocks/4", 410, "expired", "first_block", json!(5)),
         ("/blocks?from_block=4", 410, "expired", "first_block", json!(5)),
         ("/subscribe?streams=blocks&from_block=4", 410, "expired", "first_block", json!(5)),
+        ("/subscribe?streams=blocks&to_block=4", 410, "expired", "first_block", json!(5)),
         ("/logs", 404, "not_published", "searched", Value::Null),
         ("/subscribe?streams=logs", 404, "not_published", "searched", Value::Null),
         ("/nothing", 404, "not_found", "searched", Value::Null),
@@ -102,6 +103,8 @@ async fn none_gone_and_not_now_are_told_apart() {
             "{path}"
         );
     }
+    let mut all = served.subscribe("streams=blocks&from_block=first", "").await;
+    assert_eq!(all.up_to(30).await.len(), 26);
     withdraw(&rig, "blocks", 10, 19).await;
     let refused = served.request("/blocks/12").send().await.unwrap();
     assert_eq!(

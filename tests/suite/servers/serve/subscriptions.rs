@@ -171,6 +171,30 @@ async fn a_subscriber_that_comes_back_while_nats_is_away_is_told_to_try_again() 
 }
 
 #[tokio::test]
+async fn scattered_corrections_with_a_long_reason_leave_ids_that_resume() {
+    let rig = Rig::new(200, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let (served, kv) = (serve(&rig, &[]).await, rig.buckets.kv("blocks").await);
+    for height in (1..200).step_by(2) {
+        kv.put(height.to_string(), "{}".into()).await.unwrap();
+    }
+    let mut first = served.subscribe("streams=blocks&from_block=0", "").await;
+    let (mut held, reason) = (apply(Vec::new(), first.up_to(200).await), "why ".repeat(200));
+    rig.write_env_file(&format!(
+        "BLOCKS_REPUBLISH_COUNT=1\nBLOCKS_REPUBLISH_STRATEGY=put\nBLOCKS_REPUBLISH_REASON={reason}"
+    ));
+    rig.buckets.finished("blocks", 1).await;
+
+    let mut second = served.subscribe("streams=blocks", &first.last_id).await;
+    while !second.last_id.starts_with("z.") {
+        held = apply(held, vec![serde_json::from_str(&second.next_text().await.unwrap()).unwrap()]);
+        assert!(second.last_id.len() < 4_000);
+    }
+    let rest = served.subscribe("streams=blocks", &second.last_id).await.up_to(200).await;
+    assert_eq!(apply(held, rest), rows(&rig, "blocks", 0..=200));
+}
+
+#[tokio::test]
 #[ignore = "needs Python: scripts/test --all"]
 async fn the_python_example_keeps_right_totals() {
     let rig = Archived::new(40, &["outputs"]).await;

@@ -1,0 +1,45 @@
+//! A cursor as an event's id. After scattered corrections it lists hundreds of ranges, and must still fit a header.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use crate::layout::Cursor;
+use crate::util::packed;
+
+/// An id that would be longer is compressed, and then begins with [`COMPRESSED`].
+const LONG_BYTES: usize = 3 << 10;
+const COMPRESSED: &str = "z.";
+/// Some 14,000 ranges.
+const MAX_JSON_BYTES: usize = 512 << 10;
+
+pub fn to_id(cursor: &Cursor) -> String {
+    let plain = packed::pack(cursor);
+    let compressed = || zstd::bulk::compress(&serde_json::to_vec(cursor).ok()?, 3).ok();
+    match (plain.len() > LONG_BYTES).then(compressed).flatten() {
+        Some(bytes) => format!("{COMPRESSED}{}", URL_SAFE_NO_PAD.encode(bytes)),
+        None => plain,
+    }
+}
+
+pub fn from_id(id: &[u8]) -> Option<Cursor> {
+    let Some(text) = id.strip_prefix(COMPRESSED.as_bytes()) else { return packed::unpack(id) };
+    let json = zstd::bulk::decompress(&URL_SAFE_NO_PAD.decode(text).ok()?, MAX_JSON_BYTES).ok()?;
+    serde_json::from_slice(&json).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::values::HeightRange;
+
+    #[test]
+    fn one_with_many_ranges_fits_a_header_and_a_bomb_is_refused() {
+        let mut cursor = Cursor::for_test(0, 90_000_000);
+        assert_eq!(from_id(to_id(&cursor).as_bytes()), Some(cursor.clone()));
+        cursor.replay = (0..512).map(|at| HeightRange::single(at * 131_071)).collect();
+        assert!(to_id(&cursor).len() < 7_000);
+        assert_eq!(from_id(to_id(&cursor).as_bytes()), Some(cursor.clone()));
+        cursor.bucket = "x".repeat(MAX_JSON_BYTES);
+        assert_eq!(from_id(to_id(&cursor).as_bytes()), None);
+    }
+}

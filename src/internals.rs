@@ -2,6 +2,7 @@
 
 // To play a chain and its node.
 pub use crate::chain::node::{HttpNode, MAX_BLOCK_REPLY_BYTES, query};
+pub use crate::chain::sim::exchange::{EXCHANGE, log_id};
 pub use crate::chain::sim::{CHAIN_ID, SimChain, SimHeader, SimNode, Traffic};
 pub use crate::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, NotUnderstood, Page};
 

@@ -40,6 +40,9 @@ mod chain;
 
 mod streams;
 
+#[cfg(feature = "abi")]
+mod abi;
+
 mod reader;
 
 mod client;
@@ -77,8 +80,12 @@ pub mod cli;
 #[doc(hidden)]
 pub mod internals;
 
+#[cfg(feature = "abi")]
+pub use abi::{Abi, AbiError, Contracts, DecodeError, Decoded, Revert};
 /// The NATS client that [`Options::connect_over`] takes.
 pub use async_nats;
+#[cfg(feature = "abi")]
+pub use client::DecodedLog;
 pub use client::{
     Activity, BalanceChange, Client, Error, Event, Mirror, Options, Page, Query, RawRecord, Start,
     StreamStatus, Subscription, TransactionParts,

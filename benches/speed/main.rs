@@ -8,6 +8,7 @@ mod batching;
 mod catch_up;
 mod chains;
 mod duckdb;
+mod events;
 mod jobs;
 mod latency;
 mod memory;
@@ -25,7 +26,8 @@ mod support;
 
 use self::chains::Shape;
 
-const USUAL: [&str; 7] = ["catch-up", "apart", "latency", "jobs", "replay", "memory", "mirror"];
+const USUAL: [&str; 8] =
+    ["catch-up", "apart", "latency", "jobs", "replay", "events", "memory", "mirror"];
 const ON_REQUEST: [&str; 7] =
     ["server", "replicas", "batching", "scale", "filtered", "subscriptions", "archive"];
 
@@ -56,6 +58,7 @@ async fn main() {
             "latency" => latency::all().await,
             "jobs" => jobs::all().await,
             "replay" => replay::all().await,
+            "events" => events::all().await,
             "memory" => memory::all().await,
             "mirror" => mirror::all().await,
             "apart" => catch_up::apart().await,

@@ -56,7 +56,7 @@ async fn insert(url: &str, columns: &Columns, batches: Vec<Vec<Row>>) -> Duratio
     let started = Instant::now();
     for batch in batches {
         database.begin().await.unwrap();
-        database.insert("outputs", &columns.all, batch).await.unwrap();
+        database.insert("outputs", &columns.all, batch, false).await.unwrap();
         database.commit().await.unwrap();
     }
     database.close().await.unwrap();

@@ -29,3 +29,9 @@ need_node() {
     exit 2
   fi
 }
+
+# Installs Fuel's TypeScript SDK for the scripts in tests/sdk. Call it from the checkout's root.
+need_sdk() {
+  need_node
+  npm ci --prefix tests/sdk --ignore-scripts --no-audit --no-fund >&2
+}

@@ -1,6 +1,7 @@
 //! What `fuelcast dev` runs beside the publisher: a local nats-server, and a simulated chain.
 
 use std::net::Ipv4Addr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -9,8 +10,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::local_nats::LocalNats;
 use super::{Settings, environment};
 use crate::archive::Location;
+use crate::chain::sim::exchange::{EXCHANGE, EXCHANGE_ABI};
 use crate::chain::sim::{self, SimChain, SimNode, Traffic};
 use crate::util::urls::without_secrets;
+use crate::values::Id;
 
 /// Enough history for a republish to have something to do.
 const FIRST_BLOCKS: u32 = 200;
@@ -30,6 +33,8 @@ pub struct LocalDeployment {
     pub nats: LocalNats,
     /// The simulated node's, unless the settings name one.
     pub node_url: String,
+    /// The id of the simulated chain's exchange, and the file of its ABI.
+    pub exchange: Option<(Id, PathBuf)>,
     _node: Option<AbortOnDropHandle<()>>,
     _folder: TempDir,
 }
@@ -68,7 +73,10 @@ impl LocalDeployment {
                 (url, Some(AbortOnDropHandle::new(tokio::spawn(simulate(listener, chain)))))
             }
         };
-        Ok(Self { settings, env_file, nats, node_url, _node: node, _folder: folder })
+        let abi = folder.path().join("exchange-abi.json");
+        std::fs::write(&abi, EXCHANGE_ABI)?;
+        let exchange = node.is_some().then_some((EXCHANGE, abi));
+        Ok(Self { settings, env_file, nats, node_url, exchange, _node: node, _folder: folder })
     }
 
     pub async fn stop(self) -> std::io::Result<()> {
@@ -80,7 +88,7 @@ impl LocalDeployment {
 async fn simulate(listener: tokio::net::TcpListener, wanted: SimulatedChain) {
     let mut chain = SimChain::new(sim::CHAIN_ID, wanted.seed);
     chain.grow(1, Traffic::EveryKind);
-    chain.grow(FIRST_BLOCKS, Traffic::Mixed);
+    chain.grow(FIRST_BLOCKS, Traffic::Exchange);
     let node = SimNode::new(chain);
     let grow = async {
         loop {
@@ -95,7 +103,7 @@ async fn simulate(listener: tokio::net::TcpListener, wanted: SimulatedChain) {
                 if depth > 0 {
                     chain.cut_from(next - depth);
                 }
-                chain.grow(depth + 1, Traffic::Mixed);
+                chain.grow(depth + 1, Traffic::Exchange);
             });
         }
     };

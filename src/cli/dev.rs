@@ -81,8 +81,11 @@ fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str) -> String {
         Some(Location::Folder(folder)) => format!("ARCHIVE_URL={}\n", folder.display()),
         _ => String::new(),
     };
+    let exchange = local.exchange.as_ref().map_or(String::new(), |(id, abi)| {
+        format!("EXCHANGE={id}\nEXCHANGE_ABI={}\n", abi.display())
+    });
     format!(
-        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
+        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}{exchange}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
          Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
         nats.url, nats.websocket_url
     )

@@ -5,7 +5,9 @@ use std::process::ExitCode;
 use anyhow::Context;
 use serde_json::value::RawValue;
 
-use super::keys;
+use super::tail::Decoding;
+use super::{abi, keys};
+use crate::client::TransactionParts;
 use crate::streams::StreamDef;
 use crate::streams::records::{Record, Transaction};
 
@@ -16,6 +18,8 @@ pub struct Args {
     stream: StreamDef,
     /// The record's whole key; for a block, its height. A transaction's id gives it with its inputs, outputs and receipts
     key: String,
+    #[command(flatten)]
+    abi: abi::Args,
     /// Print the value on one line, exactly as it is stored
     #[arg(long)]
     json: bool,
@@ -25,6 +29,10 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     if args.stream.name == Transaction::STREAM && !args.key.contains('.') {
         return transaction(&args).await;
     }
+    anyhow::ensure!(
+        args.abi.read()?.is_none(),
+        "an ABI is for a transaction's id, or for `tail logs`"
+    );
     let key = keys::key(&args.stream, &args.key)?;
     let source =
         super::client().await?.0.source(args.stream.name, Default::default(), args.stream.order);
@@ -40,7 +48,16 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+#[derive(serde::Serialize)]
+struct Explained {
+    #[serde(flatten)]
+    parts: TransactionParts,
+    #[serde(flatten)]
+    revert: Option<Decoding>,
+}
+
 async fn transaction(args: &Args) -> anyhow::Result<ExitCode> {
+    let contracts = args.abi.read()?;
     let id = args.stream.spell("tx_id", &args.key).map_err(anyhow::Error::msg)?;
     let client = super::client().await?.0;
     let held = client.source_named(Transaction::STREAM)?.held().await?;
@@ -49,6 +66,8 @@ async fn transaction(args: &Args) -> anyhow::Result<ExitCode> {
             "no transaction {id} is in the blocks {held}, which are all that the stream holds"
         );
     };
+    let revert = contracts.and_then(|contracts| contracts.revert(&parts.receipts));
+    let parts = Explained { parts, revert: revert.map(Decoding::from) };
     let text = if args.json {
         serde_json::to_string(&parts)
     } else {

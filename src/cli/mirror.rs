@@ -9,12 +9,12 @@ use serde::Serialize;
 use serde_json::json;
 use tracing::{info, warn};
 
-use super::{keys, output};
-use crate::client::{Client, Error, Query, Start};
-use crate::layout::Pattern;
+use super::{abi, keys, output};
+use crate::abi::Contracts;
+use crate::client::{Client, Error, Start};
 use crate::mirror::{self, Commit, Location, SqlMirror, Wanted};
 use crate::streams::StreamDef;
-use crate::streams::records::{Record, Transaction};
+use crate::streams::records::{Log, Record, Transaction};
 use crate::util::text::excerpt;
 use crate::values::Height;
 
@@ -22,11 +22,11 @@ use crate::values::Height;
 pub struct Args {
     /// sqlite://PATH, or what psql takes: postgres://USER@HOST/DATABASE, or "host=… dbname=…"
     url: String,
-    /// The streams to mirror [default: those in STREAMS that are published]
+    /// The streams to mirror [default: with an ABI none, and else those in STREAMS that are published]
     // As text, since clap would print a misplaced URL with its password.
     #[arg(value_name = "STREAM")]
     streams: Vec<String>,
-    /// Where a new table starts [default: the stream's first height]
+    /// Where a new table starts, and how far back one that exists is filled [default: the stream's first height]
     #[arg(long, value_name = "HEIGHT")]
     from: Option<Height>,
     /// Exit once every table is complete up to this height
@@ -35,6 +35,8 @@ pub struct Args {
     /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
+    #[command(flatten)]
+    abi: abi::Args,
     /// Also keep `transactions`, with only those that the other tables' rows belong to
     #[arg(long)]
     with_transactions: bool,
@@ -76,9 +78,15 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         });
     let named = named.collect::<anyhow::Result<Vec<_>>>()?;
     let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
+    let contracts = args.abi.read()?;
+    if contracts.as_ref().is_some_and(|contracts| contracts.listed().is_empty()) {
+        bail!("--abi needs --contract, since any contract can log what looks like these events");
+    }
     let (client, settings) = super::client().await?;
-    let streams = published(&client, &args, keys::chosen(&named, &settings.streams)).await?;
-    let names: Vec<&str> = streams.iter().map(|table| table.stream).collect();
+    let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
+    let streams =
+        published(&client, &args, wanted(&args, keys::chosen(&named, usual), contracts)?).await?;
+    let names: Vec<&str> = streams.iter().map(Wanted::name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
     let table = |stream| TableProgress {
@@ -124,46 +132,50 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The tables. Asked before the database is opened, so that a slip makes no file.
-async fn published(
-    client: &Client,
+fn wanted(
     args: &Args,
-    mut chosen: Vec<StreamDef>,
+    mut streams: Vec<StreamDef>,
+    contracts: Option<Contracts>,
 ) -> anyhow::Result<Vec<Wanted>> {
-    chosen.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
-    let (mut streams, mut unpublished) = (Vec::new(), Vec::new());
-    for (stream, pattern) in chosen.iter().zip(keys::patterns(&chosen, &args.filter)?) {
-        let filter = pattern.to_string();
-        let query = Query::new().raw_stream(stream.name, &filter);
-        let first_block = match client.follow_raw(&query, Start::First).await {
+    streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
+    // Events take the filters of `logs`.
+    let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
+    let filtered: Vec<StreamDef> = streams.iter().chain(logs).copied().collect();
+    let mut patterns = keys::patterns(&filtered, &args.filter)?;
+    let events = contracts.and_then(|contracts| {
+        Some(Wanted::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
+    });
+    let records =
+        streams.iter().zip(patterns).map(|(it, keys)| Wanted::Stream { stream: it.name, keys });
+    Ok(records.chain(events).collect())
+}
+
+/// The tables. Asked before the database is opened, so that a slip makes no file.
+async fn published(client: &Client, args: &Args, all: Vec<Wanted>) -> anyhow::Result<Vec<Wanted>> {
+    let (mut tables, mut unpublished) = (Vec::new(), Vec::new());
+    for wanted in all {
+        let first_block = match client.follow_raw(&wanted.query(None), Start::First).await {
             Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
-                unpublished.push((stream.name, error));
+                unpublished.push((wanted.stream(), error));
                 continue;
             }
             found => found?.cursor().first_height(),
         };
         if let Some(to) = args.to.filter(|to| *to < first_block) {
-            bail!("--to {to} is below the lowest height of {}, {first_block}", stream.name);
+            bail!("--to {to} is below the lowest height of {}, {first_block}", wanted.stream());
         }
-        streams.push(Wanted { stream: stream.name, query, filter });
+        tables.push(wanted);
     }
-    if streams.is_empty() {
+    if tables.is_empty() {
         return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
     }
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
     if args.with_transactions {
-        streams.push(touched_transactions(&streams));
+        // Where there are both, the table `logs` has all that the events come from.
+        let mut filters: Vec<_> = tables.iter().flat_map(Wanted::filters).collect();
+        let mut seen = std::collections::BTreeSet::new();
+        filters.retain(|(stream, _)| seen.insert(*stream));
+        tables.push(Wanted::Touched(filters));
     }
-    Ok(streams)
-}
-
-fn touched_transactions(tables: &[Wanted]) -> Wanted {
-    let add = |query: Query, table: &Wanted| query.raw_stream(table.stream, &table.filter);
-    let name =
-        |table: &Wanted| format!("{} {}", table.stream, Pattern::from(&*table.filter).name());
-    Wanted {
-        stream: Transaction::STREAM,
-        query: tables.iter().fold(Query::new(), add).with_transactions(),
-        filter: format!("those of {}", tables.iter().map(name).collect::<Vec<_>>().join(" and ")),
-    }
+    Ok(tables)
 }

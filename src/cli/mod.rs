@@ -1,5 +1,6 @@
 //! The command line: arguments in, and text out.
 
+mod abi;
 mod archive;
 mod cancel;
 mod changelog;

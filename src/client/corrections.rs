@@ -69,10 +69,7 @@ pub(super) async fn bring_up_to(
         else {
             continue;
         };
-        let reason = entry
-            .reason
-            .as_ref()
-            .map_or(entry.cause.to_string(), |reason| format!("{}: {reason}", entry.cause));
+        let reason = reason_of(entry);
         entry
             .changed
             .iter()
@@ -88,6 +85,29 @@ pub(super) async fn bring_up_to(
         cursor.correct(*heights, UNANNOUNCED);
     }
     Ok(Outcome::Continued)
+}
+
+/// Makes `cursor` owe a correction for all that any job of the stream has changed.
+#[cfg(feature = "mirror")]
+pub(super) async fn owe_every_job(
+    source: &Source,
+    view: &View,
+    cursor: &mut Cursor,
+) -> Result<(), Error> {
+    for number in 1..=view.published().changelog {
+        let (changed, reason) = match entry(source, view, number).await? {
+            Some(entry) => (entry.changed.clone(), reason_of(&entry)),
+            None => (vec![view.held()], RESTORED.into()),
+        };
+        for heights in changed.iter().filter_map(|changed| changed.overlap(view.held())) {
+            cursor.correct(heights, &reason);
+        }
+    }
+    Ok(())
+}
+
+fn reason_of(ChangelogEntry { cause, reason, .. }: &ChangelogEntry) -> String {
+    reason.as_ref().map_or(cause.to_string(), |reason| format!("{cause}: {reason}"))
 }
 
 /// What a loss or a restore may have changed: the window, and in the archive what the cursor has not seen.

@@ -4,6 +4,8 @@ mod activity;
 mod blocks;
 mod corrections;
 mod error;
+#[cfg(feature = "abi")]
+mod events;
 mod options;
 mod pages;
 mod query;
@@ -11,6 +13,8 @@ mod reads;
 mod sources;
 mod status;
 mod subscription;
+#[cfg(feature = "mirror")]
+mod upgrade;
 mod version;
 mod view;
 
@@ -19,6 +23,8 @@ use std::sync::Arc;
 
 pub use self::activity::{Activity, BalanceChange};
 pub use self::error::Error;
+#[cfg(feature = "abi")]
+pub use self::events::DecodedLog;
 pub use self::options::Options;
 pub use self::pages::Page;
 pub use self::query::Query;

@@ -124,6 +124,15 @@ impl Query {
         self.streams.iter().map(|wanted| &*wanted.stream)
     }
 
+    /// The same with other keys of one stream, if it has that.
+    #[cfg(feature = "publisher")]
+    pub(crate) fn with_keys(mut self, stream: &str, keys: impl Fn(&Pattern) -> Pattern) -> Self {
+        for wanted in self.streams.iter_mut().filter(|wanted| wanted.stream == stream) {
+            wanted.pattern = keys(&wanted.pattern);
+        }
+        self
+    }
+
     /// A query as people write it. Transactions that are brought along take no filter.
     #[cfg(feature = "publisher")]
     pub(crate) fn written(

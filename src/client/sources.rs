@@ -34,6 +34,15 @@ impl Deref for Sources {
     }
 }
 
+impl IntoIterator for Sources {
+    type Item = Source;
+    type IntoIter = std::vec::IntoIter<Source>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
+
 /// The heights that all streams answer for. They may have none in common.
 pub(super) fn held(views: &[View]) -> HeightRange {
     let all = HeightRange::new(0, Height::MAX);

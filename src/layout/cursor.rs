@@ -158,11 +158,31 @@ impl Cursor {
     /// [`Error::BelowFirstBlock`](crate::Error::BelowFirstBlock). If there is any, [`Self::first_height`] rises to it.
     pub fn skip_expired(&mut self, first_block: Height) {
         if self.wanted().from < first_block {
-            (self.start, self.next) = (first_block, self.next.max(first_block));
-            let kept = HeightRange::new(first_block, Height::MAX);
-            self.replay = self.replay.iter().filter_map(|range| range.overlap(kept)).collect();
-            self.partial.retain(|key| height_of(key) >= first_block);
+            self.start_at(first_block);
         }
+    }
+
+    /// Gives up all below `start`. If that is lower than before, the heights between count as delivered.
+    pub(crate) fn start_at(&mut self, start: Height) {
+        (self.start, self.next) = (start, self.next.max(start));
+        let kept = HeightRange::new(start, Height::MAX);
+        self.replay = self.replay.iter().filter_map(|range| range.overlap(kept)).collect();
+        self.partial.retain(|key| height_of(key) >= start);
+    }
+
+    /// It stands where it stood, and belongs to the streams and filters of `fresh`. What those add at the
+    /// heights that it has passed is the caller's to read, after `fresh` was made.
+    #[cfg(feature = "mirror")]
+    pub(crate) fn in_scope_of(&self, fresh: &Self) -> Self {
+        let mut cursor =
+            Self { bucket: fresh.bucket.clone(), filter: fresh.filter.clone(), ..self.clone() };
+        let own: Vec<_> = self.bucket.split(" and ").zip(self.all_seen()).collect();
+        for (place, (bucket, seen)) in fresh.bucket.split(" and ").zip(fresh.all_seen()).enumerate()
+        {
+            let known = own.iter().find(|(known, _)| *known == bucket);
+            *cursor.seen_mut(place) = known.map_or(seen, |(_, seen)| seen.clone());
+        }
+        cursor
     }
 
     /// The heights to deliver next.

@@ -68,6 +68,31 @@ impl Pattern {
         Self::new(tokens)
     }
 
+    /// The keys that both match.
+    #[must_use]
+    pub fn and(&self, other: &Self) -> Self {
+        let sets =
+            other.0.iter().enumerate().filter_map(|(place, set)| Some((place, set.clone()?)));
+        sets.fold(self.clone(), |both, (place, set)| both.narrowed(place, set))
+    }
+
+    /// Whether it matches every key that `other` does.
+    #[cfg(any(feature = "mirror", test))]
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len() && other.and(self) == *other
+    }
+
+    /// At least the keys that it matches beyond those of `narrower`, and only those if one set has grown.
+    #[cfg(any(feature = "mirror", test))]
+    #[must_use]
+    pub fn beyond(&self, narrower: &Self) -> Self {
+        let pairs = self.0.iter().zip(&*narrower.0).enumerate();
+        match &pairs.filter(|(_, (own, other))| own != other).collect::<Vec<_>>()[..] {
+            [(place, (Some(own), Some(other)))] => self.narrowed(*place, own - other),
+            _ => self.clone(),
+        }
+    }
+
     /// What a cursor knows it by: its text, or the hash of a long one.
     pub fn name(&self) -> String {
         match self.to_string() {
@@ -141,6 +166,18 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn what_lies_beyond_a_narrower_pattern_makes_up_the_wider(
+            [one, other] in prop::array::uniform2("(\\*|a|b|a,b|a,b,c)\\.(\\*|a|b|a,b)"),
+            key in "[abcd]\\.[abc]",
+        ) {
+            let (one, other) = (Pattern::from(one), Pattern::from(other));
+            prop_assert_eq!(one.and(&other).matches(&key), one.matches(&key) && other.matches(&key));
+            if one.covers(&other) {
+                prop_assert_eq!(one.matches(&key), other.matches(&key) || one.beyond(&other).matches(&key));
+            }
+        }
 
         #[test]
         fn a_widened_pattern_matches_no_less(text in "[ab*,.]{0,12}", key in "[ab](\\.[ab]){0,2}", max in 0..3usize) {

@@ -2,14 +2,43 @@
 
 use super::Error;
 use super::rows::Cell;
-pub use crate::schema::FieldKind as Kind;
-use crate::schema::Schema;
+use crate::schema::{FieldKind, Schema};
 use crate::util::text::excerpt;
 
 /// PostgreSQL cuts a name at 63 bytes, and an index's has the table's before it.
 const MAX_NAME_BYTES: usize = 40;
 /// With the rows of one statement, within the parameters that SQLite allows.
-const MAX_COLUMNS: usize = 250;
+pub const MAX_COLUMNS: usize = 250;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Integer,
+    Boolean,
+    /// A record's unsigned 64-bit number, which SQLite keeps as text.
+    Decimal,
+    /// An event's unsigned number, which SQLite keeps as an integer if it fits one and else as text.
+    Number {
+        digits: u8,
+    },
+    Text,
+    Json,
+}
+
+impl Kind {
+    fn of(field: &serde_json::Value) -> Self {
+        match FieldKind::of(field) {
+            FieldKind::Integer => Self::Integer,
+            FieldKind::Boolean => Self::Boolean,
+            FieldKind::Decimal => Self::Decimal,
+            FieldKind::Text => Self::Text,
+            FieldKind::Json => Self::Json,
+        }
+    }
+
+    pub fn is_large_number(self) -> bool {
+        matches!(self, Self::Decimal | Self::Number { .. })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Column {

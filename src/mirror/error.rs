@@ -23,6 +23,17 @@ impl Error {
     pub(super) fn unusable(failure: impl Into<Failure>) -> Self {
         Self::Unusable(failure.into())
     }
+
+    pub(super) fn not_own(table: &str) -> Self {
+        Self::unusable(format!("it has a table {table} that fuelcast did not make"))
+    }
+
+    pub(super) fn lost_column(table: &str, column: &str) -> Self {
+        let column = excerpt(column);
+        Self::unusable(format!(
+            "its table {table} has lost its column {column}. To start it over, drop the table"
+        ))
+    }
 }
 
 impl From<sqlx::Error> for Error {

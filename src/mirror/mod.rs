@@ -1,19 +1,25 @@
-//! Keeps SQL tables equal to the streams. It reads them through the public client alone.
+//! Keeps SQL tables equal to the streams, and to a DApp's events. It reads them through the client alone.
 
 mod columns;
 mod conninfo;
 mod database;
 mod error;
+mod events;
+mod fills;
 mod location;
 mod positions;
+mod prepare;
+mod records;
 mod rows;
 mod table;
+mod wanted;
+mod writer;
 
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use tokio::sync::Mutex;
-use tracing::{info, warn};
+use tracing::info;
 
 #[cfg(feature = "internals")]
 pub use self::columns::Columns;
@@ -21,33 +27,25 @@ pub use self::database::Database;
 pub use self::error::Error;
 pub use self::location::Location;
 use self::positions::Position;
+use self::prepare::{Prepared, Request};
 #[cfg(feature = "internals")]
 pub use self::rows::Row;
-pub use self::table::Commit;
-use self::table::Table;
+pub use self::wanted::Wanted;
+pub use self::writer::Commit;
+use self::writer::{Pending, Writer};
+use crate::client::Client;
 use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
-use crate::client::{Client, Query, RawRecord, Start, Subscription};
-use crate::layout::Cursor;
 use crate::util::Retry;
 use crate::values::Height;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
-/// What one table is to hold.
-pub struct Wanted {
-    pub stream: &'static str,
-    /// It may have other streams, whose records only choose this one's.
-    pub query: Query,
-    /// Stored with the table, so that it never goes on with another query.
-    pub filter: String,
-}
-
-/// One run of `fuelcast mirror`: a table for each stream, with its cursor in the same database.
+/// One run of `fuelcast mirror`: its tables, with their cursors in the same database.
 pub struct SqlMirror<F> {
     pub client: Client,
     pub location: Location,
     pub tables: Vec<Wanted>,
-    /// Where a new table starts.
+    /// Where a new table starts, and how far back one that exists is filled.
     pub from: Option<Height>,
     pub to: Option<Height>,
     /// Whether a table goes on when blocks that it needs have expired.
@@ -90,78 +88,46 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
     }
 
     async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
-        let tables = self.prepare(database).await?;
+        let writers = self.prepare(database).await?;
         if retry.reset() {
             info!("{} is in use again", self.location);
         }
-        let fed = tables.into_iter().map(|(mut table, records)| async move {
-            records.until(self.to.unwrap_or(Height::MAX)).mirror_into(&mut table).await
-        });
-        try_join_all(fed).await.map(drop)
-    }
-
-    fn resumed(&self, position: &Position, first_block: Height) -> Cursor {
-        let mut cursor = position.cursor.clone();
-        if self.skips_expired {
-            cursor.skip_expired(first_block);
-        }
-        if cursor != position.cursor {
-            warn!(
-                "{} lacks blocks that have expired, and is complete only from {first_block} on",
-                position.stream
-            );
-        }
-        cursor
+        let last = self.to.unwrap_or(Height::MAX);
+        try_join_all(writers.into_iter().map(|writer| writer.run(last))).await.map(drop)
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
-    async fn prepare<'a>(
-        &'a self,
-        shared: &'a Mutex<Database>,
-    ) -> Result<Vec<(Table<'a>, Subscription<RawRecord>)>, Error> {
+    async fn prepare<'a>(&'a self, shared: &'a Mutex<Database>) -> Result<Vec<Writer<'a>>, Error> {
+        let Self { client, from, skips_expired, on_commit, .. } = self;
         let mut database = shared.lock().await;
-        let stored = Position::read_all(&mut database).await?;
-        let mut tables = Vec::new();
-        for Wanted { stream, query, filter: pattern } in &self.tables {
-            let earlier = stored.iter().find(|position| position.stream == *stream);
-            let present = database.columns_of(stream).await?;
-            let schemas = self.client.schemas(stream).await?;
-            let fresh = self.client.follow_raw(query, Start::First).await?;
-            let first_block = fresh.cursor().first_height();
-            let from = self.from.filter(|from| !self.skips_expired || *from >= first_block);
-            let (version, chain_id) = (self.client.api_version(), fresh.cursor().chain_id());
-            stored.iter().try_for_each(|position| position.check_source(version, chain_id))?;
-
-            let start = match earlier {
-                // Dropping a table is how to start it over.
-                _ if present.is_empty() => from.map_or(Start::First, Start::Height),
-                Some(earlier) => {
-                    earlier.check_request(pattern, from)?;
-                    earlier.check_columns(&schemas, &present)?;
-                    self.resumed(earlier, first_block).into()
-                }
-                None => {
-                    return Err(Error::unusable(format!(
-                        "it has a table {stream} that fuelcast did not make"
-                    )));
-                }
-            };
-            let records = self.client.follow_raw(query, start).await?;
-            let position = Position::new(stream, pattern, version, records.cursor().clone());
-            tables.push((
-                Table::new(&self.client, shared, position, &schemas, &self.on_commit)?,
-                records,
-            ));
+        let stored = &Position::read_all(&mut database).await?;
+        let request = Request { client, stored, from: *from, skips_expired: *skips_expired };
+        let mut all = Vec::new();
+        for wanted in &self.tables {
+            all.push((wanted, request.prepare(&mut database, wanted).await?));
         }
 
         database.tune().await?;
         database.begin().await?;
         Position::create_table(&mut database).await?;
-        for (table, _) in &mut tables {
-            table.create(&mut database).await?;
+        let mut writers = Vec::new();
+        for (wanted, Prepared { tables, position, fills, has_moved }) in all {
+            let pending = Pending::default();
+            let mut writer = Writer {
+                client,
+                database: shared,
+                on_commit,
+                wanted,
+                tables,
+                position,
+                fills,
+                pending,
+            };
+            writer.create(&mut database, has_moved).await?;
+            writers.push(writer);
         }
         database.commit().await?;
-        tables.iter().for_each(|(table, _)| table.report(0));
-        Ok(tables)
+        writers.iter().for_each(|writer| writer.report(0));
+        Ok(writers)
     }
 }

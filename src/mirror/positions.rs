@@ -2,10 +2,10 @@
 
 use super::columns::Kind;
 use super::rows::Cell;
-use super::{Database, Error};
-use crate::layout::{ApiVersion, Cursor, Pattern};
+use super::{Database, Error, Wanted};
+use crate::layout::{ApiVersion, Cursor};
 use crate::schema::Schema;
-use crate::util::text::{excerpt, printable};
+use crate::util::text::excerpt;
 use crate::values::Height;
 
 const TABLE: &str = "fuelcast_positions";
@@ -16,8 +16,8 @@ const FORMAT: u32 = 1;
 #[derive(Clone)]
 pub struct Position {
     pub stream: String,
-    pattern: String,
-    version: ApiVersion,
+    pub pattern: String,
+    pub version: ApiVersion,
     /// The highest schema revision whose fields the table has.
     pub revision: u32,
     pub cursor: Cursor,
@@ -82,6 +82,7 @@ impl Position {
         &self,
         database: &mut Database,
         replaces: Option<&Cursor>,
+        complete_height: Option<Height>,
     ) -> Result<(), Error> {
         let json = |cursor| {
             serde_json::to_string(cursor).map_err(|error| Error::unusable(error.to_string()))
@@ -90,7 +91,7 @@ impl Position {
             std::time::UNIX_EPOCH.elapsed().ok().and_then(|since| since.as_secs().try_into().ok());
         let mut values = vec![
             Cell::from(&*self.stream),
-            self.cursor.height().into(),
+            complete_height.into(),
             Cell::Integer(now.or(Some(0))),
             Some(self.revision).into(),
             Cell::Text(Some(json(&self.cursor)?)),
@@ -127,8 +128,9 @@ impl Position {
         }
     }
 
+    /// A table of an older API version can move to this one.
     pub fn check_source(&self, version: ApiVersion, chain_id: u64) -> Result<(), Error> {
-        if (self.version, self.cursor.chain_id()) == (version, chain_id) {
+        if self.version <= version && self.cursor.chain_id() == chain_id {
             return Ok(());
         }
         Err(Error::unusable(format!(
@@ -139,19 +141,6 @@ impl Position {
         )))
     }
 
-    pub fn check_request(&self, pattern: &str, from: Option<Height>) -> Result<(), Error> {
-        let first = self.cursor.first_height();
-        match from.filter(|from| *from < first) {
-            _ if self.pattern != pattern => self.refusal(&format!(
-                "has the filter {}, and not {}",
-                printable(&Pattern::from(&*self.pattern).name()),
-                Pattern::from(pattern).name()
-            )),
-            Some(from) => self.refusal(&format!("starts at block {first}, and not at {from}")),
-            None => Ok(()),
-        }
-    }
-
     /// A column that was dropped would come back empty.
     pub fn check_columns(&self, schemas: &[Schema], present: &[String]) -> Result<(), Error> {
         let known = schemas.iter().filter(|schema| schema.revision == self.revision);
@@ -160,13 +149,13 @@ impl Position {
             .flat_map(|fields| fields.keys());
         fields
             .find(|name| !present.contains(name))
-            .map_or(Ok(()), |name| self.refusal(&format!("has lost its column {}", excerpt(name))))
+            .map_or(Ok(()), |name| Err(Error::lost_column(&self.stream, name)))
     }
 
-    fn refusal(&self, why: &str) -> Result<(), Error> {
-        Err(Error::unusable(format!(
-            "its table {} {why}. To start it over, drop the table",
-            self.stream
-        )))
+    pub fn refusal(&self, why: &str) -> Error {
+        Error::unusable(match &*self.stream {
+            Wanted::EVENTS => format!("each table of events {why}. To start over, drop them all"),
+            table => format!("its table {table} {why}. To start it over, drop the table"),
+        })
     }
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::columns::{Columns, Kind};
 use crate::client::RawRecord;
-use crate::values::Height;
+use crate::values::{Height, HeightRange};
 
 /// PostgreSQL cannot index much more than twice this.
 const MAX_INDEXED_BYTES: usize = 1024;
@@ -38,8 +38,20 @@ impl Cell {
     pub fn null(kind: Kind) -> Self {
         match kind {
             Kind::Integer | Kind::Boolean => Self::Integer(None),
-            Kind::Decimal | Kind::Text | Kind::Json => Self::Text(None),
+            Kind::Decimal | Kind::Number { .. } | Kind::Text | Kind::Json => Self::Text(None),
         }
+    }
+
+    pub fn text(text: Option<&str>) -> Self {
+        Self::Text(text.map(|text| without_nul(text.into())))
+    }
+
+    pub fn json(value: Value) -> Self {
+        Self::Text((!value.is_null()).then(|| storable(value).to_string()))
+    }
+
+    pub fn bounds(heights: HeightRange) -> [Self; 2] {
+        [Some(heights.from).into(), Some(heights.to).into()]
     }
 
     /// `None` if the JSON is not of that kind.
@@ -52,9 +64,9 @@ impl Cell {
             _ if json == "null" => Self::null(kind),
             Kind::Integer => Self::Integer(Some(json.parse().ok()?)),
             Kind::Boolean => Self::Integer(Some(json.parse::<bool>().ok()?.into())),
-            Kind::Decimal => Self::Text(Some(text().filter(is_decimal)?)),
+            Kind::Decimal | Kind::Number { .. } => Self::Text(Some(text().filter(is_decimal)?)),
             Kind::Text => Self::Text(Some(without_nul(text()?))),
-            Kind::Json => Self::Text(Some(storable(serde_json::from_str(json).ok()?).to_string())),
+            Kind::Json => Self::json(serde_json::from_str(json).ok()?),
         })
     }
 }

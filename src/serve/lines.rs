@@ -55,3 +55,13 @@ pub fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String,
     };
     Ok(line.text())
 }
+
+/// A record's line, and then the fields of `more`, which has at least one.
+pub fn with_fields(mut line: String, more: &impl Serialize) -> String {
+    let more = serde_json::to_string(more).unwrap_or_default();
+    if let Some(fields) = more.strip_prefix('{') {
+        line.pop();
+        line.extend([",", fields]);
+    }
+    line
+}

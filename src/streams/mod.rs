@@ -24,7 +24,7 @@ pub use self::encode::Derive;
 pub use self::encode::{Encoded, Object, StreamDef};
 pub use self::filter::Filter;
 pub use self::order::ChainOrder;
-use self::record::position_of;
+pub use self::record::position_of;
 pub use self::record::sealed::Sealed;
 pub use self::record::{Record, schema_of};
 

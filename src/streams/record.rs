@@ -24,7 +24,7 @@ pub fn schema_of<R: Record>() -> Schema {
 }
 
 /// Where a token stands in a record's key. It is for constants, so a wrong name stops the build.
-pub(super) const fn position_of<R: Record>(token: &str) -> usize {
+pub const fn position_of<R: Record>(token: &str) -> usize {
     let mut position = 0;
     while !R::TOKENS[position].eq_ignore_ascii_case(token) {
         position += 1;

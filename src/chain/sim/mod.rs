@@ -1,5 +1,6 @@
 //! A seeded chain of valid signed blocks, served over the same GraphQL as a real node.
 
+pub mod exchange;
 mod header;
 #[cfg(feature = "internals")]
 mod rare_events;
@@ -111,7 +112,7 @@ impl SimChain {
     /// Adds `count` blocks.
     pub fn grow(&mut self, count: u32, traffic: Traffic) {
         for _ in 0..count {
-            let (executed, wallets) = self.execute(traffic);
+            let (executed, wallets) = self.execute(traffic, Vec::new());
             self.seal(executed, wallets, false);
         }
     }
@@ -123,10 +124,17 @@ impl SimChain {
         self.blocks.iter().for_each(|block| self.earlier_ids.push(&block.id.0));
     }
 
-    fn execute(&mut self, traffic: Traffic) -> (Vec<Executed>, Arc<Wallets>) {
+    fn execute(
+        &mut self,
+        traffic: Traffic,
+        calls: Vec<Vec<fuel_tx::Receipt>>,
+    ) -> (Vec<Executed>, Arc<Wallets>) {
         let mut wallets = self.blocks[self.tip() as usize].wallets.clone();
         let height = self.tip() + 1;
-        (traffic::execute(traffic, self.chain_id, height, &mut wallets, &mut self.rng), wallets)
+        (
+            traffic::execute(traffic, calls, self.chain_id, height, &mut wallets, &mut self.rng),
+            wallets,
+        )
     }
 
     fn seal(&mut self, executed: Vec<Executed>, wallets: Arc<Wallets>, is_genesis: bool) {

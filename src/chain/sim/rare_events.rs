@@ -29,11 +29,18 @@ impl SimChain {
 
     /// Adds a block whose first transaction is `payload`, whatever that holds.
     pub fn grow_with_payload(&mut self, payload: Vec<u8>) {
-        let (mut executed, wallets) = self.execute(Traffic::Transfers(0));
+        let (mut executed, wallets) = self.execute(Traffic::Transfers(0), Vec::new());
         executed.insert(
             0,
             Executed { id: Id::sha256(&[&payload]), payload, receipts: Vec::new(), fee: 0 },
         );
+        self.seal(executed, wallets, false);
+    }
+
+    /// Adds a block in which `contract` logs these ids and data.
+    pub fn grow_with_logs(&mut self, contract: Id, logs: &[(u64, Vec<u8>)]) {
+        let call = super::exchange::call(contract, logs, None);
+        let (executed, wallets) = self.execute(Traffic::Transfers(0), vec![call]);
         self.seal(executed, wallets, false);
     }
 

@@ -15,7 +15,7 @@ use fuel_types::canonical::Serialize;
 use fuel_types::{Address, AssetId, ChainId, ContractId};
 
 use super::receipts::{self, ReceiptJson};
-use super::trades;
+use super::{exchange, trades};
 use crate::values::{Height, Hex, Id, U64};
 
 pub(super) const FEE: u64 = 1_000;
@@ -37,10 +37,14 @@ pub enum Traffic {
     Log(usize),
     /// That many trades, among a million addresses. Mainnet has about a hundred.
     Trades(u16),
+    /// That many swaps on the exchange.
+    Swaps(u16),
+    /// As `Mixed`, and a few swaps.
+    Exchange,
 }
 
 #[derive(Clone, Copy)]
-enum Action {
+enum Action<'a> {
     Transfer,
     Call,
     Revert,
@@ -52,6 +56,8 @@ enum Action {
     Upload,
     Blob,
     Log(usize),
+    /// A script with these receipts, which call one contract.
+    Receipts(&'a [Receipt]),
 }
 
 const EVERY_ACTION: [Action; 10] = {
@@ -151,15 +157,17 @@ struct StatusJson<'a> {
     reason: Option<String>,
 }
 
+/// `calls` has the receipts of further scripts.
 pub(super) fn execute(
     traffic: Traffic,
+    mut calls: Vec<Vec<Receipt>>,
     chain_id: u64,
     height: Height,
     wallets: &mut Arc<Wallets>,
     rng: &mut fastrand::Rng,
 ) -> Vec<Executed> {
     let actions: Vec<Action> = match traffic {
-        Traffic::Mixed => {
+        Traffic::Mixed | Traffic::Exchange => {
             let common = [Action::Transfer, Action::Call].repeat(5);
             let choices = [&common[..], &EVERY_ACTION].concat();
             (0..rng.usize(0..=4)).map(|_| choices[rng.usize(..choices.len())]).collect()
@@ -167,11 +175,18 @@ pub(super) fn execute(
         Traffic::EveryKind => EVERY_ACTION.to_vec(),
         Traffic::Transfers(count) => vec![Action::Transfer; count.into()],
         Traffic::Log(bytes) => vec![Action::Log(bytes)],
-        Traffic::Trades(_) => Vec::new(),
+        Traffic::Trades(_) | Traffic::Swaps(_) => Vec::new(),
     };
+    let swaps = match traffic {
+        Traffic::Swaps(count) => count,
+        Traffic::Exchange => rng.u16(1..=3),
+        _ => 0,
+    };
+    calls.extend((0..swaps).map(|_| exchange::swap(rng)));
     let chain_id = ChainId::new(chain_id);
     let mut executed: Vec<Executed> = actions
         .into_iter()
+        .chain(calls.iter().map(|receipts| Action::Receipts(receipts)))
         .map(|action| pay_for(action, chain_id, Arc::make_mut(wallets), rng))
         .collect();
     if let Traffic::Trades(count) = traffic {
@@ -198,6 +213,14 @@ struct Parts {
     outputs: Vec<Output>,
     witnesses: Vec<Witness>,
     receipts: Vec<Receipt>,
+}
+
+impl Parts {
+    fn use_contract(&mut self, contract: ContractId, rng: &mut fastrand::Rng) {
+        let (spent, pointer) = (UtxoId::new(random(rng), 1), TxPointer::default());
+        self.inputs.push(Input::contract(spent, random(rng), random(rng), pointer, contract));
+        self.outputs.push(Output::contract(1, random(rng), random(rng)));
+    }
 }
 
 fn pay_for(
@@ -312,10 +335,8 @@ fn add_effects(
             Receipt::ret(script, 1, pc, is)
         }
         Action::Call => {
-            let (sub_id, pointer) = ([0x5b; 32].into(), TxPointer::default());
-            let spent = UtxoId::new(random(rng), 1);
-            parts.inputs.push(Input::contract(spent, random(rng), random(rng), pointer, CONTRACT));
-            parts.outputs.push(Output::contract(1, random(rng), random(rng)));
+            let sub_id = [0x5b; 32].into();
+            parts.use_contract(CONTRACT, rng);
             parts.outputs.push(Output::variable(payee, sent, BASE_ASSET));
             parts.outputs.push(Output::variable(Address::zeroed(), 0, AssetId::zeroed()));
             parts.receipts = vec![
@@ -374,6 +395,14 @@ fn add_effects(
                 vec![rng.u8(..); bytes],
             ));
             Receipt::ret(script, 1, pc, is)
+        }
+        Action::Receipts([before @ .., ending]) => {
+            parts.use_contract(
+                before.first().and_then(Receipt::to).copied().unwrap_or_default(),
+                rng,
+            );
+            parts.receipts = before.to_vec();
+            ending.clone()
         }
         _ => return,
     };

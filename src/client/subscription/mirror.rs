@@ -76,10 +76,11 @@ impl<R> Subscription<R> {
                 Some(Ok(Step::Record(raw))) => {
                     match (height_of(&raw.key), (self.read)(raw), blocks.last_mut()) {
                         (_, Err(error), _) => unreadable.push(error),
-                        (height, Ok(record), Some((last, records))) if *last == height => {
+                        (_, Ok(None), _) => {}
+                        (height, Ok(Some(record)), Some((last, records))) if *last == height => {
                             records.push(record)
                         }
-                        (height, Ok(record), _) => blocks.push((height, vec![record])),
+                        (height, Ok(Some(record)), _) => blocks.push((height, vec![record])),
                     }
                 }
                 Some(Ok(Step::Correction(wrong))) => undone.push(wrong),

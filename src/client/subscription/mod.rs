@@ -59,14 +59,26 @@ pub enum Event<R> {
 #[must_use]
 pub struct Subscription<R> {
     raw: RawSubscription,
-    read: fn(RawRecord) -> Result<R, Error>,
+    read: Read<R>,
+}
+
+/// `None` leaves the record out.
+type Read<R> = Box<dyn Fn(RawRecord) -> Result<Option<R>, Error> + Send + Sync>;
+
+impl<R: 'static> Subscription<R> {
+    pub(super) fn new(raw: RawSubscription, read: fn(RawRecord) -> Result<R, Error>) -> Self {
+        Self::selecting(raw, move |record| read(record).map(Some))
+    }
+
+    pub(super) fn selecting(
+        raw: RawSubscription,
+        read: impl Fn(RawRecord) -> Result<Option<R>, Error> + Send + Sync + 'static,
+    ) -> Self {
+        Self { raw, read: Box::new(read) }
+    }
 }
 
 impl<R> Subscription<R> {
-    pub(super) fn new(raw: RawSubscription, read: fn(RawRecord) -> Result<R, Error>) -> Self {
-        Self { raw, read }
-    }
-
     /// Ends the stream once all is delivered up to `height`.
     pub fn until(self, height: Height) -> Self {
         Self { raw: self.raw.until(height), ..self }
@@ -88,13 +100,17 @@ impl<R> Stream for Subscription<R> {
     type Item = Result<Event<R>, Error>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let read = self.read;
-        let typed = |event| match event? {
-            Event::Record(raw) => read(raw).map(Event::Record),
-            Event::Progress(height) => Ok(Event::Progress(height)),
-            Event::Correction(correction) => Ok(Event::Correction(correction)),
-        };
-        self.raw.poll_next_unpin(context).map(|event| event.map(typed))
+        loop {
+            let event = match ready!(self.raw.poll_next_unpin(context)?) {
+                Some(Event::Record(raw)) => (self.read)(raw)?.map(Event::Record),
+                Some(Event::Progress(height)) => Some(Event::Progress(height)),
+                Some(Event::Correction(correction)) => Some(Event::Correction(correction)),
+                None => return Poll::Ready(None),
+            };
+            if event.is_some() {
+                return Poll::Ready(event.map(Ok));
+            }
+        }
     }
 }
 

@@ -70,6 +70,10 @@ impl Database {
         }
     }
 
+    pub fn is_sqlite(&self) -> bool {
+        matches!(self, Self::Sqlite { .. })
+    }
+
     async fn try_lock(&mut self) -> Result<bool, Error> {
         match self {
             Self::Sqlite { lock, .. } => sqlite::try_lock(lock),
@@ -87,8 +91,7 @@ impl Database {
 
     pub async fn begin(&mut self) -> Result<(), Error> {
         // A deferred one could not wait for another writer.
-        self.run(if matches!(self, Self::Sqlite { .. }) { "BEGIN IMMEDIATE" } else { "BEGIN" })
-            .await
+        self.run(if self.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
     }
 
     pub async fn commit(&mut self) -> Result<(), Error> {
@@ -132,49 +135,52 @@ impl Database {
 
     /// Empty if there is no such table.
     pub async fn columns_of(&mut self, table: &str) -> Result<Vec<String>, Error> {
-        let statement =
-            if matches!(self, Self::Sqlite { .. }) { sqlite::COLUMNS } else { postgres::COLUMNS };
+        let statement = if self.is_sqlite() { sqlite::COLUMNS } else { postgres::COLUMNS };
         Ok(self.query(statement, [table.into()]).await?.concat())
     }
 
+    /// Returns how many rows it added. With `may_be_there`, one whose key the table has is left out.
     pub async fn insert(
         &mut self,
         table: &str,
         columns: &[Column],
         rows: Vec<Row>,
-    ) -> Result<(), Error> {
+        may_be_there: bool,
+    ) -> Result<u64, Error> {
         let names: Vec<String> =
             columns.iter().map(|column| format!(r#""{}""#, column.name)).collect();
-        let head = format!(r#"INSERT INTO "{table}" ({})"#, names.join(", "));
+        let (names, end) =
+            (names.join(", "), if may_be_there { "ON CONFLICT DO NOTHING" } else { "" });
+        let statement =
+            |source: String| format!(r#"INSERT INTO "{table}" ({names}) {source} {end}"#);
         match self {
-            _ if rows.is_empty() => Ok(()),
+            _ if rows.is_empty() => Ok(0),
             Self::Sqlite { connection, .. } => {
-                sqlite::insert(connection, &head, columns.len(), rows).await
+                sqlite::insert(connection, statement, columns, rows).await
             }
-            Self::Postgres(connection) => postgres::insert(connection, &head, columns, rows).await,
+            Self::Postgres(connection) => {
+                postgres::insert(connection, statement, columns, rows).await
+            }
         }
     }
 
-    pub fn type_of(&self, kind: Kind) -> &'static str {
+    pub fn type_of(&self, kind: Kind) -> String {
         match (self, kind) {
             (Self::Postgres(_), _) => postgres::type_of(kind),
-            (_, Kind::Integer | Kind::Boolean) => "INTEGER",
-            // With any other affinity SQLite would round an amount above 2^63.
-            (_, Kind::Decimal | Kind::Text | Kind::Json) => "TEXT",
+            (_, Kind::Integer | Kind::Boolean) => "INTEGER".into(),
+            // With a numeric type SQLite would round an amount above 2^63. With none it keeps what it is given.
+            (_, Kind::Decimal | Kind::Text | Kind::Json) => "TEXT".into(),
+            (_, Kind::Number { .. }) => String::new(),
         }
     }
 
     /// Text that is compared by its bytes, which is quicker than by a language's rules.
     pub fn type_of_key(&self) -> &'static str {
-        if matches!(self, Self::Sqlite { .. }) { "TEXT" } else { r#"TEXT COLLATE "C""# }
+        if self.is_sqlite() { "TEXT" } else { r#"TEXT COLLATE "C""# }
     }
 
     /// The expression that makes a column's value of a bound cell.
     pub fn converted(&self, cell: &str, kind: Kind) -> String {
-        if matches!(self, Self::Sqlite { .. }) {
-            cell.into()
-        } else {
-            postgres::converted(cell, kind)
-        }
+        if self.is_sqlite() { cell.into() } else { postgres::converted(cell, kind) }
     }
 }

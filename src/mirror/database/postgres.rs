@@ -67,13 +67,14 @@ pub async fn try_lock(connection: &mut PgConnection) -> Result<bool, Error> {
     is_held.ok_or_else(|| Error::unusable("its search path names no schema that this user may use"))
 }
 
-pub fn type_of(kind: Kind) -> &'static str {
+pub fn type_of(kind: Kind) -> String {
     match kind {
-        Kind::Integer => "BIGINT",
-        Kind::Boolean => "BOOLEAN",
-        Kind::Decimal => "NUMERIC(20)",
-        Kind::Text => "TEXT",
-        Kind::Json => "JSONB",
+        Kind::Integer => "BIGINT".into(),
+        Kind::Boolean => "BOOLEAN".into(),
+        Kind::Decimal => "NUMERIC(20)".into(),
+        Kind::Number { digits } => format!("NUMERIC({digits})"),
+        Kind::Text => "TEXT".into(),
+        Kind::Json => "JSONB".into(),
     }
 }
 
@@ -88,19 +89,19 @@ pub fn converted(cell: &str, kind: Kind) -> String {
 /// An array per column, so that one prepared statement takes any number of rows.
 pub async fn insert(
     connection: &mut PgConnection,
-    head: &str,
+    statement: impl Fn(String) -> String,
     columns: &[Column],
     rows: Vec<Row>,
-) -> Result<(), Error> {
+) -> Result<u64, Error> {
     let list = |item: fn(usize, Kind) -> String| {
         (1..).zip(columns).map(|(at, column)| item(at, column.kind)).collect::<Vec<_>>().join(", ")
     };
-    let statement = format!(
-        "{head} SELECT {} FROM unnest({}) AS bound({})",
+    let statement = statement(format!(
+        "SELECT {} FROM unnest({}) AS bound({})",
         list(|at, kind| converted(&format!("c{at}"), kind)),
         list(|at, _| format!("${at}")),
         list(|at, _| format!("c{at}")),
-    );
+    ));
     let mut arrays = vec![(Vec::new(), Vec::new()); columns.len()];
     for row in rows {
         for (cell, (numbers, texts)) in row.into_iter().zip(&mut arrays) {
@@ -116,5 +117,5 @@ pub async fn insert(
             if texts.is_empty() { query.bind(numbers) } else { query.bind(texts) }
         },
     );
-    Ok(query.execute(connection).await.map(drop)?)
+    Ok(query.execute(connection).await?.rows_affected())
 }

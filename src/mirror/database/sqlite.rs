@@ -6,14 +6,14 @@ use std::path::Path;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Executor, SqliteConnection};
 
-use super::{Cell, Database, Error, Row, bound};
+use super::{Cell, Column, Database, Error, Kind, Row, bound};
 
 /// With a write-ahead log, queries and the mirror never wait for each other. A power cut can then take
 /// back the last commits, cursor and all, and cannot damage the file.
 pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
                           PRAGMA wal_autocheckpoint = 10000";
 
-pub const COLUMNS: &str = "SELECT name FROM pragma_table_info($1)";
+pub const COLUMNS: &str = "SELECT name FROM pragma_table_xinfo($1)";
 
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];
@@ -53,18 +53,27 @@ pub fn try_lock(lock: &File) -> Result<bool, Error> {
 
 pub async fn insert(
     connection: &mut SqliteConnection,
-    head: &str,
-    width: usize,
+    statement: impl Fn(String) -> String,
+    columns: &[Column],
     rows: Vec<Row>,
-) -> Result<(), Error> {
-    let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; width].join(",")));
+) -> Result<u64, Error> {
+    let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; columns.len()].join(",")));
+    let mut added = 0;
     for count in STATEMENT_ROWS {
         while rows.len() >= count {
-            let statement = format!("{head} VALUES {}", vec![&*row; count].join(","));
-            bound!(statement, rows.by_ref().take(count).flatten())
-                .execute(&mut *connection)
-                .await?;
+            let statement = statement(format!("VALUES {}", vec![&*row; count].join(",")));
+            let cells = rows.by_ref().take(count).flatten().zip(columns.iter().cycle()).map(stored);
+            added += bound!(statement, cells).execute(&mut *connection).await?.rows_affected();
         }
     }
-    Ok(())
+    Ok(added)
+}
+
+fn stored((cell, column): (Cell, &Column)) -> Cell {
+    match (&cell, column.kind) {
+        (Cell::Text(Some(digits)), Kind::Number { .. }) => {
+            digits.parse().map_or(cell, |number| Cell::Integer(Some(number)))
+        }
+        _ => cell,
+    }
 }

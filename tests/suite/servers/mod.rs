@@ -5,6 +5,7 @@ pub mod archive;
 pub mod client;
 mod compression;
 mod dev;
+mod events;
 mod formats;
 mod gateways;
 pub mod jobs;

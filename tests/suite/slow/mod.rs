@@ -4,4 +4,5 @@ mod engines;
 mod real_node;
 mod released;
 mod s3;
+mod sdk;
 mod soak;

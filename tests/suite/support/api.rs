@@ -19,11 +19,9 @@ impl Served {
             async || Some(process.log().split_once("DApps at ")?.1.split_once("/\n")?.0.to_owned());
         let url = until("the service's address", url).await;
         until_true("readiness", async || process.get("/readyz").await.0 == 200).await;
-        Self {
-            process,
-            url,
-            http: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
-        }
+        // The service closes a connection that has been idle for twice as long.
+        let http = reqwest::Client::builder().pool_idle_timeout(std::time::Duration::from_secs(5));
+        Self { process, url, http: http.no_proxy().tls_certs_only([]).build().unwrap() }
     }
 
     pub fn address(&self) -> &str {

@@ -8,6 +8,7 @@ pub mod postgres;
 pub mod process;
 pub mod proxy;
 pub mod rig;
+pub mod sdk;
 pub mod seaweedfs;
 pub mod sql;
 

@@ -1,6 +1,8 @@
 //! `fuelcast mirror`. Each case runs on SQLite, and on PostgreSQL among the slow suites.
 
+mod changing;
 mod connecting;
+mod events;
 mod following;
 mod refusals;
 
@@ -59,6 +61,12 @@ macro_rules! on_both {
 }
 
 on_both!(
+    changing::a_wider_filter_is_filled_in_through_a_kill_and_a_reorg,
+    changing::tables_move_to_a_newer_api_version_with_their_rows,
+    changing::a_move_reads_again_only_what_the_newer_version_has_corrected,
+    events::events_span_the_archive_and_are_right_after_a_reorg,
+    events::no_digit_is_lost_and_any_name_is_a_name,
+    events::a_new_event_or_contract_is_filled_in_and_decoded_rows_are_never_dropped,
     following::every_field_of_every_record_has_its_column,
     following::after_kills_republishes_and_a_reorg_it_equals_a_fresh_mirror,
     following::a_withdrawn_range_is_not_complete,

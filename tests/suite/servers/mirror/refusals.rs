@@ -8,8 +8,7 @@ use crate::support::rig::Rig;
 
 pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
     let rig = Rig::new(10, &["blocks", "outputs"]).await;
-    let (_publisher, newer) = (rig.running(&[]).await, rig.run(&[("API_VERSION", "0.2")]));
-    newer.logs("0.2 is live").await;
+    let _publisher = rig.running(&[]).await;
     let sql = engine.mirrored("kept", &rig, &["outputs", "--from", "3"]).await;
     let standing = async || {
         (sql.rows("outputs").await, sql.query("SELECT cursor FROM fuelcast_positions").await)
@@ -21,13 +20,6 @@ pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
     let other = Rig::with(vec![Nats::start().await], chain, &["blocks"]).await;
     let _other_publisher = other.running(&[]).await;
     mirror(&other, &sql).ended().await.assert_refused(&["hold chain 7357", "are chain 9889"]);
-    rig.start(&["mirror", &sql.0], &[("API_VERSION", "0.2")])
-        .ended()
-        .await
-        .assert_refused(&["version 0.1", "version 0.2"]);
-    rig.command(&["mirror", &sql.0, "--from", "2"])
-        .await
-        .assert_refused(&["outputs starts at block 3"]);
     rig.command(&["mirror", &sql.0, "--filter", "outputs.kind=coin"])
         .await
         .assert_refused(&["has the filter"]);
@@ -46,8 +38,11 @@ pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
     sql.reaches("outputs", 11).await;
     first.stop().await;
 
-    sql.query("ALTER TABLE outputs DROP COLUMN amount").await;
-    mirror(&rig, &sql).ended().await.assert_refused(&["lost its column amount", "drop the table"]);
+    sql.query("ALTER TABLE outputs DROP COLUMN state_root").await;
+    mirror(&rig, &sql)
+        .ended()
+        .await
+        .assert_refused(&["lost its column state_root", "drop the table"]);
     sql.query("DROP TABLE outputs").await;
     let ended = rig.json(&["mirror", &sql.0, "--to", "11"]).await;
     assert_eq!(ended["tables"][0]["rows_written"], 0);

@@ -52,6 +52,9 @@ async fn a_forged_cursor_or_page_is_answered_or_refused() {
     let rig = Archived::new(30, &["inputs", "outputs"]).await;
     let _publisher = rig.archiving().await;
     rig.node.fork(29, 2);
+    for stream in &rig.streams {
+        rig.buckets.finished(stream, 1).await;
+    }
     rig.settled().await;
     let served = serve(&rig, &[]).await;
     let mut source = served.subscribe("streams=inputs,outputs&from_block=28", "").await;
@@ -70,9 +73,9 @@ async fn a_forged_cursor_or_page_is_answered_or_refused() {
             served.request(&format!("{path}{}", URL_SAFE_NO_PAD.encode(value.to_string())));
         let response = request.send().await.unwrap_or_else(|error| panic!("{value}: {error}"));
         let status = response.status().as_u16();
-        assert!([200, 204, 400, 410].contains(&status), "{status} for {value}");
         // A subscription may rightly wait for ever.
-        let _ = tokio::time::timeout(Duration::from_millis(500), response.bytes()).await;
+        let body = tokio::time::timeout(Duration::from_millis(500), response.text()).await;
+        assert!([200, 204, 400, 410].contains(&status), "{status} {body:?} for {value}");
         status
     };
     let seeds = futures::stream::iter(0..number_in("FORGERIES").unwrap_or(400));

@@ -4,6 +4,7 @@ mod activity;
 mod balances;
 mod fields;
 mod node;
+mod proxy;
 mod traffic;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

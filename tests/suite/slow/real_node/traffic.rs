@@ -27,6 +27,10 @@ pub fn payer() -> Address {
     Input::owner(&key(1).public_key())
 }
 
+pub fn payer_key() -> String {
+    format!("0x{}", key(1))
+}
+
 /// Has no genesis coins, so the `utxos` stream knows all of its coins.
 pub fn payee() -> Address {
     Input::owner(&key(2).public_key())

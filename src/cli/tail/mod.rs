@@ -1,20 +1,26 @@
 //! `fuelcast tail`.
 
+mod decoding;
+mod readable;
+
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::ensure;
 use futures::{FutureExt, StreamExt};
-use serde_json::Value;
 
-use super::{cursor_file, keys};
-use crate::client::{Error, Event, RawRecord, Start, Subscription};
-use crate::layout::{Correction, Cursor};
-use crate::serve::lines::json_line;
-use crate::streams::{self, StreamDef};
-use crate::util::text::{excerpt, printable};
+pub use self::decoding::Decoding;
+use self::decoding::Outcome;
+use super::{abi, cursor_file, keys};
+use crate::abi::Contracts;
+use crate::client::{Client, Error, Event, Query, RawRecord, Start, Subscription};
+use crate::layout::Cursor;
+use crate::serve::lines::{json_line, with_fields};
+use crate::streams::records::{Log, Record, Transaction};
+use crate::streams::{Filter, StreamDef};
 use crate::values::Height;
 
 #[derive(clap::Args)]
@@ -34,6 +40,11 @@ pub struct Args {
     /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
+    #[command(flatten)]
+    abi: abi::Args,
+    /// Only the events of these names
+    #[arg(long, value_name = "NAME[,NAME…]", requires = "decoding")]
+    event: Vec<String>,
     /// Keep the place in this file. If it exists, go on from there, whatever --from says
     #[arg(long, value_name = "FILE")]
     cursor: Option<PathBuf>,
@@ -44,7 +55,8 @@ pub struct Args {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
-    let query = keys::query(&args.streams, &args.filter, args.with_transactions)?;
+    let contracts = args.abi.read()?;
+    let query = query(&args, contracts.as_ref())?;
     let start = match (
         args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
         args.from,
@@ -52,16 +64,20 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     ) {
         (Some(cursor), ..) => cursor.into(),
         (None, Some(from), _) => Start::Height(from),
-        (None, None, Some(_)) => Start::First,
+        (None, None, Some(_)) => {
+            contracts.as_ref().and_then(Contracts::first_height).map_or(Start::First, Start::Height)
+        }
         (None, None, None) => Start::Tip,
     };
-    let events = super::client().await?.0.follow_raw(&query, start).await?;
+    let client = super::client().await?.0;
+    let events = client.follow_raw(&query, start).await?;
     let mut events = events.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;
 
     // Not `Stdout`, which takes some failed writes for done.
     let out = BufWriter::new(File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
-    let mut printer = Printer { args: &args, out, saved: None };
+    let mut printer =
+        Printer { args: &args, client, contracts, out, saved: None, is_amid_event: false };
     // After a failure of the output nothing is saved, since the cursor is past the line that failed.
     let printed =
         match stop.run_until_cancelled(printer.follow(&mut events)).await.unwrap_or(Ok(None)) {
@@ -76,8 +92,37 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
+fn query(args: &Args, contracts: Option<&Contracts>) -> anyhow::Result<Query> {
+    let query = keys::query(&args.streams, &args.filter, args.with_transactions)?;
+    let Some(contracts) = contracts else { return Ok(query) };
+    let has = |name| query.stream_names().any(|stream| stream == name);
+    ensure!(
+        has(Log::STREAM) || (has(Transaction::STREAM) && args.event.is_empty()),
+        "an ABI decodes `logs` and the reasons in `transactions`, and --event needs `logs`"
+    );
+    let mut events = Filter::<Log>::all();
+    if !args.event.is_empty() {
+        events =
+            events.log_id_in(contracts.log_ids(args.event.iter().flat_map(|it| names_in(it)))?);
+    }
+    Ok(query.with_keys(Log::STREAM, |keys| contracts.narrow(keys).and(&events.keys())))
+}
+
+/// A comma within a name, as in `Pair<u8,u8>`, parts nothing.
+fn names_in(list: &str) -> impl Iterator<Item = &str> {
+    let mut open = 0;
+    list.split(move |letter| {
+        open += i32::from("<(".contains(letter)) - i32::from(">)".contains(letter));
+        letter == ',' && open == 0
+    })
+}
+
 struct Printer<'a> {
     args: &'a Args,
+    client: Client,
+    contracts: Option<Contracts>,
+    /// The cursor is past an event that is not printed yet.
+    is_amid_event: bool,
     out: BufWriter<File>,
     saved: Option<Cursor>,
 }
@@ -95,16 +140,12 @@ impl Printer<'_> {
                 }
             };
             let Some(event) = event else { return Ok(None) };
-            let Args { json, streams, with_transactions, .. } = self.args;
-            let names_stream = streams.len() > 1 || *with_transactions;
-            match event.and_then(|event| {
-                if *json {
-                    json_line(&event, names_stream)
-                } else {
-                    readable_line(&event, names_stream)
-                }
-            }) {
-                Ok(line) => writeln!(self.out, "{line}")?,
+            self.is_amid_event = true;
+            let line = async { self.line(&event?).await }.await;
+            self.is_amid_event = false;
+            match line {
+                Ok(None) => {}
+                Ok(Some(line)) => writeln!(self.out, "{line}")?,
                 Err(error @ (Error::NotARecord { .. } | Error::DamagedValue { .. })) => {
                     tracing::warn!("{error}")
                 }
@@ -113,11 +154,30 @@ impl Printer<'_> {
         }
     }
 
+    async fn line(&self, event: &Event<RawRecord>) -> Result<Option<String>, Error> {
+        let decoding = match (event, &self.contracts) {
+            (Event::Record(record), Some(contracts)) => {
+                match decoding::of(&self.client, contracts, record).await? {
+                    Outcome::LeftOut => return Ok(None),
+                    Outcome::AsItIs => None,
+                    Outcome::Gains(decoding) => Some(decoding),
+                }
+            }
+            _ => None,
+        };
+        let names_stream = self.args.streams.len() > 1 || self.args.with_transactions;
+        Ok(Some(match (self.args.json, decoding) {
+            (true, None) => json_line(event, names_stream)?,
+            (true, Some(decoding)) => with_fields(json_line(event, names_stream)?, &decoding),
+            (false, decoding) => readable::line(event, names_stream, decoding.as_ref())?,
+        }))
+    }
+
     /// Prints first and saves second, so that a crash repeats lines and never loses one.
     fn settle(&mut self, cursor: &Cursor) -> io::Result<()> {
         self.out.flush()?;
-        let Some(path) = self.args.cursor.as_ref().filter(|_| self.saved.as_ref() != Some(cursor))
-        else {
+        let is_due = !self.is_amid_event && self.saved.as_ref() != Some(cursor);
+        let Some(path) = self.args.cursor.as_ref().filter(|_| is_due) else {
             return Ok(());
         };
         // A file system may report a full disk only now.
@@ -130,43 +190,5 @@ impl Printer<'_> {
         })?;
         self.saved = Some(cursor.clone());
         Ok(())
-    }
-}
-
-fn readable_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
-    const WORTH_SHOWING: [&str; 6] =
-        ["amount", "total_fee", "reason", "len", "transactions_count", "producer"];
-    Ok(match event {
-        Event::Progress(height) => format!("-- all is delivered up to {height}"),
-        Event::Correction(Correction { from, to, reason }) => {
-            format!("!! drop {from} to {to}; the right records follow ({})", printable(reason))
-        }
-        Event::Record(record) => {
-            let value: Value = record.parse()?;
-            let tokens = streams::named(&record.stream).map_or(&[][..], |stream| stream.tokens);
-            let stream =
-                if names_stream { format!("{:<12} ", record.stream) } else { String::new() };
-            let identity: &[&str] = if tokens.len() == 1 { &["block_id", "time"] } else { &[] };
-            let names = tokens.iter().skip(1).chain(identity).chain(&WORTH_SHOWING);
-            let fields =
-                names.filter_map(|name| Some(format!("{name}={}", short(value.get(name)?)?)));
-            format!(
-                "{:<9} {stream}{}",
-                crate::layout::height_of(&record.key),
-                fields.collect::<Vec<_>>().join(" ")
-            )
-        }
-    })
-}
-
-/// An id is cut to its two ends.
-fn short(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => None,
-        Value::String(id) if id.len() == 66 && id.is_ascii() => {
-            Some(printable(&format!("{}…{}", &id[..8], &id[62..])))
-        }
-        Value::String(text) => Some(excerpt(text)),
-        other => Some(excerpt(&other.to_string())),
     }
 }

@@ -1,0 +1,53 @@
+//! Carries a cursor from one API version to a newer one, so that what was derived so far can stay.
+
+use super::sources::{self, Sources};
+use super::{Client, Deployment, Error, Query, corrections};
+use crate::layout::{ApiVersion, Cursor};
+use crate::values::{Height, HeightRange};
+
+const NOT_THERE_YET: &str = "the newer API version does not have these blocks yet";
+const OTHER_BLOCKS: &str = "the newer API version has other blocks";
+
+impl Client {
+    /// The same deployment's other version.
+    pub(crate) fn at_version(&self, version: ApiVersion) -> Self {
+        Self { deployment: Deployment { version, ..self.deployment.clone() }, shared: None }
+    }
+
+    /// A cursor of this version that stands where `cursor` stands in `older`, for the same query. It owes a
+    /// correction for all that `older` has changed since, and for all that any job of this version has.
+    pub(crate) async fn carry_over(
+        &self,
+        query: &Query,
+        older: &Self,
+        cursor: Cursor,
+    ) -> Result<Cursor, Error> {
+        let (old, new) = (query.sources(older, false).await?, query.sources(self, false).await?);
+        let (cursor, old_views) = loop {
+            let (views, mut cursor) = (old.published_views().await?, cursor.clone());
+            if old.bring_up_to(&views, &mut cursor).await? != corrections::Outcome::Disturbed {
+                break (cursor, views);
+            }
+        };
+        let new_views = new.published_views().await?;
+        let Cursor { start, next, replay, partial, owed, .. } = cursor;
+        let mut cursor =
+            Cursor { next, replay, partial, owed, ..new.cursor_at(&new_views, start).await? };
+        for (source, view) in new.iter().zip(&new_views) {
+            corrections::owe_every_job(source, view, &mut cursor).await?;
+        }
+
+        let from = |height| HeightRange::new(height, Height::MAX);
+        let held = sources::held(&new_views);
+        cursor.correct(from(held.to.saturating_add(1)), NOT_THERE_YET);
+        // The older publisher may have stopped on a fork that the newer one never saw.
+        let newest = cursor.next.saturating_sub(1).min(held.to);
+        let views: Vec<_> = old_views.into_iter().chain(new_views).collect();
+        let both = Sources::new(old.into_iter().chain(new).collect())?;
+        if !both.agree(&views, newest).await? {
+            let windows = views.iter().map(|view| view.kept.from);
+            cursor.correct(from(windows.fold(newest, Height::min).max(held.from)), OTHER_BLOCKS);
+        }
+        Ok(cursor)
+    }
+}

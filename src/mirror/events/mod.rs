@@ -1,0 +1,309 @@
+//! A table for each type that a DApp's contracts log, and one for their logs that do not decode.
+
+mod fields;
+mod layout;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use self::fields::Field;
+use self::layout::{Change, Decoding, Layout, TableLayout};
+use super::columns::{Column, Kind};
+use super::fills::Fill;
+use super::positions::Position;
+use super::rows::{Cell, Row};
+use super::table::Table;
+use super::{Database, Error, records};
+use crate::abi::Contracts;
+use crate::client::RawRecord;
+use crate::streams::Filter;
+use crate::streams::records::{Log, Record};
+use crate::util::text::excerpt;
+use crate::values::{Height, HeightRange, Id, U64};
+
+const UNDECODED: &str = "undecoded_logs";
+
+/// Each table's first columns: the name, the kind, and whether it has an index.
+const COMMON: [(&str, Kind, bool); 8] = [
+    ("key", Kind::Text, false),
+    ("height", Kind::Integer, true),
+    ("time", Kind::Integer, false),
+    ("tx_id", Kind::Text, true),
+    ("contract_id", Kind::Text, true),
+    ("tx_index", Kind::Integer, false),
+    ("log_index", Kind::Integer, false),
+    ("tx_status", Kind::Text, false),
+];
+const OF_UNDECODED: [(&str, Kind, bool); 3] =
+    [("log_id", Kind::Text, false), ("data", Kind::Text, false), ("error", Kind::Text, false)];
+
+/// All are made in one transaction, which PostgreSQL's usual limit on locks allows for this many.
+const MAX_TABLES: usize = 250;
+
+pub struct EventTables {
+    /// The first is [`UNDECODED`].
+    pub tables: Vec<Table>,
+    contracts: Contracts,
+    layout: Layout,
+    /// By the type's name with paths and its shape.
+    targets: HashMap<(Arc<str>, Id), Target>,
+    /// Since the last run.
+    changes: Vec<Change>,
+    /// The log ids whose table was dropped; `None` for all.
+    dropped: Option<BTreeSet<U64>>,
+}
+
+/// Where the events of one type and shape go.
+struct Target {
+    table: usize,
+    /// Each with the place of its column.
+    fields: Vec<(usize, Field)>,
+}
+
+fn column(&(name, kind, is_indexed): &(&str, Kind, bool)) -> Column {
+    Column { name: name.into(), kind, default: Cell::null(kind), is_indexed }
+}
+
+fn table(name: &str, own: impl Iterator<Item = Column>) -> Table {
+    let columns = COMMON.iter().map(column).chain(own).collect();
+    Table { name: name.into(), columns, has_hashed_indexes: true }
+}
+
+impl EventTables {
+    /// Only reads. Also tells whether the tables go on from `earlier`, which they do unless all were dropped.
+    pub async fn prepare(
+        database: &mut Database,
+        contracts: &Contracts,
+        earlier: Option<&Position>,
+    ) -> Result<(Self, bool), Error> {
+        let mut layout = Layout::read(database).await?;
+        let (mut kept, mut dropped) = (BTreeSet::new(), BTreeSet::new());
+        for (path, table) in std::mem::take(&mut layout.tables) {
+            let (present, name) = (database.columns_of(&table.name).await?, &table.name);
+            let mut own = COMMON.iter().map(|it| it.0).chain(table.columns.iter().map(|it| &*it.0));
+            match own.find(|column| present.iter().all(|present| present != column)) {
+                _ if present.is_empty() => drop(dropped.insert(path)),
+                Some(lost) => return Err(Error::lost_column(name, lost)),
+                None => {
+                    kept.insert(name.clone());
+                    layout.tables.insert(path, table);
+                }
+            }
+        }
+        if earlier.is_some() && !database.columns_of(UNDECODED).await?.is_empty() {
+            kept.insert(UNDECODED.into());
+        }
+        if earlier.is_none() {
+            kept.clear();
+        }
+
+        let mut events = Self::new(contracts, layout)?;
+        for Table { name, .. } in events.tables.iter().filter(|table| !kept.contains(&table.name)) {
+            if !database.columns_of(name).await?.is_empty() {
+                return Err(Error::not_own(name));
+            }
+            info!("events get the table {name}");
+        }
+        let logged = contracts.abis().into_iter().flat_map(|abi| abi.logged());
+        let ids = logged.filter(|(_, it)| dropped.contains(&*it.path)).map(|(id, _)| U64(*id));
+        events.dropped = kept.contains(UNDECODED).then(|| ids.collect());
+        events.check_changes(database, &kept).await?;
+        Ok((events, !kept.is_empty()))
+    }
+
+    /// Adds the tables and columns that `layout` lacks.
+    fn new(contracts: &Contracts, mut layout: Layout) -> Result<Self, Error> {
+        let (mut types, common) = (BTreeMap::<_, Vec<_>>::new(), COMMON.map(|(name, ..)| name));
+        for logged in contracts.abis().into_iter().flat_map(|abi| abi.logged().values()) {
+            match &logged.of {
+                Ok(of) => types.entry(&logged.path).or_default().push(of),
+                Err(why) => warn!("every {} goes to {UNDECODED}: {why}", excerpt(&logged.path)),
+            }
+        }
+        if types.len() > MAX_TABLES {
+            return Err(Error::unusable(format!("the ABIs log more than {MAX_TABLES} types")));
+        }
+
+        let mut tables = vec![table(UNDECODED, OF_UNDECODED.iter().map(column))];
+        let mut targets = HashMap::new();
+        for (path, shapes) in types {
+            let is_taken = |name: &str| layout.tables.values().any(|table| table.name == name);
+            let name = names::table(contracts.name_of(path), is_taken);
+            let TableLayout { name, columns } = layout
+                .tables
+                .entry(path.to_string())
+                .or_insert(TableLayout { name, columns: Vec::new() });
+            for of in shapes {
+                let mut fields = Vec::new();
+                for field in fields::of(of) {
+                    let known = columns.iter().position(|(_, known)| *known == field);
+                    let place = known.unwrap_or(columns.len());
+                    if known.is_none() {
+                        let present: Vec<&str> = columns.iter().map(|(name, _)| &**name).collect();
+                        columns.push((
+                            names::column(&field.words(), &common, &present),
+                            field.clone(),
+                        ));
+                    }
+                    fields.push((COMMON.len() + place, field));
+                }
+                if COMMON.len() + columns.len() > super::columns::MAX_COLUMNS {
+                    return Err(Error::unusable(format!(
+                        "its table {name} would have too many columns"
+                    )));
+                }
+                targets.insert((path.clone(), of.shape), Target { table: tables.len(), fields });
+            }
+            let own = columns.iter().map(|(name, it)| column(&(name, it.kind(), it.is_indexed())));
+            tables.push(table(name, own));
+        }
+        let decoding = Decoding::of(contracts);
+        let changes =
+            std::mem::replace(&mut layout.decoding, decoding).changes_to(&layout.decoding);
+        Ok(Self { tables, contracts: contracts.clone(), layout, targets, changes, dropped: None })
+    }
+
+    /// Decoded rows are never given up, since a wrong file or id is the likeliest reason for that.
+    async fn check_changes(
+        &self,
+        database: &mut Database,
+        kept: &BTreeSet<String>,
+    ) -> Result<(), Error> {
+        for Change { contract, heights, log_ids, former_types } in &self.changes {
+            let tables = former_types.iter().filter_map(|path| self.layout.tables.get(path));
+            for TableLayout { name, .. } in tables.filter(|table| kept.contains(&table.name)) {
+                let select = format!(
+                    r#"SELECT CAST("height" AS TEXT) FROM "{name}" WHERE {OF_CHANGE} LIMIT 1"#
+                );
+                let Some(height) =
+                    database.query(&select, cells(contract, *heights)).await?.concat().pop()
+                else {
+                    continue;
+                };
+                let (what, cure) = match log_ids {
+                    Some(_) => (
+                        "its ABI would read that differently now",
+                        "Give each ABI its `from` in a --contracts file",
+                    ),
+                    None => ("that is no longer wanted", "Name the contract as before"),
+                };
+                return Err(Error::unusable(format!(
+                    "its table {name} has an event of {contract} in block {height}, and {what}. {cure}, or drop the table"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// What has to be read again, in as few passes as are worth it.
+    pub fn missing(&self) -> Vec<Fill> {
+        let (all, logs) = (HeightRange::new(0, Height::MAX), Filter::<Log>::all);
+        let fill = |has_ids: bool| {
+            let changes =
+                || self.changes.iter().filter(|change| change.log_ids.is_some() == has_ids);
+            let heights = changes().map(|change| change.heights).reduce(HeightRange::hull)?;
+            let keys = logs().contract_in(changes().map(|change| change.contract));
+            let ids =
+                changes().flat_map(|change| change.log_ids.iter().flatten().copied().map(U64));
+            Some(Fill {
+                keys: Some(if has_ids { keys.log_id_in(ids) } else { keys }.keys()),
+                heights,
+            })
+        };
+        let dropped = match &self.dropped {
+            Some(ids) if ids.is_empty() => None,
+            ids => Some(ids.as_ref().map(|ids| logs().log_id_in(ids.iter().copied()).keys())),
+        };
+        let dropped = dropped.map(|keys| Fill { keys, heights: all });
+        [fill(false), fill(true), dropped].into_iter().flatten().collect()
+    }
+
+    /// The lowest start height of a contract that is newly wanted. 0 stands for as far back as the stream goes.
+    pub fn newly_wanted_from(&self) -> Option<Height> {
+        let is_new = |change: &&Change| {
+            change.log_ids.is_none()
+                && self.contracts.abi_at(change.contract, change.heights.from).is_some()
+        };
+        self.changes.iter().filter(is_new).map(|change| change.heights.from).min()
+    }
+
+    /// Stores the layout, and drops the undecoded logs that are to be tried again from `start` on.
+    pub async fn save(&self, database: &mut Database, start: Height) -> Result<(), Error> {
+        for Change { contract, heights, log_ids, .. } in &self.changes {
+            let ids = log_ids.iter().flatten().map(|id| format!("'{id}'")).collect::<Vec<_>>();
+            let only = if ids.is_empty() {
+                String::new()
+            } else {
+                format!("AND log_id IN ({})", ids.join(", "))
+            };
+            let heights = HeightRange::new(heights.from.max(start), heights.to);
+            let delete = format!("DELETE FROM {UNDECODED} WHERE {OF_CHANGE} {only}");
+            database.execute(&delete, cells(contract, heights)).await?;
+        }
+        self.layout.save(database).await
+    }
+
+    /// For each table, its rows.
+    pub fn rows(&self, records: &[(Height, RawRecord)]) -> Vec<Vec<Row>> {
+        let mut rows = vec![Vec::new(); self.tables.len()];
+        for (_, record) in records {
+            match serde_json::from_slice::<Log>(&record.value) {
+                Err(error) => records::leave_out(record, &error.to_string()),
+                // A correction finds its rows by the height.
+                Ok(log) if log.key() != record.key => {
+                    records::leave_out(record, "its key is not its own")
+                }
+                Ok(log) if self.contracts.is_too_early(&log) => {}
+                Ok(log) => {
+                    let (table, row) = self.row(&record.key, &log);
+                    rows[table].push(row);
+                }
+            }
+        }
+        rows
+    }
+
+    fn row(&self, key: &str, log: &Log) -> (usize, Row) {
+        let text = |value: &dyn ToString| Cell::Text(Some(value.to_string()));
+        let mut row = vec![
+            key.into(),
+            Some(log.height).into(),
+            Cell::Integer(Some(log.time)),
+            text(&log.tx_id),
+            text(&log.contract_id),
+            Some(log.tx_index).into(),
+            Some(log.index).into(),
+            text(&log.status),
+        ];
+        let target = || {
+            let logged =
+                self.contracts.abi_at(log.contract_id, log.height)?.logged().get(&log.log_id.0)?;
+            self.targets.get(&(logged.path.clone(), logged.of.as_ref().ok()?.shape))
+        };
+        match (self.contracts.decode(log), target()) {
+            (Ok(event), Some(Target { table, fields })) => {
+                let (own, value) = (&self.tables[*table].columns[COMMON.len()..], event.value());
+                row.extend(own.iter().map(|column| column.default.clone()));
+                fields.iter().for_each(|(place, field)| row[*place] = field.cell(&value));
+                (*table, row)
+            }
+            (failed, _) => {
+                let data = log.data.as_ref().map(|data| const_hex::encode_prefixed(&data.0));
+                let error = failed.err().map(|error| error.to_string());
+                row.extend([text(&log.log_id), Cell::Text(data), Cell::Text(error)]);
+                (0, row)
+            }
+        }
+    }
+}
+
+const OF_CHANGE: &str = r#""height" BETWEEN $1 AND $2 AND "contract_id" = $3"#;
+
+fn cells(contract: &Id, heights: HeightRange) -> impl Iterator<Item = Cell> + use<> {
+    Cell::bounds(heights).into_iter().chain([Cell::Text(Some(contract.to_string()))])
+}

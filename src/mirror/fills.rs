@@ -1,0 +1,89 @@
+//! `fuelcast_fills`: what a table lacks at heights that its cursor has passed, because more is wanted now.
+//!
+//! A fill only adds rows, and the cursor stands still meanwhile. Whatever changes in the stream during a fill
+//! is therefore news to the cursor, whose correction replaces those heights whole. So a fill needs no cursor.
+
+use super::rows::Cell;
+use super::{Database, Error};
+use crate::layout::Pattern;
+use crate::values::HeightRange;
+
+const TABLE: &str = "fuelcast_fills";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fill {
+    /// The keys that may be missing. `None` for all that is wanted.
+    pub keys: Option<Pattern>,
+    /// Those that are left.
+    pub heights: HeightRange,
+}
+
+/// A stream's fills. They are done from the last to the first.
+#[derive(Default)]
+pub struct Fills(pub Vec<Fill>);
+
+impl Fills {
+    pub async fn read(database: &mut Database, stream: &str) -> Result<Self, Error> {
+        if database.columns_of(TABLE).await?.is_empty() {
+            return Ok(Self::default());
+        }
+        let select = format!(
+            "SELECT key_filter, CAST(from_height AS TEXT), CAST(to_height AS TEXT) FROM {TABLE} \
+             WHERE stream = $1 ORDER BY place"
+        );
+        let parse = |row: Vec<String>| {
+            let [keys, from, to] = &row[..] else { return None };
+            let heights = HeightRange::new(from.parse().ok()?, to.parse().ok()?);
+            Some(Fill { keys: (!keys.is_empty()).then(|| Pattern::from(&**keys)), heights })
+        };
+        let rows = database.query(&select, [stream.into()]).await?;
+        let fills = rows.into_iter().map(parse).collect::<Option<_>>();
+        fills.map(Self).ok_or_else(|| Error::unusable(format!("a row of {TABLE} is damaged")))
+    }
+
+    pub async fn save(&self, database: &mut Database, stream: &str) -> Result<(), Error> {
+        let create = format!(
+            "CREATE TABLE IF NOT EXISTS {TABLE} (stream TEXT NOT NULL, place BIGINT NOT NULL, key_filter TEXT, \
+             from_height BIGINT NOT NULL, to_height BIGINT NOT NULL, PRIMARY KEY (stream, place))"
+        );
+        database.execute(&create, []).await?;
+        database
+            .execute(&format!("DELETE FROM {TABLE} WHERE stream = $1"), [stream.into()])
+            .await?;
+        for (place, Fill { keys, heights }) in (1..).zip(&self.0) {
+            let keys = Cell::Text(keys.as_ref().map(Pattern::to_string));
+            let cells = [stream.into(), Cell::Integer(Some(place)), keys];
+            let insert = format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5)");
+            database.execute(&insert, cells.into_iter().chain(Cell::bounds(*heights))).await?;
+        }
+        Ok(())
+    }
+
+    /// The last one is done below `next`, and is dropped if that is all of it.
+    pub async fn advance(
+        &mut self,
+        database: &mut Database,
+        stream: &str,
+        next: u32,
+    ) -> Result<(), Error> {
+        let place = Cell::Integer(self.0.len().try_into().ok());
+        let Some(Fill { heights, .. }) = self.0.last_mut() else { return Ok(()) };
+        heights.from = heights.from.max(next);
+        let that = "stream = $1 AND place = $2";
+        let update = format!("UPDATE {TABLE} SET from_height = $3 WHERE {that}");
+        database
+            .execute(&update, [stream.into(), place.clone(), Some(heights.from).into()])
+            .await?;
+        if self.0.pop_if(|fill| fill.heights.non_empty().is_none()).is_some() {
+            database
+                .execute(&format!("DELETE FROM {TABLE} WHERE {that}"), [stream.into(), place])
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The lowest height that is not whole.
+    pub fn first(&self) -> Option<u32> {
+        self.0.iter().map(|fill| fill.heights.from).min()
+    }
+}

@@ -1,0 +1,187 @@
+//! Works out how the stored tables become the wanted ones. It only reads, so that a refusal changes nothing.
+
+use tracing::{info, warn};
+
+use super::events::EventTables;
+use super::fills::{Fill, Fills};
+use super::positions::Position;
+use super::records::RecordTable;
+use super::wanted::Widening;
+use super::writer::Tables;
+use super::{Database, Error, Wanted};
+use crate::client::{self, Client, Start};
+use crate::layout::{ApiVersion, Cursor, Pattern, VersionStatus};
+use crate::schema::{Comparison, Schema};
+use crate::util::text::excerpt;
+use crate::values::{Height, HeightRange};
+
+/// What all tables of one run have in common.
+pub struct Request<'a> {
+    pub client: &'a Client,
+    pub stored: &'a [Position],
+    pub from: Option<Height>,
+    pub skips_expired: bool,
+}
+
+pub struct Prepared {
+    pub tables: Tables,
+    pub position: Position,
+    pub fills: Fills,
+    /// From an older API version.
+    pub has_moved: bool,
+}
+
+impl Request<'_> {
+    pub async fn prepare(
+        &self,
+        database: &mut Database,
+        wanted: &Wanted,
+    ) -> Result<Prepared, Error> {
+        let (client, query) = (self.client, wanted.query(None));
+        let schemas = client.schemas(wanted.stream()).await?;
+        let fresh = client.follow_raw(&query, Start::First).await?.cursor().clone();
+        let (version, first_block) = (client.api_version(), fresh.first_height());
+        self.stored.iter().try_for_each(|it| it.check_source(version, fresh.chain_id()))?;
+
+        let earlier = self.stored.iter().find(|position| position.stream == wanted.name());
+        let (tables, earlier) = match wanted {
+            Wanted::Events { contracts, .. } => {
+                let (events, goes_on) = EventTables::prepare(database, contracts, earlier).await?;
+                (Tables::Events(Box::new(events)), earlier.filter(|_| goes_on))
+            }
+            _ => {
+                let present = database.columns_of(wanted.name()).await?;
+                match earlier {
+                    _ if present.is_empty() => {}
+                    None => return Err(Error::not_own(wanted.name())),
+                    Some(earlier) if earlier.version == version => {
+                        earlier.check_columns(&schemas, &present)?;
+                    }
+                    Some(_) => {}
+                }
+                // Dropping a table is how to start it over.
+                let earlier = earlier.filter(|_| !present.is_empty());
+                (Tables::Records(RecordTable::new(wanted.name(), &schemas)?), earlier)
+            }
+        };
+
+        let (cursor, fills) = match earlier {
+            Some(earlier) => {
+                let fills = Fills::read(database, wanted.name()).await?;
+                let cursor = self.moved(wanted, earlier, &schemas, &fresh).await?;
+                self.widened(wanted, earlier, &tables, cursor, fills, first_block)?
+            }
+            None => {
+                let from = self.asked_start(wanted);
+                let from = from.filter(|from| !self.skips_expired || *from >= first_block);
+                let start = from.map_or(Start::First, Start::Height);
+                (client.follow_raw(&query, start).await?.cursor().clone(), Fills::default())
+            }
+        };
+        if let Some(first) = fills.first() {
+            // It fails if that has expired.
+            drop(client.follow_raw(&query, Start::Height(first)).await?);
+        }
+        let position = Position::new(wanted.name(), &wanted.filter(), version, cursor);
+        let has_moved = earlier.is_some_and(|earlier| earlier.version != version);
+        Ok(Prepared { tables, position, fills, has_moved })
+    }
+
+    fn asked_start(&self, wanted: &Wanted) -> Option<Height> {
+        match wanted {
+            Wanted::Events { contracts, .. } => self.from.max(contracts.first_height()),
+            _ => self.from,
+        }
+    }
+
+    /// The earlier cursor, as one for today's filter and API version. `fresh` is a new cursor for those.
+    async fn moved(
+        &self,
+        wanted: &Wanted,
+        earlier: &Position,
+        schemas: &[Schema],
+        fresh: &Cursor,
+    ) -> Result<Cursor, Error> {
+        let (old, new, query) = (earlier.version, self.client.api_version(), wanted.query(None));
+        if old == new {
+            return Ok(earlier.cursor.in_scope_of(fresh));
+        }
+        let refusal = |why: String| {
+            earlier.refusal(&format!("is of API version {old}, and cannot move to {new}: {why}"))
+        };
+        let status = async |version: ApiVersion| {
+            let all = self.client.versions().await?;
+            Ok::<_, Error>(all.iter().find(|info| info.version == version).map(|info| info.status))
+        };
+        if status(new).await? == Some(VersionStatus::Syncing) {
+            let problem = format!("API version {new} is still syncing. Move to it once it is live");
+            return Err(Error::unusable(problem));
+        }
+        let older = self.client.at_version(old);
+        let old_schemas = older.schemas(wanted.stream()).await.map_err(|error| match error {
+            client::Error::Retired { .. } | client::Error::NotPublished { .. } => {
+                refusal(format!("{old} is gone, and with it what changed since the last run"))
+            }
+            other => other.into(),
+        })?;
+        let pairs = old_schemas.iter().flat_map(|old| schemas.iter().map(move |new| (old, new)));
+        let breaks = pairs.flat_map(|(old, new)| Comparison::of(old, new).breaking());
+        if let Some(why) = breaks.into_iter().next() {
+            return Err(refusal(why));
+        }
+        info!("{}: moving from API version {old} to {new}", wanted.name());
+        let old_fresh = older.follow_raw(&query, Start::First).await?.cursor().clone();
+        Ok(self.client.carry_over(&query, &older, earlier.cursor.in_scope_of(&old_fresh)).await?)
+    }
+
+    /// Adds a fill for all that is wanted now and was not before.
+    fn widened(
+        &self,
+        wanted: &Wanted,
+        earlier: &Position,
+        tables: &Tables,
+        mut cursor: Cursor,
+        Fills(mut fills): Fills,
+        first_block: Height,
+    ) -> Result<(Cursor, Fills), Error> {
+        let (start, all) = (cursor.first_height(), HeightRange::new(0, Height::MAX));
+        let (mut missing, new_from) = match tables {
+            Tables::Events(events) => (events.missing(), events.newly_wanted_from()),
+            Tables::Records(_) => (Vec::new(), None),
+        };
+        let new_from = new_from.map(|from| if from == 0 { first_block } else { from });
+        let lowest = self.asked_start(wanted).filter(|_| self.from.is_some()).or(new_from);
+        match wanted.beside(&earlier.pattern) {
+            Widening::Same => {}
+            Widening::By(keys) => missing.push(Fill { keys, heights: all }),
+            Widening::Narrower => {
+                let named = |filter: &str| excerpt(&Pattern::from(filter).name());
+                let (old, new) = (named(&earlier.pattern), named(&wanted.filter()));
+                let why = format!("has the filter {old}, and {new} would leave some of that out");
+                return Err(earlier.refusal(&why));
+            }
+        }
+        let passed = cursor.delivered().into_iter().reduce(HeightRange::hull);
+        fills.extend(missing.into_iter().filter_map(|Fill { keys, heights }| {
+            Some(Fill { keys, heights: heights.overlap(passed?)? })
+        }));
+        let lowest = lowest.map(|it| if self.skips_expired { it.max(first_block) } else { it });
+        if let Some(lowest) = lowest.filter(|lowest| *lowest < start) {
+            cursor.start_at(lowest);
+            fills.push(Fill { keys: None, heights: HeightRange::new(lowest, start - 1) });
+        }
+
+        let needed =
+            fills.iter().map(|fill| fill.heights.from).fold(cursor.wanted().from, Ord::min);
+        if self.skips_expired && needed < first_block {
+            cursor.start_at(first_block);
+            fills.iter_mut().for_each(|it| it.heights.from = it.heights.from.max(first_block));
+            fills.retain(|fill| fill.heights.non_empty().is_some());
+            warn!(
+                "{} lacks blocks that have expired, and is complete only from {first_block} on",
+                wanted.name()
+            );
+        }
+        Ok((cursor, Fills(fills)))
+    }
+}

@@ -12,6 +12,7 @@ use tracing::{info, warn};
 use super::{abi, keys, output};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Start};
+use crate::layout::Pattern;
 use crate::mirror::{self, Commit, Location, SqlMirror, Wanted};
 use crate::streams::StreamDef;
 use crate::streams::records::{Log, Record, Transaction};
@@ -138,9 +139,9 @@ fn wanted(
     contracts: Option<Contracts>,
 ) -> anyhow::Result<Vec<Wanted>> {
     streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
-    // Events take the filters of `logs`.
     let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
-    let filtered: Vec<StreamDef> = streams.iter().chain(logs).copied().collect();
+    let events = logs.map(|logs| StreamDef { name: Wanted::EVENTS, ..*logs });
+    let filtered: Vec<StreamDef> = streams.iter().copied().chain(events).collect();
     let mut patterns = keys::patterns(&filtered, &args.filter)?;
     let events = contracts.and_then(|contracts| {
         Some(Wanted::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
@@ -171,10 +172,16 @@ async fn published(client: &Client, args: &Args, all: Vec<Wanted>) -> anyhow::Re
     }
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
     if args.with_transactions {
-        // Where there are both, the table `logs` has all that the events come from.
-        let mut filters: Vec<_> = tables.iter().flat_map(Wanted::filters).collect();
-        let mut seen = std::collections::BTreeSet::new();
-        filters.retain(|(stream, _)| seen.insert(*stream));
+        let mut filters: Vec<(&str, Pattern)> = Vec::new();
+        for (stream, keys) in tables.iter().flat_map(Wanted::filters) {
+            match filters.iter().find(|(earlier, _)| *earlier == stream) {
+                None => filters.push((stream, keys)),
+                Some((_, earlier)) if earlier.covers(&keys) => {}
+                Some(_) => bail!(
+                    "with --with-transactions, the filter of logs must let all events through"
+                ),
+            }
+        }
         tables.push(Wanted::Touched(filters));
     }
     Ok(tables)

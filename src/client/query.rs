@@ -1,12 +1,13 @@
 //! A DApp's question: which records, of which heights, in which order.
 
+use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::reads::{self, Bounds};
 use super::sources::Sources;
 use super::{Client, Error, Source};
-use crate::layout::{MAX_KEY_BYTES, Pattern};
+use crate::layout::{Allowed, MAX_KEY_BYTES, Pattern};
 use crate::reader::Migrator;
 use crate::schema::Schema;
 use crate::streams::records::Transaction;
@@ -192,9 +193,16 @@ impl Wanted {
         let tokens =
             client.schemas(stream).await?.pop().map(|schema| schema.key).unwrap_or_default();
         let fits = pattern.tokens().len() == tokens.len()
-            && pattern.tokens().iter().flatten().all(|set| !set.is_empty())
             && pattern.values().all(|value| reads::is_token(value) && value.len() <= MAX_KEY_BYTES)
             && pattern.widened(1).to_string().len() <= MAX_KEY_BYTES;
+        let is_empty = |set: &Allowed| set.as_ref().is_some_and(BTreeSet::is_empty);
+        let none = pattern.tokens().iter().zip(&tokens).find(|(set, _)| is_empty(set));
+        if let Some((_, token)) = none.filter(|_| pattern.tokens().len() == tokens.len()) {
+            let token = excerpt(token);
+            return Err(Error::invalid(format!(
+                "the filters of {stream} leave no value for {token}"
+            )));
+        }
         if !fits {
             let (pattern, key) = (excerpt(&pattern.to_string()), excerpt(&tokens.join(".")));
             return Err(Error::invalid(format!(

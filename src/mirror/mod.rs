@@ -33,8 +33,8 @@ pub use self::rows::Row;
 pub use self::wanted::Wanted;
 pub use self::writer::Commit;
 use self::writer::{Pending, Writer};
-use crate::client::Client;
 use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
+use crate::client::{Client, Start};
 use crate::util::Retry;
 use crate::values::Height;
 
@@ -93,11 +93,16 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             info!("{} is in use again", self.location);
         }
         let last = self.to.unwrap_or(Height::MAX);
-        try_join_all(writers.into_iter().map(|writer| writer.run(last))).await.map(drop)
+        try_join_all(writers.into_iter().map(|(writer, start)| writer.run(start, last)))
+            .await
+            .map(drop)
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
-    async fn prepare<'a>(&'a self, shared: &'a Mutex<Database>) -> Result<Vec<Writer<'a>>, Error> {
+    async fn prepare<'a>(
+        &'a self,
+        shared: &'a Mutex<Database>,
+    ) -> Result<Vec<(Writer<'a>, Start)>, Error> {
         let Self { client, from, skips_expired, on_commit, .. } = self;
         let mut database = shared.lock().await;
         let stored = &Position::read_all(&mut database).await?;
@@ -111,7 +116,7 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
         database.begin().await?;
         Position::create_table(&mut database).await?;
         let mut writers = Vec::new();
-        for (wanted, Prepared { tables, position, fills, has_moved }) in all {
+        for (wanted, Prepared { tables, position, fills, start, has_moved }) in all {
             let pending = Pending::default();
             let mut writer = Writer {
                 client,
@@ -124,10 +129,10 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
                 pending,
             };
             writer.create(&mut database, has_moved).await?;
-            writers.push(writer);
+            writers.push((writer, start));
         }
         database.commit().await?;
-        writers.iter().for_each(|writer| writer.report(0));
+        writers.iter().for_each(|(writer, _)| writer.report(0));
         Ok(writers)
     }
 }

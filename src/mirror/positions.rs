@@ -66,7 +66,7 @@ impl Position {
         let damaged = |row: &Vec<String>| {
             let stream = excerpt(row.first().map_or("", String::as_str));
             Error::unusable(format!(
-                "the row of {stream} in {TABLE} is damaged. To start over, delete it and drop the table {stream}"
+                "the row of {stream} in {TABLE} is damaged. To start over, delete it and drop its tables"
             ))
         };
         database

@@ -27,6 +27,8 @@ pub struct Prepared {
     pub tables: Tables,
     pub position: Position,
     pub fills: Fills,
+    /// Where its subscription starts. A new one may begin above its stored cursor, if that expires first.
+    pub start: Start,
     /// From an older API version.
     pub has_moved: bool,
 }
@@ -65,17 +67,20 @@ impl Request<'_> {
             }
         };
 
-        let (cursor, fills) = match earlier {
+        let (start, cursor, fills) = match earlier {
             Some(earlier) => {
                 let fills = Fills::read(database, wanted.name()).await?;
                 let cursor = self.moved(wanted, earlier, &schemas, &fresh).await?;
-                self.widened(wanted, earlier, &tables, cursor, fills, first_block)?
+                let (cursor, fills) =
+                    self.widened(wanted, earlier, &tables, cursor, fills, first_block)?;
+                (cursor.clone().into(), cursor, fills)
             }
             None => {
                 let from = self.asked_start(wanted);
                 let from = from.filter(|from| !self.skips_expired || *from >= first_block);
                 let start = from.map_or(Start::First, Start::Height);
-                (client.follow_raw(&query, start).await?.cursor().clone(), Fills::default())
+                let cursor = client.follow_raw(&query, start.clone()).await?.cursor().clone();
+                (start, cursor, Fills::default())
             }
         };
         if let Some(first) = fills.first() {
@@ -84,7 +89,7 @@ impl Request<'_> {
         }
         let position = Position::new(wanted.name(), &wanted.filter(), version, cursor);
         let has_moved = earlier.is_some_and(|earlier| earlier.version != version);
-        Ok(Prepared { tables, position, fills, has_moved })
+        Ok(Prepared { tables, position, fills, start, has_moved })
     }
 
     fn asked_start(&self, wanted: &Wanted) -> Option<Height> {
@@ -166,9 +171,17 @@ impl Request<'_> {
             Some(Fill { keys, heights: heights.overlap(passed?)? })
         }));
         let lowest = lowest.map(|it| if self.skips_expired { it.max(first_block) } else { it });
-        if let Some(lowest) = lowest.filter(|lowest| *lowest < start) {
-            cursor.start_at(lowest);
-            fills.push(Fill { keys: None, heights: HeightRange::new(lowest, start - 1) });
+        match lowest.filter(|lowest| *lowest < start) {
+            // Its start may lie far beyond the tip, and a fill up to there would put off all corrections.
+            Some(lowest) if passed.is_none() => {
+                cursor = Cursor { start: lowest, next: lowest, replay: Vec::new(), ..cursor };
+                fills.clear();
+            }
+            Some(lowest) => {
+                cursor.start_at(lowest);
+                fills.push(Fill { keys: None, heights: HeightRange::new(lowest, start - 1) });
+            }
+            None => {}
         }
 
         let needed =

@@ -58,7 +58,7 @@ pub struct Pending {
 
 impl Writer<'_> {
     /// Fills in what is missing, and then follows the stream, until the tables are complete up to `last`.
-    pub async fn run(mut self, last: Height) -> Result<(), Error> {
+    pub async fn run(mut self, start: Start, last: Height) -> Result<(), Error> {
         self.pending.is_filling = true;
         while let Some(Fill { keys, heights }) = self.fills.0.last().cloned() {
             info!("{}: filling in {heights}", self.wanted.name());
@@ -69,17 +69,15 @@ impl Writer<'_> {
             self.store(Step::Filled(heights.to.saturating_add(1))).await?;
         }
         self.pending.is_filling = false;
-        let (query, cursor) = (self.wanted.query(None), self.position.cursor.clone());
-        self.client
-            .follow_raw(&query, cursor.into())
-            .await?
-            .until(last)
-            .mirror_into(&mut self)
-            .await
+        let records = self.client.follow_raw(&self.wanted.query(None), start).await?;
+        records.until(last).mirror_into(&mut self).await
     }
 
     /// Makes or alters the tables, and stores where they stand.
     pub async fn create(&mut self, database: &mut Database, has_moved: bool) -> Result<(), Error> {
+        if let Tables::Events(events) = &self.tables {
+            events.drop_outdated(database).await?;
+        }
         self.fit(database).await?;
         match &self.tables {
             Tables::Events(events) => {

@@ -13,7 +13,9 @@ use super::{Cell, Column, Database, Error, Kind, Row, bound};
 pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
                           PRAGMA wal_autocheckpoint = 10000";
 
-pub const COLUMNS: &str = "SELECT name FROM pragma_table_xinfo($1)";
+/// Only of the file's own tables, and not of built-in ones such as `dbstat`.
+pub const COLUMNS: &str = "SELECT own.name FROM sqlite_master AS listed, pragma_table_xinfo(listed.name) AS own \
+                           WHERE listed.name = $1 COLLATE NOCASE";
 
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];

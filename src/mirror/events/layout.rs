@@ -1,6 +1,6 @@
 //! `fuelcast_events`: which table and column holds what, and by which ABIs the rows were decoded.
 //!
-//! A name that has been given stays, whatever ABIs come later.
+//! A name stays for as long as it is in use or has rows, whatever ABIs come later.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,6 +69,26 @@ impl Layout {
                 "{TABLE} is damaged. To start over, drop it and the events' tables"
             ))
         })
+    }
+
+    /// Frees the names that a wrong ABI took and never put a row under. `in_use` gives the fields that a type
+    /// has now, if it is still logged. Returns the tables that are to be dropped for that.
+    pub fn release_unused(
+        &mut self,
+        empty: &BTreeSet<String>,
+        in_use: impl Fn(&str) -> Option<Vec<Field>>,
+    ) -> Vec<String> {
+        let mut outdated = Vec::new();
+        self.tables.retain(|path, TableLayout { name, columns }| {
+            let fields = in_use(path);
+            let are_used = |fields: &Vec<Field>| columns.iter().all(|(_, it)| fields.contains(it));
+            if empty.contains(path) && !fields.as_ref().is_some_and(are_used) {
+                outdated.push(name.clone());
+                columns.clear();
+            }
+            fields.is_some() || !empty.contains(path)
+        });
+        outdated
     }
 
     pub async fn save(&self, database: &mut Database) -> Result<(), Error> {

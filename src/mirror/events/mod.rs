@@ -56,6 +56,10 @@ pub struct EventTables {
     changes: Vec<Change>,
     /// The log ids whose table was dropped; `None` for all.
     dropped: Option<BTreeSet<U64>>,
+    /// Empty tables that were made for an ABI which is no longer given.
+    outdated: Vec<String>,
+    /// Of a log that does not decode.
+    has_warned: bool,
 }
 
 /// Where the events of one type and shape go.
@@ -81,18 +85,21 @@ impl EventTables {
         contracts: &Contracts,
         earlier: Option<&Position>,
     ) -> Result<(Self, bool), Error> {
-        let mut layout = Layout::read(database).await?;
-        let (mut kept, mut dropped) = (BTreeSet::new(), BTreeSet::new());
-        for (path, table) in std::mem::take(&mut layout.tables) {
-            let (present, name) = (database.columns_of(&table.name).await?, &table.name);
-            let mut own = COMMON.iter().map(|it| it.0).chain(table.columns.iter().map(|it| &*it.0));
-            match own.find(|column| present.iter().all(|present| present != column)) {
-                _ if present.is_empty() => drop(dropped.insert(path)),
-                Some(lost) => return Err(Error::lost_column(name, lost)),
-                None => {
-                    kept.insert(name.clone());
-                    layout.tables.insert(path, table);
-                }
+        let layout = Layout::read(database).await?;
+        let [mut kept, mut dropped, mut empty] = std::array::from_fn(|_| BTreeSet::new());
+        for (path, TableLayout { name, columns }) in &layout.tables {
+            let present = database.columns_of(name).await?;
+            let mut own = COMMON.iter().map(|it| it.0).chain(columns.iter().map(|it| &*it.0));
+            if present.is_empty() {
+                dropped.insert(path.clone());
+            } else if let Some(lost) = own.find(|own| present.iter().all(|it| it != own)) {
+                return Err(Error::lost_column(name, lost));
+            } else {
+                kept.insert(name.clone());
+            }
+            let any = format!(r#"SELECT "key" FROM "{name}" LIMIT 1"#);
+            if present.is_empty() || database.query(&any, []).await?.is_empty() {
+                empty.insert(path.clone());
             }
         }
         if earlier.is_some() && !database.columns_of(UNDECODED).await?.is_empty() {
@@ -102,7 +109,7 @@ impl EventTables {
             kept.clear();
         }
 
-        let mut events = Self::new(contracts, layout)?;
+        let mut events = Self::new(contracts, layout, &empty)?;
         for Table { name, .. } in events.tables.iter().filter(|table| !kept.contains(&table.name)) {
             if !database.columns_of(name).await?.is_empty() {
                 return Err(Error::not_own(name));
@@ -116,12 +123,16 @@ impl EventTables {
         Ok((events, !kept.is_empty()))
     }
 
-    /// Adds the tables and columns that `layout` lacks.
-    fn new(contracts: &Contracts, mut layout: Layout) -> Result<Self, Error> {
+    /// Adds the tables and columns that `layout` lacks. The types in `empty` have no rows.
+    fn new(
+        contracts: &Contracts,
+        mut layout: Layout,
+        empty: &BTreeSet<String>,
+    ) -> Result<Self, Error> {
         let (mut types, common) = (BTreeMap::<_, Vec<_>>::new(), COMMON.map(|(name, ..)| name));
         for logged in contracts.abis().into_iter().flat_map(|abi| abi.logged().values()) {
             match &logged.of {
-                Ok(of) => types.entry(&logged.path).or_default().push(of),
+                Ok(of) => types.entry(logged.path.clone()).or_default().push(of),
                 Err(why) => warn!("every {} goes to {UNDECODED}: {why}", excerpt(&logged.path)),
             }
         }
@@ -129,11 +140,14 @@ impl EventTables {
             return Err(Error::unusable(format!("the ABIs log more than {MAX_TABLES} types")));
         }
 
+        let outdated = layout.release_unused(empty, |path| {
+            types.get(path).map(|shapes| shapes.iter().flat_map(|of| fields::of(of)).collect())
+        });
         let mut tables = vec![table(UNDECODED, OF_UNDECODED.iter().map(column))];
         let mut targets = HashMap::new();
         for (path, shapes) in types {
             let is_taken = |name: &str| layout.tables.values().any(|table| table.name == name);
-            let name = names::table(contracts.name_of(path), is_taken);
+            let name = names::table(contracts.name_of(&path), is_taken);
             let TableLayout { name, columns } = layout
                 .tables
                 .entry(path.to_string())
@@ -165,7 +179,16 @@ impl EventTables {
         let decoding = Decoding::of(contracts);
         let changes =
             std::mem::replace(&mut layout.decoding, decoding).changes_to(&layout.decoding);
-        Ok(Self { tables, contracts: contracts.clone(), layout, targets, changes, dropped: None })
+        Ok(Self {
+            tables,
+            contracts: contracts.clone(),
+            layout,
+            targets,
+            changes,
+            outdated,
+            dropped: None,
+            has_warned: false,
+        })
     }
 
     /// Decoded rows are never given up, since a wrong file or id is the likeliest reason for that.
@@ -232,6 +255,13 @@ impl EventTables {
         self.changes.iter().filter(is_new).map(|change| change.heights.from).min()
     }
 
+    pub async fn drop_outdated(&self, database: &mut Database) -> Result<(), Error> {
+        for name in &self.outdated {
+            database.execute(&format!(r#"DROP TABLE IF EXISTS "{name}""#), []).await?;
+        }
+        Ok(())
+    }
+
     /// Stores the layout, and drops the undecoded logs that are to be tried again from `start` on.
     pub async fn save(&self, database: &mut Database, start: Height) -> Result<(), Error> {
         for Change { contract, heights, log_ids, .. } in &self.changes {
@@ -249,7 +279,7 @@ impl EventTables {
     }
 
     /// For each table, its rows.
-    pub fn rows(&self, records: &[(Height, RawRecord)]) -> Vec<Vec<Row>> {
+    pub fn rows(&mut self, records: &[(Height, RawRecord)]) -> Vec<Vec<Row>> {
         let mut rows = vec![Vec::new(); self.tables.len()];
         for (_, record) in records {
             match serde_json::from_slice::<Log>(&record.value) {
@@ -261,6 +291,12 @@ impl EventTables {
                 Ok(log) if self.contracts.is_too_early(&log) => {}
                 Ok(log) => {
                     let (table, row) = self.row(&record.key, &log);
+                    if table == 0 && !std::mem::replace(&mut self.has_warned, true) {
+                        warn!(
+                            "a log in block {} does not decode. {UNDECODED} has all such, and why",
+                            log.height
+                        );
+                    }
                     rows[table].push(row);
                 }
             }

@@ -6,6 +6,7 @@ use super::{Engine, mirror};
 use crate::servers::client::{truth, withdraw};
 use crate::servers::versions::releases::{Breaking, Release, Second};
 use crate::support::rig::Rig;
+use crate::support::until_true;
 
 const NEW: [(&str, &str); 1] = [("API_VERSION", "0.2")];
 
@@ -31,6 +32,18 @@ pub async fn a_wider_filter_is_filled_in_through_a_kill_and_a_reorg(engine: Engi
     rig.command(&[&["mirror", &sql.0], &narrow[..]].concat())
         .await
         .assert_refused(&["leave some of that out"]);
+}
+
+pub async fn a_start_that_was_beyond_the_tip_can_be_lowered(engine: Engine) {
+    let rig = Rig::new(10, &["blocks"]).await;
+    let (_publisher, sql) = (rig.running(&[]).await, engine.database("lowered").await);
+    let mistaken = rig.start(&["mirror", &sql.0, "--from", "100000"], &[]);
+    until_true("the table", async || sql.try_query("SELECT key FROM blocks").await.is_ok()).await;
+    mistaken.stop().await;
+    let _following = rig.start(&["mirror", &sql.0, "--from", "0"], &[]);
+    sql.reaches("blocks", 10).await;
+    rig.node.fork(9, 3);
+    sql.becomes("blocks", &engine.mirrored("fresh", &rig, &[]).await).await;
 }
 
 pub async fn tables_move_to_a_newer_api_version_with_their_rows(engine: Engine) {
@@ -83,7 +96,7 @@ pub async fn a_move_reads_again_only_what_the_newer_version_has_corrected(engine
 
 async fn is_live(rig: &Rig, version: &str) {
     let client = crate::servers::client::connect(rig).await;
-    crate::support::until_true("a live version", async || {
+    until_true("a live version", async || {
         let all = client.versions().await.unwrap();
         all.iter().any(|it| {
             it.version.to_string() == version && it.status == fuelcast::VersionStatus::Live

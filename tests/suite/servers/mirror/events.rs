@@ -113,6 +113,12 @@ pub async fn a_new_event_or_contract_is_filled_in_and_decoded_rows_are_never_dro
     };
     let count = |from| swaps(&rig, Status::Success).iter().filter(|it| it.0 >= from).count();
 
+    std::fs::write(
+        folder.join("stale.json"),
+        abi.replace(r#""u64""#, r#""u32""#).replace("u256", "u8"),
+    )
+    .unwrap();
+    assert!(mirror(&[(EXCHANGE, "stale.json", 10)]).await.stderr.contains("does not decode"));
     assert_eq!(written(&[(EXCHANGE, "old.json", 10)]).await, 2 * count(10) + 1);
     assert_eq!(sql.rows("undecoded_logs").await.len(), count(10) + 1);
     assert_eq!(written(&[(EXCHANGE, ABI, 10)]).await, count(10));

@@ -62,6 +62,7 @@ macro_rules! on_both {
 
 on_both!(
     changing::a_wider_filter_is_filled_in_through_a_kill_and_a_reorg,
+    changing::a_start_that_was_beyond_the_tip_can_be_lowered,
     changing::tables_move_to_a_newer_api_version_with_their_rows,
     changing::a_move_reads_again_only_what_the_newer_version_has_corrected,
     events::events_span_the_archive_and_are_right_after_a_reorg,

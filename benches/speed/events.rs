@@ -4,7 +4,7 @@ use std::hint::black_box;
 use std::time::Instant;
 
 use fuelcast::internals::{EXCHANGE, Traffic};
-use fuelcast::records::{Log, Record};
+use fuelcast::records::Log;
 use fuelcast::{Abi, Client, Contracts, Event, Start};
 use futures::TryStreamExt;
 
@@ -20,9 +20,9 @@ const SDK_LOGS: usize = 20_000;
 
 pub async fn all() {
     let (stage, mut chain, tip) = (Stage::new(1).await, opening(), OPENING + BLOCKS);
-    let _publisher = stage.publisher(&[("STREAMS", Log::STREAM)]).await;
+    let _publisher = stage.publisher(&[("STREAMS", "logs,outputs")]).await;
     chain.grow(BLOCKS, Traffic::Swaps(100));
-    stage.catch_up(1, &mut chain).await;
+    stage.catch_up(2, &mut chain).await;
     let contracts = Contracts::new().with(EXCHANGE, &Abi::read(ABI).unwrap());
     let client = Client::connect(&stage.servers[0].url()).await.unwrap();
 

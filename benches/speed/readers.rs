@@ -76,7 +76,7 @@ pub async fn filtered() {
 
 pub async fn subscriptions() {
     let stage = Stage::new(1).await;
-    let publisher = stage.publisher(&[("STREAMS", "blocks")]).await;
+    let publisher = stage.publisher(&[("STREAMS", "blocks,outputs")]).await;
     let client = Client::connect(&stage.servers[0].url()).await.unwrap();
     let reach = async |events: &mut fuelcast::Subscription<Block>, height| {
         while events.try_next().await.unwrap() != Some(Event::Progress(height)) {}
@@ -104,6 +104,6 @@ pub async fn subscriptions() {
         &format!("20 new blocks at {SUBSCRIPTIONS} subscriptions"),
         format!("{:.1} s, with {consumers} consumers", time.as_secs_f64()),
     );
-    let job = stage.raise(&publisher, 1, 1, "ALL_REPUBLISH_COUNT=1".into()).await;
+    let job = stage.raise(&publisher, 1, 1, "BLOCKS_REPUBLISH_COUNT=1".into()).await;
     fact("a `delete` job beside them", format!("{:.1} s", job.as_secs_f64()));
 }

@@ -36,16 +36,20 @@ pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
     let served = serve(stage, &[("ARCHIVE_URL", archive.to_str().unwrap())]).await;
     let rank = (trades / 1_000) as u32;
     let wallets: Vec<_> = (rank..rank + 12).map(SimChain::trader).collect();
-    let (mut all, mut own) = (Vec::new(), Samples::default());
-    for wallet in &wallets {
+    let page = async |wallet| {
         let started = Instant::now();
         let page = served.ok(&format!("/addresses/{wallet}/activity?limit=20")).await;
-        all.push(started.elapsed().as_secs_f64() * 1e3);
-        assert_eq!(page["items"].as_array().unwrap().len(), 20);
-        // The first request makes the service index the window.
-        tokio::time::sleep(Duration::from_secs(if all.len() == 1 { 5 } else { 0 })).await;
+        (started.elapsed().as_secs_f64() * 1e3, page["items"].as_array().unwrap().len())
+    };
+    // The first request makes the service index the window, and its own search may run out of time.
+    let (first_ms, first_rows) = page(wallets[0]).await;
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    let (mut own, mut short) = (Samples::default(), 0);
+    for wallet in &wallets[1..] {
+        let (ms, rows) = page(*wallet).await;
+        own.add(ms);
+        short += usize::from(rows < 20);
     }
-    all[1..].iter().for_each(|ms| own.add(*ms));
     let by_duckdb = duckdb::time(archive, &[WALLET_PAGE.into()], &wallets[1..]);
     row(
         "a wallet page of 20 transactions, in one request, beside DuckDB",
@@ -53,7 +57,11 @@ pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
         by_duckdb.shown(" ms"),
         Target::AtMost(0.1),
     );
-    fact("the first one after `serve` starts", format!("{} ms", number(all[0])));
+    fact("those of them that ended early", short);
+    fact(
+        "the first one after `serve` starts",
+        format!("{} ms, {first_rows} rows", number(first_ms)),
+    );
 }
 
 struct Followed {

@@ -168,6 +168,7 @@ impl Contracts {
         first.filter(|first| *first > 0 && self.others.is_none())
     }
 
+    #[cfg(feature = "mirror")]
     pub(crate) fn listed(&self) -> &BTreeMap<Id, BTreeMap<Height, Abi>> {
         &self.listed
     }

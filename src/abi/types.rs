@@ -19,6 +19,7 @@ pub struct Type {
 /// A struct's field, or an enum's variant.
 #[derive(Debug)]
 pub struct Member {
+    #[cfg_attr(not(feature = "mirror"), allow(dead_code))]
     pub name: String,
     /// The name as a JSON string.
     pub(super) quoted: String,

@@ -1,9 +1,12 @@
 //! What the simulation, the tests against real servers and the benchmarks need. None of it is an interface.
 
 // To play a chain and its node.
-pub use crate::chain::node::{HttpNode, MAX_BLOCK_REPLY_BYTES, query};
+pub use crate::chain::checks::{Signers, check_block};
+pub use crate::chain::node::{
+    HttpNode, MAX_BLOCK_REPLY_BYTES, check::block as decode_block, query,
+};
 pub use crate::chain::sim::exchange::{EXCHANGE, log_id};
-pub use crate::chain::sim::{CHAIN_ID, SimChain, SimHeader, SimNode, Traffic};
+pub use crate::chain::sim::{CHAIN_ID, SimChain, SimNode, Traffic};
 pub use crate::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, NotUnderstood, Page};
 
 // To define a stream of their own.
@@ -17,7 +20,7 @@ pub mod streams {
 // To stand in for NATS, and to hold that to the real one.
 pub use crate::reader::nats::{Api, NatsReader};
 pub use crate::reader::{
-    Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError, StreamReader,
+    Detail, Entry, Kind, Message, Pushed, Result, SharedBucket, Span, StoreError, StreamReader,
 };
 pub use crate::store::nats::{BucketOptions, NatsStore};
 pub use crate::store::{Pipe, StreamStore, Writer};
@@ -34,7 +37,7 @@ pub use crate::client::{RawSubscription, Source, Sources};
 pub use crate::mirror::{Columns, Database, Row};
 pub use crate::ops::verify::{Checked, Checker, Report};
 pub use crate::republisher::{
-    ArchiveAccess, Policy, RepublishSettings, Republisher, Scope, StatusHandle, Window,
+    ArchiveAccess, Background, Policy, RepublishSettings, Republisher, Scope, StatusHandle, Window,
 };
 pub use crate::store::{request_cancel, request_repair};
 pub use crate::util::clock::follow_virtual_time;

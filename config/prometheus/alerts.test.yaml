@@ -170,6 +170,22 @@ tests:
               runbook: docs/republishing.md#the-audit-found-faults
       - { eval_time: 135m, alertname: FuelcastAuditFoundFaults, exp_alerts: [] }
 
+  - name: a failed check shows for an hour
+    interval: 1m
+    input_series:
+      - series: fuelcast_failed_checks_total{job="fuelcast", instance="a", version="0.1", check="signer"}
+        values: 0x69 2x70
+    alert_rule_test:
+      - { eval_time: 65m, alertname: FuelcastBlockFailedCheck, exp_alerts: [] }
+      - eval_time: 71m
+        alertname: FuelcastBlockFailedCheck
+        exp_alerts:
+          - exp_labels: { severity: warning, job: fuelcast, version: "0.1", check: signer }
+            exp_annotations:
+              summary: a node of 0.1 has sent a block that fails the check signer
+              runbook: docs/republishing.md#a-block-fails-a-check
+      - { eval_time: 135m, alertname: FuelcastBlockFailedCheck, exp_alerts: [] }
+
   - name: losses show for an hour, also those from before the first scrape
     interval: 1m
     input_series:

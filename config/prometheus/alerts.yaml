@@ -76,6 +76,17 @@ groups:
           summary: "{{ $labels.stream }} of {{ $labels.version }} has records that differ from the node's"
           runbook: docs/republishing.md#the-audit-found-faults
 
+      - alert: FuelcastBlockFailedCheck
+        expr: |
+          group by (job, version, check) (
+            increase(fuelcast_failed_checks_total[1h]) > 0
+            or (fuelcast_failed_checks_total > 0 unless fuelcast_failed_checks_total offset 1h)
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "a node of {{ $labels.version }} has sent a block that fails the check {{ $labels.check }}"
+          runbook: docs/republishing.md#a-block-fails-a-check
+
       # Long enough for a rollout to bring the release that a raise waits for.
       - alert: FuelcastRaiseHeld
         expr: max by (job, version, stream, state) (fuelcast_counters_held) > 0

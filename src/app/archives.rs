@@ -1,8 +1,8 @@
 //! The archive's store and its threads, from the settings.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -11,10 +11,6 @@ use crate::archive::{self, Archive, DirectReader, Files};
 use crate::layout::Buckets;
 use crate::reader::{Registry, StoreError};
 use crate::streams::StreamDef;
-use crate::util::Failure;
-
-/// As `nice` counts. A thread at this level gets about a tenth of a core that a usual one also wants.
-const NICENESS: i32 = 10;
 
 /// All streams' and versions' folders in the store that `ARCHIVE_URL` names.
 #[derive(Clone)]
@@ -52,25 +48,4 @@ impl Archives {
         // Any that ends has lost its connection or has panicked.
         let _ = futures::future::select_all(settings.streams.iter().map(serve)).await;
     }
-}
-
-/// Threads that give way to publishing. They are started when they are first needed.
-pub fn background() -> Result<Handle, StoreError> {
-    static RUNTIME: OnceLock<Result<Runtime, Failure>> = OnceLock::new();
-    let start = || {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        // Elsewhere a priority is the whole process's.
-        if cfg!(target_os = "linux") {
-            builder.on_thread_start(|| {
-                // It fails only for a process whose priority is lower already.
-                let _ = rustix::process::setpriority_process(None, NICENESS);
-            });
-        }
-        builder.thread_name("archive").enable_all().build().map_err(Failure::of)
-    };
-    RUNTIME
-        .get_or_init(start)
-        .as_ref()
-        .map(|runtime| runtime.handle().clone())
-        .map_err(|failure| StoreError::Unusable(failure.clone()))
 }

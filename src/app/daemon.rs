@@ -11,7 +11,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
-use super::archives::{Archives, background};
+use super::archives::Archives;
+use super::background;
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
 use super::{Deployment, Settings};
@@ -96,16 +97,17 @@ impl Daemon {
             stop.clone(),
         );
         let (mut audited, mut archives, old_blocks) = (Vec::new(), Vec::new(), feed.beside());
+        let behind = deployment.in_background().await?;
         for (stream, (_, status)) in settings.streams.iter().zip(&monitor.streams) {
-            let (store, access) =
-                (deployment.store(stream), deployment.archive_access(*stream, &old_blocks)?);
+            let (access, background) =
+                (deployment.archive_access(*stream)?, behind.background(stream, &old_blocks)?);
             let archive = access.as_ref().map(|access| access.archive.clone());
             archives.extend(archive.clone());
             audited.push((
-                Checked { stream: *stream, reader: store.clone(), archive },
+                Checked { stream: *stream, reader: background.reader.clone(), archive },
                 status.clone(),
             ));
-            factory.spawn(*stream, store, access, status.clone());
+            factory.spawn(*stream, deployment.store(stream), background, access, status.clone());
         }
         if let Some(all) = deployment.archives()? {
             helpers.spawn(
@@ -119,7 +121,7 @@ impl Daemon {
                 },
             );
             if settings.serves_archive {
-                let service = (all, registry.clone(), settings.clone(), background()?);
+                let service = (all, behind.registry(), settings.clone(), background()?);
                 helpers.spawn(
                     "the archive's service",
                     service,

@@ -1,23 +1,28 @@
 //! Where the parts are put together: settings in, and stores, feeds and policies out.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::Settings;
-use super::archives::{Archives, background};
+use super::archives::Archives;
+use super::background;
 use crate::archive::Archive;
 use crate::chain::Feed;
-use crate::chain::node::HttpNode;
+use crate::chain::node::{HttpNode, Rules};
 use crate::client::{self, Client};
 use crate::layout::ApiVersion;
 use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
-use crate::republisher::{ArchiveAccess, Policy, Republisher, StatusHandle};
+use crate::republisher::{ArchiveAccess, Background, Policy, Republisher, StatusHandle};
 use crate::store::StreamStore;
 use crate::store::nats::{BucketOptions, NatsStore};
 use crate::streams::{self, StreamDef};
 use crate::util::{Failure, unique_name};
+
+const MAX_ARCHIVE_WAIT: Duration = Duration::from_secs(5);
 
 /// The settings, and a connection to their NATS. The daemon and every command make what they need from it.
 #[derive(Clone)]
@@ -61,15 +66,31 @@ impl Deployment {
         let node =
             HttpNode::new(&settings.node_urls, &settings.node_headers, settings.node_page_blocks);
         let node = node.map_err(|error| StoreError::unusable(Failure::of(error)))?;
+        let node = node.with_rules(Rules {
+            level: settings.block_checks,
+            signers: settings.block_signers.clone(),
+        });
+        let mut held = None;
         for stream in streams::ALL {
             match stored::checkpoint(&*self.store(stream)).await {
-                Ok(Some(published)) => node.expect_chain(published.chain_id),
+                Ok(Some(published)) => held = held.or(Some(published.chain_id)),
                 // A stream that a later release has written is refused by whatever works on it.
                 Ok(None) | Err(StoreError::Unusable(_)) => {}
                 Err(error) => return Err(error),
             }
         }
+        match held {
+            Some(held) => node.expect_chain(held),
+            None => self.archived_chain_id().await.into_iter().for_each(|id| node.prefer_chain(id)),
+        }
         Ok(Feed::new(Arc::new(node), settings.node_parallel_pages))
+    }
+
+    /// An archive that has outlived NATS may be older than an upgrade of the chain's id. Whoever opens it
+    /// later reports any failure.
+    async fn archived_chain_id(&self) -> Option<u64> {
+        let archive = self.archive(*self.settings.streams.first()?).ok()??;
+        Some(timeout(MAX_ARCHIVE_WAIT, archive.newest_head()).await.ok()?.ok()??.chain_id)
     }
 
     pub fn policy(&self, is_publisher: bool) -> Result<Policy, semver::Error> {
@@ -90,19 +111,33 @@ impl Deployment {
         Ok(self.archives()?.map(|all| all.of(&self.settings.buckets(), stream)))
     }
 
+    pub fn archive_access(&self, stream: StreamDef) -> Result<Option<ArchiveAccess>, StoreError> {
+        let grace = self.settings.archive_grace;
+        Ok(self.archive(stream)?.map(|archive| ArchiveAccess { archive, grace }))
+    }
+
+    /// The same over a second connection, which threads of a lower priority serve. If NATS allows none, over this one.
+    pub async fn in_background(&self) -> Result<Self, StoreError> {
+        let Settings { nats_urls, nats_access, .. } = self.settings.clone();
+        let connect = async move { Api::connect(&nats_urls, &nats_access).await };
+        match background()?
+            .spawn(connect)
+            .await
+            .map_err(|it| StoreError::unusable(Failure::of(it)))?
+        {
+            Ok(api) => Ok(Self { api, ..self.clone() }),
+            Err(error) => {
+                tracing::warn!(
+                    "old blocks share a connection with new ones, which slows those: {error}"
+                );
+                Ok(self.clone())
+            }
+        }
+    }
+
     /// `feed` is for old blocks, and shared by the streams.
-    pub fn archive_access(
-        &self,
-        stream: StreamDef,
-        feed: &Feed,
-    ) -> Result<Option<ArchiveAccess>, StoreError> {
-        let Some(archive) = self.archive(stream)? else { return Ok(None) };
-        Ok(Some(ArchiveAccess {
-            archive,
-            feed: feed.clone(),
-            runtime: background()?,
-            grace: self.settings.archive_grace,
-        }))
+    pub fn background(&self, stream: &StreamDef, feed: &Feed) -> Result<Background, StoreError> {
+        Ok(Background { runtime: background()?, feed: feed.clone(), reader: self.store(stream) })
     }
 
     /// `None` if no node is set.
@@ -120,7 +155,8 @@ impl Deployment {
         Ok(Republisher {
             stream,
             store: self.store(&stream),
-            archive: self.archive_access(stream, &feed)?,
+            archive: self.archive_access(stream)?,
+            background: self.background(&stream, &feed)?,
             feed,
             policy: self.policy(false)?,
             settings: tokio::sync::watch::channel(self.settings.republish.clone()).1,

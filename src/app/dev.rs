@@ -69,6 +69,7 @@ impl LocalDeployment {
             None => {
                 let listener = tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
                 let url = format!("http://{}", listener.local_addr()?);
+                settings.block_signers = Default::default();
                 settings.node_urls = vec![format!("{url}/v1/graphql").parse()?];
                 (url, Some(AbortOnDropHandle::new(tokio::spawn(simulate(listener, chain)))))
             }

@@ -1,6 +1,7 @@
 //! Turns settings into running parts.
 
 mod archives;
+mod background;
 mod daemon;
 mod deployment;
 pub mod dev;
@@ -10,6 +11,7 @@ mod settings;
 mod supervisor;
 
 pub use self::archives::Archives;
+pub use self::background::background;
 pub use self::daemon::Daemon;
 pub use self::deployment::Deployment;
 pub use self::server::{Server, serve};

@@ -1,8 +1,11 @@
 //! A checked block, decoded once and shared by all streams.
 
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Deserializer, de};
 
 use super::Receipt;
+use crate::layout::Peaks;
 use crate::values::Status;
 use crate::values::{Height, Hex, Id, U64};
 
@@ -35,9 +38,23 @@ pub struct Block {
     pub transactions: Vec<Tx>,
     /// Roughly what the block takes in memory, for the feed's budget.
     pub weight_bytes: usize,
+    /// The tree of all ids up to this block's, where the feed has it.
+    pub peaks: Option<Peaks>,
+    /// Recovering it is most of what a small block costs, so it is done once.
+    pub recovered: OnceLock<Option<Id>>,
 }
 
 impl Block {
+    /// The address that has signed it.
+    pub fn producer(&self) -> Option<Id> {
+        *self.recovered.get_or_init(|| {
+            let Consensus::Poa { signature } = &self.consensus else { return None };
+            let signature = fuel_crypto::Signature::from_bytes(signature.0[..].try_into().ok()?);
+            let key = signature.recover(&fuel_crypto::Message::from_bytes(self.id.0)).ok()?;
+            Some(Id(*key.hash()))
+        })
+    }
+
     pub fn link(&self) -> Link {
         let Self { height, id, parent_id, chain_id, .. } = *self;
         Link {
@@ -65,13 +82,13 @@ pub struct Link {
 pub struct Header {
     pub version: String,
     pub da_height: U64,
-    #[serde(deserialize_with = "decimal_u32")]
+    #[serde(deserialize_with = "decimal")]
     pub consensus_parameters_version: u32,
-    #[serde(deserialize_with = "decimal_u32")]
+    #[serde(deserialize_with = "decimal")]
     pub state_transition_bytecode_version: u32,
-    #[serde(deserialize_with = "decimal_u32")]
-    pub transactions_count: u32,
-    #[serde(deserialize_with = "decimal_u32")]
+    #[serde(deserialize_with = "decimal")]
+    pub transactions_count: u16,
+    #[serde(deserialize_with = "decimal")]
     pub message_receipt_count: u32,
     pub transactions_root: Id,
     pub message_outbox_root: Id,
@@ -82,9 +99,13 @@ pub struct Header {
     pub application_hash: Id,
 }
 
-/// The node writes even its 32-bit numbers as strings.
-pub(super) fn decimal_u32<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {
-    u32::try_from(U64::deserialize(deserializer)?.0).map_err(de::Error::custom)
+/// The node writes even its small numbers as strings.
+pub(super) fn decimal<'de, D, N>(deserializer: D) -> Result<N, D::Error>
+where
+    D: Deserializer<'de>,
+    N: TryFrom<u64, Error: std::fmt::Display>,
+{
+    N::try_from(U64::deserialize(deserializer)?.0).map_err(de::Error::custom)
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -125,6 +146,22 @@ pub struct Tx {
 }
 
 impl Tx {
+    /// One of which nothing else is known.
+    pub fn with_only_id(height: Height, index: u32, id: Id) -> Self {
+        let unknown = NotUnderstood::new(height, "only its transactions' ids are known");
+        Self {
+            index,
+            id,
+            status: Status::Unknown,
+            reason: None,
+            total_gas: U64(0),
+            total_fee: U64(0),
+            receipts_count: 0,
+            body: Err(unknown.clone()),
+            receipts: Err(unknown),
+        }
+    }
+
     pub fn body(&self) -> Result<&fuel_tx::Transaction, NotUnderstood> {
         self.body.as_ref().map_err(Clone::clone)
     }

@@ -1,13 +1,14 @@
-//! Where blocks come from: their model, the node's client, the shared feed and a simulated chain.
+//! Where blocks come from: their model and its checks, the node's client, the shared feed and a simulated chain.
 
 mod block;
+pub mod checks;
 mod feed;
 pub mod node;
 mod receipt;
 pub mod sim;
 mod source;
 
-pub use block::{Block, Consensus, Header, Link, NotUnderstood, Tx};
+pub use block::{Block, Consensus, GenesisRoots, Header, Link, NotUnderstood, Tx};
 pub use feed::{Feed, NodeReport, Reader};
 pub use receipt::Receipt;
 pub use source::{ChainInfo, Need, Node, NodeError, Page};

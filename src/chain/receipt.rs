@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use crate::values::ReceiptKind;
 use crate::values::{Hex, Id, U64};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Receipt {
     #[serde(rename = "receiptType", deserialize_with = "upper_case_kind")]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Block;
+use super::checks::Mismatch;
 use crate::util::Failure;
 use crate::values::{Height, Id};
 
@@ -73,6 +74,16 @@ pub trait Node: Send + Sync {
     ///
     /// The page is empty only if the node has not reached `from`, or it is too large for `need`.
     async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError>;
+
+    /// Whether a block that the node has sent may be used although it fails a check.
+    fn judge(&self, mismatch: Mismatch) -> Result<(), NodeError> {
+        Err(NodeError::failed(Failure::of(mismatch)))
+    }
+
+    /// How often each check has failed, by its name.
+    fn failed_checks(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
 
     /// The least time between two routine calls of `info` that leaves a rate limit to the pages.
     fn min_info_pause(&self) -> Duration {

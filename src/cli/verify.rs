@@ -8,8 +8,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{keys, output};
 use crate::app::Deployment;
-use crate::ops::verify::Verification;
-use crate::streams::StreamDef;
+use crate::ops::verify::{Checked, Offline, Report, Verification};
+use crate::streams::{self, StreamDef};
 use crate::values::Height;
 
 #[derive(Clone, clap::Args)]
@@ -26,20 +26,83 @@ pub struct Args {
     /// Mend what is found with a `put` job, then check again
     #[arg(long)]
     repair: bool,
+    /// Check the records against the stored headers and their signatures, with no node
+    #[arg(long, conflicts_with = "repair")]
+    offline: bool,
+    /// With --offline: an id that the chain had before or after an upgrade
+    #[arg(long, value_name = "ID", requires = "offline", value_delimiter = ',')]
+    chain_id: Vec<u64>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
 }
 
+/// It may share a machine with the publisher, so it gives way.
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
+    crate::app::background()?.spawn(verify(args)).await?
+}
+
+async fn verify(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
     let settings = super::settings()?;
-    settings.require_node()?;
+    if !args.offline {
+        settings.require_node()?;
+    }
     let deployment = Deployment::open(settings).await?;
-    let feed = deployment.feed().await?;
     let wanted = keys::chosen(&args.streams, &deployment.settings.streams);
+    let (proof, reports) = match args.offline {
+        false => (None, against_node(&deployment, &wanted, &args).await?),
+        true => {
+            let offline = Offline {
+                wanted: wanted.iter().map(|stream| stream.name).collect(),
+                from: args.from,
+                to: args.to,
+                signers: deployment.settings.block_signers.clone(),
+                chain_ids: args.chain_id.clone(),
+            };
+            let checked = |stream: &StreamDef| {
+                let (reader, archive) = (deployment.store(stream), deployment.archive(*stream)?);
+                anyhow::Ok(Checked { stream: *stream, reader, archive })
+            };
+            let all = streams::ALL.iter().map(checked).collect::<Result<_, _>>()?;
+            let found = offline.run(all, output::progress("hashes", "blocks")).await?;
+            let (proof, reports) = found.ok_or_else(|| deployment.nothing_published("blocks"))?;
+            (Some(proof), reports)
+        }
+    };
+
+    let is_unstarted = |name: &&str| reports.iter().all(|report| report.stream != *name);
+    let unstarted: Vec<_> = wanted.iter().map(|stream| stream.name).filter(is_unstarted).collect();
+    if let Some(stream) =
+        unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
+    {
+        return Err(deployment.nothing_published(stream));
+    }
+
+    let ok = reports.iter().all(|report| report.ok) && proof.iter().all(|it| it.failed.is_empty());
+    if args.json {
+        let mut all = json!({ "ok": ok, "streams": reports, "unpublished": unstarted });
+        proof.inspect(|proof| all["hashes"] = json!(proof));
+        super::print(format_args!("{all}\n"))?;
+    } else {
+        proof.iter().try_for_each(super::print)?;
+        reports.iter().try_for_each(super::print)?;
+        unstarted
+            .iter()
+            .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
+    }
+    Ok(ExitCode::from(u8::from(!ok)))
+}
+
+/// A report for each stream that has a block.
+async fn against_node(
+    deployment: &Deployment,
+    wanted: &[StreamDef],
+    args: &Args,
+) -> anyhow::Result<Vec<Report>> {
+    let feed = deployment.feed().await?;
     let (stop, mut tasks) = (super::stop_on_signal()?, Vec::new());
-    for stream in &wanted {
+    for stream in wanted {
         let (standby, name) = (deployment.standby(*stream, feed.clone(), &stop)?, stream.name);
         let verification =
             Verification { standby, from: args.from, to: args.to, repairs: args.repair };
@@ -49,31 +112,6 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         );
         tasks.push(AbortOnDropHandle::new(tokio::spawn(run)));
     }
-    let (mut reports, mut unstarted) = (Vec::new(), Vec::new());
-    for (stream, report) in wanted.iter().zip(try_join_all(tasks).await?) {
-        match report? {
-            Some(report) => reports.push(report),
-            None => unstarted.push(stream.name),
-        }
-    }
-
-    if let Some(stream) =
-        unstarted.first().filter(|_| reports.is_empty() || !args.streams.is_empty())
-    {
-        return Err(deployment.nothing_published(stream));
-    }
-
-    let ok = reports.iter().all(|report| report.ok);
-    if args.json {
-        super::print(format_args!(
-            "{}\n",
-            json!({ "ok": ok, "streams": reports, "unpublished": unstarted })
-        ))?;
-    } else {
-        reports.iter().try_for_each(super::print)?;
-        unstarted
-            .iter()
-            .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
-    }
-    Ok(ExitCode::from(u8::from(!ok)))
+    let reports = try_join_all(tasks).await?.into_iter().filter_map(Result::transpose);
+    Ok(reports.collect::<Result<_, _>>()?)
 }

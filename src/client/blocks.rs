@@ -102,7 +102,7 @@ impl WindowBlocks {
     }
 
     pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
-        let (height, mut records) = loop {
+        let (height, records) = loop {
             let gathering = self.gathered.first().map(|first| height_of(&first.name));
             let Some(message) = self.stored.next_up_to(Height::MAX).await? else {
                 let Some(height) = gathering else { return Ok(None) };
@@ -127,20 +127,18 @@ impl WindowBlocks {
                 None => {}
             }
         };
-        if records
-            .iter()
-            .map(|record| self.order.place_of(&record.name))
-            .is_sorted_by(|one, next| one < next)
-        {
-            return Ok(Some((height, records)));
-        }
+        Ok(Some((height, in_chain_order(records, self.order))))
+    }
+}
+
+/// Sorts one height's records, and keeps the newest of each key.
+pub(super) fn in_chain_order(mut records: Vec<Message>, order: ChainOrder) -> Vec<Message> {
+    if !records.iter().map(|it| order.place_of(&it.name)).is_sorted_by(|one, next| one < next) {
         records.sort_by(|one, other| {
-            self.order
-                .place_of(&one.name)
-                .cmp(&self.order.place_of(&other.name))
-                .then(other.sequence.cmp(&one.sequence))
+            let by_key = order.place_of(&one.name).cmp(&order.place_of(&other.name));
+            by_key.then(other.sequence.cmp(&one.sequence))
         });
         records.dedup_by(|older, newer| older.name == newer.name);
-        Ok(Some((height, records)))
     }
+    records
 }

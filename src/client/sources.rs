@@ -43,6 +43,10 @@ impl IntoIterator for Sources {
     }
 }
 
+fn tx_id(record: &Message) -> Option<&str> {
+    record.name.split('.').nth(TX_ID_TOKEN)
+}
+
 /// The heights that all streams answer for. They may have none in common.
 pub(super) fn held(views: &[View]) -> HeightRange {
     let all = HeightRange::new(0, Height::MAX);
@@ -135,7 +139,7 @@ impl Sources {
         let touched: BTreeSet<(Height, &str)> = blocks
             .iter()
             .flat_map(|(height, records)| records.iter().map(move |(_, record)| (*height, record)))
-            .filter_map(|(height, record)| Some((height, record.name.split('.').nth(TX_ID_TOKEN)?)))
+            .filter_map(|(height, record)| Some((height, tx_id(record)?)))
             .collect();
         let touched: Vec<_> = touched.into_iter().collect();
         let is_archived = touched.first().is_some_and(|(height, _)| view.is_archived(*height));
@@ -163,6 +167,15 @@ impl Sources {
             records.splice(at..at, brought.into_iter().map(|record| (place, record)));
         }
         Ok(())
+    }
+
+    /// The same for one block whose records are all at hand, by stream: drops the transactions that are not touched.
+    pub(super) fn keep_touched(&self, block: &mut [Vec<Message>]) {
+        let Some(place) = self.iter().position(|source| source.is_brought) else { return };
+        let mut brought = std::mem::take(&mut block[place]);
+        let touched: BTreeSet<&str> = block.iter().flatten().filter_map(tx_id).collect();
+        brought.retain(|record| tx_id(record).is_some_and(|id| touched.contains(id)));
+        block[place] = brought;
     }
 
     /// Whether all streams have the same blocks up to `height`. One id speaks for all below it.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tracing::warn;
 
@@ -21,11 +22,31 @@ pub struct Deployment {
 }
 
 /// A subscription counts as a consumer of its version until this is dropped.
-pub struct Presence(AbortHandle);
+pub struct Presence {
+    task: AbortHandle,
+    /// How many consumers stand for the subscription already.
+    others: watch::Sender<usize>,
+}
+
+/// While it lives, a subscription keeps no consumer just for its presence.
+pub struct ShownOtherwise(watch::Sender<usize>);
+
+impl Presence {
+    pub fn show_otherwise(&self) -> ShownOtherwise {
+        self.others.send_modify(|others| *others += 1);
+        ShownOtherwise(self.others.clone())
+    }
+}
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
+    }
+}
+
+impl Drop for ShownOtherwise {
+    fn drop(&mut self) {
+        self.0.send_modify(|others| *others -= 1);
     }
 }
 
@@ -76,6 +97,15 @@ impl Deployment {
     /// Shows a subscription to `fuelcast versions list`, and warns when its version is deprecated under it.
     pub fn show_presence(&self, stream: &str) -> Presence {
         let (deployment, reader) = (self.clone(), self.reader(stream));
+        let (others, mut count) = watch::channel(0);
+        let show = async move {
+            while count.wait_for(|others| *others == 0).await.is_ok() {
+                tokio::select! {
+                    _ = reader.be_present() => return,
+                    _ = count.wait_for(|others| *others > 0) => {}
+                }
+            }
+        };
         let watch = async move {
             let mut told = deployment.notice().await;
             loop {
@@ -88,8 +118,7 @@ impl Deployment {
                 }
             }
         };
-        Presence(
-            tokio::spawn(async move { tokio::join!(reader.be_present(), watch) }).abort_handle(),
-        )
+        let task = tokio::spawn(async move { tokio::join!(show, watch) }).abort_handle();
+        Presence { task, others }
     }
 }

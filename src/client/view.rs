@@ -1,9 +1,8 @@
 //! Reads a stream without a lock: take a view, read, and check that no job got in between.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use memchr::memmem::Finder;
 use serde::de::DeserializeOwned;
 
 use super::Error;
@@ -11,17 +10,12 @@ use super::blocks::{Blocks, WindowBlocks};
 use super::version::Deployment;
 use crate::layout::{ArchiveState, LastPublished, Overflow, Pattern, Runs, StreamState};
 use crate::reader::{
-    ArchiveQuery, ArchivedBlocks, ByHeight, Detail, Message, Migrator, Snapshot, StoreError,
-    StreamReader, stored,
+    ArchiveQuery, ArchivedBlocks, ByHeight, Detail, Message, Migrator, Pushed, Snapshot,
+    StoreError, StreamReader, stored,
 };
 use crate::streams::ChainOrder;
 use crate::util::text::{excerpt, printable};
-use crate::values::{Height, HeightRange, Id, Order, Ranges};
-
-/// A value that points to the object store is never longer.
-const MAX_POINTER_BYTES: usize = 2048;
-
-static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
+use crate::values::{Height, HeightRange, Id, NO_HEIGHT, Order, Ranges};
 
 /// A record as it is stored, in whichever schema revision it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +47,7 @@ impl RawRecord {
 
 /// A stream at one moment. A read goes by one view, and counts only if a later state confirms that no
 /// job has touched its heights meanwhile.
+#[derive(Clone)]
 pub struct View {
     /// Its runs cover every record up to `sequence`, committed or not.
     pub state: StreamState,
@@ -73,6 +68,11 @@ impl View {
 
     pub fn is_archived(&self, height: Height) -> bool {
         height < self.kept.from && self.published().archive.is_some()
+    }
+
+    /// Whether no record lies at or above `height`, committed or not.
+    pub fn has_nothing_from(&self, height: Height) -> bool {
+        self.state.runs().touching(HeightRange::new(height, NO_HEIGHT)).next().is_none()
     }
 
     /// The heights that hold no whole block now: withdrawn, lost, or not backfilled yet.
@@ -254,6 +254,19 @@ impl Source {
         Ok(confirming.map(|state| state.published().first_block))
     }
 
+    /// Whether the stream has neither committed nor lost anything since `view`.
+    pub(super) async fn is_newest(&self, view: &View) -> Result<bool, StoreError> {
+        let ((_, state), span) = tokio::try_join!(self.reader.state(), self.reader.span())?;
+        let commit = |at: &LastPublished| (at.generation.clone(), at.serial);
+        let is_same = |state: &StreamState| commit(state.published()) == commit(view.published());
+        Ok(state.is_some_and(|state| is_same(&state) && !span.shows_purge(&state)))
+    }
+
+    /// It starts with the view's last message, which may be a newer state than the view's own.
+    pub(super) async fn pushed(&self, view: &View) -> Result<Option<Pushed>, StoreError> {
+        self.matching.pushed(view.sequence).await
+    }
+
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {
         if height >= view.held().from {
             return Ok(());
@@ -308,8 +321,8 @@ impl Source {
 
     /// About how many bytes a record has once it is whole.
     pub(super) fn weight(message: &Message) -> usize {
-        let size =
-            pointer(&message.value).map(|overflow| overflow.size.min(u32::MAX.into()) as usize);
+        let size = Overflow::pointed_to_by(&message.value)
+            .map(|overflow| overflow.size.min(u32::MAX.into()) as usize);
         message.name.len() + size.unwrap_or(message.value.len())
     }
 
@@ -326,7 +339,7 @@ impl Source {
     async fn as_stored(&self, message: Message) -> Result<RawRecord, Error> {
         let Message { name: key, value, .. } = message;
         let stream = self.stream.clone();
-        let Some(overflow) = pointer(&value) else {
+        let Some(overflow) = Overflow::pointed_to_by(&value) else {
             return Ok(RawRecord { stream, key, value });
         };
         match self.reader.object(&overflow.object).await? {
@@ -336,9 +349,4 @@ impl Source {
             _ => Err(Error::DamagedValue { key: printable(&key) }),
         }
     }
-}
-
-fn pointer(value: &[u8]) -> Option<Overflow> {
-    let may_point = value.len() <= MAX_POINTER_BYTES && POINTER_FIELD.find(value).is_some();
-    may_point.then(|| Overflow::in_value(value)).flatten()
 }

@@ -1,5 +1,8 @@
 //! How a record points to a value that is too large for its bucket.
 
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 use crate::values::Id;
@@ -15,7 +18,18 @@ pub struct Overflow {
     pub sha256: Id,
 }
 
+/// A value that points to the object store is never longer.
+const MAX_POINTER_BYTES: usize = 2048;
+
+static POINTER_FIELD: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new(b"\"overflow\""));
+
 impl Overflow {
+    /// As [`Self::in_value`], and quick for the many values that point nowhere.
+    pub fn pointed_to_by(value: &[u8]) -> Option<Self> {
+        let may_point = value.len() <= MAX_POINTER_BYTES && POINTER_FIELD.find(value).is_some();
+        may_point.then(|| Self::in_value(value)).flatten()
+    }
+
     pub fn new(stream: &str, key: &str, size: u64, sha256: Id) -> Self {
         Self { object: format!("{stream}.{key}.{sha256}"), size, sha256 }
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApiVersion, IdPage, LastPublished, Live, Runs, UnknownFields};
+use super::{ApiVersion, IdPage, LastPublished, Live, Peaks, Runs, UnknownFields};
 use crate::values::{Height, HeightRange};
 
 /// What a stream holds, where in its bucket that lies, and what it is doing about it.
@@ -21,6 +21,9 @@ pub struct StreamState {
     pub(super) marker_runs: Runs,
     #[serde(rename = "history")]
     pub(super) ids: IdPage,
+    /// Only `blocks` keeps them, for all streams. They may be of an earlier block than its newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) peaks: Option<Peaks>,
     pub(super) anchor: u64,
     /// Later anchors, with the block at which each was written, for when retention removes that one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,6 +70,10 @@ impl StreamState {
     /// The newest page of block ids. It ends below `block_number` only while a job is refilling.
     pub fn ids(&self) -> &IdPage {
         &self.ids
+    }
+
+    pub fn peaks(&self) -> Option<&Peaks> {
+        self.peaks.as_ref()
     }
 
     /// The sequence of a message that is older than every record; 0 until that is written.

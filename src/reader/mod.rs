@@ -136,6 +136,14 @@ impl Span {
     }
 }
 
+/// A bucket's new messages.
+pub struct Pushed {
+    /// In order, each read when its turn comes. It ends where one may have been missed.
+    pub messages: BoxStream<'static, Message>,
+    /// It has only the states, and the keys that may match.
+    pub is_filtered: bool,
+}
+
 /// One stream's view of the store: its data bucket, its keys in the shared buckets, and its objects.
 /// NATS implements it, and so does the simulation's store in memory.
 ///
@@ -169,6 +177,11 @@ pub trait StreamReader: Send + Sync {
 
     /// A future that is likely, not sure, to end when the stream next commits.
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>>;
+
+    /// The messages from `sequence` on, as they are written. `None` if they cannot be had in that way now.
+    async fn pushed(&self, _sequence: u64) -> Result<Option<Pushed>> {
+        Ok(None)
+    }
 
     async fn control(&self, name: &str) -> Result<Option<Message>>;
 

@@ -8,10 +8,10 @@ use serde_json::{Map, Value};
 
 use super::Error;
 use crate::chain::{Block, Link};
-use crate::layout::Overflow;
+use crate::layout::{Overflow, Peaks};
 use crate::reader::{Message, Migrator, StoreError, StreamReader};
 use crate::schema::revision_of;
-use crate::streams::{Encoded, StreamDef};
+use crate::streams::{Encoded, Record, StreamDef, records};
 use crate::values::Id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +24,8 @@ pub enum Fault {
 pub struct Difference {
     pub link: Link,
     pub time: i64,
+    /// For the one stream that stores them.
+    pub peaks: Option<Peaks>,
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
     /// The records that are right in another schema revision: that revision, what is stored, and this build's record.
@@ -71,7 +73,25 @@ impl Comparer {
         stored: BTreeMap<String, Message>,
     ) -> Result<Difference, Error> {
         let stored = stored.into_iter().map(|(key, message)| (key, message.value)).collect();
+        self.difference_of_values(block, stored).await
+    }
+
+    pub async fn difference_of_values(
+        &self,
+        block: &Block,
+        stored: BTreeMap<String, Bytes>,
+    ) -> Result<Difference, Error> {
         self.compare(block, (self.stream.encode)(block)?, stored).await
+    }
+
+    /// A stored value, or the one that it points to, in this build's schema revision.
+    pub async fn whole_value(&self, stored: Bytes) -> Result<Option<Bytes>, StoreError> {
+        let whole = match Overflow::pointed_to_by(&stored) {
+            Some(overflow) => self.reader.object(&overflow.object).await?,
+            None => Some(stored),
+        };
+        let Some(whole) = whole else { return Ok(None) };
+        self.migrator.migrate(whole).await.map(Some)
     }
 
     /// The same for whole values, as the archive holds them.
@@ -125,6 +145,11 @@ impl Comparer {
         Ok(Difference {
             link: block.link(),
             time: block.time,
+            peaks: block
+                .peaks
+                .as_ref()
+                .filter(|_| self.stream.name == records::Block::STREAM)
+                .cloned(),
             puts,
             strays: stored.into_keys().collect(),
             aged,

@@ -7,7 +7,9 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::{ArchiveAccess, Error, Policy, RepublishSettings, Republisher, StatusHandle};
+use super::{
+    ArchiveAccess, Background, Error, Policy, RepublishSettings, Republisher, StatusHandle,
+};
 use crate::chain::Feed;
 use crate::store::StreamStore;
 use crate::streams::StreamDef;
@@ -35,12 +37,14 @@ impl RepublisherFactory {
         &mut self,
         stream: StreamDef,
         store: Arc<dyn StreamStore>,
+        background: Background,
         archive: Option<ArchiveAccess>,
         status: StatusHandle,
     ) {
         let republisher = Republisher {
             stream,
             store,
+            background,
             archive,
             status,
             feed: self.feed.clone(),

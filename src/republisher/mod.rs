@@ -35,7 +35,7 @@ pub use self::status::{Measurement, StatusHandle};
 pub use self::window::Window;
 use crate::chain::Feed;
 use crate::layout::{Activity, LastPublished, OwnerStatus};
-use crate::reader::StoreError;
+use crate::reader::{StoreError, StreamReader};
 use crate::store::{Lease, StreamStore};
 use crate::streams::StreamDef;
 use crate::util::Retry;
@@ -46,6 +46,17 @@ const MAX_RESTART_PAUSE: Duration = Duration::from_secs(5);
 /// How long a stop waits for the last commit, and then for the lease's release.
 const STOP_GRACE: Duration = Duration::from_secs(3);
 
+/// Where old blocks are read, for the archive and for `put` jobs, so that new blocks never queue behind them.
+#[derive(Clone)]
+pub struct Background {
+    /// Its threads give way to those that publish.
+    pub runtime: tokio::runtime::Handle,
+    /// With a buffer of its own.
+    pub feed: Feed,
+    /// Over a connection of its own.
+    pub reader: Arc<dyn StreamReader>,
+}
+
 /// One stream's task. It stands by until it has the stream's lease, and then runs sessions: a new one
 /// after every error, so that nothing in memory outlives a doubt about what is stored.
 #[derive(Clone)]
@@ -53,6 +64,7 @@ pub struct Republisher {
     pub stream: StreamDef,
     pub store: Arc<dyn StreamStore>,
     pub feed: Feed,
+    pub background: Background,
     pub archive: Option<ArchiveAccess>,
     pub policy: Policy,
     pub settings: watch::Receiver<RepublishSettings>,

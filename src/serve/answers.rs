@@ -64,6 +64,13 @@ struct Change {
     amount: String,
 }
 
+/// Where a subscription would start now.
+#[derive(Serialize, JsonSchema)]
+pub struct Beginning {
+    /// What `/subscribe` takes, with the same streams and filters.
+    pub cursor: String,
+}
+
 fn paging<R>(page: &Page<R>) -> Paging<'_> {
     Paging { next: page.next.as_deref(), searched: page.searched, corrected: &page.corrected }
 }

@@ -1,4 +1,6 @@
 //! A cursor as an event's id. After scattered corrections it lists hundreds of ranges, and must still fit a header.
+//!
+//! The TypeScript client reads and writes both forms, so they are fixed.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;

@@ -84,6 +84,10 @@ impl Service {
             match request.question()? {
                 Question::OpenApi => answers::json(&openapi::document(self.version)),
                 Question::Read(read) => answers::read(&self.streams()?.for_pages, read).await,
+                Question::Cursor(asked, start) => {
+                    let standing = self.streams()?.for_pages.standing(&asked.query, start).await?;
+                    answers::json(&answers::Beginning { cursor: cursors::to_id(&standing.cursor) })
+                }
                 Question::Subscribe(asked, start) => {
                     let events = Events::open(self.clone(), asked, start).await?;
                     return Ok(Answer::Events(Box::new(events)));

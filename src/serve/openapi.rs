@@ -4,7 +4,7 @@ use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use super::answers::{ActivityPage, RecordPage};
+use super::answers::{ActivityPage, Beginning, RecordPage};
 use super::lines::Line;
 use super::problem::Problem;
 use super::routes::{self, Parameter, Route};
@@ -105,6 +105,7 @@ fn summary(route: Route) -> String {
         Route::Transaction => "A transaction with its inputs, outputs and receipts",
         Route::Activity => "An address's transactions, each with its net change of each asset",
         Route::Subscribe => "Records, progress and corrections, as server-sent events",
+        Route::Cursor => "The cursor from which a subscription would start now",
         Route::OpenApi => "This document",
     }
     .into()
@@ -126,6 +127,7 @@ fn responses(route: Route, types: &mut SchemaGenerator) -> Value {
         Route::Transaction => of::<TransactionParts>(types),
         Route::Activity => of::<ActivityPage>(types),
         Route::Subscribe => json!({ "type": "string", "x-data": of::<Line>(types) }),
+        Route::Cursor => of::<Beginning>(types),
         Route::OpenApi => json!({ "type": "object" }),
     };
     let response = |description: &str, schema: &Value| json!({ "description": description, "content": { "application/json": { "schema": schema } } });

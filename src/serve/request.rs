@@ -27,6 +27,8 @@ pub struct Request<'a> {
 pub enum Question {
     Read(Read),
     Subscribe(Subscribe, Start),
+    /// Where that subscription would start.
+    Cursor(Subscribe, Start),
     OpenApi,
 }
 
@@ -75,7 +77,8 @@ impl Request<'_> {
         let id = || parsed("id", self.value, "64 hex digits, with or without 0x");
         Ok(Question::Read(match self.route {
             Route::OpenApi => return Ok(Question::OpenApi),
-            Route::Subscribe => return given.subscription(self.last_event_id),
+            Route::Subscribe => return given.subscription(self.last_event_id, Question::Subscribe),
+            Route::Cursor => return given.subscription(None, Question::Cursor),
             Route::Stream(stream) => {
                 Read::Page { query: given.page(&[*stream])?, names_streams: false }
             }
@@ -199,7 +202,11 @@ impl Parameters {
         Ok(self.named.get(&Parameter::Page).into_iter().fold(query, Query::page))
     }
 
-    fn subscription(&self, last_event_id: Option<&[u8]>) -> Result<Question, Problem> {
+    fn subscription(
+        &self,
+        last_event_id: Option<&[u8]>,
+        question: fn(Subscribe, Start) -> Question,
+    ) -> Result<Question, Problem> {
         let cursor = self.named.get(&Parameter::Cursor).map(String::as_bytes);
         let [from, to] = self.heights()?;
         let start = match (last_event_id.filter(|id| !id.is_empty()).or(cursor), from, to) {
@@ -211,7 +218,7 @@ impl Parameters {
             (None, None, _) => Start::First,
         };
         let (query, last) = (self.query(&self.streams()?)?, to.unwrap_or(Height::MAX));
-        Ok(Question::Subscribe(Subscribe { query, last, values: self.values }, start))
+        Ok(question(Subscribe { query, last, values: self.values }, start))
     }
 }
 

@@ -11,6 +11,7 @@ pub enum Route {
     Transaction,
     Activity,
     Subscribe,
+    Cursor,
     OpenApi,
 }
 
@@ -45,7 +46,7 @@ impl Parameter {
 impl Route {
     pub fn all() -> impl Iterator<Item = Self> {
         use Route::*;
-        let others = [Records, Block, Transaction, Activity, Subscribe, OpenApi];
+        let others = [Records, Block, Transaction, Activity, Subscribe, Cursor, OpenApi];
         streams::ALL.iter().map(Stream).chain(others)
     }
 
@@ -58,6 +59,7 @@ impl Route {
             Self::Transaction => "transaction",
             Self::Activity => "activity",
             Self::Subscribe => "subscribe",
+            Self::Cursor => "cursor",
             Self::OpenApi => "openapi",
         }
     }
@@ -80,13 +82,14 @@ impl Route {
             Self::Records => &[Streams, WithTransactions, FromBlock, ToBlock, Order, Limit, Page],
             Self::Activity => &[FromBlock, ToBlock, Limit, Page],
             Self::Subscribe => &[Streams, WithTransactions, FromBlock, ToBlock, Cursor],
+            Self::Cursor => &[Streams, WithTransactions, FromBlock],
             Self::Block | Self::Transaction | Self::OpenApi => &[],
         }
     }
 
     /// Whether it takes tokens as parameters. Their sets may be too large for a URL, so it also takes a POST.
     pub fn takes_filters(self) -> bool {
-        matches!(self, Self::Stream(_) | Self::Records | Self::Subscribe)
+        matches!(self, Self::Stream(_) | Self::Records | Self::Subscribe | Self::Cursor)
     }
 
     /// The route of a path below the version's, and the value that the path has.

@@ -77,14 +77,14 @@ record! {
 
 #[cfg(feature = "publisher")]
 mod derive {
-    use super::{Block, ConsensusKind, Genesis, Hex, Id};
+    use super::{Block, ConsensusKind, Genesis};
     use crate::chain::{self, Consensus, NotUnderstood};
     use crate::streams::encode::Derive;
 
     impl Derive for Block {
         fn derive(block: &chain::Block, emit: &mut dyn FnMut(Self)) -> Result<(), NotUnderstood> {
             let header = &block.header;
-            if header.version != "V1" {
+            if !["V1", "V2"].contains(&&*header.version) {
                 let what = format!("its header has the unknown version {:?}", header.version);
                 return Err(NotUnderstood::new(block.height, what));
             }
@@ -94,7 +94,7 @@ mod derive {
                 da_height: header.da_height,
                 consensus_parameters_version: header.consensus_parameters_version,
                 state_transition_bytecode_version: header.state_transition_bytecode_version,
-                transactions_count: header.transactions_count,
+                transactions_count: header.transactions_count.into(),
                 message_receipt_count: header.message_receipt_count,
                 transactions_root: header.transactions_root,
                 message_outbox_root: header.message_outbox_root,
@@ -107,7 +107,7 @@ mod derive {
             match &block.consensus {
                 Consensus::Poa { signature } => {
                     record.consensus = ConsensusKind::Poa;
-                    record.producer = producer(signature, block.id);
+                    record.producer = block.producer();
                     record.signature = Some(signature.clone());
                 }
                 Consensus::Genesis(roots) => {
@@ -127,11 +127,5 @@ mod derive {
             emit(record);
             Ok(())
         }
-    }
-
-    fn producer(signature: &Hex, block_id: Id) -> Option<Id> {
-        let signature = fuel_crypto::Signature::from_bytes(signature.0[..].try_into().ok()?);
-        let key = signature.recover(&fuel_crypto::Message::from_bytes(block_id.0)).ok()?;
-        Some(Id(*key.hash()))
     }
 }

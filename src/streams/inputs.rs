@@ -48,7 +48,7 @@ record! {
         kind: InputKind,
         /// A coin's owner, the contract, or a message's recipient.
         owner: Id,
-        /// A coin's asset.
+        /// Coin: its asset.
         asset_id: Option<Id>,
     }
     optional {
@@ -58,9 +58,9 @@ record! {
         utxo_id: Hex,
         /// Coin, contract: the transaction that made that output.
         tx_pointer: TxPointer,
-        /// Contract: the root of its balances before the transaction.
+        /// Contract: a hash of the balances that the transaction touches, before it; or zeros.
         balance_root: Id,
-        /// Contract: the root of its storage before the transaction.
+        /// Contract: a hash of the storage that the transaction touches, before it; or zeros.
         state_root: Id,
         /// Message: who sent it.
         sender: Id,
@@ -68,13 +68,13 @@ record! {
         nonce: Id,
         /// Message: its data, `0x` if it only carries coins.
         data: Hex,
-        /// When signed: the witness that holds the signature.
+        /// Sometimes coin, message: the witness that holds the signature, if it is signed.
         witness_index: u32,
-        /// When a predicate unlocks it: the bytecode.
+        /// Sometimes coin, message: the bytecode of the predicate that unlocks it.
         predicate: Hex,
-        /// When a predicate unlocks it: its arguments.
+        /// Sometimes coin, message: that predicate's arguments.
         predicate_data: Hex,
-        /// When a predicate unlocks it: the gas that it used.
+        /// Sometimes coin, message: the gas that it used.
         predicate_gas_used: U64,
     }
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use fuel_tx::UniqueIdentifier;
 use serde_json::{Value, json};
 
+use crate::chain::checks::{application_hash, block_id};
 use crate::chain::node::check;
-use crate::chain::sim::SimHeader;
 use crate::streams;
 
 /// The files hold no statuses or signatures, so those are made up here.
@@ -41,8 +41,8 @@ fn mainnet_blocks_decode_and_their_roots_recompute() {
             check::block(serde_json::from_value(sent.clone()).unwrap(), 9889, None).unwrap();
         assert_eq!((block.transactions.len(), block.time), (transactions, time));
         assert_eq!(
-            (SimHeader::of(&block).application_hash(), SimHeader::of(&block).block_id()),
-            (block.header.application_hash, block.id)
+            (application_hash(&block.header, [].into_iter()), block_id(&block.header, height)),
+            (Some(block.header.application_hash), block.id)
         );
         for tx in &block.transactions {
             assert_eq!(*tx.body().unwrap().id(&9889.into()), tx.id.0);

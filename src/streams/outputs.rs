@@ -37,7 +37,7 @@ record! {
         kind: OutputKind,
         /// Who receives the coins, or the contract.
         owner: Id,
-        /// The coins' asset.
+        /// Coin, change, variable: the coins' asset.
         asset_id: Option<Id>,
     }
     optional {
@@ -45,9 +45,9 @@ record! {
         amount: U64,
         /// Contract: the index of its input.
         input_index: u32,
-        /// Contract: the root of its balances after the transaction.
+        /// Contract: a hash of the balances that the transaction has touched, after it; or zeros.
         balance_root: Id,
-        /// Contract, contract_created: the root of its storage after the transaction.
+        /// Contract, contract_created: the same for its storage; or the root of a new contract's first storage.
         state_root: Id,
     }
 }

@@ -26,19 +26,19 @@ record! {
         index: u32,
         /// What happened.
         kind: ReceiptKind,
-        /// The executing contract (zeros for the script itself), or a message's sender.
+        /// All but script_result: the executing contract (zeros for the script itself), or a message's sender.
         from: Option<Id>,
-        /// The contract, address or recipient.
+        /// Call, transfer, transfer_out, message_out: the contract, address or recipient.
         to: Option<Id>,
-        /// The asset moved, or the one that a mint or burn derives from `from` and `sub_id`.
+        /// Call, transfer, transfer_out, mint, burn: the asset moved, or the one that a mint or burn derives from `from` and `sub_id`.
         asset_id: Option<Id>,
     }
     optional {
         /// Call, transfer, transfer_out, message_out, mint, burn: the coins moved.
         amount: U64,
-        /// The program counter.
+        /// All but script_result, message_out: the program counter.
         pc: U64,
-        /// Where the executing code starts in memory.
+        /// All but script_result, message_out: where the executing code starts in memory.
         is: U64,
         /// Call: the gas forwarded.
         gas: U64,
@@ -46,7 +46,7 @@ record! {
         param1: U64,
         /// Call: the second parameter.
         param2: U64,
-        /// Return: the value. Mint, burn: the same as `amount`.
+        /// Return, mint, burn: the value returned, or the same as `amount`.
         val: U64,
         /// Return_data, log_data: where the data lay in memory.
         ptr: U64,
@@ -58,7 +58,7 @@ record! {
         data: Hex,
         /// Panic: the reason in the top byte, then the instruction.
         reason: U64,
-        /// Panic: the contract that was missing from the inputs, if that was the reason.
+        /// Sometimes panic: the contract that was missing from the inputs, if that was the reason.
         contract_id: Id,
         /// Revert, log, log_data: register A.
         ra: U64,

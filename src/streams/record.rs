@@ -51,6 +51,8 @@ pub mod sealed {
 /// - `order` lists the tokens that sort one block's records. Ties go by the key's text.
 /// - `filters` gives [`Filter`](super::Filter) two methods for each of these tokens: for one value, and for a set.
 /// - Fields under `optional` belong to some kinds only, and are left out of the others' JSON.
+/// - A description that begins with kinds, as in `Coin, change:`, `All but mint:` or `Upload, and sometimes upgrade:`,
+///   says which have the field. The TypeScript client's types are made from that.
 macro_rules! record {
     (
         $(#[$meta:meta])*

@@ -138,6 +138,24 @@ fn utxos_and_identifiers_leave_out_what_did_not_happen() {
 }
 
 #[test]
+fn a_contract_input_with_no_output_is_not_spent() {
+    use fuel_tx::{Input, Output, Transaction};
+    use fuel_types::canonical::Serialize;
+    let zero = fuel_types::Bytes32::zeroed();
+    let input = |id| Input::contract(Default::default(), zero, zero, Default::default(), id);
+    let inputs = vec![input([1; 32].into()), input([2; 32].into())];
+    let outputs = vec![Output::contract(1, zero, zero)];
+    let tx = Transaction::blob_from_bytes(vec![], Default::default(), inputs, outputs, vec![]);
+    let mut chain = SimChain::new(1, 1);
+    chain.grow_with_payload(Transaction::from(tx).to_bytes());
+    let utxos = encode(streams::named("utxos").unwrap(), &[chain.block(1).unwrap()]);
+    let read = |utxo: &Encoded| serde_json::from_slice::<records::Utxo>(&utxo.value).unwrap();
+    let changes: Vec<_> =
+        utxos.iter().map(read).map(|it| (it.event.as_str(), it.owner.0[0])).collect();
+    assert_eq!(changes, [("spent", 2), ("created", 2)]);
+}
+
+#[test]
 fn a_value_overflows_just_above_512_kib() {
     let logs = streams::named("logs").unwrap();
     let record = |bytes| {

@@ -63,9 +63,9 @@ pub struct MintInput {
     pub contract_id: Id,
     /// The output that last held it.
     pub utxo_id: Hex,
-    /// The root of its balances.
+    /// A hash of the balances that the mint touches, or zeros.
     pub balance_root: Id,
-    /// The root of its storage.
+    /// A hash of the storage that the mint touches, or zeros.
     pub state_root: Id,
     /// The transaction that last held it.
     pub tx_pointer: TxPointer,
@@ -77,9 +77,9 @@ pub struct MintInput {
 pub struct MintOutput {
     /// The index of the contract's input.
     pub input_index: u32,
-    /// The root of its balances.
+    /// A hash of the balances that the mint touches, or zeros.
     pub balance_root: Id,
-    /// The root of its storage.
+    /// A hash of the storage that the mint touches, or zeros.
     pub state_root: Id,
 }
 
@@ -113,7 +113,7 @@ record! {
         receipts_count: u32,
     }
     optional {
-        /// Failure: the node's reason, such as `Revert(42)`.
+        /// The node's reason for a failure, such as `Revert(42)`.
         reason: String,
         /// All but mint: its limits.
         policies: Policies,
@@ -127,7 +127,7 @@ record! {
         script_data: Hex,
         /// Script: the Merkle root of its receipts.
         receipts_root: Id,
-        /// Create, upload, blob, and an upgrade of parameters: the witness that holds the content.
+        /// Create, upload, blob, and sometimes upgrade: the witness that holds the content.
         witness_index: u32,
         /// Create: the salt of the contract's id.
         salt: Id,
@@ -147,9 +147,9 @@ record! {
         output_contract: MintOutput,
         /// Upgrade: what it replaces.
         purpose: UpgradeKind,
-        /// An upgrade of parameters: their hash.
+        /// Sometimes upgrade: the hash of the new parameters.
         checksum: Id,
-        /// Upload, and an upgrade of the state transition: the bytecode's Merkle root.
+        /// Upload, and sometimes upgrade: the bytecode's Merkle root.
         bytecode_root: Id,
         /// Upload: which part this is, from 0.
         subsection_index: u32,

@@ -21,7 +21,7 @@ kinds! {
 }
 
 record! {
-    /// A change to the set of unspent outputs.
+    /// A change to the set of unspent outputs. Those that a mint makes for the fee contract are left out.
     Utxo in "utxos", revision 1,
     key(tx_index, tx_id, index, event, kind, owner, asset_id),
     order(tx_index: u32, event: UtxoEvent, index: u32),
@@ -46,7 +46,7 @@ record! {
         kind: UtxoKind,
         /// A coin's owner, a message's recipient, or the contract.
         owner: Id,
-        /// A coin's asset.
+        /// Coin: its asset.
         asset_id: Option<Id>,
     }
     optional {
@@ -79,7 +79,15 @@ mod derive {
                     status: tx.status,
                     ..Self::in_block(block)
                 };
-                for (index, input) in (0..).zip(parts(tx.body()?).0) {
+                let (inputs, outputs) = parts(tx.body()?);
+                for (index, input) in (0..).zip(inputs) {
+                    // A contract that is only read has no output, and stays where it is.
+                    let is_its = |output: &fuel_tx::Output| {
+                        output.input_index().map(u32::from) == Some(index)
+                    };
+                    if input.is_contract() && !outputs.iter().any(is_its) {
+                        continue;
+                    }
                     // A failed transaction leaves a message with data to be tried again.
                     if tx.status == Status::Failure && input.input_data().is_some() {
                         continue;

@@ -197,6 +197,7 @@ impl Metrics {
         &self,
         streams: &[(&str, OwnerStatus)],
         flags: &[(&str, &str, bool)],
+        failed_checks: &[(&str, u64)],
     ) -> Result<String> {
         let gauges = Registry::new();
         let gauge = |name, help, labels: &[&str]| {
@@ -209,6 +210,12 @@ impl Metrics {
             gauge(name, help, &[])?
                 .get_metric_with_label_values::<&str>(&[])?
                 .set((*is_set).into());
+        }
+        let failed =
+            self.options("failed_checks_total", "Blocks from a node that have failed a check");
+        let failed = registered(&gauges, IntCounterVec::new(failed, &["check"]))?;
+        for (check, count) in failed_checks {
+            failed.get_metric_with_label_values(&[check])?.inc_by(*count);
         }
         for (name, help, read) in READINGS {
             let gauge = gauge(name, help, &["stream"])?;

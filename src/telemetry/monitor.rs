@@ -130,7 +130,8 @@ impl Monitor {
                 self.is_env_file_usable.load(Relaxed),
             ),
         ];
-        self.metrics.render(&self.statuses(), &flags)
+        let failed_checks = self.connections.get().map(|(_, feed)| feed.node().failed_checks());
+        self.metrics.render(&self.statuses(), &flags, &failed_checks.unwrap_or_default())
     }
 
     fn statuses(&self) -> Vec<(&'static str, OwnerStatus)> {

@@ -5,7 +5,8 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-const MAX_BYTES: usize = 64 << 10;
+/// The TypeScript client sends even the longest cursor uncompressed.
+const MAX_BYTES: usize = 768 << 10;
 
 pub fn pack(value: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(serde_json::to_vec(value).unwrap_or_default())

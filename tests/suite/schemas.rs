@@ -18,6 +18,24 @@ async fn the_committed_schemas_allow_this_build() {
     assert_eq!(checked.code, 0, "{}{}", checked.stdout, checked.stderr);
 }
 
+/// The TypeScript client's types are made from them, descriptions included.
+#[tokio::test]
+async fn the_committed_schemas_are_word_for_word_this_builds() {
+    let folder = tempfile::TempDir::new().unwrap();
+    check(folder.path(), &["--write"]).await;
+    for stream in crate::support::rig::all_streams() {
+        let newest = |folder: &std::path::Path| {
+            let text = std::fs::read_to_string(folder.join(format!("0.1/{stream}.json"))).unwrap();
+            text.parse::<Value>().unwrap()["revisions"].as_array().unwrap().last().unwrap()["value"]
+                .clone()
+        };
+        assert_eq!(
+            newest(concat!(env!("CARGO_MANIFEST_DIR"), "/schemas").as_ref()),
+            newest(folder.path())
+        );
+    }
+}
+
 #[tokio::test]
 async fn check_writes_what_is_allowed_and_nothing_else() {
     let folder = tempfile::TempDir::new().unwrap();

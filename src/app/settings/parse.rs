@@ -12,6 +12,7 @@ use url::Url;
 
 use super::Variables;
 use crate::archive::S3Login;
+use crate::chain::checks::Level;
 use crate::layout::{ApiVersion, Buckets, Strategy};
 use crate::republisher::StartBlock;
 use crate::serve::http::Origins;
@@ -93,6 +94,15 @@ pub fn strategy(text: &str) -> Parsed<Strategy> {
         "delete" | "correctness" => Ok(Strategy::Delete),
         "put" | "availability" => Ok(Strategy::Put),
         _ => Err("delete (or correctness), put (or availability)".into()),
+    }
+}
+
+pub fn checks(text: &str) -> Parsed<Level> {
+    match text.to_ascii_lowercase().as_str() {
+        "strict" => Ok(Level::Strict),
+        "warn" => Ok(Level::Warn),
+        "off" => Ok(Level::Off),
+        _ => Err("strict, warn or off".into()),
     }
 }
 

@@ -9,6 +9,7 @@ use url::Url;
 use super::Source;
 use super::parse::{self, Reader};
 use crate::archive::{Location, S3Login};
+use crate::chain::checks::{Level, Signers};
 use crate::layout::{ApiVersion, Buckets};
 use crate::reader::nats::Access;
 use crate::republisher::{RepublishSettings, Scope, StartBlock};
@@ -55,6 +56,8 @@ settings! {
     node_headers: HeaderMap = FUEL_NODE_HEADER as secret(parse::headers) or HeaderMap::new();
     node_page_blocks: u32 = NODE_PAGE_BLOCKS as number(1..=1_000) or 10;
     node_parallel_pages: usize = NODE_PARALLEL_PAGES as number(1..=256) or 32;
+    block_checks: Level = BLOCK_CHECKS as value(parse::checks) or Level::Strict;
+    block_signers: Signers = BLOCK_SIGNERS as value(str::parse) or Signers::Usual;
     nats_urls: Vec<Url> = NATS_URL as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
     nats_replicas: u8 = NATS_REPLICAS as number(1..=5) or 1;
     bucket_max_bytes: Option<u64> = BUCKET_MAX_BYTES as value(parse::size);

@@ -50,13 +50,13 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
         Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
     };
     let mut requests = VecDeque::new();
-    let (mut parallel, mut wait) = (1, SlowMemberWait::default());
+    let (mut parallel, mut wait, mut peaks) = (1, SlowMemberWait::default(), None);
     loop {
         let wanted = requests.front().map_or(next, |oldest: &Request| oldest.from);
         let Some(demand) = wait_for_room(&shared, group, wanted, &mut wait).await else {
             return;
         };
-        let last = demand.last.min(shared.tip.load(Relaxed).into());
+        let last = demand.last.min(shared.heard.tip.load(Relaxed).into());
         while requests.len() < parallel && next <= last {
             let count = (last - next + 1).min(shared.node.page_blocks().into());
             // The pages so far say little of the next ones, so those that are asked for early have a limit.
@@ -73,7 +73,7 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
 
         let Request { from, count, task } =
             requests.pop_front().unwrap_or_else(|| request(next, None, Need::WhenMade));
-        let blocks = match task.await {
+        let mut blocks = match task.await {
             Ok(blocks) => blocks,
             Err(error) => {
                 tracing::error!("fetching block {from} failed: {error}");
@@ -81,6 +81,13 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
                 Vec::new()
             }
         };
+        if let Err(error) = shared.history.check(&*shared.node, &mut blocks, &mut peaks)
+            && blocks.is_empty()
+        {
+            shared.log_trouble(&error);
+            shared.groups.lock().set_trouble(group, Some(error));
+            sleep(MAX_RETRY_PAUSE).await;
+        }
         let received = blocks.len() as u64;
         match count {
             Some(count) if received < count => {
@@ -123,7 +130,7 @@ async fn wait_for_room(
             continue;
         }
         // A new block waits for nobody, but the slower streams get time to finish what is buffered.
-        let at_tip = wanted >= shared.tip.load(Relaxed).into();
+        let at_tip = wanted >= shared.heard.tip.load(Relaxed).into();
         if at_tip
             && demand.bytes < *wait.ceiling_bytes.get_or_insert(demand.bytes + demand.share_bytes)
         {
@@ -155,7 +162,7 @@ async fn page(
         Retry::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
     loop {
         // A long poll that ends with nothing counts as no failure, so it must not be used for a block that exists.
-        if need == Need::WhenMade && from <= shared.tip.load(Relaxed) {
+        if need == Need::WhenMade && from <= shared.heard.tip.load(Relaxed) {
             need = Need::Now;
         }
         let pause = match shared.node.page(from, count, need).await {
@@ -167,7 +174,7 @@ async fn page(
                 polls.pause()
             }
             Ok(mut page) => {
-                shared.tip.store(page.tip, Relaxed);
+                shared.heard.tip.store(page.tip, Relaxed);
                 page.blocks.truncate(count as usize);
                 return page.blocks;
             }

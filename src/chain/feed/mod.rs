@@ -5,6 +5,7 @@
 
 mod fetch;
 mod groups;
+mod history;
 #[cfg(test)]
 mod tests;
 mod tip;
@@ -19,8 +20,10 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::groups::{Groups, Member, Taken};
+use self::history::History;
 pub use self::tip::{NodeReport, NodeReports};
 use super::{Block, Node, NodeError};
+use crate::layout::Peaks;
 use crate::values::Height;
 
 /// Readers that start this close together may share blocks. Anything older is fetched again, so
@@ -34,16 +37,23 @@ const TROUBLE_LOG_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Feed(Arc<Shared>);
 
+/// What all feeds of one node know of it.
+#[derive(Default)]
+struct Heard {
+    tip: AtomicU32,
+    failures: AtomicU64,
+}
+
 struct Shared {
     node: Arc<dyn Node>,
     parallel_pages: usize,
     groups: Mutex<Groups>,
+    history: History,
     /// Wakes readers.
     arrived: Notify,
     /// Wakes fetchers that wait for room.
     advanced: Notify,
-    tip: AtomicU32,
-    failures: AtomicU64,
+    heard: Arc<Heard>,
     report: watch::Sender<Option<NodeReport>>,
     /// Started when the first caller wants a report.
     tip_poller: OnceLock<AbortOnDropHandle<()>>,
@@ -52,14 +62,18 @@ struct Shared {
 
 impl Feed {
     pub fn new(node: Arc<dyn Node>, parallel_pages: usize) -> Self {
+        Self::with(node, parallel_pages, Arc::default())
+    }
+
+    fn with(node: Arc<dyn Node>, parallel_pages: usize, heard: Arc<Heard>) -> Self {
         Self(Arc::new(Shared {
             node,
             parallel_pages,
             groups: Mutex::default(),
+            history: History::default(),
             arrived: Notify::new(),
             advanced: Notify::new(),
-            tip: AtomicU32::new(0),
-            failures: AtomicU64::new(0),
+            heard,
             report: watch::Sender::new(None),
             tip_poller: OnceLock::new(),
             trouble_logged_at: Mutex::default(),
@@ -68,7 +82,7 @@ impl Feed {
 
     /// Another feed of the same node, with a buffer of its own.
     pub fn beside(&self) -> Self {
-        Self::new(self.0.node.clone(), self.0.parallel_pages)
+        Self::with(self.0.node.clone(), self.0.parallel_pages, self.0.heard.clone())
     }
 
     /// What the node says of its chain, about once a second. One task asks, however many listen.
@@ -95,12 +109,12 @@ impl Feed {
 
     /// The node's tip, as of its latest reply.
     pub fn tip(&self) -> Height {
-        self.0.tip.load(Relaxed)
+        self.0.heard.tip.load(Relaxed)
     }
 
     /// How many requests to the node have failed.
     pub fn failures(&self) -> u64 {
-        self.0.failures.load(Relaxed)
+        self.0.heard.failures.load(Relaxed)
     }
 
     /// For questions that must not be answered from a buffer.
@@ -115,6 +129,11 @@ impl Feed {
         Reader { id: self.0.groups.lock().add_member(member), shared: self.0.clone() }
     }
 
+    /// Lets `prevRoot` be checked from the block after these on.
+    pub fn go_on_from(&self, peaks: Peaks) {
+        self.0.history.add(peaks);
+    }
+
     /// Drops every buffered block, because the node's history has changed.
     pub fn forget(&self) {
         self.0.groups.lock().clear();
@@ -125,12 +144,12 @@ impl Feed {
 impl Shared {
     async fn ask_for_info(&self) -> NodeReport {
         let info = self.node.info().await.inspect_err(|error| self.log_trouble(error))?;
-        self.tip.store(info.tip, Relaxed);
+        self.heard.tip.store(info.tip, Relaxed);
         Ok(info)
     }
 
     fn log_trouble(&self, error: &NodeError) {
-        self.failures.fetch_add(1, Relaxed);
+        self.heard.failures.fetch_add(1, Relaxed);
         let mut logged_at = self.trouble_logged_at.lock();
         if logged_at.is_none_or(|at| at.elapsed() > TROUBLE_LOG_INTERVAL) {
             *logged_at = Some(Instant::now());

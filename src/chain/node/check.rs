@@ -1,4 +1,4 @@
-//! Checks what a node sent, and decodes it into blocks.
+//! Decodes what a node sent into blocks, if it is whole. [`crate::chain::checks`] then holds those to their hashes.
 
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
 use fuel_types::canonical::{Deserialize as _, Serialize as _};
@@ -23,7 +23,7 @@ pub enum Flaw {
     #[error("block {0} was left out, although the node is past it")]
     LeftOut(Height),
     #[error("block {height} lists {listed} transactions, but its header counts {counted}")]
-    Count { height: Height, listed: usize, counted: u32 },
+    Count { height: Height, listed: usize, counted: u16 },
     #[error("the transactions of block {0} do not match its transactionsRoot")]
     Root(Height),
     #[error("transaction {tx_id} of block {height} has no final status yet")]
@@ -63,9 +63,10 @@ pub fn page(from: Height, data: wire::Data<wire::Block>) -> Result<Page, Flaw> {
     Ok(Page { blocks, tip })
 }
 
-pub fn block(sent: wire::Block, chain_id: u64, parent_id: Option<Id>) -> Result<Block, Flaw> {
-    let wire::Block { version, id, height, header, consensus, transactions } = sent;
-    if transactions.len() != header.transactions_count as usize {
+pub fn block(mut sent: wire::Block, chain_id: u64, parent_id: Option<Id>) -> Result<Block, Flaw> {
+    let (height, header) = (sent.height, &sent.header);
+    let transactions = std::mem::take(&mut sent.transactions);
+    if transactions.len() != usize::from(header.transactions_count) {
         let (listed, counted) = (transactions.len(), header.transactions_count);
         return Err(Flaw::Count { height, listed, counted });
     }
@@ -78,18 +79,14 @@ pub fn block(sent: wire::Block, chain_id: u64, parent_id: Option<Id>) -> Result<
         .zip(transactions)
         .map(|(index, sent)| transaction(height, index, sent))
         .collect::<Result<_, _>>()?;
-    Ok(Block {
-        height,
-        id,
-        parent_id,
-        chain_id,
-        time: unix_time(header.tai64),
-        version,
-        header,
-        consensus,
-        transactions,
-        weight_bytes,
-    })
+    Ok(Block { parent_id, chain_id, weight_bytes, ..assemble(sent, transactions) })
+}
+
+/// A block with the header of `sent`, and these transactions.
+pub fn assemble(sent: wire::Block, transactions: Vec<Tx>) -> Block {
+    let wire::Block { version, id, height, header, consensus, .. } = sent;
+    let time = unix_time(header.tai64);
+    Block { height, id, time, version, header, consensus, transactions, ..Block::default() }
 }
 
 pub fn merkle_root<'a>(leaves: impl Iterator<Item = &'a [u8]>) -> Id {

@@ -14,7 +14,7 @@ use url::{Host, Url};
 use super::pace::Pace;
 use super::secrets::Secrets;
 use super::wire;
-use crate::chain::Receipt;
+use crate::chain::{Need, Receipt};
 use crate::util::Failure;
 use crate::util::text::excerpt;
 use crate::util::urls::without_secrets;
@@ -58,6 +58,10 @@ pub enum RequestError {
     NotReached,
     #[error("it asks for a pause of {} s", .0.as_secs_f32().ceil())]
     Busy(Duration),
+    #[error("it has pruned a block that was asked for")]
+    Pruned,
+    #[error("it answered: {0}")]
+    Refused(String),
     #[error("{0}")]
     Other(#[source] Failure),
 }
@@ -72,11 +76,13 @@ impl RequestError {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Query {
     Small,
-    Page { limit_bytes: usize, is_urgent: bool },
+    Page { limit_bytes: usize, need: Need },
 }
 
 pub struct Endpoint {
     http: reqwest::Client,
+    /// For long polls. A connection is served by the threads that opened it, and old blocks' have a lower priority.
+    tip_http: reqwest::Client,
     url: Url,
     /// The URL without anything that could be a secret, for messages.
     pub name: String,
@@ -89,30 +95,9 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: Url, headers: &HeaderMap) -> reqwest::Result<Self> {
-        let mut http = reqwest::Client::builder()
-            .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
-            .connect_timeout(SMALL_QUERY_TIMEOUT)
-            .read_timeout(SILENCE_TIMEOUT);
-        if !headers.is_empty() {
-            // reqwest would pass all but the standard ones on to any other host.
-            http =
-                http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
-        }
-        if url.scheme() == "http" {
-            // A machine without CA certificates can still read a plain node.
-            http = http.tls_certs_only([]);
-        }
-        let is_this_machine = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        if is_this_machine {
-            // A proxy would take the address for its own.
-            http = http.no_proxy();
-        }
         Ok(Self {
-            http: http.build()?,
+            http: client(&url, headers)?,
+            tip_http: client(&url, headers)?,
             name: without_secrets(&url),
             secrets: Arc::new(Secrets::of(&url, headers)),
             url,
@@ -162,11 +147,13 @@ impl Endpoint {
         query: Query,
     ) -> Result<reqwest::Response, RequestError> {
         self.check_quiet()?;
-        self.pace.wait_turn(!matches!(query, Query::Page { is_urgent: false, .. })).await;
+        self.pace.wait_turn(!matches!(query, Query::Page { need: Need::Later { .. }, .. })).await;
         self.check_quiet()?;
         let timeout = if query == Query::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
+        let is_poll = matches!(query, Query::Page { need: Need::WhenMade, .. });
+        let http = if is_poll { &self.tip_http } else { &self.http };
         let (request, sent_at) =
-            (self.http.post(self.url.clone()).json(request).timeout(timeout), Instant::now());
+            (http.post(self.url.clone()).json(request).timeout(timeout), Instant::now());
         let response = request.send().await.map_err(transport_failure)?;
         if !response.status().is_success() {
             return Err(self.refusal(&response, sent_at));
@@ -234,6 +221,31 @@ impl Endpoint {
     }
 }
 
+fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
+    let mut http = reqwest::Client::builder()
+        .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(SMALL_QUERY_TIMEOUT)
+        .read_timeout(SILENCE_TIMEOUT);
+    if !headers.is_empty() {
+        // reqwest would pass all but the standard ones on to any other host.
+        http = http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
+    }
+    if url.scheme() == "http" {
+        // A machine without CA certificates can still read a plain node.
+        http = http.tls_certs_only([]);
+    }
+    let is_this_machine = match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    };
+    if is_this_machine {
+        // A proxy would take the address for its own.
+        http = http.no_proxy();
+    }
+    http.build()
+}
+
 fn retry_after(response: &reqwest::Response) -> Option<Duration> {
     let text = response.headers().get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
     let pause = match text.parse() {
@@ -273,9 +285,8 @@ fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, Req
     Err(match errors.into_iter().flatten().next().map(|error| error.message) {
         Some(message) if message.contains("too complex") => RequestError::TooComplex,
         Some(message) if message.contains("required fuel block height") => RequestError::NotReached,
-        Some(message) => {
-            RequestError::other(format!("it answered: {}", excerpt(&secrets.hidden_in(&message))))
-        }
+        Some(message) if message.to_lowercase().contains("pruned") => RequestError::Pruned,
+        Some(message) => RequestError::Refused(excerpt(&secrets.hidden_in(&message))),
         None => RequestError::other(format!(
             "its reply is not Fuel's GraphQL: {}",
             excerpt(&secrets.hidden_in(&malformed))

@@ -1,13 +1,15 @@
 //! The client for fuel-core's GraphQL, with failover between several nodes.
 
+mod chain_ids;
 pub mod check;
 mod endpoint;
+mod mismatches;
 mod pace;
 pub mod query;
 mod secrets;
 pub mod wire;
 
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -15,13 +17,16 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
-use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 use url::Url;
 
+use self::chain_ids::ChainIds;
 use self::endpoint::{Endpoint, Query, RequestError};
+pub use self::mismatches::Rules;
+use self::mismatches::{Mismatches, Verdict};
+use super::checks::{self, Check, Level, Mismatch};
 use super::{ChainInfo, Need, Node, NodeError, Page};
 use crate::util::Failure;
 use crate::values::{Height, Id};
@@ -30,6 +35,9 @@ use crate::values::{Height, Id};
 pub const MAX_BLOCK_REPLY_BYTES: usize = 512 << 20;
 /// Beyond this, a page is asked for one block at a time, so that memory follows the largest block.
 const MAX_PAGE_REPLY_BYTES: usize = 32 << 20;
+
+/// That of fuel-core 0.48, whose transactions and receipts this build can read.
+const KNOWN_EXECUTOR_VERSION: u32 = 34;
 
 /// How long a node's pages may stand still before the next node is tried. It doubles while all are as slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
@@ -44,13 +52,21 @@ const COMPARE_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a lowered page size holds, before a larger one is tried again.
 const PAGE_LIMIT_MEMORY: Duration = Duration::from_secs(300);
 
+type Small = wire::Data<wire::BlockRef>;
+
+/// A page, and each of its blocks that fails a check.
+type CheckedPage = (Page, Vec<Mismatch>);
+
 /// The nodes in `FUEL_NODE_URL`, as one. It asks one at a time, and moves on when that fails or falls behind.
 pub struct HttpNode {
     endpoints: Vec<Endpoint>,
     in_use: AtomicUsize,
     switched: Notify,
-    /// The chain that every reply must be of: the buckets', or else the first that answers.
-    chain_id: OnceLock<u64>,
+    chain_ids: ChainIds,
+    rules: Arc<Rules>,
+    mismatches: Mismatches,
+    /// The newest executor version that this build knows, or has warned of.
+    executor_version: AtomicU32,
     /// As of the last `info`.
     tip: AtomicU32,
     patience: Mutex<Duration>,
@@ -77,7 +93,10 @@ impl HttpNode {
             stalled_at: Mutex::new(vec![None; urls.len()]),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
-            chain_id: OnceLock::new(),
+            chain_ids: ChainIds::default(),
+            rules: Arc::default(),
+            mismatches: Mismatches::default(),
+            executor_version: AtomicU32::new(KNOWN_EXECUTOR_VERSION),
             wanted_page_blocks: page_blocks,
             page_blocks: AtomicU32::new(page_blocks),
             page_lowered_at: Mutex::new(Instant::now()),
@@ -85,19 +104,53 @@ impl HttpNode {
         })
     }
 
-    /// Refuses replies from any other chain. Only the first call counts.
-    pub fn expect_chain(&self, chain_id: u64) {
-        self.chain_id.get_or_init(|| chain_id);
+    #[must_use]
+    pub fn with_rules(self, rules: Rules) -> Self {
+        Self { rules: Arc::new(rules), ..self }
     }
 
-    fn check_chain(&self, at: usize, found: u64) -> Result<(), NodeError> {
-        match *self.chain_id.get_or_init(|| found) {
-            expected if expected == found => Ok(()),
-            expected => Err(NodeError::WrongChain {
-                node: self.endpoints[at].name.clone(),
-                expected,
-                found,
-            }),
+    /// Refuses replies from any other chain. Only the first call counts.
+    pub fn expect_chain(&self, chain_id: u64) {
+        self.chain_ids.hold(chain_id);
+    }
+
+    /// Where no chain is expected, takes this id if the node's chain has ever had it.
+    pub fn prefer_chain(&self, chain_id: u64) {
+        self.chain_ids.preferred.get_or_init(|| chain_id);
+    }
+
+    /// Returns the id that the deployment knows the chain by.
+    async fn check_chain(&self, at: usize, found: u64) -> Result<u64, NodeError> {
+        let node = &self.endpoints[at];
+        match self.chain_ids.compare(node, found).await.map_err(|it| self.error(at, it))? {
+            (held, true) => Ok(held),
+            (expected, _) => {
+                Err(NodeError::WrongChain { node: node.name.clone(), expected, found })
+            }
+        }
+    }
+
+    fn judge_of(&self, at: usize, mismatch: Mismatch) -> Result<(), NodeError> {
+        let verdict = self.mismatches.judge(self.rules.level, at, &mismatch);
+        let problem = format!(
+            "the node at {}: {mismatch}. Use a node that has it right, or go on with BLOCK_CHECKS=warn",
+            self.endpoints[at].name
+        );
+        let error = NodeError::failed(Failure::caused_by(problem, mismatch));
+        match verdict {
+            Verdict::Publish => return Ok(()),
+            Verdict::AskAgain => {}
+            Verdict::AskNextNode => self.fail_over(at, &error),
+        }
+        Err(error)
+    }
+
+    fn warn_of_executor(&self, version: u32) {
+        if self.executor_version.fetch_max(version, Relaxed) < version {
+            warn!(
+                "the chain's executor has version {version}, and this fuelcast knows up to {KNOWN_EXECUTOR_VERSION}. \
+                 A block that it cannot read stops the streams that need it, so look for a newer release"
+            );
         }
     }
 
@@ -124,28 +177,37 @@ impl HttpNode {
         self.switch(from, (from + 1) % self.endpoints.len(), error);
     }
 
-    async fn small_query<B: DeserializeOwned + Send + 'static>(
+    async fn small_query(
         &self,
         at: usize,
         query: &serde_json::Value,
-    ) -> Result<wire::Data<B>, NodeError> {
-        let reply = self.endpoints[at].ask(query, Query::Small, |data| data).await;
-        let data: wire::Data<B> = reply.map_err(|failure| self.error(at, failure))?;
-        self.check_chain(at, data.chain.consensus_parameters.chain_id.0)?;
-        Ok(data)
+    ) -> Result<Small, RequestError> {
+        self.endpoints[at].ask(query, Query::Small, |data| data).await
     }
 
     async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
-        let data = self.small_query::<wire::BlockRef>(at, &query::info()).await?;
+        let data = self.small_query(at, &query::info()).await.map_err(|it| self.error(at, it))?;
+        let chain_id = self.check_chain(at, data.chain.consensus_parameters.chain_id.0).await?;
         let first = data.blocks.and_then(|blocks| blocks.nodes.first().copied());
         let first = first.ok_or_else(|| self.error(at, RequestError::other("it has no block")))?;
+        let tip = data.chain.latest_block;
+        tip.header.inspect(|it| self.warn_of_executor(it.state_transition_bytecode_version));
         Ok(ChainInfo {
-            chain_id: data.chain.consensus_parameters.chain_id.0,
+            chain_id,
             first: first.height,
-            tip: data.chain.latest_block.height,
-            tip_id: data.chain.latest_block.id,
-            tip_time: data.chain.latest_block.header.map(|header| check::unix_time(header.time)),
+            tip: tip.height,
+            tip_id: tip.id,
+            tip_time: tip.header.map(|header| check::unix_time(header.time)),
         })
+    }
+
+    async fn id_of(&self, at: usize, height: Height) -> Result<Option<Id>, NodeError> {
+        let data = match self.small_query(at, &query::id_at(height)).await {
+            Err(RequestError::Pruned) => return Ok(None),
+            data => data.map_err(|failure| self.error(at, failure))?,
+        };
+        self.check_chain(at, data.chain.consensus_parameters.chain_id.0).await?;
+        Ok(data.block.filter(|block| block.height == height).map(|block| block.id))
     }
 
     /// Now and then, leaves a node that answers but has fallen behind another.
@@ -198,24 +260,41 @@ impl HttpNode {
         from: Height,
         mut count: u32,
         need: Need,
-    ) -> Result<Page, NodeError> {
-        let (started, wait) = (Instant::now(), need == Need::WhenMade);
+    ) -> Result<CheckedPage, NodeError> {
+        let (started, wait, mut has_parent) = (Instant::now(), need == Need::WhenMade, true);
         loop {
             let limit_bytes = match need {
                 Need::Later { max_bytes } => max_bytes,
                 _ if count == 1 => MAX_BLOCK_REPLY_BYTES,
                 _ => MAX_PAGE_REPLY_BYTES,
             };
+            let (rules, chain_ids) = (self.rules.clone(), self.chain_ids.all());
+            let known_ids = chain_ids.len().max(1);
             let finish = move |data: wire::Data<wire::Block>| {
-                (data.chain.consensus_parameters.chain_id.0, check::page(from, data))
+                let found = data.chain.consensus_parameters.chain_id.0;
+                let page = check::page(from, data);
+                (found, page.map(|page| with_mismatches(page, &rules, found, chain_ids)))
             };
-            let query = Query::Page { limit_bytes, is_urgent: !matches!(need, Need::Later { .. }) };
-            match self.endpoints[at].ask(&query::page(from, count, wait), query, finish).await {
-                Ok((chain_id, page)) => {
-                    self.check_chain(at, chain_id)?;
-                    return page
-                        .map_err(|flaw| self.error(at, RequestError::other(Failure::of(flaw))));
+            let query = Query::Page { limit_bytes, need };
+            let request = query::page(from, count, wait);
+            let request = if has_parent { request } else { query::without_parent(request, from) };
+            match self.endpoints[at].ask(&request, query, finish).await {
+                Ok((found, page)) => {
+                    let held = self.check_chain(at, found).await?;
+                    let (mut page, mismatches) = page
+                        .map_err(|flaw| self.error(at, RequestError::other(Failure::of(flaw))))?;
+                    // They may have been hashed with an id that the chain had before an upgrade.
+                    if mismatches.iter().any(|it| it.check == Check::TransactionId) {
+                        let learnt = self.chain_ids.learn(&self.endpoints[at], found).await;
+                        learnt.map_err(|failure| self.error(at, failure))?;
+                        if self.chain_ids.all().len() > known_ids {
+                            continue;
+                        }
+                    }
+                    page.blocks.iter_mut().for_each(|block| block.chain_id = held);
+                    return Ok((page, mismatches));
                 }
+                Err(RequestError::Pruned) if has_parent => has_parent = false,
                 Err(RequestError::NotReached) => break,
                 // A quiet chain: the node's wait races its own HTTP timeout, and any proxy's.
                 Err(RequestError::TimedOut)
@@ -235,8 +314,31 @@ impl HttpNode {
                 Err(failure) => return Err(self.error(at, failure)),
             }
         }
-        Ok(Page { blocks: Vec::new(), tip: 0 })
+        Ok((Page { blocks: Vec::new(), tip: 0 }, Vec::new()))
     }
+
+    /// The blocks before one that may not be used. The next request starts at that one.
+    fn usable(&self, at: usize, (mut page, mismatches): CheckedPage) -> Result<Page, NodeError> {
+        for mismatch in mismatches {
+            let good = page.blocks.partition_point(|block| block.height < mismatch.height);
+            if good > 0 && self.rules.level == Level::Strict {
+                page.blocks.truncate(good);
+                break;
+            }
+            self.judge_of(at, mismatch)?;
+        }
+        Ok(page)
+    }
+}
+
+fn with_mismatches(page: Page, rules: &Rules, found: u64, mut chain_ids: Vec<u64>) -> CheckedPage {
+    // Each that does not fit costs a hash of the payload, and most blocks are of the present one.
+    chain_ids.retain(|id| *id != found);
+    chain_ids.insert(0, found);
+    let checked = page.blocks.iter().filter(|_| rules.level != Level::Off);
+    let failed = checked.filter_map(|it| checks::check_block(it, &chain_ids, &rules.signers).err());
+    let mismatches = failed.collect();
+    (page, mismatches)
 }
 
 #[async_trait]
@@ -264,9 +366,7 @@ impl Node for HttpNode {
 
     async fn id_at(&self, height: Height) -> Result<Option<Id>, NodeError> {
         let at = self.in_use.load(Relaxed);
-        let data = self.small_query::<wire::BlockRef>(at, &query::id_at(height)).await;
-        let block = data.inspect_err(|error| self.fail_over(at, error))?.block;
-        Ok(block.filter(|block| block.height == height).map(|block| block.id))
+        self.id_of(at, height).await.inspect_err(|error| self.fail_over(at, error))
     }
 
     async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError> {
@@ -283,8 +383,16 @@ impl Node for HttpNode {
                 Ok(_) => *self.patience.lock() = FIRST_PATIENCE,
                 Err(error) => self.fail_over(at, error),
             }
-            return page;
+            return self.usable(at, page?);
         }
+    }
+
+    fn judge(&self, mismatch: Mismatch) -> Result<(), NodeError> {
+        self.judge_of(self.in_use.load(Relaxed), mismatch)
+    }
+
+    fn failed_checks(&self) -> Vec<(&'static str, u64)> {
+        self.mismatches.counts()
     }
 
     fn min_info_pause(&self) -> Duration {

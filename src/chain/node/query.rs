@@ -12,11 +12,18 @@ macro_rules! chain {
 }
 
 const INFO: &str = "query Info { \
-    chain { consensusParameters { chainId } latestBlock { height id header { time } } } \
+    chain { consensusParameters { chainId } latestBlock { height id \
+      header { time consensusParametersVersion stateTransitionBytecodeVersion } } } \
     blocks(first: 1) { nodes { height id } } }";
 
 const ID_AT: &str =
     concat!("query IdAt($height: U32) { ", chain!(), " block(height: $height) { height id } }");
+
+const CHAIN_ID_AT: &str = concat!(
+    "query ChainIdAt($version: Int!) { ",
+    chain!(),
+    " consensusParameters(version: $version) { chainId } }"
+);
 
 // One request is answered from one view of the chain, so `parent` ties the page to what came before.
 const PAGE: &str = concat!(
@@ -52,6 +59,16 @@ pub fn info() -> Value {
 
 pub fn id_at(height: Height) -> Value {
     json!({ "operationName": "IdAt", "query": ID_AT, "variables": { "height": height.to_string() } })
+}
+
+pub fn chain_id_at(version: u32) -> Value {
+    json!({ "operationName": "ChainIdAt", "query": CHAIN_ID_AT, "variables": { "version": version } })
+}
+
+/// Makes a page's request do without the block before it.
+pub fn without_parent(mut page: Value, from: Height) -> Value {
+    page["variables"]["parent"] = from.to_string().into();
+    page
 }
 
 pub fn page(from: Height, count: u32, wait: bool) -> Value {

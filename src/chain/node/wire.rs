@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::chain::block::decimal_u32;
+use crate::chain::block::decimal;
 use crate::chain::{Consensus, Header, Receipt};
 use crate::values::{Height, Hex, Id, U64};
 
@@ -17,10 +17,13 @@ pub struct ReplyError {
     pub message: String,
 }
 
-/// The answer to any of the three queries. `B` is how much of each block was asked for.
+/// The answer to any of the queries. `B` is how much of each block was asked for.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Data<B> {
     pub chain: Chain,
+    /// Of the version that was asked for.
+    pub consensus_parameters: Option<ConsensusParameters>,
     #[serde(alias = "parent")]
     pub block: Option<BlockRef>,
     pub blocks: Option<Connection<B>>,
@@ -46,22 +49,27 @@ pub struct Connection<B> {
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct BlockRef {
-    #[serde(deserialize_with = "decimal_u32")]
+    #[serde(deserialize_with = "decimal")]
     pub height: Height,
     pub id: Id,
     pub header: Option<Stamp>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Stamp {
     pub time: U64,
+    #[serde(deserialize_with = "decimal")]
+    pub consensus_parameters_version: u32,
+    #[serde(deserialize_with = "decimal")]
+    pub state_transition_bytecode_version: u32,
 }
 
 #[derive(Deserialize)]
 pub struct Block {
     pub version: String,
     pub id: Id,
-    #[serde(deserialize_with = "decimal_u32")]
+    #[serde(deserialize_with = "decimal")]
     pub height: Height,
     pub header: Header,
     pub consensus: Consensus,

@@ -1,7 +1,6 @@
 //! A seeded chain of valid signed blocks, served over the same GraphQL as a real node.
 
 pub mod exchange;
-mod header;
 #[cfg(feature = "internals")]
 mod rare_events;
 mod receipts;
@@ -16,10 +15,11 @@ use fuel_crypto::SecretKey;
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
 use serde_json::{Value, json};
 
-pub use self::header::SimHeader;
 pub use self::server::SimNode;
 pub use self::traffic::Traffic;
 use self::traffic::{Executed, TransactionJson, Wallets};
+use crate::chain::Header;
+use crate::chain::checks::{application_hash, block_id};
 use crate::chain::node::check::{TAI64_UNIX_EPOCH, merkle_root};
 use crate::values::{Height, Hex, Id, U64};
 
@@ -79,6 +79,10 @@ impl Json {
 
 pub struct SimChain {
     chain_id: u64,
+    /// By the version of the consensus parameters, those before the present one.
+    former_chain_ids: Vec<u64>,
+    header_version: &'static str,
+    executor_version: u32,
     rng: fastrand::Rng,
     producer: SecretKey,
     /// The lowest height that is served.
@@ -94,6 +98,9 @@ impl SimChain {
     pub fn new(chain_id: u64, seed: u64) -> Self {
         let mut chain = Self {
             chain_id,
+            former_chain_ids: Vec::new(),
+            header_version: "V1",
+            executor_version: 1,
             rng: fastrand::Rng::with_seed(seed),
             producer: traffic::secret_key("producer"),
             first: 0,
@@ -141,32 +148,35 @@ impl SimChain {
         let height = self.blocks.len() as Height;
         let message_ids: Vec<Id> = executed.iter().flat_map(Executed::message_ids).collect();
         let unix_time = if height == 0 { 0 } else { FIRST_BLOCK_TIME + u64::from(height) - 1 };
-        let header = SimHeader {
-            da_height: u64::from(height) / 12,
-            consensus_parameters_version: 0,
-            state_transition_bytecode_version: 1,
+        let mut header = Header {
+            version: self.header_version.into(),
+            da_height: U64(u64::from(height) / 12),
+            consensus_parameters_version: self.former_chain_ids.len() as u32,
+            state_transition_bytecode_version: self.executor_version,
             transactions_count: executed.len() as u16,
             message_receipt_count: message_ids.len() as u32,
             transactions_root: merkle_root(executed.iter().map(|tx| &tx.payload[..])),
             message_outbox_root: merkle_root(message_ids.iter().map(|id| &id.0[..])),
             event_inbox_root: merkle_root(std::iter::empty()),
             prev_root: if height == 0 { Id::ZERO } else { Id(self.earlier_ids.clone().root()) },
-            height,
-            tai64: TAI64_UNIX_EPOCH + unix_time,
+            tai64: U64(TAI64_UNIX_EPOCH + unix_time),
+            application_hash: Id::ZERO,
         };
-        let id = header.block_id();
+        header.application_hash =
+            application_hash(&header, executed.iter().map(|tx| tx.id)).unwrap_or_default();
+        let id = block_id(&header, height);
         let json = BlockJson {
             version: "V1",
             id,
             height: U64(height.into()),
-            header: header.to_json(),
+            header: header_json(&header),
             consensus: self.consensus(id, is_genesis),
             transactions: executed.iter().map(|tx| tx.to_json(height)).collect(),
         };
         self.earlier_ids.push(&id.0);
         self.blocks.push(SimBlock {
             id,
-            tai64: U64(header.tai64),
+            tai64: header.tai64,
             json: Json::new(serde_json::to_string(&json).unwrap_or_default(), self.compresses),
             wallets,
         });
@@ -192,4 +202,21 @@ impl SimChain {
     fn served(&self, height: Height) -> Option<&SimBlock> {
         self.blocks.get(height as usize).filter(|_| height >= self.first)
     }
+}
+
+fn header_json(header: &Header) -> Value {
+    json!({
+        "version": header.version,
+        "daHeight": header.da_height,
+        "consensusParametersVersion": U64(header.consensus_parameters_version.into()),
+        "stateTransitionBytecodeVersion": U64(header.state_transition_bytecode_version.into()),
+        "transactionsCount": U64(header.transactions_count.into()),
+        "messageReceiptCount": U64(header.message_receipt_count.into()),
+        "transactionsRoot": header.transactions_root,
+        "messageOutboxRoot": header.message_outbox_root,
+        "eventInboxRoot": header.event_inbox_root,
+        "prevRoot": header.prev_root,
+        "time": header.tai64,
+        "applicationHash": header.application_hash,
+    })
 }

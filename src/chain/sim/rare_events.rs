@@ -12,6 +12,29 @@ impl SimChain {
         self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);
     }
 
+    /// The address that signs every block.
+    pub fn producer() -> Id {
+        Id(*super::traffic::secret_key("producer").public_key().hash())
+    }
+
+    /// Gives the chain another id from the next block on, as an upgrade can.
+    pub fn change_chain_id(&mut self, chain_id: u64) {
+        self.former_chain_ids.push(std::mem::replace(&mut self.chain_id, chain_id));
+    }
+
+    pub fn use_header(&mut self, version: &'static str) {
+        self.header_version = version;
+    }
+
+    pub fn use_executor(&mut self, version: u32) {
+        self.executor_version = version;
+    }
+
+    /// Leaves the ids so far out of the next blocks' `prevRoot`, as a second signer's history would.
+    pub fn forget_earlier_ids(&mut self) {
+        self.earlier_ids.clear();
+    }
+
     /// The address that makes the `rank`-th most trades.
     pub fn trader(rank: u32) -> Id {
         Id(super::trades::numbered("trader", rank))

@@ -53,10 +53,15 @@ impl SimNode {
             |name: &str| variables[name].as_str().and_then(|text| text.parse::<Height>().ok());
         let reference = |height: Option<Height>| {
             let block = height.and_then(|height| Some((height, chain.served(height)?)));
-            json!(
-                block
-                    .map(|(height, block)| json!({ "height": U64(height.into()), "id": block.id, "header": { "time": block.tai64 } }))
-            )
+            json!(block.map(|(height, block)| json!({
+                "height": U64(height.into()),
+                "id": block.id,
+                "header": {
+                    "time": block.tai64,
+                    "consensusParametersVersion": U64(chain.former_chain_ids.len() as u64),
+                    "stateTransitionBytecodeVersion": U64(chain.executor_version.into()),
+                },
+            })))
         };
         let summary = json!({
             "consensusParameters": { "chainId": U64(chain.chain_id) },
@@ -68,6 +73,11 @@ impl SimNode {
                 format!(r#"{start}"blocks":{{"nodes":[{}]}}}}}}"#, reference(Some(chain.first)))
             }
             Some("IdAt") => format!(r#"{start}"block":{}}}}}"#, reference(height("height"))),
+            Some("ChainIdAt") => {
+                let version = variables["version"].as_u64().unwrap_or(0) as usize;
+                let id = chain.former_chain_ids.get(version).unwrap_or(&chain.chain_id);
+                format!(r#"{start}"consensusParameters":{{"chainId":"{id}"}}}}}}"#)
+            }
             Some("Page") => {
                 let count = variables["first"].as_u64().unwrap_or(0);
                 if count > MAX_PAGE_BLOCKS {

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all, try_join_all};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Start;
+use super::tip::Tip;
 use crate::client::corrections::Outcome;
 use crate::client::sources::{self, Block, JoinedBlocks, Sources};
 use crate::client::version::Presence;
@@ -15,7 +16,7 @@ use crate::client::{Error, RawRecord, Source};
 use crate::layout::Cursor;
 use crate::util::Retry;
 use crate::util::text::{excerpt, printable};
-use crate::values::{Height, HeightRange, NO_HEIGHT, Order};
+use crate::values::{Height, HeightRange, Order};
 
 /// A batch waits for no block beyond the one that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -25,6 +26,9 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 /// How often the streams are looked at when no commit is overheard.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long a subscription goes on asking, when its streams could not be pushed.
+const PUSH_RETRY_PAUSE: Duration = Duration::from_secs(10);
+
 pub(super) enum Batch {
     /// The cursor, brought up to newer views. It may owe corrections now.
     Cursor(Box<Cursor>),
@@ -32,6 +36,8 @@ pub(super) enum Batch {
     Records {
         records: Vec<(usize, RawRecord)>,
         to: Height,
+        /// Brought up to the views that they are of, if those are newer.
+        cursor: Option<Box<Cursor>>,
     },
     End,
 }
@@ -50,7 +56,10 @@ pub(super) struct Follower {
     floors: Vec<(Height, u64)>,
     /// The subscription starts at whichever height is the lowest when it first reads.
     starts_at_first: bool,
-    _presence: Vec<Presence>,
+    presence: Vec<Presence>,
+    /// While there is one, it gives the batches.
+    tip: Option<Tip>,
+    next_push_try: Instant,
     has_read: bool,
     has_told_of_loss: bool,
     /// Its last batch was an error, which is not to be met again at once.
@@ -110,7 +119,7 @@ impl Follower {
         let presence =
             |source: &Source| Some(source.deployment.as_ref()?.show_presence(&source.stream));
         Self {
-            _presence: sources
+            presence: sources
                 .iter()
                 .filter(|source| !source.is_shared)
                 .filter_map(presence)
@@ -118,6 +127,8 @@ impl Follower {
             floors: vec![(0, 0); sources.len()],
             sources,
             starts_at_first,
+            tip: None,
+            next_push_try: Instant::now(),
             views: None,
             reading: None,
             next_commits: Vec::new(),
@@ -149,13 +160,18 @@ impl Follower {
     }
 
     fn start_anew(&mut self) {
-        (self.views, self.reading) = (None, None);
+        (self.views, self.reading, self.tip) = (None, None, None);
         self.next_commits.clear();
         self.floors.fill((0, 0));
         self.sources.forget();
     }
 
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
+        if let Some(tip) = &mut self.tip {
+            let batch = tip.next(&self.sources, cursor, last).await?;
+            self.tip.take_if(|_| batch.is_none());
+            return Ok(batch);
+        }
         let Some(views) = &self.views else { return self.look_again(cursor).await };
         let (wanted, start) = (cursor.wanted(), sources::held(views).from);
         let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
@@ -180,11 +196,19 @@ impl Follower {
         };
         self.sources.check_kept(views, wanted.from)?;
         let Some(heights) = sources::readable(views, wanted, Order::OldestFirst) else {
+            if Tip::is_reached(views, cursor) && self.next_push_try <= Instant::now() {
+                let shown: Vec<_> = self.presence.iter().map(Presence::show_otherwise).collect();
+                if let Some(tip) = Tip::open(&self.sources, views.clone(), shown).await? {
+                    self.start_anew();
+                    (self.tip, self.next_push_try) = (Some(tip), Instant::now() + POLL_INTERVAL);
+                    return Ok(None);
+                }
+                self.next_push_try = Instant::now() + PUSH_RETRY_PAUSE;
+            }
             for (floor, view) in self.floors.iter_mut().zip(views) {
-                let beyond = HeightRange::new(view.published().next_block(), NO_HEIGHT);
-                if beyond.from <= wanted.from && view.state.runs().touching(beyond).next().is_none()
-                {
-                    *floor = (beyond.from, view.sequence);
+                let next_block = view.published().next_block();
+                if next_block <= wanted.from && view.has_nothing_from(next_block) {
+                    *floor = (next_block, view.sequence);
                 }
             }
             // All that lack the height have to commit before it is worth looking again.
@@ -290,7 +314,7 @@ impl Follower {
         }
         let records =
             records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
-        Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to }))
+        Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to, cursor: None }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod follower;
 mod mirror;
+mod tip;
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -205,7 +206,10 @@ impl RawSubscription {
                 self.work = Work::Idle(follower);
                 match batch {
                     Ok(Batch::Cursor(cursor)) => self.cursor = *cursor,
-                    Ok(Batch::Records { records, to }) => {
+                    Ok(Batch::Records { records, to, cursor }) => {
+                        if let Some(cursor) = cursor {
+                            self.cursor = *cursor;
+                        }
                         (self.records, self.completes) = (records.into(), Some(to))
                     }
                     Ok(Batch::End) => self.work = Work::Ended,

@@ -2,7 +2,8 @@
 
 use super::{Applied, require};
 use crate::layout::{
-    Cause, IdPage, LastPublished, Live, Objects, Phase, Runs, ShortId, StreamState, UnknownFields,
+    Cause, IdPage, LastPublished, Live, Objects, Peaks, Phase, Runs, ShortId, StreamState,
+    UnknownFields,
 };
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
@@ -16,6 +17,13 @@ impl StreamState {
     /// Returns a page that has become full, which must be stored.
     pub fn note_id(&mut self, height: Height, id: ShortId) -> Option<IdPage> {
         (height == self.ids.next()).then(|| self.ids.push(id)).flatten()
+    }
+
+    /// Keeps them if they end with the newest block.
+    pub fn note_peaks(&mut self, peaks: Peaks) {
+        if self.ids.last() == Some(peaks.block_id.into()) {
+            self.peaks = Some(peaks);
+        }
     }
 
     /// Notes a record or a delete marker. Every one must be noted, in order of sequence.

@@ -38,7 +38,7 @@ pub async fn audit(
         }
         let kept = checkers
             .iter()
-            .map(|(checker, _)| checker.state.published())
+            .map(|(checker, _)| checker.stream.state.published())
             .filter_map(|published| {
                 Some(HeightRange::new(published.lowest_block(), published.kept()?.to))
             })
@@ -51,7 +51,7 @@ pub async fn audit(
         let heights = next_round(&mut lap, checkable, round_blocks);
 
         let rounds = checkers.into_iter().map(|(checker, status)| {
-            let span = tracing::error_span!("audit", stream = %checker.checked.stream.name);
+            let span = tracing::error_span!("audit", stream = %checker.stream.checked.stream.name);
             async move {
                 if let Err(error) = round(checker, heights, status).await {
                     debug!("the audit skipped {heights}: {error}");
@@ -79,7 +79,7 @@ async fn round(
     heights: HeightRange,
     status: &StatusHandle,
 ) -> Result<(), Error> {
-    let published = checker.state.published();
+    let published = checker.stream.state.published();
     let heights = HeightRange::new(heights.from.max(published.lowest_block()), heights.to);
     let is_in_job =
         published.archive_jobs().iter().any(|job| job.work.range().overlap(heights).is_some());
@@ -90,7 +90,7 @@ async fn round(
     if tally.faults() > 0 {
         // The stream may be about to follow a reorg that the audit saw first.
         tokio::time::sleep(Duration::from_secs(3)).await;
-        if checker.was_disturbed(tally.faulty_heights()).await?
+        if checker.stream.was_disturbed(tally.faulty_heights()).await?
             || status.get().activity != Activity::Live
         {
             return Ok(());
@@ -109,8 +109,8 @@ async fn round(
             tally.missing.records, tally.wrong.records, tally.stray.records
         );
         let report = Report::new(
-            checker.checked.stream.name,
-            checker.state.published(),
+            checker.stream.checked.stream.name,
+            checker.stream.state.published(),
             heights,
             tally,
             Vec::new(),

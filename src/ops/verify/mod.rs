@@ -2,33 +2,32 @@
 
 mod audit;
 mod files;
+mod offline;
 mod repair;
 mod report;
 mod stored;
 mod tally;
+mod watched;
 
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::audit::audit;
+pub use self::offline::Offline;
 pub use self::repair::Verification;
 pub use self::report::Report;
 pub use self::stored::Checked;
 use self::stored::Stored;
-pub use self::tally::{Faults, Tally};
-use super::stall::StallTimer;
+pub use self::tally::Tally;
+use self::watched::{MAX_TRIES, Watched, parts};
 use crate::chain::{ChainInfo, Feed, NodeError};
-use crate::layout::{Job, ShortId, StreamState, height_of};
+use crate::layout::{ShortId, height_of};
 use crate::reader::stored::checkpoint;
-use crate::reader::{ByHeight, Detail, PublishedIds, Snapshot, StoreError, StreamReader};
+use crate::reader::{ByHeight, Detail, PublishedIds, StoreError};
 use crate::republisher;
 use crate::util::Retry;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
-
-/// A range is checked this many blocks at a time. A part that a job disturbs is checked again.
-const PART_BLOCKS: Height = 5_000;
-const MAX_TRIES: u32 = 5;
 
 /// How long the node may fail before a check gives up.
 const MAX_NODE_WAIT: Duration = Duration::from_secs(45);
@@ -37,9 +36,6 @@ const MAX_NODE_WAIT: Duration = Duration::from_secs(45);
 const MAX_LAG_WAIT: Duration = Duration::from_secs(5);
 /// Longer than an owner leaves new blocks uncommitted.
 const COMMIT_WAIT: Duration = Duration::from_millis(1_500);
-
-/// A job that has not moved for this long is not waited for.
-const MAX_JOB_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -61,30 +57,16 @@ enum Part {
 
 /// Checks one stream. It only reads, so it can run beside the stream's owner.
 pub struct Checker {
-    checked: Checked,
+    stream: Watched,
     feed: Feed,
-    state: StreamState,
-    stalled_job: Option<Job>,
     /// Blocks below this expired before they could be checked.
     expired_below: Height,
-}
-
-/// What the bucket holds now, or `None` if the stream has no block yet.
-async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>, StoreError> {
-    let checkpoint = checkpoint(reader).await?;
-    let state = match Snapshot::take(reader, checkpoint.as_ref()).await {
-        // All that the checkpoint vouches for is missing.
-        Err(StoreError::NoBucket(_)) => checkpoint.as_ref().map(StreamState::from_checkpoint),
-        snapshot => Some(snapshot?.state),
-    };
-    Ok(state.filter(|state| state.published().block_number.is_some()))
 }
 
 impl Checker {
     /// `None` if the stream has no block yet.
     pub async fn open(checked: Checked, feed: Feed) -> Result<Option<Self>, Error> {
-        let state = current_state(&*checked.reader).await?;
-        Ok(state.map(|state| Self { checked, feed, state, stalled_job: None, expired_below: 0 }))
+        Ok(Watched::open(checked).await?.map(|stream| Self { stream, feed, expired_below: 0 }))
     }
 
     /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
@@ -95,8 +77,8 @@ impl Checker {
         progress: impl Fn(u64, u64),
     ) -> Result<Report, Error> {
         let node = self.node_near_checkpoint().await?;
-        let published = self.state.published();
-        let name = self.checked.stream.name;
+        let published = self.stream.state.published();
+        let name = self.stream.checked.stream.name;
         if node.chain_id != published.chain_id {
             return Err(republisher::Error::WrongChain {
                 expected: published.chain_id,
@@ -104,7 +86,7 @@ impl Checker {
             }
             .into());
         }
-        let kept = HeightRange::new(published.lowest_block(), published.block_number.unwrap_or(0));
+        let kept = self.stream.held();
         let mut heights = HeightRange::new(
             from.unwrap_or(0).max(kept.from),
             to.unwrap_or(NO_HEIGHT).min(kept.to),
@@ -139,38 +121,25 @@ impl Checker {
         let mut tally = Tally::default();
         let served = HeightRange::new(heights.from, heights.to.min(node.tip));
         let mut checkable = served.non_empty().map(Ranges::of).unwrap_or_default();
-        let withdrawn = published.archive.iter().flat_map(|archive| archive.withdrawn());
-        for absent in published
-            .archive_gaps()
-            .within(served)
-            .chain(withdrawn.filter_map(|heights| heights.overlap(served)))
-        {
+        for absent in self.stream.unfilled(served) {
             notes.push(format!("{absent} was not checked: the archive is being filled with it"));
             checkable.remove(absent);
         }
-        let parts = |whole: HeightRange| {
-            let starts = (whole.from..=whole.to).step_by(PART_BLOCKS as usize);
-            starts.map(move |start| {
-                HeightRange::new(start, start.saturating_add(PART_BLOCKS - 1).min(whole.to))
-            })
-        };
-        let parts: Vec<HeightRange> =
-            checkable.as_slice().iter().copied().flat_map(parts).collect();
-        for part in parts {
+        for part in parts(&checkable) {
             let progress = |height: Height| {
                 progress(HeightRange::new(served.from, height).len(), served.len())
             };
             tally.absorb(self.undisturbed(Part::Blocks(part), progress).await?);
         }
-        if let Some(archive) = &self.checked.archive {
+        if let Some(archive) = &self.stream.checked.archive {
             tally
                 .damaged_files
-                .extend(files::damaged(archive, &*self.checked.reader, heights).await?);
+                .extend(files::damaged(archive, &*self.stream.checked.reader, heights).await?);
         }
         let last = to.unwrap_or(NO_HEIGHT);
         tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
         heights.from = heights.from.max(self.expired_below);
-        Ok(Report::new(name, self.state.published(), heights, tally, notes))
+        Ok(Report::new(name, self.stream.state.published(), heights, tally, notes))
     }
 
     /// The node's first answer that reaches the checkpoint, or else its furthest.
@@ -181,8 +150,8 @@ impl Checker {
         loop {
             let answer = self.feed.fresh_info().await;
             furthest = furthest.into_iter().chain(answer.clone()).max_by_key(|node| node.tip);
-            let has_reached =
-                furthest.is_some_and(|node| Some(node.tip) >= self.state.published().block_number);
+            let has_reached = furthest
+                .is_some_and(|node| Some(node.tip) >= self.stream.state.published().block_number);
             if has_reached
                 || Instant::now() > deadline
                 || matches!(answer, Err(NodeError::WrongChain { .. }))
@@ -195,72 +164,40 @@ impl Checker {
 
     /// Whether a node whose tip is below the checkpoint may be on the stream's own history.
     async fn is_only_behind(&self, node: &ChainInfo) -> Result<bool, Error> {
-        let published = PublishedIds::new(self.checked.reader.clone(), self.state.ids().clone())
-            .get(node.tip)
-            .await?;
+        let published =
+            PublishedIds::new(self.stream.checked.reader.clone(), self.stream.state.ids().clone())
+                .get(node.tip)
+                .await?;
         Ok(published.is_none_or(|id| id == ShortId::from(node.tip_id)))
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.
     async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
         for _ in 0..MAX_TRIES {
-            let first_block = self.state.published().lowest_block();
+            let first_block = self.stream.state.published().lowest_block();
             let tally = match part {
                 Part::Blocks(heights) => self.compare(heights, &progress).await?,
                 Part::BeyondChain { last } => self.beyond_chain(last).await?,
             };
-            if tally.faults() == 0 || !self.was_disturbed(tally.faulty_heights()).await? {
+            if tally.faults() == 0 || !self.stream.was_disturbed(tally.faulty_heights()).await? {
                 if matches!(part, Part::Blocks(heights) if heights.from < first_block) {
                     self.expired_below = first_block;
                 }
                 return Ok(tally);
             }
-            self.wait_for_job().await?;
+            self.stream.wait_for_job().await?;
         }
         Err(Error::CannotCheck(format!(
             "jobs keep changing {}. Try again when it is quiet",
-            self.checked.stream.name
+            self.stream.checked.stream.name
         )))
-    }
-
-    /// Reads the state again, and says whether a job may have run since it was last read, or some of
-    /// the `faulty` heights have expired.
-    async fn was_disturbed(&mut self, faulty: Option<HeightRange>) -> Result<bool, Error> {
-        let Some(state) = current_state(&*self.checked.reader).await? else { return Ok(false) };
-        let before = std::mem::replace(&mut self.state, state);
-        let (before, now) = (before.published(), self.state.published());
-        let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
-        let has_expired = now.first_block > before.first_block
-            && faulty.is_some_and(|faulty| {
-                faulty.from < now.first_block && faulty.to >= before.first_block
-            });
-        Ok(job_moves
-            || has_expired
-            || (&before.generation, before.changelog, &before.republish)
-                != (&now.generation, now.changelog, &now.republish))
-    }
-
-    async fn wait_for_job(&mut self) -> Result<(), Error> {
-        let mut stall = StallTimer::from_now();
-        while let Some(job) = &self.state.published().republish {
-            if stall.length(Some(job)) > MAX_JOB_WAIT {
-                self.stalled_job = Some(job.clone());
-                break;
-            }
-            sleep(StallTimer::LOOK_INTERVAL).await;
-            self.was_disturbed(None).await?;
-        }
-        Ok(())
     }
 
     async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         // A reorg or retention may have shortened the stream since the check began.
-        let published = self.state.published();
-        let held =
-            published.block_number.map(|last| HeightRange::new(published.lowest_block(), last));
-        let Some(heights) = held.and_then(|held| held.overlap(part)) else { return Ok(tally) };
-        let mut stored = Stored::new(&self.checked, &self.state, heights);
+        let Some(heights) = self.stream.held().overlap(part) else { return Ok(tally) };
+        let mut stored = Stored::new(&self.stream.checked, &self.stream.state, heights);
         let mut blocks = self.feed.read(heights.from, heights.to);
         for height in heights.from..=heights.to {
             let Ok(Some(block)) = timeout(MAX_NODE_WAIT, blocks.next()).await else {
@@ -268,7 +205,8 @@ impl Checker {
                     || NodeError::failed(format!("the node does not send block {height}"));
                 return Err(blocks.trouble()().unwrap_or_else(silence).into());
             };
-            stored.check(&block, &mut tally).await?;
+            let records = stored.at(height, &mut tally).await?;
+            stored.compare(&block, records, &mut tally).await?;
             progress(height);
         }
         Ok(tally)
@@ -276,7 +214,7 @@ impl Checker {
 
     async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {
         let (node, mut chain_end) =
-            (self.node_near_checkpoint().await?, self.state.published().next_block());
+            (self.node_near_checkpoint().await?, self.stream.state.published().next_block());
         if node.tip >= chain_end || !self.is_only_behind(&node).await? {
             chain_end = node.tip.saturating_add(1);
         }
@@ -286,9 +224,10 @@ impl Checker {
         }
         // They may be new blocks from a node that is ahead of this one, which their owner is about to commit.
         sleep(COMMIT_WAIT).await;
-        let committed =
-            checkpoint(&*self.checked.reader).await?.map_or(0, |published| published.next_block());
-        match committed > self.state.published().next_block() {
+        let committed = checkpoint(&*self.stream.checked.reader)
+            .await?
+            .map_or(0, |published| published.next_block());
+        match committed > self.stream.state.published().next_block() {
             true => self.strays(HeightRange::new(chain_end.max(committed), last)).await,
             false => Ok(tally),
         }
@@ -298,8 +237,12 @@ impl Checker {
         let mut tally = Tally::default();
         if heights.len() > 0 {
             // The runs end where the bucket did when the state was read.
-            let mut stored =
-                ByHeight::new(&self.checked.reader, self.state.runs(), heights, Detail::Keys);
+            let mut stored = ByHeight::new(
+                &self.stream.checked.reader,
+                self.stream.state.runs(),
+                heights,
+                Detail::Keys,
+            );
             while let Some(message) = stored.next_up_to(heights.to).await? {
                 tally.stray.add(height_of(&message.name), &message.name);
             }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Faults, Tally};
+use super::Tally;
 use crate::layout::LastPublished;
 use crate::util::text::excerpt;
-use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 
 /// More would bury the other streams' lines. `--json` has them all.
 const MAX_SHOWN_RANGES: usize = 12;
@@ -104,7 +104,7 @@ impl fmt::Display for Report {
                     f,
                     "  {} {kind} at {}, such as {}",
                     faults.records,
-                    places(faults),
+                    places(&faults.ranges),
                     excerpt_of_key(example)
                 )?;
             }
@@ -123,8 +123,8 @@ fn excerpt_of_key(key: &str) -> String {
     if key.len() <= 400 { crate::util::text::printable(key) } else { excerpt(key) }
 }
 
-fn places(faults: &Faults) -> String {
-    let ranges = faults.ranges.as_slice();
+pub(super) fn places(ranges: &Ranges) -> String {
+    let ranges = ranges.as_slice();
     let place = |range: &HeightRange| {
         if range.from == NO_HEIGHT { "no height".into() } else { range.to_string() }
     };

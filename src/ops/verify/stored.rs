@@ -25,6 +25,8 @@ pub struct Checked {
     pub archive: Option<Arc<Archive>>,
 }
 
+type Records = BTreeMap<String, Bytes>;
+
 pub(super) struct Stored {
     stream: StreamDef,
     comparer: Comparer,
@@ -56,16 +58,43 @@ impl Stored {
         }
     }
 
-    /// Compares a block's records with the node's. Blocks must come in rising order.
-    pub async fn check(&mut self, block: &Block, tally: &mut Tally) -> Result<(), Error> {
+    pub fn name(&self) -> &'static str {
+        self.stream.name
+    }
+
+    /// A height's values as they are stored, by key. Heights must come in rising order.
+    pub async fn at(&mut self, height: Height, tally: &mut Tally) -> Result<Records, Error> {
+        let records = match height >= self.first_block {
+            true => {
+                let messages = self.window.at(height).await?.into_iter();
+                messages.map(|(key, message)| (key, message.value)).collect()
+            }
+            false => self.archived_at(height, tally).await?,
+        };
+        tally.count_stored(records.iter());
+        Ok(records)
+    }
+
+    /// In this build's schema revision. An oversized one that cannot be fetched is left out.
+    pub async fn whole_values(&mut self, records: &Records) -> Result<Vec<Bytes>, Error> {
+        let mut values = Vec::with_capacity(records.len());
+        for value in records.values() {
+            values.extend(self.comparer.whole_value(value.clone()).await?);
+        }
+        Ok(values)
+    }
+
+    /// Counts how what [`Self::at`] has given differs from the block's own records.
+    pub async fn compare(
+        &mut self,
+        block: &Block,
+        records: Records,
+        tally: &mut Tally,
+    ) -> Result<(), Error> {
         if block.height >= self.first_block {
-            let records = self.window.at(block.height).await?;
-            tally.count_stored(records.values().map(|record| (&record.name, &record.value)));
-            tally.count_difference(&self.comparer.difference(block, records).await?);
+            tally.count_difference(&self.comparer.difference_of_values(block, records).await?);
             return Ok(());
         }
-        let records = self.archived_at(block.height, tally).await?;
-        tally.count_stored(records.iter());
         if records.values().any(|value| value.len() > MAX_VALUE_BYTES) {
             let own = (self.stream.encode)(block).map_err(republisher::Error::from)?;
             own.iter().for_each(|own| tally.count_as_in_nats(own, records.get(&own.key)));
@@ -75,11 +104,7 @@ impl Stored {
     }
 
     /// What the archive cannot give counts as missing.
-    async fn archived_at(
-        &mut self,
-        height: Height,
-        tally: &mut Tally,
-    ) -> Result<BTreeMap<String, Bytes>, Error> {
+    async fn archived_at(&mut self, height: Height, tally: &mut Tally) -> Result<Records, Error> {
         while self.ahead.as_ref().is_none_or(|(next, _)| *next < height) {
             let rest = HeightRange::new(height, self.archived_to);
             let blocks = self.archived.get_or_insert_with(|| {

@@ -5,6 +5,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Duration, sleep};
 
+use super::consumer::Consumer;
 use super::{NatsReader, unavailable};
 use crate::layout::control;
 use crate::reader::Result;
@@ -13,12 +14,15 @@ use crate::util::unique_name;
 /// Marks the consumers of single reads, which come and go and stand for nobody.
 pub const READ_DESCRIPTION: &str = "fuelcast read";
 
+/// A subscription has one such consumer of each of its streams, wherever it stands.
+pub const SUBSCRIPTION_DESCRIPTION: &str = "fuelcast subscription";
+
 /// A server forgets the consumer when it restarts.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
 const REMOVED_AFTER: Duration = Duration::from_secs(2);
 
 impl NatsReader {
-    /// Keeps a consumer that gets no messages, and that the server removes soon after this is dropped.
+    /// Keeps a consumer that gets no messages, until this is dropped or its process dies.
     pub async fn be_present(&self) -> Result<()> {
         let (inbox, name) = (self.api.client.new_inbox(), format!("fuelcast-{}", unique_name()));
         let _interest = self.api.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
@@ -26,7 +30,7 @@ impl NatsReader {
             "stream_name": self.data.stream,
             "config": {
                 "name": name,
-                "description": "fuelcast subscription",
+                "description": SUBSCRIPTION_DESCRIPTION,
                 "deliver_subject": inbox,
                 "deliver_policy": "new",
                 "filter_subject": format!("{}{}", self.control_prefix, control::PRESENCE),
@@ -37,6 +41,7 @@ impl NatsReader {
             },
         });
         let consumer = format!("{}.{name}", self.data.stream);
+        let _removal = Consumer::named(self.api.clone(), self.data.stream.clone(), name);
         loop {
             if let Err(error) =
                 self.api.call::<IgnoredAny>("CONSUMER.CREATE", &consumer, &request).await

@@ -4,8 +4,10 @@ mod access;
 mod api;
 mod archive;
 mod connect;
+mod consumer;
 mod counts;
 mod filtered;
+mod pushed;
 mod scan;
 
 use std::ops::RangeInclusive;
@@ -25,7 +27,7 @@ pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
 pub use self::archive::{PagePart, PageRequest};
 use super::{
-    ArchiveReader, Detail, Entry, Kind, Message, Result, SharedBucket, Span, StoreError,
+    ArchiveReader, Detail, Entry, Kind, Message, Pushed, Result, SharedBucket, Span, StoreError,
     StreamReader,
 };
 use crate::layout::{Buckets, Pattern, control};
@@ -76,7 +78,7 @@ pub struct NatsReader {
     /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
     keeps_consumer: bool,
     /// The consumer of the last read, which the next can go on with.
-    idle: Arc<Mutex<Option<scan::Consumer>>>,
+    idle: Arc<Mutex<Option<scan::Reading>>>,
 }
 
 /// An object's description, as every NATS client writes it.
@@ -213,6 +215,10 @@ impl StreamReader for NatsReader {
         // Or notices would pile up while a consumer is busy.
         writes.unsubscribe_after(1).await.map_err(unavailable)?;
         Ok(writes.into_future().map(drop).boxed())
+    }
+
+    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
+        pushed::from(self, sequence).await
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

@@ -6,18 +6,15 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use async_nats::HeaderMap;
-use async_nats::jetstream::ErrorCode;
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
-use serde::Deserialize;
 use serde_json::json;
-
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::{Api, NatsReader, RawMessage, Wanted, next_reply, unavailable};
+use super::consumer::Consumer;
+use super::{NatsReader, Wanted, next_reply, unavailable};
 use crate::reader::{Detail, Message, Result, StoreError};
 
 /// Asking for this many messages one by one costs less than making a consumer.
@@ -49,7 +46,7 @@ struct Scan {
     next: u64,
     last: u64,
     batch_messages: u64,
-    consumer: Option<Consumer>,
+    reading: Option<Reading>,
     /// The consumer said that it has no more.
     drained: bool,
     /// The server has no room for another consumer, and is not asked again before this.
@@ -63,19 +60,19 @@ pub(super) fn messages(
 ) -> BoxStream<'static, Result<Message>> {
     let (next, last) = sequences.into_inner();
     let next = next.max(1);
-    let consumer = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
+    let reading = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
     let scan = Scan {
         reader,
         detail,
         next,
         last,
         batch_messages: FIRST_BATCH_MESSAGES,
-        consumer,
+        reading,
         drained: false,
         no_room_until: None,
     };
-    let batches = stream::try_unfold(scan.read().boxed(), async |reading| {
-        let (batch, scan) = reading.await?;
+    let batches = stream::try_unfold(scan.read().boxed(), async |read| {
+        let (batch, scan) = read.await?;
         let next =
             if scan.reads_ahead() { scan.read_in_task().boxed() } else { scan.read().boxed() };
         Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), next)))
@@ -87,7 +84,7 @@ impl Scan {
     /// A subscription's long read goes on in a task, so that the server never waits for the parsing.
     fn reads_ahead(&self) -> bool {
         self.reader.keeps_consumer
-            && self.consumer.as_ref().is_some_and(|consumer| consumer.pull.is_some())
+            && self.reading.as_ref().is_some_and(|reading| reading.pull.is_some())
     }
 
     async fn read(mut self) -> Result<(Vec<Message>, Self)> {
@@ -110,7 +107,7 @@ impl Scan {
     async fn batch(&mut self) -> Result<Vec<Message>> {
         let mut batch = Vec::new();
         while batch.is_empty() && self.next <= self.last {
-            let is_worth_it = self.consumer.is_some() || self.last - self.next >= FEW_MESSAGES;
+            let is_worth_it = self.reading.is_some() || self.last - self.next >= FEW_MESSAGES;
             let has_room = self.no_room_until.is_none_or(|until| until < Instant::now());
             if is_worth_it && has_room && !std::mem::take(&mut self.drained) {
                 self.fetch(&mut batch).await?;
@@ -118,7 +115,7 @@ impl Scan {
             if batch.is_empty() {
                 batch = self.read_singly(if has_room { 1 } else { SINGLE_READS }).await?;
                 // It lags, or it is gone.
-                self.consumer
+                self.reading
                     .take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
             }
             let range = self.next..=self.last;
@@ -127,11 +124,11 @@ impl Scan {
             batch.retain(|message| range.contains(&message.sequence));
         }
         if self.next > self.last
-            && let Some(mut consumer) = self.consumer.take()
+            && let Some(mut reading) = self.reading.take()
         {
             // A reader that follows the stream would otherwise make a consumer for every block.
-            consumer.read_to = consumer.read_to.max(self.last);
-            *self.reader.idle.lock() = Some(consumer).filter(|_| self.reader.keeps_consumer);
+            reading.read_to = reading.read_to.max(self.last);
+            *self.reader.idle.lock() = Some(reading).filter(|_| self.reader.keeps_consumer);
         }
         Ok(batch)
     }
@@ -151,10 +148,10 @@ impl Scan {
     }
 
     async fn fetch(&mut self, batch: &mut Vec<Message>) -> Result<()> {
-        let mut consumer = match self.consumer.take().filter(Consumer::is_alive) {
-            Some(consumer) => consumer,
-            None => match Consumer::create(&self.reader, self.next, self.detail).await? {
-                Some(consumer) => consumer,
+        let mut reading = match self.reading.take().filter(Reading::is_alive) {
+            Some(reading) => reading,
+            None => match Reading::start(&self.reader, self.next, self.detail).await? {
+                Some(reading) => reading,
                 None => {
                     self.no_room_until = Some(Instant::now() + NO_ROOM_PAUSE);
                     return Ok(());
@@ -162,9 +159,9 @@ impl Scan {
             },
         };
         let started = Instant::now();
-        let Pull { mut replies, messages: wanted, mut bytes } = match consumer.pull.take() {
+        let Pull { mut replies, messages: wanted, mut bytes } = match reading.pull.take() {
             Some(pull) => pull,
-            None => self.pull(&mut consumer, self.next).await?,
+            None => self.pull(&mut reading, self.next).await?,
         };
 
         // The server sends no status after a batch that meets either limit exactly.
@@ -174,25 +171,13 @@ impl Scan {
             if reply.status.is_some() {
                 break;
             }
-            let Some(delivery) =
-                Delivery::of(&reply).filter(|next| next.number == consumer.delivered + 1)
-            else {
+            bytes = bytes.saturating_sub(reply.length);
+            let Some((message, pending)) = reading.consumer.take(reply, &self.reader) else {
                 return Ok(());
             };
-            (consumer.delivered, consumer.read_to) = (delivery.number, delivery.sequence);
-            bytes = bytes.saturating_sub(reply.length);
-            let mut headers = reply.headers.iter().flat_map(HeaderMap::iter);
-            let is_marker = headers.any(|(name, values)| {
-                RawMessage::MARKER_HEADERS.contains(&name.as_ref())
-                    && values.iter().any(|value| RawMessage::marks(value.as_str()))
-            });
-            batch.push(self.reader.message(RawMessage {
-                sequence: delivery.sequence,
-                is_marker,
-                subject: reply.subject.as_str().to_owned(),
-                value: reply.payload,
-            }));
-            if delivery.pending == 0 {
+            reading.read_to = message.sequence;
+            batch.push(message);
+            if pending == 0 {
                 self.drained = true;
                 break;
             }
@@ -207,113 +192,52 @@ impl Scan {
         if is_quick
             && !self.drained
             && !batch.is_empty()
-            && consumer.read_to < self.last
+            && reading.read_to < self.last
             && wanted > FIRST_BATCH_MESSAGES
         {
-            let from = consumer.read_to + 1;
-            consumer.pull = Some(self.pull(&mut consumer, from).await?);
+            let from = reading.read_to + 1;
+            reading.pull = Some(self.pull(&mut reading, from).await?);
         }
-        self.consumer = Some(consumer);
+        self.reading = Some(reading);
         Ok(())
     }
 
-    async fn pull(&self, consumer: &mut Consumer, from: u64) -> Result<Pull> {
-        consumer.used_at = Instant::now();
-        let wanted = self.batch_messages.min(consumer.max_batch).min(self.last - from + 1);
+    async fn pull(&self, reading: &mut Reading, from: u64) -> Result<Pull> {
+        reading.used_at = Instant::now();
+        let wanted = self.batch_messages.min(reading.consumer.max_batch).min(self.last - from + 1);
 
         let (client, inbox) = (&self.reader.api.client, self.reader.api.client.new_inbox());
         let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let bytes =
             if self.reader.keeps_consumer { MAX_SUBSCRIPTION_BATCH_BYTES } else { MAX_BATCH_BYTES };
         let request = json!({ "batch": wanted, "max_bytes": bytes, "no_wait": true });
-        let pull = client.publish_with_reply(
-            consumer.endpoint("MSG.NEXT"),
-            inbox,
-            request.to_string().into(),
-        );
-        pull.await.map_err(unavailable)?;
+        reading.consumer.pull(inbox, &request).await?;
         Ok(Pull { replies, messages: wanted, bytes })
     }
 }
 
-/// What a delivered message's reply subject says of it.
-struct Delivery {
-    sequence: u64,
-    /// Counts this consumer's deliveries, so a gap shows a dropped one.
-    number: u64,
-    pending: u64,
-}
-
-impl Delivery {
-    fn of(message: &async_nats::Message) -> Option<Self> {
-        let subject = message.reply.as_ref()?.as_bytes();
-        let dots = subject.iter().filter(|byte| **byte == b'.').count();
-        // The longer form has a domain and an account before the stream's name, and may have more at its end.
-        let mut tokens = subject.rsplit(|byte| *byte == b'.').skip(dots.saturating_sub(10));
-        let mut number = |skipped| {
-            tokens.nth(skipped)?.iter().try_fold(0_u64, |number, digit| {
-                number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
-            })
-        };
-        Some(Self { pending: number(0)?, number: number(1)?, sequence: number(0)? })
-    }
-}
-
-pub(super) struct Consumer {
-    api: Api,
-    stream: String,
-    name: String,
+/// A consumer, and how far a read has got with it.
+pub(super) struct Reading {
+    consumer: Consumer,
     detail: Detail,
-    /// A server can limit the messages of one pull.
-    max_batch: u64,
-    delivered: u64,
     /// It will deliver nothing of use at or below this sequence.
     read_to: u64,
     used_at: Instant,
     pull: Option<Pull>,
 }
 
-impl Consumer {
-    /// `None` if the bucket or the account has all the consumers that it may.
-    async fn create(reader: &NatsReader, start: u64, detail: Detail) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Created {
-            name: String,
-            config: serde_json::Value,
-        }
-        let stream = reader.data.stream.clone();
-        let request = json!({
-            "stream_name": stream,
-            "config": {
-                "deliver_policy": "by_start_sequence",
-                "opt_start_seq": start,
-                "filter_subject": reader.filter().unwrap_or_default(),
-                "ack_policy": "none",
-                "description": super::counts::READ_DESCRIPTION,
-                "headers_only": detail == Detail::Keys,
-                "mem_storage": true,
-                "num_replicas": 1,
-                "inactive_threshold": IDLE_LIFETIME.as_nanos() as u64,
-            },
+impl Reading {
+    /// `None` if there is no room for another consumer.
+    async fn start(reader: &NatsReader, start: u64, detail: Detail) -> Result<Option<Self>> {
+        let config = json!({
+            "filter_subject": reader.filter().unwrap_or_default(),
+            "description": super::counts::READ_DESCRIPTION,
+            "headers_only": detail == Detail::Keys,
+            "inactive_threshold": IDLE_LIFETIME.as_nanos() as u64,
         });
-        let Created { name, config } =
-            match reader.api.attempt("CONSUMER.CREATE", &stream, &request).await? {
-                Err(refusal) if refusal.code() == ErrorCode::MAXIMUM_CONSUMERS_LIMIT => {
-                    return Ok(None);
-                }
-                created => created.map_err(|refusal| refusal.about(&stream))?,
-            };
-        Ok(Some(Self {
-            max_batch: config["max_batch"].as_u64().filter(|limit| *limit > 0).unwrap_or(u64::MAX),
-            api: reader.api.clone(),
-            stream,
-            name,
-            detail,
-            delivered: 0,
-            read_to: start - 1,
-            used_at: Instant::now(),
-            pull: None,
-        }))
+        let created = Consumer::create(reader, start, config).await?;
+        let (read_to, used_at) = (start - 1, Instant::now());
+        Ok(created.map(|(consumer, _)| Self { consumer, detail, read_to, used_at, pull: None }))
     }
 
     fn is_alive(&self) -> bool {
@@ -324,19 +248,5 @@ impl Consumer {
         self.detail == detail
             && start > self.read_to
             && start - self.read_to <= FIRST_BATCH_MESSAGES
-    }
-
-    fn endpoint(&self, verb: &str) -> String {
-        self.api.subject(&format!("CONSUMER.{verb}.{}.{}", self.stream, self.name))
-    }
-}
-
-impl Drop for Consumer {
-    fn drop(&mut self) {
-        let (client, subject) = (self.api.client.clone(), self.endpoint("DELETE"));
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            // A courtesy: the consumer expires anyway.
-            runtime.spawn(async move { client.request(subject, "".into()).await });
-        }
     }
 }

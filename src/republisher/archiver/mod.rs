@@ -19,7 +19,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
@@ -41,9 +40,6 @@ const IDLE_PAUSE: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct ArchiveAccess {
     pub archive: Arc<Archive>,
-    /// Its own, so that old blocks take no room from new ones, and are decoded at its priority.
-    pub feed: Feed,
-    pub runtime: Handle,
     /// How long a file stays after it was replaced, for those who are still reading it.
     pub grace: Duration,
 }
@@ -132,7 +128,7 @@ impl Archiver {
         Self {
             task: task.clone(),
             archive: access.archive.clone(),
-            feed: access.feed.clone(),
+            feed: task.background.feed.clone(),
             grace: access.grace,
             states,
             proposals,

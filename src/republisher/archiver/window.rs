@@ -32,7 +32,7 @@ impl Archiver {
     }
 
     fn window_ids(&self, state: &StreamState) -> PublishedIds {
-        PublishedIds::new(self.task.store.clone(), state.ids().clone())
+        PublishedIds::new(self.task.background.reader.clone(), state.ids().clone())
     }
 
     async fn expire(&self, state: &StreamState, heights: HeightRange) -> Step {
@@ -54,8 +54,12 @@ impl Archiver {
         let (stream, mut ids) = (self.task.stream, self.window_ids(state));
         let is_joined = self.is_held(older.from.checked_sub(1));
         self.check_follows(older.from, ids.get(older.from).await?).await?;
-        let source =
-            Source::new(self.task.store.clone(), String::new(), Default::default(), stream.order);
+        let source = Source::new(
+            self.task.background.reader.clone(),
+            String::new(),
+            Default::default(),
+            stream.order,
+        );
         let mut stored = source.blocks(state.runs(), older, Detail::Values);
         let (mut file, mut cut) =
             (FileBuilder::new(&stream, older.from)?, self.task.policy.window.cut(state));

@@ -28,8 +28,9 @@ impl ArchiveLink {
     pub fn start(access: &ArchiveAccess, writer: &mut StreamWriter<'_>) -> Self {
         let (sender, proposals) = mpsc::unbounded_channel();
         let archiver = Archiver::new(writer.task, access, writer.watch_commits(), sender);
-        let archiver =
-            AbortOnDropHandle::new(access.runtime.spawn(archiver.run().in_current_span()));
+        let archiver = AbortOnDropHandle::new(
+            writer.task.background.runtime.spawn(archiver.run().in_current_span()),
+        );
         Self { archiver, proposals, pending: VecDeque::new(), waits_until: None }
     }
 

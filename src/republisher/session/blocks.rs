@@ -82,6 +82,7 @@ impl StreamWriter<'_> {
 
     async fn write(&mut self, difference: Difference) -> Result<(), Error> {
         self.journal.begin_block(difference.link.height, difference.link.id).await?;
+        difference.peaks.into_iter().for_each(|peaks| self.journal.note_peaks(peaks));
         let bytes = difference.puts.iter().map(|(_, record)| {
             record.value.len() + record.object.as_ref().map_or(0, |object| object.bytes.len())
         });

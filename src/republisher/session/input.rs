@@ -4,7 +4,11 @@ use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::StreamWriter;
 use crate::chain::{NodeError, Reader};
@@ -54,6 +58,7 @@ impl Input {
     /// The blocks after the checkpoint. Records may be there already, from a crash or a stranger.
     pub fn new_blocks(writer: &StreamWriter<'_>) -> Self {
         let (stream, reader, state) = (writer.task.stream, writer.journal.reader(), writer.state());
+        state.peaks().into_iter().for_each(|peaks| writer.task.feed.go_on_from(peaks.clone()));
         let heights = HeightRange::new(state.published().next_block(), LAST_HEIGHT);
         let stored = ByHeight::new(&reader, state.runs(), heights, Detail::Values);
         Self::reading(writer.task.feed.read(heights.from, heights.to), |blocks| {
@@ -69,22 +74,47 @@ impl Input {
         })
     }
 
+    /// The same, read on the threads of `runtime` and a step ahead.
+    fn on(self, runtime: &Handle) -> Self {
+        let (Self { mut steps, trouble }, (sender, receiver)) = (self, mpsc::channel(1));
+        let read = async move {
+            while let Ok(room) = sender.reserve().await
+                && let Some(step) = steps.next().await
+            {
+                room.send(step);
+            }
+        };
+        let task = AbortOnDropHandle::new(runtime.spawn(read.in_current_span()));
+        let steps = stream::unfold((receiver, task), async |(mut receiver, task)| {
+            Some((receiver.recv().await.unwrap_or(Err(Error::Panicked)), (receiver, task)))
+        });
+        Self { steps: steps.boxed(), trouble }
+    }
+
     pub fn job_blocks(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
-        let (stream, reader, state) = (writer.task.stream, writer.journal.reader(), writer.state());
+        let (task, state) = (writer.task, writer.state());
+        // Subscribers wait for any other job.
+        let can_wait =
+            state.published().running_job().is_some_and(|it| !it.work.starts_incomplete());
+        let (feed, reader) = match can_wait {
+            true => (&task.background.feed, task.background.reader.clone()),
+            false => (&task.feed, writer.journal.reader()),
+        };
         let stored = ByHeight::new(&reader, state.runs(), heights, Detail::Values);
         let ids = PublishedIds::new(reader.clone(), state.ids().clone());
-        Self::reading(writer.task.feed.read(heights.from, heights.to), |blocks| {
+        let input = Self::reading(feed.read(heights.from, heights.to), |blocks| {
             stream::try_unfold(
                 JobReader {
-                    schema_revision: stream.revision,
-                    comparer: Comparer::new(stream, reader),
+                    schema_revision: task.stream.revision,
+                    comparer: Comparer::new(task.stream, reader),
                     blocks,
                     stored,
                     ids,
                 },
                 async |mut job| Ok(Some((Step::JobBlocks(job.batch().await?), job))),
             )
-        })
+        });
+        if can_wait { input.on(&task.background.runtime) } else { input }
     }
 
     /// The keys of a range, and then [`Step::Withdrawn`].
@@ -144,7 +174,7 @@ impl JobReader {
             difference.renew(self.schema_revision);
             batch.push(difference);
             bytes += block.weight_bytes;
-            // New blocks are read in the same task.
+            // New blocks may be read in the same task.
             tokio::task::yield_now().await;
             if batch.len() < BATCH_BLOCKS && bytes < BATCH_BYTES && Instant::now() < deadline {
                 next = timeout_at(deadline, self.blocks.next()).await.ok().flatten();

@@ -15,7 +15,7 @@ use bytes::Bytes;
 
 use super::{Lease, StreamStore, Writer, schemas, to_json};
 use crate::layout::{
-    Applied, ChangelogEntry, FAR_BLOCKS, LastPublished, MAX_KEY_BYTES, ShortId, StreamState,
+    Applied, ChangelogEntry, FAR_BLOCKS, LastPublished, MAX_KEY_BYTES, Peaks, ShortId, StreamState,
     Transition, UnknownFields, control, height_of, keys,
 };
 use crate::reader::{Kind, Result, SharedBucket, Snapshot, StoreError, StreamReader, stored};
@@ -182,6 +182,11 @@ impl Journal {
             self.positions.push((height, self.next_sequence()));
         }
         Ok(())
+    }
+
+    /// Call after [`Self::begin_block`].
+    pub fn note_peaks(&mut self, peaks: Peaks) {
+        self.state.note_peaks(peaks);
     }
 
     /// `is_new` if its key holds no record.

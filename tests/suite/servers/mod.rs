@@ -2,6 +2,7 @@
 
 mod access;
 pub mod archive;
+mod checks;
 pub mod client;
 mod compression;
 mod dev;

@@ -6,8 +6,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use fuelcast::internals::{
-    Archive, ArchiveAccess, Feed, Policy, RepublishSettings, Republisher, StatusHandle, StreamDef,
-    Window,
+    Archive, ArchiveAccess, Background, Feed, Policy, RepublishSettings, Republisher, StatusHandle,
+    StreamDef, Window,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -58,15 +58,12 @@ impl Instance {
             (Feed::new(Arc::new(node), 3), Arc::new(Mutex::new(Instant::now())));
         let archive =
             keeping.disk.as_ref().map(|disk| MemoryFiles::archive(disk, frozen_until.clone()));
-        let access = |archive| ArchiveAccess {
-            archive,
-            feed: feed.beside(),
-            runtime: Handle::current(),
-            grace: GRACE,
-        };
+        let access = |archive| ArchiveAccess { archive, grace: GRACE };
+        let (runtime, reader) = (Handle::current(), Arc::new(store.clone()));
         let republisher = Republisher {
             stream,
             archive: archive.clone().map(access),
+            background: Background { runtime, feed: feed.beside(), reader },
             feed,
             policy: Policy {
                 owner: store.client.clone(),

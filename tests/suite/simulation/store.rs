@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fuelcast::internals::{
-    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pattern, Pipe, Result,
-    SharedBucket, Span, StoreError, StreamReader, StreamStore,
+    Archive, ArchiveReader, Detail, DirectReader, Entry, Kind, Message, Pattern, Pipe, Pushed,
+    Result, SharedBucket, Span, StoreError, StreamReader, StreamStore,
 };
 use futures::StreamExt;
 use futures::stream::BoxStream;
@@ -276,6 +276,27 @@ impl StreamReader for MemoryStore {
 
     async fn next_commit(&self) -> Result<futures::future::BoxFuture<'static, ()>> {
         Ok(Box::pin(sleep(Duration::from_millis(150))))
+    }
+
+    /// It reads a few messages at a time, and lags now and then. Unlike a real consumer, it outlives its bucket.
+    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
+        let has_room = self.request(|server| Ok(server.rng.u8(..16) > 0)).await?;
+        let batches = futures::stream::unfold((self.clone(), sequence), async |(store, next)| {
+            let (batch, pause_ms) = store
+                .request(move |server| {
+                    let (count, longest_ms) = (server.rng.usize(1..24), server.rng.u64(10..120));
+                    let ahead = server.log(Bucket::Data)?.messages.range(next..).take(count);
+                    let batch: Vec<_> = ahead.map(|(_, message)| message.clone()).collect();
+                    let may_lag = batch.len() < count || server.rng.u8(..8) == 0;
+                    Ok((batch, if may_lag { longest_ms } else { 0 }))
+                })
+                .await
+                .ok()?;
+            sleep(Duration::from_millis(pause_ms)).await;
+            let next = batch.last().map_or(next, |last| last.sequence + 1);
+            Some((futures::stream::iter(batch), (store, next)))
+        });
+        Ok(has_room.then(|| Pushed { messages: batches.flatten().boxed(), is_filtered: false }))
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

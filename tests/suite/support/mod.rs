@@ -17,6 +17,11 @@ use std::time::{Duration, Instant};
 /// Only ever reached by a failing test, so it allows for a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
+thread_local! {
+    /// Said again after each process's log, since a report may keep only the end of a test's output.
+    pub static GAVE_UP: std::cell::RefCell<String> = const { std::cell::RefCell::new(String::new()) };
+}
+
 /// Waits until `probe` has an answer.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
@@ -24,7 +29,10 @@ pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> 
         if let Some(answer) = probe().await {
             return answer;
         }
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        if Instant::now() >= deadline {
+            GAVE_UP.set(format!("gave up waiting for {what}"));
+            panic!("gave up waiting for {what}");
+        }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }

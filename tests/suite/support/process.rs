@@ -165,6 +165,7 @@ impl Drop for Process {
                 self.child.id(),
                 last.into_iter().rev().collect::<Vec<_>>().join("\n")
             );
+            super::GAVE_UP.with_borrow(|what| eprintln!("--- {what}"));
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod queries;
 mod reads;
 mod subscriptions;
 mod tail_cursor;
+mod tip;
 
 use fuelcast::records::Record;
 use fuelcast::{Client, Event, Subscription};
@@ -53,6 +54,8 @@ pub async fn up_to<R>(events: &mut Subscription<R>, height: u32) -> (Vec<R>, Vec
 
 /// Runs a `delete` job that stalls with the range withdrawn, until the node behaves again.
 pub async fn withdraw(rig: &Rig, stream: &str, from: u32, to: u32) {
+    // Or the job's proof might be answered from blocks that the feed has just fetched.
+    tokio::time::sleep(std::time::Duration::from_millis(400)).await;
     let mut reads = 0;
     rig.node.misbehave(move |asked| {
         let is_the_jobs = asked.page.is_some_and(|(first, _)| first == from);

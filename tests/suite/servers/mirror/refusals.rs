@@ -15,11 +15,11 @@ pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
     };
     let before = standing().await;
 
-    let mut chain = SimChain::new(9_889, 1);
+    let mut chain = SimChain::new(1_234, 1);
     chain.grow(10, Traffic::Mixed);
     let other = Rig::with(vec![Nats::start().await], chain, &["blocks"]).await;
     let _other_publisher = other.running(&[]).await;
-    mirror(&other, &sql).ended().await.assert_refused(&["hold chain 7357", "are chain 9889"]);
+    mirror(&other, &sql).ended().await.assert_refused(&["hold chain 7357", "are chain 1234"]);
     rig.command(&["mirror", &sql.0, "--filter", "outputs.kind=coin"])
         .await
         .assert_refused(&["has the filter"]);

@@ -234,3 +234,16 @@ async fn the_python_example_keeps_right_totals() {
     let _served = serve(&rig, &[("SERVE_ADDR", &address)]).await;
     check().await;
 }
+
+#[tokio::test]
+async fn a_cursor_can_be_had_before_the_first_event() {
+    let rig = Rig::new(10, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let served = serve(&rig, &[]).await;
+    let beginning = served.ok("/cursor?streams=outputs").await;
+    rig.node.grow(3);
+    rig.caught_up().await;
+    let mut source =
+        served.subscribe("streams=outputs", beginning["cursor"].as_str().unwrap()).await;
+    assert!(apply(Vec::new(), source.up_to(13).await) == rows(&rig, "outputs", 11..=13));
+}

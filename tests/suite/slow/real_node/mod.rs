@@ -2,6 +2,7 @@
 
 mod activity;
 mod balances;
+mod checks;
 mod fields;
 mod node;
 mod proxy;
@@ -11,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
-use fuelcast::internals::{HttpNode, Need, Node, SimHeader};
+use fuelcast::internals::{HttpNode, Need, Node};
 use fuelcast::records::ReceiptKind;
 use serde_json::{Value, json};
 
@@ -236,7 +237,6 @@ async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
 
     let mut earlier_ids = MerkleRootCalculator::new();
     for block in &page.blocks {
-        assert_eq!(SimHeader::of(block).block_id(), block.id);
         assert_eq!(
             block.header.prev_root.0,
             if block.height == 0 { [0; 32] } else { earlier_ids.clone().root() }

@@ -1,6 +1,6 @@
 //! Starts the fuel-core that `tests/real-node` builds.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 pub struct RealNode {
     pub url: String,
     pub producer: String,
+    pub parameters: fuel_tx::ConsensusParameters,
     http: reqwest::Client,
     process: Child,
 }
@@ -27,19 +28,22 @@ impl RealNode {
             .next()
             .expect("the node did not start")
             .unwrap();
-        let (url, producer) =
-            line.split_once(' ').map(|(url, producer)| (url.into(), producer.into())).unwrap();
+        let mut words = line.splitn(3, ' ');
         Self {
-            url,
-            producer,
+            url: words.next().unwrap().into(),
+            producer: words.next().unwrap().into(),
+            parameters: serde_json::from_str(words.next().unwrap()).unwrap(),
             http: reqwest::Client::builder().no_proxy().build().unwrap(),
             process,
         }
     }
 
     pub async fn query(&self, query: &str) -> Value {
-        let request =
-            self.http.post(format!("{}/v1/graphql", self.url)).json(&json!({ "query": query }));
+        self.ask(&json!({ "query": query })).await
+    }
+
+    pub async fn ask(&self, request: &Value) -> Value {
+        let request = self.http.post(format!("{}/v1/graphql", self.url)).json(request);
         let mut reply: Value = request.send().await.unwrap().json().await.unwrap();
         assert!(reply["errors"].is_null(), "{}", reply["errors"]);
         reply["data"].take()
@@ -51,6 +55,11 @@ impl RealNode {
             .unwrap()
             .parse()
             .unwrap()
+    }
+
+    /// Gives it a block of its own, also if the pool would refuse it.
+    pub fn force(&self, tx: &fuel_tx::Transaction) {
+        writeln!(self.process.stdin.as_ref().unwrap(), "{}", json!(tx)).unwrap();
     }
 
     /// Makes empty blocks. Two nodes that use different times make different ones.

@@ -5,14 +5,14 @@ use fuel_crypto::SecretKey;
 use fuel_tx::policies::Policies;
 use fuel_tx::{
     Contract, Input, Output, Signable, StorageSlot, Transaction, TxPointer, UniqueIdentifier,
-    UploadSubsection, UtxoId, Witness,
+    UpgradePurpose, UploadSubsection, UtxoId, Witness,
 };
 use fuel_types::canonical::Serialize;
 use fuel_types::{Address, AssetId, Bytes32, ChainId, ContractId};
 use serde_json::{Value, json};
 
 use super::node::RealNode;
-use crate::support::until;
+use crate::support::{until, until_true};
 
 pub const CHAIN_ID: u64 = 4_242;
 const BASE: AssetId = AssetId::new([0xba; 32]);
@@ -53,6 +53,7 @@ pub fn genesis() -> Value {
     json!({
         "chain_id": CHAIN_ID,
         "base_asset": BASE,
+        "privileged": payer(),
         "coins": (0..20).map(coin).collect::<Value>(),
         "messages": [message(1, b""), message(2, b"relay me"), message(3, b"relay me")],
     })
@@ -86,9 +87,14 @@ fn contract_code() -> Vec<u8> {
 struct Wallet<'a> {
     node: &'a RealNode,
     spent: u8,
+    chain_id: ChainId,
 }
 
-impl Wallet<'_> {
+impl<'a> Wallet<'a> {
+    fn new(node: &'a RealNode) -> Self {
+        Self { node, spent: 0, chain_id: CHAIN_ID.into() }
+    }
+
     /// A genesis coin that pays the fee, its change, and room for its signature.
     fn parts(
         &mut self,
@@ -130,11 +136,14 @@ impl Wallet<'_> {
         .await
     }
 
-    async fn submit(&self, mut tx: impl Signable + Into<Transaction>, status: &str) -> Bytes32 {
-        let chain_id = ChainId::new(CHAIN_ID);
-        [key(1), key(2)].iter().for_each(|key| tx.sign_inputs(key, &chain_id));
-        let tx: Transaction = tx.into();
-        let (id, payload) = (tx.id(&chain_id), const_hex::encode(tx.to_bytes()));
+    fn signed(&self, mut tx: impl Signable + Into<Transaction>) -> Transaction {
+        [key(1), key(2)].iter().for_each(|key| tx.sign_inputs(key, &self.chain_id));
+        tx.into()
+    }
+
+    async fn submit(&self, tx: impl Signable + Into<Transaction>, status: &str) -> Bytes32 {
+        let tx = self.signed(tx);
+        let (id, payload) = (tx.id(&self.chain_id), const_hex::encode(tx.to_bytes()));
         self.node
             .query(&format!(
                 r#"mutation {{ submit(tx: "0x{payload}", estimatePredicates: true) {{ id }} }}"#
@@ -160,7 +169,7 @@ impl Wallet<'_> {
 pub async fn send(node: &RealNode) {
     const OK: &str = "SuccessStatus";
     const FAILS: &str = "FailureStatus";
-    let mut wallet = Wallet { node, spent: 0 };
+    let mut wallet = Wallet::new(node);
 
     let (salt, slots) = ([7; 32].into(), vec![StorageSlot::new([1; 32].into(), [2; 32].into())]);
     let state_root = Contract::initial_state_root(slots.iter());
@@ -255,9 +264,46 @@ pub async fn send(node: &RealNode) {
         .await;
 }
 
+/// After [`send`]: upgrades the parameters to another chain id, and sends a script under that. Then it upgrades the
+/// executor, after which the node can make no more blocks.
+pub async fn upgrade(node: &RealNode, chain_id: u64) {
+    const OK: &str = "SuccessStatus";
+    let mut wallet = Wallet { spent: 12, ..Wallet::new(node) };
+    let mut parameters = node.parameters.clone();
+    parameters.set_chain_id(chain_id.into());
+    let (policies, inputs, outputs, witnesses) = wallet.parts(vec![], vec![]);
+    let upgrade = Transaction::upgrade_consensus_parameters(
+        &parameters,
+        policies,
+        inputs,
+        outputs,
+        witnesses,
+    );
+    wallet.submit(upgrade.unwrap(), OK).await;
+    node.produce(1, 1_900_000_000).await;
+    let has_changed = async || {
+        let chain = node.query("{ chain { consensusParameters { chainId } } }").await;
+        chain["chain"]["consensusParameters"]["chainId"] == chain_id.to_string()
+    };
+    until_true("the new chain id", has_changed).await;
+
+    wallet.chain_id = chain_id.into();
+    wallet.script(succeed(), vec![], vec![], vec![], OK).await;
+    let whole = UploadSubsection::split_bytecode(&[6; 100], 100).unwrap().remove(0);
+    let purpose = UpgradePurpose::StateTransition { root: whole.root };
+    let (policies, inputs, outputs, witnesses) = wallet.parts(vec![], vec![]);
+    let upload = Transaction::upload_from_subsection(whole, policies, inputs, outputs, witnesses);
+    wallet.submit(upload, OK).await;
+    // The pool takes only real WebAssembly.
+    let (tip, (policies, inputs, outputs, witnesses)) =
+        (node.tip().await, wallet.parts(vec![], vec![]));
+    node.force(&wallet.signed(Transaction::upgrade(purpose, policies, inputs, outputs, witnesses)));
+    until_true("the upgrade's block", async || node.tip().await > tip).await;
+}
+
 /// Another history than `send`'s, from the same genesis.
 pub async fn give(node: &RealNode, gifts: &[(Address, u64)]) {
-    let mut wallet = Wallet { node, spent: 0 };
+    let mut wallet = Wallet::new(node);
     for (to, amount) in gifts {
         wallet
             .script(

@@ -1,0 +1,184 @@
+//! Whether one height's records are those of a signed header, and what that comes to over many.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use bytes::Bytes;
+use fuel_tx::UpgradeMetadata;
+use serde::Serialize;
+
+use super::rebuild::{self, Parts};
+use crate::chain::checks::{Check, Mismatch, Signers, check_block, check_prev_root};
+use crate::chain::node::check::{self, Flaw};
+use crate::chain::{Block, Tx};
+use crate::layout::Peaks;
+use crate::ops::verify::report::places;
+use crate::streams::records::{self, Input, Output, Receipt, Record, Transaction};
+use crate::values::{Height, HeightRange, Id, Ranges};
+
+/// More are of no use to a reader, and a stranger could sign each block with another key.
+const MAX_SHOWN_SIGNERS: usize = 16;
+const MAX_CHAIN_IDS: usize = 256;
+
+/// The whole values of one height, by stream.
+pub type Values = BTreeMap<&'static str, Vec<Bytes>>;
+
+/// What `verify --offline` says of the blocks as wholes.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Proof {
+    pub from: Height,
+    pub to: Height,
+    /// How many blocks match their header.
+    pub blocks: u64,
+    /// Without the streams that a block is rebuilt from, only headers are checked.
+    pub covers_contents: bool,
+    /// How many blocks' `prevRoot` was checked.
+    pub prev_roots: u64,
+    /// How many blocks are a genesis, which nobody signs.
+    pub unsigned: u64,
+    pub signers: BTreeSet<Id>,
+    /// Whether those were held to a list.
+    pub signers_are_listed: bool,
+    pub chain_ids: Vec<u64>,
+    pub failed: BTreeMap<Check, Failed>,
+    #[serde(skip)]
+    last: Option<(Height, Id, Option<Peaks>)>,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Failed {
+    pub blocks: u64,
+    pub ranges: Ranges,
+    pub example: String,
+}
+
+impl Proof {
+    pub fn new(heights: HeightRange, covers_contents: bool, chain_ids: Vec<u64>) -> Self {
+        Self { from: heights.from, to: heights.to, covers_contents, chain_ids, ..Self::default() }
+    }
+
+    pub fn failed_blocks(&self) -> u64 {
+        self.failed.values().map(|failed| failed.blocks).sum()
+    }
+
+    /// The block that these values make up, if it passes every check. Heights must come in rising order.
+    pub fn add(&mut self, height: Height, values: &Values, signers: &Signers) -> Option<Block> {
+        let parent = self.last.take().filter(|(last, ..)| last.checked_add(1) == Some(height));
+        let (parent_id, tree) = parent.map_or((None, None), |(_, id, tree)| (Some(id), tree));
+        let checked = self.rebuilt(height, values).and_then(|block| {
+            let block = Block { parent_id, ..block };
+            check_block(&block, &self.chain_ids, signers)?;
+            Ok((check_prev_root(&block, tree)?, block))
+        });
+        let (tree, block) = checked.map_err(|mismatch| self.fail(&mismatch)).ok()?;
+        self.blocks += 1;
+        self.prev_roots += u64::from(tree.is_some());
+        self.unsigned += u64::from(block.producer().is_none());
+        let has_room = self.signers.len() < MAX_SHOWN_SIGNERS;
+        self.signers.extend(block.producer().filter(|_| has_room));
+        self.signers_are_listed = signers.listed(&self.chain_ids).is_some();
+        for id in block.transactions.iter().filter_map(upgraded_chain_id) {
+            if !self.chain_ids.contains(&id) && self.chain_ids.len() < MAX_CHAIN_IDS {
+                self.chain_ids.insert(0, id);
+            }
+        }
+        self.last = Some((height, block.id, tree));
+        Some(block)
+    }
+
+    fn fail(&mut self, mismatch: &Mismatch) {
+        let first = || Failed { example: mismatch.to_string(), ..Failed::default() };
+        let failed = self.failed.entry(mismatch.check).or_insert_with(first);
+        failed.blocks += 1;
+        failed.ranges.add(HeightRange::single(mismatch.height));
+    }
+
+    fn rebuilt(&self, height: Height, values: &Values) -> Result<Block, Mismatch> {
+        let fails = |check, why: &str| Mismatch { height, check, why: why.into() };
+        let record = typed::<records::Block>(values).find(|record| record.height == height);
+        let Some((mut sent, record)) = record.and_then(|it| Some((rebuild::header(&it)?, it)))
+        else {
+            return Err(fails(Check::BlockId, "`blocks` has no whole record of it"));
+        };
+        if !self.covers_contents {
+            let ids = (0..).zip(record.transaction_ids);
+            let transactions = ids.map(|(index, id)| Tx::with_only_id(height, index, id)).collect();
+            return Ok(check::assemble(sent, transactions));
+        }
+        let differs = || {
+            let why =
+                "its records in `transactions`, `inputs` and `outputs` are not those of its header";
+            fails(Check::TransactionsRoot, why)
+        };
+        let transactions = by_transaction(values).into_values().map(rebuild::transaction);
+        sent.transactions = transactions.collect::<Option<_>>().ok_or_else(differs)?;
+        check::block(sent, 0, None).map_err(|flaw| match flaw {
+            Flaw::NoReceipts { .. } | Flaw::TooManyReceipts { .. } => {
+                fails(Check::ReceiptsRoot, &flaw.to_string())
+            }
+            _ => differs(),
+        })
+    }
+}
+
+/// A value that does not parse is left out, which a hash then shows.
+fn typed<R: Record>(values: &Values) -> impl Iterator<Item = R> {
+    values.get(R::STREAM).into_iter().flatten().filter_map(|it| serde_json::from_slice(it).ok())
+}
+
+fn by_transaction(values: &Values) -> BTreeMap<u32, Parts> {
+    let with_parts = |it: Transaction| (it.tx_index, Parts { transaction: it, ..Parts::default() });
+    let mut all: BTreeMap<u32, Parts> = typed(values).map(with_parts).collect();
+    macro_rules! add {
+        ($($field:ident: $record:ty),*) => {$(
+            let mut records: Vec<$record> = typed(values).collect();
+            records.sort_by_key(|record| record.index);
+            for record in records {
+                all.entry(record.tx_index).and_modify(|parts| parts.$field.push(record));
+            }
+        )*};
+    }
+    add!(inputs: Input, outputs: Output, receipts: Receipt);
+    all
+}
+
+fn upgraded_chain_id(tx: &Tx) -> Option<u64> {
+    match UpgradeMetadata::compute(tx.body().ok()?.as_upgrade()?).ok()? {
+        UpgradeMetadata::ConsensusParameters { consensus_parameters, .. } => {
+            Some(consensus_parameters.chain_id().into())
+        }
+        UpgradeMetadata::StateTransition => None,
+    }
+}
+
+impl fmt::Display for Proof {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { from, to, blocks, prev_roots, unsigned, .. } = self;
+        let verdict = if self.failed.is_empty() { "ok" } else { "FAULTS" };
+        writeln!(
+            f,
+            "{:<12} {verdict:<6} blocks {from} to {to}, of which {blocks} match their header",
+            "hashes"
+        )?;
+        for Failed { ranges, example, .. } in self.failed.values() {
+            writeln!(f, "  not {}: {example}", places(ranges))?;
+        }
+        if self.failed.contains_key(&Check::TransactionId) {
+            writeln!(f, "  note: if the chain has had another id, name that with --chain-id")?;
+        }
+        self.signers.iter().try_for_each(|signer| writeln!(f, "  signed by {signer}"))?;
+        if !self.signers_are_listed {
+            writeln!(f, "  note: any key would have done. Set BLOCK_SIGNERS to the chain's own")?;
+        }
+        if !self.covers_contents {
+            writeln!(
+                f,
+                "  note: only headers were checked, since a block's other parts are not all published"
+            )?;
+        }
+        writeln!(
+            f,
+            "  {prev_roots} are tied to all blocks before them, and {unsigned} are a genesis, which has no signature"
+        )
+    }
+}

@@ -11,27 +11,25 @@ pub enum Shape {
     Empty,
     /// The mint and one transfer.
     NearlyEmpty,
-    /// 514 transactions, as in mainnet's block 6333890.
-    Busy,
     /// A hundred trades among a million addresses.
     Mainnet,
 }
 
 impl Shape {
     pub fn name(self) -> &'static str {
-        ["empty", "nearly empty", "busy", "mainnet-shaped"][self as usize]
+        ["empty", "nearly empty", "mainnet-shaped"][self as usize]
     }
 
     pub fn traffic(self) -> Traffic {
         match self {
             Self::Mainnet => Traffic::Trades(100),
-            _ => Traffic::Transfers([0, 1, 513][self as usize]),
+            _ => Traffic::Transfers([0, 1][self as usize]),
         }
     }
 
     /// Enough for a few seconds of publishing.
     pub fn usual_blocks(self) -> u32 {
-        [60_000, 40_000, 120, 180][self as usize]
+        [60_000, 30_000, 120][self as usize]
     }
 
     /// Chains of one shape are the same as far as both go.

@@ -18,7 +18,8 @@ pub async fn all() {
 }
 
 async fn one_wrong_record() {
-    let (stage, mut chain) = (Stage::new(1).await, Shape::Busy.chain(Shape::Busy.usual_blocks()));
+    let (stage, mut chain) =
+        (Stage::new(1).await, Shape::Mainnet.chain(Shape::Mainnet.usual_blocks()));
     let (records, middle) =
         (chains::count(&chains::records(&chain, OPENING + 1..=chain.tip())), chain.tip() / 2);
     let [mut publishing, mut put, mut verify] = std::array::from_fn(|_| Samples::default());
@@ -51,7 +52,7 @@ async fn one_wrong_record() {
         stage.swap(&mut chain);
     }
     row(
-        "`put`, busy, which writes the 1 wrong record, beside publishing",
+        "`put`, mainnet-shaped, which writes the 1 wrong record, beside publishing",
         put.shown("/s"),
         publishing.shown("/s"),
         Target::AtLeast(1.5),

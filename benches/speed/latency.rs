@@ -7,11 +7,10 @@ use fuelcast::internals::{query, streams};
 use fuelcast::{Client, Event, Start};
 use futures::stream::{BoxStream, select_all};
 use futures::{StreamExt, TryStreamExt};
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::bare::Messages;
-use crate::chains::{self, Records, Shape};
+use crate::chains::{self, OPENING, Records, Shape};
 use crate::report::{Samples, Target, number, row, runs};
 use crate::stage::Stage;
 use crate::support::buckets::Buckets;
@@ -108,97 +107,87 @@ async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> Abor
     }))
 }
 
-/// Reads a bucket as fast as the server sends it, which is faster than a job does, on a thread of its own.
-fn read_again_and_again(stage: &Stage, stop: CancellationToken) -> std::thread::JoinHandle<()> {
-    let url = stage.servers[0].url();
-    let reading = async move || {
-        let buckets = Buckets::connect(&url).await;
-        let mut stream = buckets.kv("outputs").await.stream;
-        loop {
-            let count = stream.info().await.unwrap().state.messages as usize;
-            let config = push::OrderedConfig {
-                deliver_subject: buckets.client.new_inbox(),
-                ..Default::default()
-            };
-            let consumer = stream.create_consumer(config).await.unwrap();
-            let name = consumer.cached_info().name.clone();
-            consumer.messages().await.unwrap().take(count).count().await;
-            stream.delete_consumer(&name).await.unwrap();
-        }
-    };
-    std::thread::spawn(move || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        runtime.block_on(stop.run_until_cancelled(reading()));
-    })
+pub fn median(samples: &Samples) -> (f64, String) {
+    (samples.quantile(0.5), format!("{} ms", number(samples.quantile(0.5))))
+}
+
+/// How many of a shape's blocks each run measures.
+fn blocks_of(shape: Shape) -> u32 {
+    if shape == Shape::Mainnet { 100 } else { 400 }
 }
 
 pub async fn all() {
-    for (shape, history, count) in [(Shape::Busy, 10, 30), (Shape::NearlyEmpty, 5_000, 300)] {
-        let (stage, whole) = (Stage::new(1).await, shape.chain(history + count));
-        let first = whole.tip() - count + 1;
-        let blocks: Vec<Records> =
-            (first..=whole.tip()).map(|height| chains::records(&whole, height..=height)).collect();
-        let [mut bare, mut bare_while_read, mut quiet, mut in_job, mut by_client] =
-            std::array::from_fn(|_| Samples::default());
-        for _ in 0..runs() {
-            for (samples, is_read) in [(&mut bare, false), (&mut bare_while_read, true)] {
-                stage.reset().await;
-                let (mut chain, mut sequences) =
-                    (shape.chain(history), vec![0; streams::ALL.len()]);
-                Messages::of(&chains::records(&chain, 0..=first - 1), &mut sequences)
-                    .write(&stage.buckets.client)
-                    .await;
-                stage.swap(&mut chain);
-                let ready =
-                    blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
-                let baseline = poll_and_write(&stage, first, ready).await;
-                let stop = CancellationToken::new();
-                let reading = is_read.then(|| read_again_and_again(&stage, stop.clone()));
-                measure(&stage, shape, count, subscribe(&stage).await, samples).await;
-                baseline.await.unwrap();
-                stop.cancel();
-                reading.into_iter().for_each(|thread| thread.join().unwrap());
-            }
+    for shape in [Shape::Mainnet, Shape::NearlyEmpty] {
+        at_rest(shape).await;
+    }
+    during_jobs().await;
+}
 
-            let live = async || {
-                let publisher = stage.publisher(&[]).await;
-                stage.catch_up(streams::ALL.len(), &mut shape.chain(history)).await;
-                publisher
-            };
-            let publisher = live().await;
-            measure(&stage, shape, count, subscribe(&stage).await, &mut quiet).await;
-            drop(publisher);
-            let publisher = live().await;
-            measure(&stage, shape, count, subscribe_with_client(&stage).await, &mut by_client)
-                .await;
-            drop(publisher);
+async fn at_rest(shape: Shape) {
+    let (stage, count) = (Stage::new(1).await, blocks_of(shape));
+    let whole = shape.chain(count);
+    let blocks: Vec<Records> = (OPENING + 1..=whole.tip())
+        .map(|height| chains::records(&whole, height..=height))
+        .collect();
+    let [mut bare, mut plain, mut by_client] = std::array::from_fn(|_| Samples::default());
+    for _ in 0..runs() {
+        stage.reset().await;
+        let mut sequences = vec![0; streams::ALL.len()];
+        let ready = blocks.iter().map(|records| Messages::of(records, &mut sequences)).collect();
+        let baseline = poll_and_write(&stage, OPENING + 1, ready).await;
+        measure(&stage, shape, count, subscribe(&stage).await, &mut bare).await;
+        baseline.await.unwrap();
 
-            let (publisher, arrivals) = (live().await, subscribe(&stage).await);
-            let jobs = async {
-                for count in 1.. {
-                    let raise =
-                        format!("OUTPUTS_REPUBLISH_COUNT={count}\nOUTPUTS_REPUBLISH_STRATEGY=put");
-                    stage.raise(&publisher, 1, count, raise).await;
-                }
-            };
-            tokio::select! {
-                () = jobs => {}
-                () = measure(&stage, shape, count, arrivals, &mut in_job) => {}
+        let publisher = stage.publisher(&[]).await;
+        measure(&stage, shape, count, subscribe(&stage).await, &mut plain).await;
+        drop(publisher);
+        let _publisher = stage.publisher(&[]).await;
+        measure(&stage, shape, count, subscribe_with_client(&stage).await, &mut by_client).await;
+    }
+    let name = shape.name();
+    let work = format!("a new block, {name}, p99, beside a bare long poll and write");
+    row(&work, p99(&plain), p99(&bare), Target::AtMost(1.5));
+    let work = "the same at a `Client`, beside at a plain consumer";
+    row(work, p99(&by_client), p99(&plain), Target::AtMost(1.5));
+    row("its median", median(&by_client), median(&plain), Target::AtMost(1.5));
+}
+
+/// Small blocks, on top of mainnet-shaped ones that are read again and again.
+async fn during_jobs() {
+    const HISTORY: u32 = 60;
+    let (stage, shape) = (Stage::new(1).await, Shape::NearlyEmpty);
+    let [mut quiet, mut in_put, mut in_verify] = std::array::from_fn(|_| Samples::default());
+    for _ in 0..runs() {
+        let publisher = stage.publisher(&[]).await;
+        stage.catch_up(streams::ALL.len(), &mut Shape::Mainnet.chain(HISTORY)).await;
+        let last = HISTORY.to_string();
+        let puts = async {
+            for count in 1.. {
+                let raise =
+                    ["COUNT", "STRATEGY", "END_BLOCK"].map(|it| format!("OUTPUTS_REPUBLISH_{it}"));
+                let raise = format!("{}={count}\n{}=put\n{}={last}", raise[0], raise[1], raise[2]);
+                stage.raise(&publisher, 1, count, raise).await;
             }
+        };
+        let verifies = async {
+            while stage.start(&["verify", "--to", &last], &[]).ended().await.code == 0 {}
+            panic!("verify has failed")
+        };
+        let blocks = async |samples| {
+            measure(&stage, shape, blocks_of(shape), subscribe(&stage).await, samples).await;
+        };
+        blocks(&mut quiet).await;
+        tokio::select! {
+            () = verifies => {}
+            () = blocks(&mut in_verify) => {}
         }
-        row(
-            &format!("a new block, {}, p99, beside a bare long poll and write", shape.name()),
-            p99(&quiet),
-            p99(&bare),
-            Target::AtMost(1.5),
-        );
-        row("the same during a `put` job", p99(&in_job), p99(&bare), Target::AtMost(2.0));
-        row("the same with no job, at a `Client`", p99(&by_client), p99(&bare), Target::None);
-        row(
-            "during a `put` job, beside the baseline with a bare consumer reading",
-            p99(&in_job),
-            p99(&bare_while_read),
-            Target::None,
-        );
+        tokio::select! {
+            () = puts => {}
+            () = blocks(&mut in_put) => {}
+        }
+    }
+    for (job, samples) in [("put", in_put), ("verify", in_verify)] {
+        let work = format!("a new block, nearly empty, p99, during a `{job}`, beside with no job");
+        row(&work, p99(&samples), p99(&quiet), Target::AtMost(2.0));
     }
 }

@@ -4,7 +4,6 @@
 
 mod archive;
 mod bare;
-mod batching;
 mod catch_up;
 mod chains;
 mod duckdb;
@@ -20,6 +19,7 @@ mod report;
 mod scale;
 mod serving;
 mod stage;
+mod subscribers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
@@ -27,9 +27,9 @@ mod support;
 use self::chains::Shape;
 
 const USUAL: [&str; 8] =
-    ["catch-up", "apart", "latency", "jobs", "replay", "events", "memory", "mirror"];
+    ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "memory", "mirror"];
 const ON_REQUEST: [&str; 7] =
-    ["server", "replicas", "batching", "scale", "filtered", "subscriptions", "archive"];
+    ["server", "replicas", "apart", "scale", "filtered", "subscriptions", "archive"];
 
 #[tokio::main]
 async fn main() {
@@ -56,16 +56,15 @@ async fn main() {
         match part {
             "catch-up" => catch_up::all().await,
             "latency" => latency::all().await,
+            "subscribers" => subscribers::all().await,
             "jobs" => jobs::all().await,
             "replay" => replay::all().await,
             "events" => events::all().await,
             "memory" => memory::all().await,
             "mirror" => mirror::all().await,
             "apart" => catch_up::apart().await,
-
-            "server" => catch_up::beside_bare(Shape::Busy, 1).await,
-            "replicas" => catch_up::beside_bare(Shape::Busy, 3).await,
-            "batching" => batching::all().await,
+            "server" => catch_up::beside_bare(Shape::Mainnet, 1).await,
+            "replicas" => catch_up::beside_bare(Shape::Mainnet, 3).await,
             "filtered" => readers::filtered().await,
             "subscriptions" => readers::subscriptions().await,
             "archive" => archive::all().await,

@@ -31,7 +31,7 @@ async fn peak(stage: &Stage, mut chain: SimChain) -> (f64, String) {
 
 pub async fn all() {
     let stage = Stage::new(1).await;
-    for (shape, blocks) in [(Shape::Busy, 40), (Shape::NearlyEmpty, 15_000)] {
+    for (shape, blocks) in [(Shape::Mainnet, 40), (Shape::NearlyEmpty, 15_000)] {
         let (short, long) =
             (peak(&stage, shape.chain(blocks)).await, peak(&stage, shape.chain(10 * blocks)).await);
         let budget = budget_mib(&shape.chain(1));

@@ -13,7 +13,7 @@ use crate::stage::Stage;
 use crate::support::postgres::Postgres;
 use crate::support::until_true;
 
-const BLOCKS: u32 = 200;
+const BLOCKS: u32 = 500;
 
 /// The time, and its peak memory.
 async fn mirror(stage: &Stage, url: &str, to: u32) -> (Duration, f64) {
@@ -66,7 +66,7 @@ async fn insert(url: &str, columns: &Columns, batches: Vec<Vec<Row>>) -> Duratio
 pub async fn all() {
     let stage = Stage::new(1).await;
     let _publisher = stage.publisher(&[("STREAMS", "outputs")]).await;
-    stage.catch_up(1, &mut Shape::Busy.chain(BLOCKS)).await;
+    stage.catch_up(1, &mut Shape::Mainnet.chain(BLOCKS)).await;
     let (columns, batches) = rows(&stage).await;
     let count = batches.iter().map(Vec::len).sum();
     for (engine, postgres) in [("SQLite", None), ("PostgreSQL", Some(Postgres::start().await))] {

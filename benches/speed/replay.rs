@@ -49,7 +49,7 @@ pub async fn bare(stage: &Stage, records: usize) -> Duration {
 }
 
 pub async fn all() {
-    for (shape, blocks) in [(Shape::Busy, 200), (Shape::NearlyEmpty, 100_000)] {
+    for (shape, blocks) in [(Shape::Mainnet, 500), (Shape::NearlyEmpty, 100_000)] {
         let stage = Stage::new(1).await;
         let _publisher = stage.publisher(&[("STREAMS", Output::STREAM)]).await;
         stage.catch_up(1, &mut shape.chain(blocks)).await;
@@ -64,7 +64,7 @@ pub async fn all() {
             &format!("typed replay, {}, beside a bare ordered consumer", shape.name()),
             own.shown("/s"),
             ordered.shown("/s"),
-            Target::AtLeast(0.8),
+            Target::AtLeast(0.9),
         );
     }
 }

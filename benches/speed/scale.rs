@@ -22,9 +22,9 @@ fn disk_mib(path: &Path) -> f64 {
 }
 
 pub async fn all() {
-    let per_block = chains::count(&chains::records(&Shape::Busy.chain(1), 2..=2)) as u64;
+    let per_block = chains::mainnet_block_records();
     let blocks = number_in("BENCH_RECORDS").unwrap_or(10_000_000).div_ceil(per_block) as u32;
-    let (mut stage, mut chain) = (Stage::new(1).await, Shape::Busy.chain(blocks));
+    let (mut stage, mut chain) = (Stage::new(1).await, Shape::Mainnet.chain(blocks));
     let (tip, publisher) = (chain.tip(), stage.publisher(&[]).await);
 
     let time = stage.catch_up(streams::ALL.len(), &mut chain).await;
@@ -37,7 +37,7 @@ pub async fn all() {
     let per_million =
         |mib: f64| format!("{:.1} GiB, {:.0} MiB per million", mib / 1024.0, mib / records * 1e6);
     fact(
-        &format!("publishing {records} records, in {blocks} busy blocks"),
+        &format!("publishing {records} records, in {blocks} mainnet-shaped blocks"),
         format!("{:.0} s, {}/s", time.as_secs_f64(), number(records / time.as_secs_f64())),
     );
     fact("the publisher's peak memory", format!("{publisher_mib:.0} MiB"));

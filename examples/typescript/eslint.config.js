@@ -1,8 +1,8 @@
 import js from "@eslint/js";
 import ts from "typescript-eslint";
 
-export default ts.config(js.configs.recommended, ts.configs.strict, {
-  files: ["src/**/*.ts", "web/**/*.ts"],
+export default ts.config({ ignores: ["dist"] }, js.configs.recommended, ts.configs.strict, {
+  files: ["src/**/*.ts"],
   extends: [ts.configs.strictTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },
   rules: { "@typescript-eslint/restrict-template-expressions": ["error", { allowNumber: true }] },

@@ -1,0 +1,43 @@
+// `fuelcast`: the client over NATS.
+
+import type { NatsConnection } from "@nats-io/nats-core";
+import { Client } from "./client.ts";
+import type { Options as StreamOptions, OptionsOfSeveral, StreamRecordEvent } from "./client.ts";
+import type { StreamName } from "./filter.ts";
+import { namesOf } from "./nats/names.ts";
+import type { NatsOptions } from "./nats/names.ts";
+import { openStream } from "./nats/open.ts";
+import type { Records } from "./records.ts";
+import { NatsService } from "./service/nats.ts";
+import type { RecordEvent, Subscription } from "./subscription.ts";
+
+export * from "./common.ts";
+export type { NatsOptions };
+
+export interface Options<S extends StreamName> extends StreamOptions<S>, NatsOptions {}
+
+/** A subscription of one stream needs only the publisher. All else is answered by `fuelcast serve`. */
+export function overNats(connection: NatsConnection, options: NatsOptions = {}): Client {
+  const names = namesOf(options);
+  return new Client(new NatsService(connection, names), (wanted, plan) => openStream(connection, names, wanted, plan));
+}
+
+/** Follows a stream: records in chain order, progress, and corrections. */
+export function subscribe<S extends StreamName>(
+  connection: NatsConnection,
+  stream: S,
+  options?: Options<S>,
+): Promise<Subscription<RecordEvent<Records[S]>>>;
+/** Follows several streams under one cursor. */
+export function subscribe<S extends StreamName, const With extends boolean = false>(
+  connection: NatsConnection,
+  streams: readonly S[],
+  options?: OptionsOfSeveral<S, With> & NatsOptions,
+): Promise<Subscription<StreamRecordEvent<S, With>>>;
+export async function subscribe(
+  connection: NatsConnection,
+  streams: StreamName | readonly StreamName[],
+  options?: NatsOptions | null,
+): Promise<unknown> {
+  return overNats(connection, options ?? {}).subscribe(streams as StreamName, options as StreamOptions<StreamName>);
+}

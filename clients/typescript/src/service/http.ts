@@ -1,0 +1,99 @@
+// Asks the service over HTTP.
+
+import { createParser } from "eventsource-parser";
+import { FuelcastError } from "../errors.ts";
+import type { Unset } from "../options.ts";
+import { API_VERSION } from "../records.ts";
+import { errorOf, queryOf } from "./service.ts";
+import type { Batch, Line, Parameters, Problem, Service } from "./service.ts";
+
+/** Proxies refuse much longer URLs, so a longer query is sent as a form. */
+const MAX_QUERY_BYTES = 4000;
+/** The service answers within 20 s, and says something every 15 s of a subscription. */
+const MAX_SILENCE_MS = 35_000;
+
+export interface HttpOptions {
+  /** Sent with every request, such as a proxy's login. */
+  headers?: Record<string, string> | Unset;
+  /** In place of the global one. */
+  fetch?: typeof fetch | Unset;
+}
+
+export class HttpService implements Service {
+  readonly #base: string;
+  readonly #options: HttpOptions;
+
+  constructor(url: string | URL, options: HttpOptions) {
+    const base = String(url).replace(/\/+$/, "");
+    if (!/^(https?:\/\/|\/|$)/.test(base)) {
+      throw new FuelcastError("invalid", "the service's URL begins with http://, https:// or, in a browser, /");
+    }
+    this.#base = /\/v\d+\.\d+$/.test(base) ? base : `${base}/v${API_VERSION}`;
+    this.#options = options;
+  }
+
+  async ask(path: string, parameters: Parameters, signal: AbortSignal | Unset): Promise<unknown> {
+    try {
+      const limit = AbortSignal.any([AbortSignal.timeout(MAX_SILENCE_MS), ...(signal ? [signal] : [])]);
+      return await (await this.#send(path, parameters, limit)).json();
+    } catch (cause) {
+      throw this.#failure(cause, signal);
+    }
+  }
+
+  async *follow(parameters: Parameters, signal: AbortSignal): AsyncGenerator<Batch, void> {
+    const leaving = new AbortController();
+    // Only the waits are timed, since the subscriber may take as long as it likes.
+    const inTime = async <T>(work: Promise<T>) => {
+      const timer = setTimeout(leaving.abort.bind(leaving), MAX_SILENCE_MS, new Error("it has gone silent"));
+      return work.finally(clearTimeout.bind(globalThis, timer));
+    };
+    const batches: Batch[] = [];
+    let events: Line[] = [];
+    const parser = createParser({
+      onEvent({ id, data }) {
+        events.push(JSON.parse(data) as Line);
+        if (id === undefined) return;
+        batches.push({ events, cursor: id });
+        events = [];
+      },
+    });
+    try {
+      const response = await inTime(this.#send("subscribe", parameters, AbortSignal.any([signal, leaving.signal])));
+      if (response.status === 204 || !response.body) return;
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      for (;;) {
+        const { value: text } = await inTime(reader.read());
+        if (text === undefined) break;
+        parser.feed(text);
+        yield* batches.splice(0);
+      }
+    } catch (cause) {
+      throw this.#failure(cause, signal);
+    } finally {
+      leaving.abort();
+    }
+    throw this.#failure(new Error("it has closed the connection"), signal);
+  }
+
+  async #send(path: string, parameters: Parameters, signal: AbortSignal): Promise<Response> {
+    const [query, send, headers] = [queryOf(parameters), this.#options.fetch ?? fetch, this.#options.headers ?? {}];
+    const text = query.toString();
+    const response = await (text.length <= MAX_QUERY_BYTES || path.startsWith("addresses/")
+      ? send(`${this.#base}/${path}${text && "?"}${text}`, { headers, signal })
+      : send(`${this.#base}/${path}`, { method: "POST", body: query, headers, signal }));
+    if (response.ok) return response;
+    const problem = (await response.json().catch(() => null)) as Partial<Problem> | null;
+    if (typeof problem?.code === "string") throw errorOf(problem as Problem);
+    // From something that stands before the service.
+    const code = response.status >= 500 || [408, 429].includes(response.status) ? "unavailable" : "invalid";
+    throw new FuelcastError(code, `${this.#base} answered HTTP ${response.status}`);
+  }
+
+  #failure(cause: unknown, signal: AbortSignal | Unset): unknown {
+    if (signal?.aborted) return signal.reason;
+    if (cause instanceof FuelcastError) return cause;
+    const reason = `${this.#base} does not answer: ${cause instanceof Error ? cause.message : String(cause)}`;
+    return new FuelcastError("unavailable", reason, { cause });
+  }
+}

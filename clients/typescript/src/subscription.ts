@@ -1,0 +1,141 @@
+// Gives out the events of a source, which moves its cursor just before each, and goes on after what waiting mends.
+
+import { beforeStart, skipExpired } from "./cursor.ts";
+import type { Correction, Cursor } from "./cursor.ts";
+import { FuelcastError, hasCode, mayPass } from "./errors.ts";
+import type { Plan } from "./options.ts";
+import { pause } from "./waiting.ts";
+
+const RETRY_MS = 1000;
+
+/** The fields that every record has. */
+export interface RecordValue {
+  schema: number;
+  height: number;
+  block_id: string;
+  time: number;
+  [field: string]: unknown;
+}
+
+/** The next record. Each comes once and in chain order, apart from those that follow a correction. */
+export interface RecordEvent<Value = RecordValue> {
+  event: "record";
+  key: string;
+  value: Value;
+}
+
+/** `Given` is the type of the record events. */
+export type Event<Given = RecordEvent> =
+  | Given
+  /** All is delivered up to this height, also if the filter matched nothing. */
+  | { event: "progress"; height: number }
+  | ({ event: "correction" } & Correction);
+
+/** @internal `whole` says that every block which was begun is complete. During a replay, that is no progress. */
+export type Step<Given = RecordEvent> = Event<Given> | { event: "whole" };
+
+/** @internal NATS itself, or the service. */
+export interface Source {
+  cursor: Cursor;
+  /** Goes on from the cursor, and ends after the last height. */
+  steps(): AsyncGenerator<Step, void>;
+}
+
+/** It reads only when it is iterated. After a `break`, another loop goes on with the next event. */
+export class Subscription<Given = RecordEvent> implements AsyncIterable<Event<Given>> {
+  readonly #source: Source;
+  readonly #plan: Plan;
+  readonly #convert: (record: RecordEvent) => Given | null;
+  #isIterated = false;
+
+  /** @internal `convert` may leave a record out. */
+  constructor(source: Source, plan: Plan, convert: (record: RecordEvent) => Given | null) {
+    this.#source = source;
+    this.#plan = plan;
+    this.#convert = convert;
+  }
+
+  /** Where it stands, just after the last event that it gave out. */
+  cursor(): Cursor {
+    return structuredClone(this.#source.cursor);
+  }
+
+  /** Ends it for good, as an aborted `signal` does. */
+  close(): void {
+    this.#plan.close();
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Event<Given>, void> {
+    for await (const step of this.steps()) if (!isWhole(step)) yield step;
+  }
+
+  /** @internal */
+  converted<Other>(convert: (record: Given) => Other | null): Subscription<Other> {
+    return new Subscription(this.#source, this.#plan, (record) => {
+      const given = this.#convert(record);
+      return given === null ? null : convert(given);
+    });
+  }
+
+  /** @internal */
+  async *steps(): AsyncGenerator<Step<Given>, void> {
+    if (this.#isIterated) throw new FuelcastError("invalid", "a subscription feeds one loop at a time");
+    this.#isIterated = true;
+    try {
+      yield* this.#follow();
+    } catch (error) {
+      if (!this.#plan.signal.aborted) throw error;
+    } finally {
+      this.#isIterated = false;
+    }
+  }
+
+  async *#follow(): AsyncGenerator<Step<Given>, void> {
+    const { signal, warn, skipsExpired } = this.#plan;
+    for (let warnedOf: string | null = null; ; ) {
+      try {
+        signal.throwIfAborted();
+        for await (const step of this.#source.steps()) {
+          warnedOf = null;
+          const given = step.event === "record" ? this.#convert(step) : step;
+          if (given !== null) yield given;
+          signal.throwIfAborted();
+        }
+        return;
+      } catch (error) {
+        signal.throwIfAborted();
+        const firstBlock = skipsExpired && hasCode(error, "below_first_block") ? error.firstBlock : undefined;
+        if (firstBlock !== undefined && skipExpired(this.#source.cursor, firstBlock)) {
+          warn(error as FuelcastError);
+          continue;
+        }
+        if (!mayPass(error)) throw error;
+        if (warnedOf !== error.code) warn(error);
+        warnedOf = error.code;
+        await pause(RETRY_MS, signal);
+      }
+    }
+  }
+}
+
+/** @internal */
+export function isWhole<Given>(step: Step<Given>): step is { event: "whole" } {
+  return (step as Step).event === "whole";
+}
+
+/** @internal A subscription that is aborted while it starts is one that has ended. */
+export async function open<Given>(plan: Plan, start: (plan: Plan) => Promise<Source>): Promise<Subscription<Given>> {
+  const asIs = (record: RecordEvent) => record as Given;
+  try {
+    plan.signal.throwIfAborted();
+    return new Subscription(await start(plan), plan, asIs);
+  } catch (error) {
+    if (plan.signal.aborted) {
+      const cursor = typeof plan.from === "object" ? plan.from : beforeStart(plan.from);
+      return new Subscription({ cursor, async *steps() {} }, plan, asIs);
+    }
+    if (!(plan.skipsExpired && typeof plan.from === "number" && hasCode(error, "below_first_block"))) throw error;
+    plan.warn(error);
+    return open({ ...plan, from: "first" }, start);
+  }
+}

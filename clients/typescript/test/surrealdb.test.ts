@@ -1,0 +1,77 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { setTimeout } from "node:timers/promises";
+import { EXCHANGE, TIP, dev, exchange } from "./support/deployment.ts";
+import { only } from "./support/events.ts";
+import { LIMIT, scratch, start } from "./support/processes.ts";
+
+const begin = (t, url, plan) => start(t, process.execPath, ["--import", "tsx", "test/support/surreal.ts", url, JSON.stringify(plan)]);
+
+async function use(t, url, plan) {
+  const { code, stdout, stderr } = await begin(t, url, plan).ended;
+  assert.equal(code, 0, stderr);
+  return JSON.parse(stdout);
+}
+
+test("after kills, both kinds of republish and reorgs, it equals a fresh mirror", LIMIT, async (t) => {
+  const live = await dev(t, "outputs,logs", ["--block-ms", "300", "--reorg-every", "4"]);
+  const [url, wanted] = [`surrealkv://${scratch(t)}/kept`, { contract: exchange(), options: { streams: ["outputs"] } }];
+  const [wrong, missing] = only("record", await live.tail("--from", 50, "--to", 60)).filter(({ value }) => value.amount);
+  await live.put(wrong.key, { ...wrong.value, amount: "1" });
+  await live.remove(missing.key);
+
+  const jobs = [null, { STRATEGY: "put", START_BLOCK: 40, END_BLOCK: 70 }, { STRATEGY: "delete", START_BLOCK: 100, END_BLOCK: 150 }];
+  for (const [at, job] of jobs.entries()) {
+    const running = begin(t, url, { ...wanted, source: at === 1 ? live.api : live.url });
+    await running.prints(new RegExp(`complete to (${job ? "[2-9]\\d\\d" : "\\d+"})\n`));
+    if (job) await live.republish(job);
+    await setTimeout(Math.random() * 1500);
+    await running.kill();
+  }
+
+  const last = (await live.state()).block_number;
+  const tables = ["outputs", "swap_event", "price_event", "swap_error", "undecoded_logs"];
+  const query = tables.map((table) => `SELECT * FROM ${table} WHERE height <= ${last};`).join("");
+  const finish = (url) => use(t, url, { ...wanted, source: live.url, options: { ...wanted.options, to: last + 3 }, query });
+  const [kept, fresh] = [await finish(url), await finish("mem://")];
+  assert.deepEqual(kept, fresh);
+  const swaps = await live.tailOf("logs", "--to", last, "--abi", EXCHANGE.abiFile, "--contract", EXCHANGE.id, "--event", "SwapEvent");
+  const expected = [only("record", await live.tail("--to", last)), only("record", swaps)];
+  assert.deepEqual(kept.results.slice(0, 2).map((rows) => rows.length), expected.map((records) => records.length));
+  assert.equal(kept.results[0].find(({ id }) => id.includes(wrong.key)).amount, wrong.value.amount);
+});
+
+test("amounts are exact, and a new revision's field needs nothing", LIMIT, async (t) => {
+  const all = await dev(t, "outputs,logs,identifiers");
+  const changes = only("record", await all.tail("--to", TIP, "--filter", "kind=change"));
+  await all.put(changes[0].key, { ...changes[0].value, schema: 2, fee: "18446744073709551615" });
+  const options = { streams: ["outputs", "identifiers"], filter: { outputs: { kind: "change" } }, to: TIP };
+  const query = `SELECT math::sum(amount) AS total FROM outputs GROUP ALL; SELECT VALUE fee + 1 FROM outputs WHERE schema = 2;
+    SELECT VALUE [type::is_decimal(sold.amount), trader.Address] FROM ONLY swap_event LIMIT 1; SELECT VALUE price FROM ONLY price_event LIMIT 1;
+    SELECT VALUE identifier FROM ONLY identifiers LIMIT 1; SELECT VALUE [first_height, complete_height] FROM fuelcast_positions`;
+  const { error, results } = await use(t, "mem://", { source: all.url, contract: exchange(), options, query });
+  const [[{ total }], fees, [isDecimal, trader], price, identifier, positions] = results;
+  assert.equal(BigInt(total), changes.reduce((sum, { value }) => sum + BigInt(value.amount), 0n));
+  assert.deepEqual([error, fees, isDecimal, positions], [undefined, ["18446744073709551616"], true, Array(3).fill([0, TIP])]);
+  assert.match(`${price} ${trader} ${identifier}`, /^\d{20,} 0x\w{64} 0x\w{64}$/);
+});
+
+test("another chain, filter or writer is refused, and so is a table that is not its own", LIMIT, async (t) => {
+  const { url: source } = await dev(t, "outputs,blocks");
+  const [url, options] = [`surrealkv://${scratch(t)}/kept`, { streams: ["outputs"], to: 20 }];
+  const query = "SELECT count() FROM outputs GROUP ALL; (INFO FOR DB).tables.blocks";
+  const { results } = await use(t, url, { source, options, query });
+  for (const [plan, message] of [
+    [{ options: { ...options, filter: { outputs: { kind: "coin" } } } }, /outputs was mirrored with the filter .* REMOVE TABLE/],
+    [{ options: { streams: ["blocks"] }, before: "UPDATE fuelcast_positions SET chain_id = 9" }, /hold chain 9, but blocks is of chain 7357/],
+    [{ options, before: "DELETE fuelcast_positions" }, /a table outputs that fuelcast did not make/],
+  ]) {
+    const refused = await use(t, url, { source, query, ...plan });
+    assert.match(refused.error, message);
+    assert.deepEqual(refused.results, results);
+  }
+  assert.deepEqual(await use(t, url, { source, options, query, before: "REMOVE TABLE outputs" }), { results });
+
+  const { rival, error } = await use(t, "mem://", { source, options: { streams: ["blocks"] }, rival: true });
+  for (const message of [rival, error]) assert.match(message, /another mirror is writing/);
+});

@@ -70,7 +70,10 @@ async fn cost(stage: &Stage, shape: Shape, is_filtered: bool, is_plain: bool) ->
     let ((arrived, mut arrivals), mut tasks) = (mpsc::unbounded_channel(), JoinSet::new());
     while let Some(records) = opened.next().await {
         let arrived = arrived.clone();
-        tasks.spawn(records.for_each(move |()| future::ready(arrived.send(()).unwrap())));
+        tasks.spawn(records.for_each(move |()| {
+            arrived.send(()).unwrap();
+            future::ready(())
+        }));
     }
 
     let traders: Vec<_> = (1..=SUBSCRIBERS).map(SimChain::trader).collect();

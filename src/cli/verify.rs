@@ -29,7 +29,7 @@ pub struct Args {
     /// Check the records against the stored headers and their signatures, with no node
     #[arg(long, conflicts_with = "repair")]
     offline: bool,
-    /// With --offline: an id that the chain had before or after an upgrade
+    /// With --offline: the ids that the chain has had, in the place of the stored one
     #[arg(long, value_name = "ID", requires = "offline", value_delimiter = ',')]
     chain_id: Vec<u64>,
     /// Print the report as JSON

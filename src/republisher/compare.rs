@@ -25,7 +25,7 @@ pub struct Difference {
     pub link: Link,
     pub time: i64,
     /// For the one stream that stores them.
-    pub peaks: Option<Peaks>,
+    pub peaks: Option<Box<Peaks>>,
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
     /// The records that are right in another schema revision: that revision, what is stored, and this build's record.
@@ -149,7 +149,7 @@ impl Comparer {
                 .peaks
                 .as_ref()
                 .filter(|_| self.stream.name == records::Block::STREAM)
-                .cloned(),
+                .map(|peaks| Box::new(peaks.clone())),
             puts,
             strays: stored.into_keys().collect(),
             aged,

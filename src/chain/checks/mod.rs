@@ -19,10 +19,14 @@ use serde::Serialize;
 
 pub use self::header::{application_hash, block_id};
 pub use self::history::check_prev_root;
+use self::receipts::PanicReasons;
 pub use self::signers::Signers;
 use super::node::check::merkle_root;
 use super::{Block, Consensus, Tx};
 use crate::values::{Height, Id, ReceiptKind, Status, U64};
+
+/// That of fuel-core 0.48, whose transactions and receipts this build can read.
+pub const KNOWN_EXECUTOR_VERSION: u32 = 34;
 
 /// `BLOCK_CHECKS`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,6 +105,7 @@ pub fn check_block(block: &Block, chain_ids: &[u64], signers: &Signers) -> Resul
         let mut messages = Vec::new();
         for tx in &block.transactions {
             check_id(tx, chain_ids)?;
+            check_kinds(block, tx)?;
             check_status(tx)?;
             messages.extend(check_receipts(tx)?.into_iter().map(|id| (tx.status, id)));
         }
@@ -153,6 +158,14 @@ fn check_id(tx: &Tx, chain_ids: &[u64]) -> Checked {
     })
 }
 
+/// Or a made-up kind of receipt would hide all of a script's receipts from the checks.
+fn check_kinds(block: &Block, tx: &Tx) -> Checked {
+    let may_be_new = block.header.state_transition_bytecode_version > KNOWN_EXECUTOR_VERSION;
+    require(may_be_new || tx.receipts().is_ok(), Check::ReceiptsRoot, || {
+        format!("{} has a kind of receipt that the block's executor does not make", tx.id)
+    })
+}
+
 fn check_status(tx: &Tx) -> Checked {
     let (Ok(body), Ok(receipts)) = (tx.body(), tx.receipts()) else { return Ok(()) };
     let result = receipts.last().filter(|last| last.kind == ReceiptKind::ScriptResult);
@@ -164,10 +177,16 @@ fn check_status(tx: &Tx) -> Checked {
 /// Returns the ids of the messages that they send.
 fn check_receipts(tx: &Tx) -> Checked<Vec<Id>> {
     let Ok(receipts) = tx.receipts() else { return Ok(Vec::new()) };
-    let summary = receipts::summarise(receipts)
-        .map_err(|(check, why)| (check, format!("in {}, {why}", tx.id)))?;
+    let summarise = |reasons| {
+        receipts::summarise(receipts, reasons)
+            .map_err(|(check, why)| (check, format!("in {}, {why}", tx.id)))
+    };
+    let summary = summarise(PanicReasons::LeftOut)?;
     let fits = match tx.body().map(fuel_tx::Transaction::as_script) {
-        Ok(Some(script)) => **script.receipts_root() == summary.root.0,
+        Ok(Some(script)) => {
+            let root = Id(**script.receipts_root());
+            root == summary.root || root == summarise(PanicReasons::Hashed)?.root
+        }
         Ok(None) => receipts.is_empty(),
         Err(_) => true,
     };

@@ -13,7 +13,17 @@ pub struct Summary {
     pub message_ids: Vec<Id>,
 }
 
-pub fn summarise(receipts: &[Receipt]) -> Checked<Summary> {
+/// Whether a panic's reason is hashed. It was up to executor 10, which made mainnet's first blocks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PanicReasons {
+    Hashed,
+    LeftOut,
+}
+
+/// After the kind and the contract's id.
+const PANIC_REASON_AT: usize = 8 + 32;
+
+pub fn summarise(receipts: &[Receipt], reasons: PanicReasons) -> Checked<Summary> {
     let (mut tree, mut message_ids, mut bytes) =
         (MerkleRootCalculator::new(), Vec::new(), Vec::new());
     for (index, receipt) in receipts.iter().enumerate() {
@@ -23,6 +33,9 @@ pub fn summarise(receipts: &[Receipt]) -> Checked<Summary> {
             let why = format!("receipt {index} does not have the fields of its kind");
             return Err((Check::ReceiptsRoot, why));
         };
+        if let (PanicReasons::Hashed, Some(U64(word))) = (reasons, receipt.reason) {
+            bytes.splice(PANIC_REASON_AT..PANIC_REASON_AT, (word >> 56).to_be_bytes());
+        }
         tree.push(&bytes);
         let data = receipt.data.as_ref().map(|data| &data.0[..]);
         require(data.map(|data| Id::sha256(&[data])) == receipt.digest, Check::DataDigest, || {

@@ -25,7 +25,7 @@ fn receipts(block: &mut Value) -> &mut Vec<Value> {
 #[test]
 fn each_kind_of_lie_fails_the_check_that_is_named_for_it() {
     type Lie = fn(&mut Value);
-    let lies: [(Check, Lie); 13] = [
+    let lies: [(Check, Lie); 14] = [
         (Check::ApplicationHash, |block| block["header"]["daHeight"] = "9".into()),
         (Check::ApplicationHash, |block| block["header"]["version"] = "V9".into()),
         (Check::BlockId, |block| block["header"]["time"] = "9".into()),
@@ -45,6 +45,7 @@ fn each_kind_of_lie_fails_the_check_that_is_named_for_it() {
         (Check::ReceiptsRoot, |block| {
             block["transactions"][5]["status"]["receipts"] = receipts(block).clone().into();
         }),
+        (Check::ReceiptsRoot, |block| receipts(block)[3]["receiptType"] = "TELEPORT".into()),
         (Check::DataDigest, |block| receipts(block)[4]["data"] = "0x01".into()),
         (Check::Status, |block| {
             block["transactions"][2]["status"]["__typename"] = "SuccessStatus".into();
@@ -70,6 +71,40 @@ fn failed_transactions_messages_count_all_or_not_at_all() {
     assert!(fits(&[(Status::Success, id), (Status::Failure, Id::ZERO)]));
     assert!(fits(&[(Status::Failure, id)]));
     assert!(!fits(&[(Status::Success, Id::ZERO)]) && !fits(&[]));
+}
+
+#[test]
+fn a_panic_may_be_hashed_with_its_reason_as_in_mainnets_first_blocks() {
+    let panic = json!({
+        "receiptType": "PANIC", "id": Id([7; 32]), "pc": "11", "is": "12",
+        "reason": U64(0x025d_4012_3400_0000),
+    });
+    let panics = [serde_json::from_value(panic).unwrap()];
+    // As fuel-tx 0.56 encodes it.
+    let words = |words: &[u64]| words.iter().flat_map(|it| it.to_be_bytes()).collect::<Vec<_>>();
+    let bytes = [words(&[3]), vec![7; 32], words(&[2, 0x5d40_1234, 11, 12])].concat();
+    let root = merkle_root([&bytes[..]].into_iter());
+    assert_eq!(receipts::summarise(&panics, PanicReasons::Hashed).unwrap().root, root);
+
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    chain.grow(1, Traffic::EveryKind);
+    let mut tx = chain.block(1).unwrap().transactions.remove(1);
+    *tx.body.as_mut().unwrap().as_script_mut().unwrap().receipts_root_mut() = root.0.into();
+    tx.receipts = Ok(panics.into());
+    assert!(check_receipts(&tx).is_ok());
+}
+
+#[test]
+fn a_genesis_cannot_take_the_place_of_a_block() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    chain.grow(4, Traffic::Mixed);
+    let after =
+        |height, parent_id| Block { parent_id: Some(parent_id), ..chain.block(height).unwrap() };
+    let (genesis, false_id) = (chain.block(0).unwrap(), Id([9; 32]));
+    let peaks = check_prev_root(&after(1, genesis.id), None).unwrap();
+    let forged = Block { height: 2, id: false_id, ..after(0, chain.block(1).unwrap().id) };
+    let peaks = check_prev_root(&forged, peaks).unwrap();
+    assert!(check_prev_root(&after(3, false_id), peaks).is_err());
 }
 
 #[test]

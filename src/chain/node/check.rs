@@ -4,6 +4,7 @@ use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
 use fuel_types::canonical::{Deserialize as _, Serialize as _};
 
 use super::wire;
+use crate::chain::checks::Check;
 use crate::chain::{Block, NotUnderstood, Page, Receipt, Tx};
 use crate::values::{Height, Id, U64};
 use crate::values::{ReceiptKind, Status};
@@ -32,6 +33,17 @@ pub enum Flaw {
     TooManyReceipts { height: Height, tx_id: Id },
     #[error("script {tx_id} of block {height} lacks its last receipts")]
     NoReceipts { height: Height, tx_id: Id },
+}
+
+impl Flaw {
+    /// The check that it fails, unless it may only be too early.
+    pub fn check(&self) -> Option<Check> {
+        match self {
+            Self::Count { .. } | Self::Root(_) => Some(Check::TransactionsRoot),
+            Self::NoReceipts { .. } | Self::TooManyReceipts { .. } => Some(Check::ReceiptsRoot),
+            Self::Hole { .. } | Self::LeftOut(_) | Self::NoStatus { .. } => None,
+        }
+    }
 }
 
 /// The good blocks at the start of a reply. A flaw is an error only if there are none, since the

@@ -40,7 +40,7 @@ impl Mismatches {
         if level == Level::Off {
             return Verdict::Publish;
         }
-        self.counts[mismatch.check as usize].fetch_add(1, Relaxed);
+        self.count(mismatch.check);
         if level == Level::Warn {
             let mut logged_at = self.logged_at.lock();
             if logged_at.is_none_or(|at| at.elapsed() > LOG_INTERVAL) {
@@ -58,6 +58,10 @@ impl Mismatches {
         }
         failed_once.insert((node, mismatch.height));
         Verdict::AskAgain
+    }
+
+    pub fn count(&self, check: Check) {
+        self.counts[check as usize].fetch_add(1, Relaxed);
     }
 
     /// How often each check has failed, by its name.

@@ -26,7 +26,7 @@ use self::chain_ids::ChainIds;
 use self::endpoint::{Endpoint, Query, RequestError};
 pub use self::mismatches::Rules;
 use self::mismatches::{Mismatches, Verdict};
-use super::checks::{self, Check, Level, Mismatch};
+use super::checks::{self, Check, KNOWN_EXECUTOR_VERSION, Level, Mismatch};
 use super::{ChainInfo, Need, Node, NodeError, Page};
 use crate::util::Failure;
 use crate::values::{Height, Id};
@@ -35,9 +35,6 @@ use crate::values::{Height, Id};
 pub const MAX_BLOCK_REPLY_BYTES: usize = 512 << 20;
 /// Beyond this, a page is asked for one block at a time, so that memory follows the largest block.
 const MAX_PAGE_REPLY_BYTES: usize = 32 << 20;
-
-/// That of fuel-core 0.48, whose transactions and receipts this build can read.
-const KNOWN_EXECUTOR_VERSION: u32 = 34;
 
 /// How long a node's pages may stand still before the next node is tried. It doubles while all are as slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
@@ -281,8 +278,10 @@ impl HttpNode {
             match self.endpoints[at].ask(&request, query, finish).await {
                 Ok((found, page)) => {
                     let held = self.check_chain(at, found).await?;
-                    let (mut page, mismatches) = page
-                        .map_err(|flaw| self.error(at, RequestError::other(Failure::of(flaw))))?;
+                    let (mut page, mismatches) = page.map_err(|flaw| {
+                        flaw.check().inspect(|check| self.mismatches.count(*check));
+                        self.error(at, RequestError::other(Failure::of(flaw)))
+                    })?;
                     // They may have been hashed with an id that the chain had before an upgrade.
                     if mismatches.iter().any(|it| it.check == Check::TransactionId) {
                         let learnt = self.chain_ids.learn(&self.endpoints[at], found).await;

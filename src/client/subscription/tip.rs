@@ -113,6 +113,10 @@ impl Tip {
             let commit = match self.commits.try_recv() {
                 Ok(commit) => commit,
                 Err(TryRecvError::Disconnected) => return Ok(None),
+                // The window has passed a subscriber that paused, or that waits for another stream.
+                Err(_) if self.views.iter().any(|view| view.kept.from > wanted.from) => {
+                    return Ok(None);
+                }
                 Err(TryRecvError::Empty) => {
                     if let Some(heights) =
                         sources::readable(&self.views, wanted, Order::OldestFirst)

@@ -19,11 +19,13 @@ impl StreamState {
         (height == self.ids.next()).then(|| self.ids.push(id)).flatten()
     }
 
-    /// Keeps them if they end with the newest block.
-    pub fn note_peaks(&mut self, peaks: Peaks) {
-        if self.ids.last() == Some(peaks.block_id.into()) {
-            self.peaks = Some(peaks);
+    /// Keeps a block's peaks if it is the newest. Returns whether they are lost with it.
+    pub fn note_peaks(&mut self, block_id: ShortId, peaks: Option<Peaks>) -> bool {
+        let has_them = self.peaks.as_ref().is_some_and(|it| ShortId::from(it.block_id) == block_id);
+        if has_them || self.ids.last() != Some(block_id) {
+            return false;
         }
+        std::mem::replace(&mut self.peaks, peaks).is_some() && self.peaks.is_none()
     }
 
     /// Notes a record or a delete marker. Every one must be noted, in order of sequence.

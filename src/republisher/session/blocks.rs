@@ -82,7 +82,10 @@ impl StreamWriter<'_> {
 
     async fn write(&mut self, difference: Difference) -> Result<(), Error> {
         self.journal.begin_block(difference.link.height, difference.link.id).await?;
-        difference.peaks.into_iter().for_each(|peaks| self.journal.note_peaks(peaks));
+        let Link { height, id, .. } = difference.link;
+        if self.journal.note_peaks(id.into(), difference.peaks.map(|peaks| *peaks)) {
+            tracing::warn!("the check prev_root cannot be made from block {height} on");
+        }
         let bytes = difference.puts.iter().map(|(_, record)| {
             record.value.len() + record.object.as_ref().map_or(0, |object| object.bytes.len())
         });

@@ -185,8 +185,8 @@ impl Journal {
     }
 
     /// Call after [`Self::begin_block`].
-    pub fn note_peaks(&mut self, peaks: Peaks) {
-        self.state.note_peaks(peaks);
+    pub fn note_peaks(&mut self, block_id: ShortId, peaks: Option<Peaks>) -> bool {
+        self.state.note_peaks(block_id, peaks)
     }
 
     /// `is_new` if its key holds no record.

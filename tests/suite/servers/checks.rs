@@ -197,6 +197,23 @@ async fn offline_it_finds_a_changed_record_in_any_stream() {
 }
 
 #[tokio::test]
+async fn offline_it_believes_neither_an_unvouched_genesis_nor_the_stored_chain_id() {
+    let mut chain = node::chain(1, 4);
+    chain.regenesis();
+    chain.grow(2, Traffic::Mixed);
+    let rig =
+        Rig::with(vec![crate::support::nats::Nats::start().await], chain, &all_streams()).await;
+    rig.running(&[]).await.stop().await;
+    assert_eq!(offline(&rig, &[], &[]).await.0, 0);
+    assert_eq!(offline(&rig, &["--from", "5"], &[]).await.0, 0);
+    let (code, found) = offline(&rig, &["--to", "5"], &[]).await;
+    let ranges = &found["hashes"]["failed"]["signer"]["ranges"];
+    assert_eq!((code, ranges), (1, &json!([{ "from": 5, "to": 5 }])));
+    let (code, found) = offline(&rig, &["--chain-id", "1"], &[]).await;
+    assert!(code == 1 && found["hashes"]["failed"]["transaction_id"].is_object());
+}
+
+#[tokio::test]
 async fn offline_it_checks_only_headers_where_streams_are_missing() {
     let rig = Rig::new(5, &["blocks", "logs"]).await;
     rig.running(&[]).await.stop().await;

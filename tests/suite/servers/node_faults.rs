@@ -189,7 +189,11 @@ async fn a_new_kind_of_transaction_stops_only_the_streams_that_need_it() {
 
 #[tokio::test]
 async fn a_new_kind_of_receipt_is_never_skipped() {
-    let rig = Rig::new(5, &["receipts", "outputs"]).await;
+    let rig = Rig::new(0, &["receipts", "outputs"]).await;
+    rig.node.sim.with_chain(|chain| {
+        chain.use_executor(99);
+        chain.grow(5, fuelcast::internals::Traffic::EveryKind);
+    });
     let edit = |reply: &mut Value| {
         *reply =
             serde_json::from_str(&reply.to_string().replace("\"BURN\"", "\"TELEPORT\"")).unwrap()

@@ -27,7 +27,7 @@ pub struct Offline {
     pub from: Option<Height>,
     pub to: Option<Height>,
     pub signers: Signers,
-    /// Those that the chain has had, beside the stored one.
+    /// Those that the chain has had. With none, the stored one is believed.
     pub chain_ids: Vec<u64>,
 }
 
@@ -61,7 +61,8 @@ impl Offline {
         notes.sort();
         notes.dedup();
 
-        let chain_ids = [&[streams[0].state.published().chain_id], &self.chain_ids[..]].concat();
+        let stored = || vec![streams[0].state.published().chain_id];
+        let chain_ids = if self.chain_ids.is_empty() { stored() } else { self.chain_ids.clone() };
         let proof = Proof::new(heights, covers_contents, chain_ids);
         let mut found = Findings { proof, tallies: vec![Tally::default(); streams.len()] };
         let progress =
@@ -70,6 +71,7 @@ impl Offline {
             found = self.undisturbed(&mut streams, part, found, progress).await?;
         }
 
+        found.proof.finish();
         let (Findings { proof, tallies }, mut reports) = (found, Vec::new());
         let unproved = proof.failed_blocks();
         if unproved > 0 {

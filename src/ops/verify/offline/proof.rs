@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::rebuild::{self, Parts};
 use crate::chain::checks::{Check, Mismatch, Signers, check_block, check_prev_root};
-use crate::chain::node::check::{self, Flaw};
+use crate::chain::node::check;
 use crate::chain::{Block, Tx};
 use crate::layout::Peaks;
 use crate::ops::verify::report::places;
@@ -43,6 +43,9 @@ pub struct Proof {
     pub failed: BTreeMap<Check, Failed>,
     #[serde(skip)]
     last: Option<(Height, Id, Option<Peaks>)>,
+    /// The last block, if it is a genesis that the next one has yet to vouch for.
+    #[serde(skip)]
+    open_genesis: Option<Height>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -70,7 +73,13 @@ impl Proof {
             check_block(&block, &self.chain_ids, signers)?;
             Ok((check_prev_root(&block, tree)?, block))
         });
+        if matches!(checked, Ok((Some(_), _))) {
+            self.open_genesis = None;
+        }
+        self.finish();
         let (tree, block) = checked.map_err(|mismatch| self.fail(&mismatch)).ok()?;
+        self.open_genesis =
+            Some(height).filter(|_| block.producer().is_none() && height > self.from);
         self.blocks += 1;
         self.prev_roots += u64::from(tree.is_some());
         self.unsigned += u64::from(block.producer().is_none());
@@ -84,6 +93,15 @@ impl Proof {
         }
         self.last = Some((height, block.id, tree));
         Some(block)
+    }
+
+    /// Anyone can put a genesis in the place of a block, unless a signed block's `prevRoot` covers it.
+    pub fn finish(&mut self) {
+        let Some(height) = self.open_genesis.take() else { return };
+        let why = "it is a genesis, which nobody signs, and the next block does not vouch for it. \
+                   If the chain had a regenesis here, check the heights below it and those from it on apart";
+        self.blocks -= 1;
+        self.fail(&Mismatch { height, check: Check::Signer, why: why.into() });
     }
 
     fn fail(&mut self, mismatch: &Mismatch) {
@@ -112,10 +130,8 @@ impl Proof {
         };
         let transactions = by_transaction(values).into_values().map(rebuild::transaction);
         sent.transactions = transactions.collect::<Option<_>>().ok_or_else(differs)?;
-        check::block(sent, 0, None).map_err(|flaw| match flaw {
-            Flaw::NoReceipts { .. } | Flaw::TooManyReceipts { .. } => {
-                fails(Check::ReceiptsRoot, &flaw.to_string())
-            }
+        check::block(sent, 0, None).map_err(|flaw| match flaw.check() {
+            Some(Check::ReceiptsRoot) => fails(Check::ReceiptsRoot, &flaw.to_string()),
             _ => differs(),
         })
     }
@@ -164,8 +180,10 @@ impl fmt::Display for Proof {
             writeln!(f, "  not {}: {example}", places(ranges))?;
         }
         if self.failed.contains_key(&Check::TransactionId) {
-            writeln!(f, "  note: if the chain has had another id, name that with --chain-id")?;
+            writeln!(f, "  note: if the chain has had other ids, name them all with --chain-id")?;
         }
+        let chain_ids: Vec<_> = self.chain_ids.iter().map(u64::to_string).collect();
+        writeln!(f, "  of chain {}", chain_ids.join(" or "))?;
         self.signers.iter().try_for_each(|signer| writeln!(f, "  signed by {signer}"))?;
         if !self.signers_are_listed {
             writeln!(f, "  note: any key would have done. Set BLOCK_SIGNERS to the chain's own")?;

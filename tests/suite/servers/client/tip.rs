@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use fuelcast::records::{AnyRecord, Output, OutputKind};
-use fuelcast::{Filter, Options, Start, Subscription};
+use fuelcast::{Error, Filter, Options, Start, Subscription};
+use futures::StreamExt;
 
 use super::queries::{of_owners, owned, wallets};
 use super::{truth, up_to};
 use crate::support::rig::Rig;
-use crate::support::{nats, until_true};
+use crate::support::{PATIENCE, nats, until_true};
 
 /// A subscriber with a connection of its own, so that its requests can be counted.
 struct Subscriber<R> {
@@ -73,6 +74,25 @@ async fn a_subscriber_takes_one_consumer_and_asks_only_when_a_job_or_a_restart_s
     let _successor = rig.running(&[]).await;
     subscriber.settle(&rig).await;
     assert!(subscriber.records == truth::<Output>(&rig, 0..=rig.node.tip()));
+}
+
+#[tokio::test]
+async fn a_subscriber_that_the_window_has_passed_is_told() {
+    let rig = Rig::new(10, &["outputs"]).await;
+    let _publisher = rig.running(&[("RETENTION_BLOCKS", "20")]).await;
+    let all = Filter::<Output>::all();
+    let open = async |client: fuelcast::Client| client.subscribe(all, Start::Tip).await.unwrap();
+    let mut subscriber = Subscriber::of(&rig, open).await;
+    subscriber.settle(&rig).await;
+    let next = rig.node.tip() + 1;
+    let has_expired = async || {
+        rig.node.grow(1);
+        rig.caught_up().await;
+        rig.buckets.checkpoint("outputs").await["first_block"].as_u64() > Some(next.into())
+    };
+    until_true("retention", has_expired).await;
+    let event = tokio::time::timeout(PATIENCE, subscriber.events.next()).await.unwrap();
+    assert!(matches!(event, Some(Err(Error::BelowFirstBlock { .. }))), "{event:?}");
 }
 
 #[tokio::test]

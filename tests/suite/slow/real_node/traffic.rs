@@ -283,7 +283,7 @@ pub async fn upgrade(node: &RealNode, chain_id: u64) {
     node.produce(1, 1_900_000_000).await;
     let has_changed = async || {
         let chain = node.query("{ chain { consensusParameters { chainId } } }").await;
-        chain["chain"]["consensusParameters"]["chainId"] == chain_id.to_string()
+        chain["chain"]["consensusParameters"]["chainId"].as_str() == Some(&chain_id.to_string())
     };
     until_true("the new chain id", has_changed).await;
 

@@ -2,7 +2,7 @@
 
 import type { Correction } from "./cursor.ts";
 import { FuelcastError, hasCode } from "./errors.ts";
-import { idOf, patternOf } from "./filter.ts";
+import { checkPlain, idOf, patternOf } from "./filter.ts";
 import type { Filter, FilterOfEach, Pattern, StreamName } from "./filter.ts";
 import { MAX_HEIGHT } from "./heights.ts";
 import type { Range } from "./heights.ts";
@@ -161,8 +161,8 @@ export class Client {
   }
 
   /** The highest height that a stream has published. */
-  async tip(stream: StreamName = "blocks", options?: Request): Promise<number> {
-    const subscription = await this.subscribe(stream, { from: "tip", signal: options?.signal });
+  async tip(stream?: StreamName | null, options?: Request): Promise<number> {
+    const subscription = await this.subscribe(stream ?? "blocks", { from: "tip", signal: options?.signal });
     options?.signal?.throwIfAborted();
     return subscription.cursor().next - 1;
   }
@@ -188,6 +188,11 @@ function questionOf(streams: Streams, options: AnyOptions): [Parameters, StreamN
   if (typeof streams === "string" && options?.withTransactions) {
     throw new FuelcastError("invalid", `\`withTransactions\` needs a list of streams, such as ["${streams}"]`);
   }
+  const tokens = named.flatMap((stream) => [stream, ...patternOf(stream, null).keys()]);
+  // The receipts' tokens `from` and `to` are options too.
+  const misplaced = Object.keys(options ?? {}).find((name) => tokens.includes(name) && name !== "from" && name !== "to");
+  if (misplaced) throw new FuelcastError("invalid", `${misplaced} is no option. It belongs in \`filter\``);
+  checkPlain(options?.filter);
   const keys = typeof streams === "string" ? [] : Object.keys(options?.filter ?? {});
   const stray = keys.find((key) => !named.includes(key as StreamName));
   if (stray !== undefined) {

@@ -39,10 +39,18 @@ export function idOf(name: string, value: unknown): string {
   return spell(name, "id", value);
 }
 
+/** A function or a `Map` has no entries, and so would let everything through. */
+export function checkPlain(filter: unknown): void {
+  if (filter !== undefined && filter !== null && Object.prototype.toString.call(filter) !== "[object Object]") {
+    throw new FuelcastError("invalid", "a filter is an object, such as { owner }");
+  }
+}
+
 export function patternOf(stream: StreamName, filter: object | null | undefined): Pattern {
   if (!Object.hasOwn(TOKENS, stream)) {
     throw new FuelcastError("invalid", `the streams are ${Object.keys(TOKENS).join(", ")}`);
   }
+  checkPlain(filter);
   const forms = new Map(Object.entries(TOKENS[stream]));
   const pattern: Pattern = new Map([...forms.keys()].map((name) => [name, null]));
   let [count, isEmpty] = [0, false];

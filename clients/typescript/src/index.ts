@@ -3,6 +3,7 @@
 import type { NatsConnection } from "@nats-io/nats-core";
 import { Client } from "./client.ts";
 import type { Options as StreamOptions, OptionsOfSeveral, StreamRecordEvent } from "./client.ts";
+import { FuelcastError } from "./errors.ts";
 import type { StreamName } from "./filter.ts";
 import { namesOf } from "./nats/names.ts";
 import type { NatsOptions } from "./nats/names.ts";
@@ -17,8 +18,11 @@ export type { NatsOptions };
 export interface Options<S extends StreamName> extends StreamOptions<S>, NatsOptions {}
 
 /** A subscription of one stream needs only the publisher. All else is answered by `fuelcast serve`. */
-export function overNats(connection: NatsConnection, options: NatsOptions = {}): Client {
-  const names = namesOf(options);
+export function overNats(connection: NatsConnection, options?: NatsOptions | null): Client {
+  if (typeof (connection as Partial<NatsConnection> | null)?.publish !== "function") {
+    throw new FuelcastError("invalid", "give a NATS connection, such as `await connect({ servers })`");
+  }
+  const names = namesOf(options ?? {});
   return new Client(new NatsService(connection, names), (wanted, plan) => openStream(connection, names, wanted, plan));
 }
 
@@ -39,5 +43,5 @@ export async function subscribe(
   streams: StreamName | readonly StreamName[],
   options?: NatsOptions | null,
 ): Promise<unknown> {
-  return overNats(connection, options ?? {}).subscribe(streams as StreamName, options as StreamOptions<StreamName>);
+  return overNats(connection, options).subscribe(streams as StreamName, options as StreamOptions<StreamName>);
 }

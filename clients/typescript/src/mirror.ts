@@ -27,9 +27,10 @@ export interface Mirror<Given> {
 
 /** Feeds `store` until the subscription ends or either fails. Each method may return a promise, which is awaited. */
 export async function mirror<Given extends { event: "record"; key: string }>(
-  subscription: Subscription<Given>,
+  source: Subscription<Given> | Promise<Subscription<Given>>,
   store: Mirror<Given>,
 ): Promise<void> {
+  const subscription = await source;
   const steps = subscription.steps();
   let block: Given[] = [];
   /** Just after the last call of `apply` or `undo`, while that is not committed. */

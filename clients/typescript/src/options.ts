@@ -3,6 +3,7 @@
 import type { Cursor } from "./cursor.ts";
 import { FuelcastError } from "./errors.ts";
 import { MAX_HEIGHT, isHeight } from "./heights.ts";
+import { following } from "./waiting.ts";
 
 export type Unset = null | undefined;
 
@@ -53,16 +54,15 @@ export function startOf({ from, to }: FollowOptions): Start | Cursor {
   const given = from ?? (lastHeight(to) === MAX_HEIGHT ? "tip" : "first");
   if (typeof given === "object") return given.begins ?? given;
   if (given === "first" || given === "tip") return given;
-  return heightIn(given, '`from` must be a height, "first", "tip" or a cursor');
+  return heightIn(given, '`from` must be a height, "first", "tip" or a cursor, which is an object');
 }
 
 export function planOf(options: FollowOptions): Plan {
   const [from, last] = [startOf(options), lastHeight(options.to)];
   if (typeof from === "number" && from > last) throw new FuelcastError("invalid", `from ${from} is above to ${last}`);
-  const closing = new AbortController();
-  const signal = options.signal ? AbortSignal.any([options.signal, closing.signal]) : closing.signal;
+  const closing = following(options.signal);
   const [close, warn] = [closing.abort.bind(closing), options.onWarning ?? warnOnConsole];
-  return { from, last, signal, close, skipsExpired: options.skipExpired ?? false, warn };
+  return { from, last, signal: closing.signal, close, skipsExpired: options.skipExpired ?? false, warn };
 }
 
 export function warnOnConsole(warning: FuelcastError): void {

@@ -13,6 +13,18 @@ export function onAbort(signal: AbortSignal | undefined, callback: () => void): 
   return () => void callbacks.delete(callback);
 }
 
+const sources = new WeakMap<AbortSignal, unknown>();
+
+/** A controller that also aborts when `signal` does. */
+export function following(signal: AbortSignal | null | undefined): AbortController {
+  const own = new AbortController();
+  if (!signal) return own;
+  const joined = AbortSignal.any([signal, own.signal]);
+  // Node.js 20 collects an `AbortSignal.timeout` that only `any` refers to, and it then never fires.
+  sources.set(joined, signal);
+  return { signal: joined, abort: own.abort.bind(own) };
+}
+
 /** Rejects as soon as the signal aborts. */
 export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   if (!signal) return work;

@@ -1,6 +1,8 @@
 import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { test } from "node:test";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { overHttp } from "../src/http.ts";
 import { overNats } from "../src/index.ts";
 import { TIP, dev, separate } from "./support/deployment.ts";
@@ -23,6 +25,25 @@ test("options mean what they do elsewhere in JavaScript", LIMIT, async (t) => {
     }
     const { events, cursor } = await client.subscribe("outputs", { to: 4 }).then(async (it) => ({ events: await drain(it), cursor: it.cursor() }));
     assertSame([...events, ...(await read({ from: new Proxy(cursor, {}), to: 9 }))], expected);
+  }
+});
+
+test("a filter that would be ignored is refused", async () => {
+  const client = overHttp("http://127.0.0.1:1/v0.1/blocks?order=desc", { fetch: (url) => assert.fail(url) });
+  for (const options of [{ kind: "coin" }, { filter: () => false }, { filter: new Map([["kind", "coin"]]) }]) {
+    await assert.rejects(client.subscribe("outputs", options), { code: "invalid", message: /filter/ });
+  }
+  await assert.rejects(client.page(["outputs"], { outputs: { kind: "coin" } }), { code: "invalid" });
+  await assert.rejects(client.tip(null), { message: /:1\/v0.1\/cursor\?streams=blocks$/ });
+  assert.throws(() => overNats("nats://127.0.0.1:1", null), { code: "invalid" });
+});
+
+test("a timeout ends the loop although garbage is collected meanwhile", LIMIT, async (t) => {
+  setFlagsFromString("--expose-gc");
+  const collecting = setInterval(runInNewContext("gc"), 100);
+  t.after(() => clearInterval(collecting));
+  for (const client of clientsOf(await dev(t, "blocks"))) {
+    assert.deepEqual(await drain(await client.subscribe("blocks", { signal: AbortSignal.timeout(1000) })), []);
   }
 });
 

@@ -4,6 +4,7 @@ import { createParser } from "eventsource-parser";
 import { FuelcastError } from "../errors.ts";
 import type { Unset } from "../options.ts";
 import { API_VERSION } from "../records.ts";
+import { following } from "../waiting.ts";
 import { errorOf, queryOf } from "./service.ts";
 import type { Batch, Line, Parameters, Problem, Service } from "./service.ts";
 
@@ -19,12 +20,18 @@ export interface HttpOptions {
   fetch?: typeof fetch | Unset;
 }
 
+function inTime<T>(request: AbortController, work: Promise<T>): Promise<T> {
+  const timer = setTimeout(request.abort.bind(request), MAX_SILENCE_MS, new Error("it has gone silent"));
+  return work.finally(clearTimeout.bind(globalThis, timer));
+}
+
 export class HttpService implements Service {
   readonly #base: string;
   readonly #options: HttpOptions;
 
   constructor(url: string | URL, options: HttpOptions) {
-    const base = String(url).replace(/\/+$/, "");
+    // Also the URL of a route will do, such as the one that `fuelcast dev` prints.
+    const base = String(url).replace(/(\/v\d+\.\d+)[/?].*$/, "$1").replace(/\/+$/, "");
     if (!/^(https?:\/\/|\/|$)/.test(base)) {
       throw new FuelcastError("invalid", "the service's URL begins with http://, https:// or, in a browser, /");
     }
@@ -33,21 +40,16 @@ export class HttpService implements Service {
   }
 
   async ask(path: string, parameters: Parameters, signal: AbortSignal | Unset): Promise<unknown> {
+    const leaving = following(signal);
     try {
-      const limit = AbortSignal.any([AbortSignal.timeout(MAX_SILENCE_MS), ...(signal ? [signal] : [])]);
-      return await (await this.#send(path, parameters, limit)).json();
+      return await inTime(leaving, this.#send(path, parameters, leaving.signal).then((response) => response.json()));
     } catch (cause) {
       throw this.#failure(cause, signal);
     }
   }
 
   async *follow(parameters: Parameters, signal: AbortSignal): AsyncGenerator<Batch, void> {
-    const leaving = new AbortController();
-    // Only the waits are timed, since the subscriber may take as long as it likes.
-    const inTime = async <T>(work: Promise<T>) => {
-      const timer = setTimeout(leaving.abort.bind(leaving), MAX_SILENCE_MS, new Error("it has gone silent"));
-      return work.finally(clearTimeout.bind(globalThis, timer));
-    };
+    const leaving = following(signal);
     const batches: Batch[] = [];
     let events: Line[] = [];
     const parser = createParser({
@@ -59,11 +61,12 @@ export class HttpService implements Service {
       },
     });
     try {
-      const response = await inTime(this.#send("subscribe", parameters, AbortSignal.any([signal, leaving.signal])));
+      const response = await inTime(leaving, this.#send("subscribe", parameters, leaving.signal));
       if (response.status === 204 || !response.body) return;
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
       for (;;) {
-        const { value: text } = await inTime(reader.read());
+        // Only the waits are timed, since the subscriber may take as long as it likes.
+        const { value: text } = await inTime(leaving, reader.read());
         if (text === undefined) break;
         parser.feed(text);
         yield* batches.splice(0);
@@ -93,7 +96,9 @@ export class HttpService implements Service {
   #failure(cause: unknown, signal: AbortSignal | Unset): unknown {
     if (signal?.aborted) return signal.reason;
     if (cause instanceof FuelcastError) return cause;
-    const reason = `${this.#base} does not answer: ${cause instanceof Error ? cause.message : String(cause)}`;
+    // Node.js says only "fetch failed", and has the reason in its cause.
+    const errors = [cause, (cause as Error | null)?.cause].filter((error) => error instanceof Error);
+    const reason = [`${this.#base} does not answer`, ...errors.map(({ message }) => message)].filter(Boolean).join(": ");
     return new FuelcastError("unavailable", reason, { cause });
   }
 }

@@ -34,6 +34,10 @@ export async function mirrorToSurreal<S extends StreamName = never, Events = nev
   options: SurrealOptions<S, Events>,
 ): Promise<void> {
   const { streams, filter, contracts, ...rest } = options;
+  if (!surreal.isConnected) throw new FuelcastError("invalid", "connect to SurrealDB first: `await surreal.connect(…)`");
+  if (contracts && typeof contracts.names !== "function") {
+    throw new FuelcastError("invalid", "`contracts` is made with `new Contracts(…)`, from fuelcast/abi");
+  }
   const following = { ...rest, from: rest.from ?? "first" };
   const { signal, close, warn } = planOf(following);
   const named = [...new Set([streams ?? []].flat())] as S[];

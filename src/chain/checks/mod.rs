@@ -161,7 +161,8 @@ fn check_id(tx: &Tx, chain_ids: &[u64]) -> Checked {
 /// Or a made-up kind of receipt would hide all of a script's receipts from the checks.
 fn check_kinds(block: &Block, tx: &Tx) -> Checked {
     let may_be_new = block.header.state_transition_bytecode_version > KNOWN_EXECUTOR_VERSION;
-    require(may_be_new || tx.receipts().is_ok(), Check::ReceiptsRoot, || {
+    let is_known = tx.receipts_count == 0 || tx.receipts().is_ok();
+    require(may_be_new || is_known, Check::ReceiptsRoot, || {
         format!("{} has a kind of receipt that the block's executor does not make", tx.id)
     })
 }

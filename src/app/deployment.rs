@@ -125,7 +125,7 @@ impl Deployment {
             .await
             .map_err(|it| StoreError::unusable(Failure::of(it)))?
         {
-            Ok(api) => Ok(Self { api, ..self.clone() }.reading_in_turns()),
+            Ok(api) => Ok(Self { api, ..self.clone() }),
             Err(error) => {
                 tracing::warn!(
                     "old blocks share a connection with new ones, which slows those: {error}"
@@ -133,11 +133,6 @@ impl Deployment {
                 Ok(self.clone())
             }
         }
-    }
-
-    /// For work that can wait.
-    pub fn reading_in_turns(self) -> Self {
-        Self { api: self.api.reading_in_turns(), ..self }
     }
 
     /// `feed` is for old blocks, and shared by the streams.

@@ -48,7 +48,7 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
     if !args.offline {
         settings.require_node()?;
     }
-    let deployment = Deployment::open(settings).await?.reading_in_turns();
+    let deployment = Deployment::open(settings).await?;
     let wanted = keys::chosen(&args.streams, &deployment.settings.streams);
     let (proof, reports) = match args.offline {
         false => (None, against_node(&deployment, &wanted, &args).await?),

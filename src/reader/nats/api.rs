@@ -24,8 +24,6 @@ pub struct Api {
     pub client: async_nats::Client,
     pub domain: Option<Arc<str>>,
     pub(super) complaint: Complaint,
-    /// Held for each batch of a read, if reads take turns.
-    pub(super) turn: Option<Arc<tokio::sync::Mutex<()>>>,
 }
 
 /// What the server last said was wrong, and when. It refuses a permission, a size or a login only in a
@@ -114,13 +112,7 @@ impl Api {
     pub const TIMEOUT: Duration = Duration::from_secs(4);
 
     pub fn over(client: async_nats::Client, domain: Option<&str>) -> Self {
-        Self { client, domain: domain.map(Into::into), complaint: Complaint::default(), turn: None }
-    }
-
-    /// Its reads then keep at most one of the server's cores busy, and leave the others to new blocks.
-    #[cfg(feature = "publisher")]
-    pub fn reading_in_turns(self) -> Self {
-        Self { turn: Some(Arc::default()), ..self }
+        Self { client, domain: domain.map(Into::into), complaint: Complaint::default() }
     }
 
     /// What the server has complained of while the last request was waiting.

@@ -6,7 +6,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, OptionFuture, try_join_all};
+use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::json;
@@ -27,8 +27,6 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 2 << 20;
 /// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
 const QUICK_BATCH: Duration = Duration::from_millis(400);
-/// Then a read goes out of turn, so that a distant server or one bucket's trouble does not hold up all.
-const MAX_TURN_WAIT: Duration = Duration::from_millis(150);
 /// Without a consumer, this many messages are asked for at once, one request each.
 const SINGLE_READS: u64 = 32;
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(2);
@@ -73,31 +71,23 @@ pub(super) fn messages(
         drained: false,
         no_room_until: None,
     };
-    let batches = stream::try_unfold(scan.next_read(0), async |read| {
+    let batches = stream::try_unfold(scan.read().boxed(), async |read| {
         let (batch, scan) = read.await?;
-        let next = scan.next_read(batch.len());
+        let next =
+            if scan.reads_ahead() { scan.read_in_task().boxed() } else { scan.read().boxed() };
         Ok::<_, StoreError>((!batch.is_empty()).then(|| (stream::iter(batch).map(Ok), next)))
     });
     batches.try_flatten().boxed()
 }
 
 impl Scan {
-    fn next_read(self, last_batch: usize) -> BoxFuture<'static, Result<(Vec<Message>, Self)>> {
-        let has_asked = self.reading.as_ref().is_some_and(|reading| reading.pull.is_some());
-        match self.reader.api.turn {
-            // A long read goes on in a task, so that the server never waits for the parsing.
-            None if has_asked && self.reader.keeps_consumer => self.read_in_task().boxed(),
-            None => self.read().boxed(),
-            Some(_) if last_batch as u64 > FIRST_BATCH_MESSAGES => self.read_in_task().boxed(),
-            // Only a task is sure to give its turn back.
-            Some(_) => async { self.read_in_task().await }.boxed(),
-        }
+    /// A subscription's long read goes on in a task, so that the server never waits for the parsing.
+    fn reads_ahead(&self) -> bool {
+        self.reader.keeps_consumer
+            && self.reading.as_ref().is_some_and(|reading| reading.pull.is_some())
     }
 
     async fn read(mut self) -> Result<(Vec<Message>, Self)> {
-        let turn = self.reader.api.turn.clone().filter(|_| self.next <= self.last);
-        let turn = turn.map(|turn| tokio::time::timeout(MAX_TURN_WAIT, turn.lock_owned()));
-        let _turn = OptionFuture::from(turn).await;
         Ok((self.batch().await?, self))
     }
 
@@ -200,7 +190,6 @@ impl Scan {
         };
         // A long read has its next batch on the way while this one is used.
         if is_quick
-            && self.reader.api.turn.is_none()
             && !self.drained
             && !batch.is_empty()
             && reading.read_to < self.last

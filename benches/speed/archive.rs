@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::Value;
 
 use crate::chains::{self, OPENING, Shape};
-use crate::latency::{new_blocks, p99};
+use crate::latency::{at_mainnets_pace, p99};
 use crate::processes::{cpu_seconds, memory_mib};
 use crate::readers::beside;
 use crate::report::{Samples, Target, fact, number, row, runs};
@@ -22,7 +22,7 @@ use crate::{bare, duckdb, replay, serving};
 
 /// Enough to fill the windows of the larger streams.
 const LIVE_BLOCKS: u32 = 300;
-const LATENCY_BLOCKS: u32 = 300;
+const LATENCY_BLOCKS: u32 = 200;
 const LOOKUPS: u32 = 9;
 /// The window of `outputs` has at least this many.
 const WINDOW_RECORDS: usize = 190_000;
@@ -39,7 +39,10 @@ struct Wanted {
 struct Costs {
     transaction_ms: Samples,
     address_ms: Samples,
+    /// How many records each address has.
+    address_records: Samples,
     correction_ms: Samples,
+    rewritten_rows: f64,
     publisher_mib: f64,
     server_mib: f64,
 }
@@ -115,16 +118,19 @@ impl Bench {
     async fn costs(&mut self, publisher: &Process, wanted: &Wanted, corrected: u32) -> Costs {
         self.at_rest(publisher).await;
         let client = Client::connect(&self.stage.servers[0].url()).await.unwrap();
-        let [mut transaction_ms, mut address_ms, mut correction_ms] =
+        let [mut transaction_ms, mut address_ms, mut address_records, mut correction_ms] =
             std::array::from_fn(|_| Samples::default());
         for (transaction, address) in wanted.transactions.iter().zip(&wanted.addresses) {
             let started = Instant::now();
             assert_eq!(client.transaction(*transaction).await.unwrap().unwrap().receipts.len(), 14);
             transaction_ms.add(started.elapsed().as_secs_f64() * 1e3);
             let started = Instant::now();
-            assert!(!client.activity(*address, ..=wanted.to).await.unwrap().is_empty());
+            let found = client.activity(*address, ..=wanted.to).await.unwrap().len();
             address_ms.add(started.elapsed().as_secs_f64() * 1e3);
+            assert!(found > 0);
+            address_records.add(found as f64);
         }
+        let mut rewritten_rows = 0.0;
         for _ in 0..runs() {
             self.raises += 1;
             let (count, before) = (self.raises, self.manifest());
@@ -134,33 +140,39 @@ impl Bench {
             correction_ms
                 .add(self.stage.raise(publisher, 1, count, raise).await.as_secs_f64() * 1e3);
             self.at_rest(publisher).await;
-            assert_eq!(
-                self.manifest().iter().filter(|line| !before.contains(line)).count(),
-                1,
-                "one file is rewritten"
-            );
+            let mut new = self.manifest();
+            new.retain(|line| !before.contains(line));
+            assert_eq!(new.len(), 1, "one file is rewritten");
+            rewritten_rows =
+                serde_json::from_str::<Value>(&new[0]).unwrap()["rows"].as_f64().unwrap();
         }
         let [publisher_mib, server_mib] =
             [publisher.id(), self.stage.servers[0].id()].map(|id| memory_mib(id, "VmHWM").unwrap());
-        Costs { transaction_ms, address_ms, correction_ms, publisher_mib, server_mib }
+        Costs {
+            transaction_ms,
+            address_ms,
+            address_records,
+            correction_ms,
+            rewritten_rows,
+            publisher_mib,
+            server_mib,
+        }
     }
 }
 
-/// The rate of the bare writer, and new blocks' latency on an empty server.
-async fn baselines() -> (Samples, Samples) {
+async fn bare_writer() -> Samples {
     let (stage, chain) = (Stage::new(1).await, Shape::Mainnet.chain(Shape::Mainnet.usual_blocks()));
     let (records, mut pipelined) =
         (chains::records(&chain, OPENING + 1..=chain.tip()), Samples::default());
     for _ in 0..runs() {
         pipelined.add_rate(chains::count(&records), bare::pipelined(&stage, &records).await);
     }
-    let _publisher = stage.publisher(&[]).await;
-    (pipelined, new_blocks(&stage, Shape::Mainnet, LATENCY_BLOCKS / 3).await)
+    pipelined
 }
 
 pub async fn all() {
     let records = number_in("BENCH_RECORDS").unwrap_or(100_000_000);
-    let (pipelined, on_empty_server) = baselines().await;
+    let pipelined = bare_writer().await;
     let (stage, mut chain) = (Stage::new(1).await, chains::mainnet(records));
     let tenth = (records / chains::mainnet_block_records() / 10) as u32;
     let (start, to) = (chain.tip() - tenth, chain.tip() - tenth / 10);
@@ -197,13 +209,13 @@ pub async fn all() {
             .await;
     }
     bench.at_rest(&publisher).await;
-    let archiving = new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS).await;
+    let archiving = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     let small = bench.costs(&publisher, &first, start + tenth / 2).await;
     let [small_records, _] = bench.whole().await;
     publisher.stop().await;
 
     let (publisher, started) = (bench.publisher(0, "").await, Instant::now());
-    let backfilling = new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS).await;
+    let backfilling = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     let [records, bytes] = bench.whole().await;
     let backfill = (records - small_records) / started.elapsed().as_secs_f64();
     let large = bench.costs(&publisher, &second, start + tenth / 2).await;
@@ -229,7 +241,7 @@ pub async fn all() {
     let serving = beside(
         url,
         async move |client: &Client| _ = replay(client).await,
-        new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS),
+        at_mainnets_pace(&bench.stage, LATENCY_BLOCKS),
     )
     .await;
     let by_id = ["transactions", "inputs", "outputs", "receipts"]
@@ -287,21 +299,23 @@ pub async fn all() {
             Target::AtMost(1.5),
         );
     }
-    let (large, small) = (large.correction_ms.shown(" ms"), small.correction_ms.shown(" ms"));
+    let found = |costs: &Costs| costs.address_records.shown("");
+    row("the records that it finds, beside a tenth", found(&large), found(&small), Target::None);
     row(
         "correcting one block, which rewrites one file, beside a tenth",
-        large,
-        small,
+        large.correction_ms.shown(" ms"),
+        small.correction_ms.shown(" ms"),
         Target::AtMost(1.3),
     );
+    let rows = |costs: &Costs| (costs.rewritten_rows, number(costs.rewritten_rows));
+    row("that file's rows, beside a tenth", rows(&large), rows(&small), Target::None);
     serving::wallet_pages(&bench.stage, &bench.folder, u64::from(tenth) * 1_000).await;
-    serving::subscribers(&bench.stage).await;
 
-    // Last, since nothing may leave the window meanwhile.
+    // Last, since nothing may leave the window meanwhile: that would count as the subscribers' cost too.
     publisher.stop().await;
     let publisher = bench.publisher(0, "100_000_000").await;
     bench.at_rest(&publisher).await;
-    let quiet = new_blocks(&bench.stage, Shape::Mainnet, LATENCY_BLOCKS).await;
+    let quiet = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     for (what, samples) in
         [("archiving", &archiving), ("backfilling", &backfilling), ("serving a replay", &serving)]
     {
@@ -312,10 +326,5 @@ pub async fn all() {
             Target::AtMost(2.0),
         );
     }
-    row(
-        "with none of these, beside an empty server",
-        p99(&quiet),
-        p99(&on_empty_server),
-        Target::None,
-    );
+    serving::subscribers(&bench.stage).await;
 }

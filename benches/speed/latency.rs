@@ -21,6 +21,9 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// Still about five times mainnet's pace.
 const MAINNET_PAUSE: Duration = Duration::from_millis(100);
 
+/// Mainnet's own.
+const BLOCK_TIME: Duration = Duration::from_secs(1);
+
 /// Plain ordered consumers, on a connection of their own.
 async fn subscribe(stage: &Stage) -> BoxStream<'static, ()> {
     let (buckets, mut all) = (Buckets::connect(&stage.servers[0].url()).await, Vec::new());
@@ -64,13 +67,29 @@ async fn measure(
     let pause = if shape == Shape::Mainnet { MAINNET_PAUSE } else { PAUSE };
     for _ in 0..blocks {
         assert!(tokio::time::timeout(pause, arrivals.next()).await.is_err(), "a record too many");
-        let (records, made_at) = stage.node.with_chain(|chain| {
-            chain.grow(1, shape.traffic());
-            (chains::count(&chains::records(chain, chain.tip()..=chain.tip())), Instant::now())
-        });
-        arrivals.by_ref().take(records).count().await;
-        samples.add(made_at.elapsed().as_secs_f64() * 1e3);
+        samples.add(one_block(stage, shape, &mut arrivals).await);
     }
+}
+
+/// In milliseconds.
+async fn one_block(stage: &Stage, shape: Shape, arrivals: &mut BoxStream<'static, ()>) -> f64 {
+    let (records, made_at) = stage.node.with_chain(|chain| {
+        chain.grow(1, shape.traffic());
+        (chains::count(&chains::records(chain, chain.tip()..=chain.tip())), Instant::now())
+    });
+    arrivals.take(records).count().await;
+    made_at.elapsed().as_secs_f64() * 1e3
+}
+
+/// Adds a mainnet-shaped block every second to the chain of a running publisher.
+pub async fn at_mainnets_pace(stage: &Stage, blocks: u32) -> Samples {
+    let (mut arrivals, mut samples) = (subscribe(stage).await, Samples::default());
+    let mut pace = tokio::time::interval(BLOCK_TIME);
+    for _ in 0..blocks {
+        pace.tick().await;
+        samples.add(one_block(stage, Shape::Mainnet, &mut arrivals).await);
+    }
+    samples
 }
 
 /// Adds blocks to the chain of a running publisher.
@@ -81,8 +100,8 @@ pub async fn new_blocks(stage: &Stage, shape: Shape, blocks: u32) -> Samples {
 }
 
 pub fn p99(samples: &Samples) -> (f64, String) {
-    let [median, p99] = [0.5, 0.99].map(|share| samples.quantile(share));
-    (p99, format!("{} ms (median {})", number(p99), number(median)))
+    let [median, p99, worst] = [0.5, 0.99, 1.0].map(|share| number(samples.quantile(share)));
+    (samples.quantile(0.99), format!("{p99} ms (median {median}, worst {worst})"))
 }
 
 /// Asks for each block as the publisher does, leaves the reply unparsed, and writes what it has ready.

@@ -16,6 +16,7 @@ mod processes;
 mod readers;
 mod replay;
 mod report;
+mod retention;
 mod scale;
 mod serving;
 mod stage;
@@ -26,10 +27,19 @@ mod support;
 
 use self::chains::Shape;
 
-const USUAL: [&str; 8] =
-    ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "memory", "mirror"];
-const ON_REQUEST: [&str; 7] =
-    ["server", "replicas", "apart", "scale", "filtered", "subscriptions", "archive"];
+const USUAL: [&str; 7] =
+    ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
+const ON_REQUEST: [&str; 9] = [
+    "memory",
+    "retention",
+    "server",
+    "replicas",
+    "apart",
+    "scale",
+    "filtered",
+    "subscriptions",
+    "archive",
+];
 
 #[tokio::main]
 async fn main() {
@@ -61,6 +71,7 @@ async fn main() {
             "replay" => replay::all().await,
             "events" => events::all().await,
             "memory" => memory::all().await,
+            "retention" => retention::all().await,
             "mirror" => mirror::all().await,
             "apart" => catch_up::apart().await,
             "server" => catch_up::beside_bare(Shape::Mainnet, 1).await,

@@ -62,7 +62,7 @@ pub async fn filtered() {
         format!("{:.2} s", read(&client, middle - 3, middle + 2).await),
     );
     fact("the same within all blocks", format!("{:.1} s", read(&client, 0, tip).await));
-    for (shape, blocks) in [(Shape::Mainnet, 100), (Shape::NearlyEmpty, 400)] {
+    for (shape, blocks) in [(Shape::Mainnet, 200), (Shape::NearlyEmpty, 1_000)] {
         let quiet = new_blocks(&stage, shape, blocks).await;
         let search = async move |client: &Client| {
             read(client, middle - 3, middle + 2).await;

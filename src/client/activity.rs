@@ -1,9 +1,10 @@
 //! An address's transactions, each with what it did to the address's coins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
-use super::pages::{self, Item, Page};
+use super::pages::{self, Item, Itemise, Page};
+use super::sources::tx_id;
 use super::{Client, Error, Query, RawRecord};
 use crate::streams::records::{Input, InputKind, Output, OutputKind, Transaction, TransactionKind};
 use crate::streams::{Filter, Record};
@@ -28,6 +29,11 @@ pub struct BalanceChange {
     /// The coins made for the address, less the coins and messages that it spent.
     pub amount: i128,
 }
+
+const TRANSACTIONS: Itemise = Itemise {
+    split: each_transaction,
+    count: |records| records.iter().map(|(_, it)| tx_id(it)).collect::<BTreeSet<_>>().len(),
+};
 
 /// A block's records by transaction. The key of each begins with its height, its place and its id.
 fn each_transaction(records: Vec<RawRecord>) -> Vec<Item> {
@@ -59,7 +65,7 @@ pub(super) async fn page(
         .limit(limit);
     query.page = page.map(str::to_owned);
     let Page { records, next, searched, corrected } =
-        pages::page(&query.sources(client, true).await?, &query, each_transaction).await?;
+        pages::page(&query.sources(client, true).await?, &query, TRANSACTIONS).await?;
     let (mut items, mut base_assets) = (Vec::new(), BTreeMap::new());
     for records in records {
         let (transaction, mut amounts) = sum(&records)?;

@@ -13,8 +13,9 @@ use crate::reader::{ArchivedBlocks, ByHeight, Message, StoreError};
 use crate::streams::ChainOrder;
 use crate::values::{Height, HeightRange, Order};
 
-/// A search tells its progress after about this many keys that do not match.
+/// A search tells its progress after about this many keys that do not match, or after this time.
 const MAX_SKIPPED: usize = 50_000;
+const MAX_SKIPPING_TIME: Duration = Duration::from_secs(2);
 
 /// A read from the newest block down keeps this much of a stretch, and makes the next longer after one this quick.
 const MAX_STRETCH_BYTES: usize = 8 << 20;
@@ -102,6 +103,7 @@ impl WindowBlocks {
     }
 
     pub async fn next(&mut self) -> Result<Option<(Height, Vec<Message>)>, StoreError> {
+        let due = Instant::now() + MAX_SKIPPING_TIME;
         let (height, records) = loop {
             let gathering = self.gathered.first().map(|first| height_of(&first.name));
             let Some(message) = self.stored.next_up_to(Height::MAX).await? else {
@@ -118,9 +120,11 @@ impl WindowBlocks {
             } else {
                 self.skipped += 1;
             }
+            let is_due =
+                || self.skipped >= MAX_SKIPPED || (self.skipped > 0 && Instant::now() >= due);
             match whole {
                 Some(whole) => break whole,
-                None if is_new_height && self.skipped >= MAX_SKIPPED => {
+                None if is_new_height && is_due() => {
                     self.skipped = 0;
                     return Ok(Some((found - 1, Vec::new())));
                 }

@@ -197,9 +197,7 @@ impl Client {
 
     async fn page_of(&self, query: &Query, migrates: bool) -> Result<Page<RawRecord>, Error> {
         let sources = query.sources(self, migrates).await?;
-        pages::page(&sources, query, pages::each_record)
-            .await?
-            .try_map(|mut item| Ok(item.remove(0)))
+        pages::page(&sources, query, pages::RECORDS).await?.try_map(|mut item| Ok(item.remove(0)))
     }
 
     /// Up to `limit` of these heights' transactions that spend or make coins of `address`, newest first, each with the

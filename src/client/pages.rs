@@ -13,6 +13,7 @@ use super::sources::{self, Block, Sources};
 use super::view::View;
 use super::{Error, Query, RawRecord, reads};
 use crate::layout::{Correction, Cursor, Seen};
+use crate::reader::Message;
 use crate::util::{Retry, packed};
 use crate::values::{Height, HeightRange, Hex, Id, Order};
 
@@ -72,10 +73,18 @@ impl Token {
 /// One of the things that a page's limit counts: its name within its block, and its records.
 pub(super) type Item = (String, Vec<RawRecord>);
 
-/// Makes a block's items of its records, both in chain order.
-pub(super) type Itemise = fn(Vec<RawRecord>) -> Vec<Item>;
+/// What a page is made of.
+#[derive(Clone, Copy)]
+pub(super) struct Itemise {
+    /// Makes a block's items of its records, both in chain order.
+    pub split: fn(Vec<RawRecord>) -> Vec<Item>,
+    /// How many those are at least, before anything is brought along.
+    pub count: fn(&[(usize, Message)]) -> usize,
+}
 
-pub(super) fn each_record(records: Vec<RawRecord>) -> Vec<Item> {
+pub(super) const RECORDS: Itemise = Itemise { split: each_record, count: <[_]>::len };
+
+fn each_record(records: Vec<RawRecord>) -> Vec<Item> {
     records
         .into_iter()
         .map(|record| (format!("{} {}", record.stream, record.key), vec![record]))
@@ -238,12 +247,12 @@ impl Search<'_> {
         let mut reading = self.sources.read(self.order, |place| {
             self.sources[place].read_for_page(&views[place], heights, self.order, lacking)
         });
-        let (mut blocks, mut records, mut bytes) = (Vec::new(), 0, self.bytes);
+        let (mut blocks, mut items, mut bytes) = (Vec::new(), 0, self.bytes);
         while let Some((height, found)) = reading.next().await? {
-            records += found.len();
+            items += (self.itemise.count)(&found);
             bytes = bytes.saturating_add(self.sources.weight(&found));
             blocks.push((height, found));
-            if records >= lacking || bytes >= self.max_bytes || Instant::now() >= self.deadline {
+            if items >= lacking || bytes >= self.max_bytes || Instant::now() >= self.deadline {
                 return Ok((blocks, height));
             }
         }
@@ -259,7 +268,8 @@ impl Search<'_> {
             for (place, message) in messages {
                 records.push(self.sources[place].whole(message).await?);
             }
-            let items: Vec<Item> = order.arrange((self.itemise)(records).into_iter()).collect();
+            let items: Vec<Item> =
+                order.arrange((self.itemise.split)(records).into_iter()).collect();
             // If that item is gone, the block was corrected, and all of it comes again.
             let begun = begun.as_ref().filter(|_| height == order.start(left));
             let given =

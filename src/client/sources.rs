@@ -43,7 +43,7 @@ impl IntoIterator for Sources {
     }
 }
 
-fn tx_id(record: &Message) -> Option<&str> {
+pub(super) fn tx_id(record: &Message) -> Option<&str> {
     record.name.split('.').nth(TX_ID_TOKEN)
 }
 

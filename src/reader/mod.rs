@@ -121,7 +121,7 @@ pub enum Detail {
 }
 
 /// The sequences that a data bucket has used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Span {
     /// No message is older. Above `last` if there is none.
     pub first: u64,

@@ -31,6 +31,8 @@ pub fn from_id(id: &[u8]) -> Option<Cursor> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
     use crate::values::HeightRange;
 
@@ -43,5 +45,27 @@ mod tests {
         assert_eq!(from_id(to_id(&cursor).as_bytes()), Some(cursor.clone()));
         cursor.bucket = "x".repeat(MAX_JSON_BYTES);
         assert_eq!(from_id(to_id(&cursor).as_bytes()), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::property_config())]
+
+        #[test]
+        fn a_damaged_id_is_refused_or_is_a_cursor_that_reads_back(
+            ranges in prop::sample::select(vec![0, 3, 512]),
+            damage in prop::collection::vec((any::<usize>(), "[A-Za-z0-9_.-]"), 1..4),
+            cut in 0..3usize,
+        ) {
+            let mut cursor = Cursor::for_test(0, 90_000_000);
+            cursor.replay = (0..ranges).map(|at| HeightRange::single(at * 131_071)).collect();
+            let mut id = to_id(&cursor).into_bytes();
+            for (at, letter) in damage {
+                let at = at % id.len();
+                id[at] = letter.as_bytes()[0];
+            }
+            if let Some(read) = from_id(&id[..id.len() - cut]) {
+                prop_assert_eq!(from_id(to_id(&read).as_bytes()), Some(read));
+            }
+        }
     }
 }

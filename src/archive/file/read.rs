@@ -1,5 +1,6 @@
 //! Reads a file a row group at a time. No byte is used before its checksum has been seen to hold.
 
+use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::columns::{Cell, Columns, DECIMAL_BYTES};
 use super::{Directory, Group};
@@ -19,6 +21,9 @@ use crate::archive::{Archive, Error, Result};
 use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
 use crate::values::{Height, HeightRange};
+
+/// Looking at another column first would save nothing on this many rows.
+const FEW_ROWS: usize = 64;
 
 /// One column of a row group.
 #[derive(Default)]
@@ -104,9 +109,14 @@ fn narrow(
     {
         return Ok(rows);
     }
-    for (place, at) in columns.key.iter().enumerate() {
-        let set = query.filter.tokens().get(place).and_then(Option::as_ref);
-        if rows.is_empty() || (set.is_none() && (place > 0 || takes_all_heights)) {
+    let set_at = |place: usize| query.filter.tokens().get(place).and_then(Option::as_ref);
+    let mut tokens: Vec<_> = columns.key.iter().enumerate().collect();
+    // An id rules out more rows than a kind does.
+    tokens
+        .sort_by_key(|(place, _)| Reverse(set_at(*place).and_then(|set| Some(set.first()?.len()))));
+    for (place, at) in tokens {
+        let set = set_at(place);
+        if rows.len() <= FEW_ROWS || (set.is_none() && (place > 0 || takes_all_heights)) {
             continue;
         }
         let column = decode(*at, &rows)?;
@@ -180,13 +190,16 @@ impl Archive {
         at: usize,
         query: &ArchiveQuery,
     ) -> Result<(Vec<u8>, usize)> {
-        let (directory, mut records, mut count) = (self.directory(file).await?, Vec::new(), 0);
-        if let Some(group) = directory.groups.get(at) {
-            let bytes = self.read(&file.path, group.extent).await?;
-            count = write_records(&directory.columns, group, &bytes, query, &mut records)
-                .map_err(Error::unusable)?;
-        }
-        Ok((records, count))
+        let (directory, query) = (self.directory(file).await?, query.clone());
+        let Some(group) = directory.groups.get(at) else { return Ok((Vec::new(), 0)) };
+        let bytes = self.read(&file.path, group.extent).await?;
+        // In a task, so that the groups of a page share the cores.
+        let decoded = AbortOnDropHandle::new(tokio::spawn(async move {
+            let (group, mut records) = (&directory.groups[at], Vec::new());
+            write_records(&directory.columns, group, &bytes, &query, &mut records)
+                .map(|count| (records, count))
+        }));
+        decoded.await.map_err(Error::unusable)?.map_err(Error::unusable)
     }
 
     /// A file's block ids, with none of its records read yet.

@@ -30,11 +30,16 @@ pub(super) fn messages(
     detail: Detail,
 ) -> BoxStream<'static, Result<Message>> {
     let (first, last) = sequences.into_inner();
-    if reader.last_sequence.load(Relaxed).max(last).saturating_sub(first) <= NEAR_END {
+    if reader.last_span.lock().last.max(last).saturating_sub(first) <= NEAR_END {
         return scan::messages(reader.clone(), first..=last, detail);
     }
     let pattern = reader.pattern.clone();
-    let all = NatsReader { pattern: Pattern::default(), idle: Arc::default(), ..reader.clone() };
+    let all = NatsReader {
+        pattern: Pattern::default(),
+        is_search: true,
+        idle: Arc::default(),
+        ..reader.clone()
+    };
     let found = Arc::new(AtomicU64::new(u64::MAX));
     let slices = std::iter::successors(Some((first, FIRST_SLICE)), |(from, length)| {
         Some((from.checked_add(*length)?, SLICE))

@@ -5,6 +5,7 @@ mod api;
 mod archive;
 mod connect;
 mod consumer;
+mod consumer_cost;
 mod counts;
 mod filtered;
 mod pushed;
@@ -12,7 +13,7 @@ mod scan;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use base64::Engine;
@@ -74,11 +75,15 @@ pub struct NatsReader {
     /// The keys that `messages` is to read.
     pattern: Pattern,
     /// The bucket's, when it was last asked for.
-    last_sequence: Arc<AtomicU64>,
+    last_span: Arc<Mutex<Span>>,
+    /// Its caller skips most of what it reads.
+    is_search: bool,
     /// Only a subscription's view does: a sequence may be used again after a loss, and it starts anew then.
     keeps_consumer: bool,
     /// The consumer of the last read, which the next can go on with.
     idle: Arc<Mutex<Option<scan::Reading>>>,
+    /// How long those reads have done without a consumer that they could have used.
+    time_without: Arc<Mutex<Duration>>,
 }
 
 /// An object's description, as every NATS client writes it.
@@ -103,9 +108,11 @@ impl NatsReader {
             control_prefix: control::subject_prefix(&bucket),
             stream: stream.to_owned(),
             pattern: Pattern::default(),
-            last_sequence: Arc::default(),
+            last_span: Arc::default(),
+            is_search: false,
             keeps_consumer: false,
             idle: Arc::default(),
+            time_without: Arc::default(),
         }
     }
 
@@ -180,9 +187,10 @@ impl StreamReader for NatsReader {
 
     async fn span(&self) -> Result<Span> {
         let state = self.api.stream_info(&self.data.stream).await?.state;
-        self.last_sequence.store(state.last_seq, Relaxed);
         let first = if state.messages == 0 { state.last_seq + 1 } else { state.first_seq };
-        Ok(Span { first, last: state.last_seq, messages: state.messages })
+        let span = Span { first, last: state.last_seq, messages: state.messages };
+        *self.last_span.lock() = span;
+        Ok(span)
     }
 
     async fn next_message(&self, sequence: u64) -> Result<Option<Message>> {
@@ -201,8 +209,8 @@ impl StreamReader for NatsReader {
     }
 
     fn filtered(&self, pattern: &Pattern) -> Arc<dyn StreamReader> {
-        let pattern = pattern.clone();
-        Arc::new(Self { pattern, keeps_consumer: true, idle: Arc::default(), ..self.clone() })
+        let (pattern, (idle, time_without)) = (pattern.clone(), Default::default());
+        Arc::new(Self { pattern, keeps_consumer: true, idle, time_without, ..self.clone() })
     }
 
     fn archive(&self) -> Arc<dyn ArchiveReader> {

@@ -4,6 +4,7 @@
 //! has nothing to give, the stream's leader is asked for the next message, and only its "none" ends a read.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -14,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::consumer::Consumer;
-use super::{NatsReader, Wanted, next_reply, unavailable};
+use super::{NatsReader, Wanted, consumer_cost, next_reply, unavailable};
 use crate::reader::{Detail, Message, Result, StoreError};
 
 /// Asking for this many messages one by one costs less than making a consumer.
@@ -27,7 +28,7 @@ const MAX_BATCH_BYTES: usize = 1 << 20;
 const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 2 << 20;
 /// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
 const QUICK_BATCH: Duration = Duration::from_millis(400);
-/// Without a consumer, this many messages are asked for at once, one request each.
+/// Without a consumer, up to this many messages are asked for at once, one request each.
 const SINGLE_READS: u64 = 32;
 const NO_ROOM_PAUSE: Duration = Duration::from_secs(2);
 /// The server removes a consumer that a dead process left behind.
@@ -46,6 +47,8 @@ struct Scan {
     next: u64,
     last: u64,
     batch_messages: u64,
+    /// How many messages are asked for at once without a consumer.
+    single_reads: u64,
     reading: Option<Reading>,
     /// The consumer said that it has no more.
     drained: bool,
@@ -54,19 +57,23 @@ struct Scan {
 }
 
 pub(super) fn messages(
-    reader: NatsReader,
+    mut reader: NatsReader,
     sequences: RangeInclusive<u64>,
     detail: Detail,
 ) -> BoxStream<'static, Result<Message>> {
     let (next, last) = sequences.into_inner();
     let next = next.max(1);
     let reading = reader.idle.lock().take().filter(|idle| idle.can_go_on(next, detail));
+    if !reader.keeps_consumer {
+        reader.time_without = Arc::default();
+    }
     let scan = Scan {
         reader,
         detail,
         next,
         last,
         batch_messages: FIRST_BATCH_MESSAGES,
+        single_reads: 1,
         reading,
         drained: false,
         no_room_until: None,
@@ -103,17 +110,26 @@ impl Scan {
         }
     }
 
+    fn may_make_consumer(&self) -> bool {
+        let NatsReader { last_span, is_search, time_without, .. } = &self.reader;
+        let due = consumer_cost::time_without(*last_span.lock(), self.next, *is_search);
+        *time_without.lock() >= due && self.no_room_until.is_none_or(|until| until < Instant::now())
+    }
+
     /// Empty at the end of the range.
     async fn batch(&mut self) -> Result<Vec<Message>> {
         let mut batch = Vec::new();
         while batch.is_empty() && self.next <= self.last {
             let is_worth_it = self.reading.is_some() || self.last - self.next >= FEW_MESSAGES;
-            let has_room = self.no_room_until.is_none_or(|until| until < Instant::now());
-            if is_worth_it && has_room && !std::mem::take(&mut self.drained) {
+            let may_consume = self.reading.is_some() || self.may_make_consumer();
+            if is_worth_it && may_consume && !std::mem::take(&mut self.drained) {
                 self.fetch(&mut batch).await?;
             }
             if batch.is_empty() {
-                batch = self.read_singly(if has_room { 1 } else { SINGLE_READS }).await?;
+                batch = match may_consume {
+                    true => self.read_singly(1).await?,
+                    false => self.read_without_consumer().await?,
+                };
                 // It lags, or it is gone.
                 self.reading
                     .take_if(|_| batch.first().is_some_and(|missed| missed.sequence <= self.last));
@@ -130,6 +146,17 @@ impl Scan {
             reading.read_to = reading.read_to.max(self.last);
             *self.reader.idle.lock() = Some(reading).filter(|_| self.reader.keeps_consumer);
         }
+        Ok(batch)
+    }
+
+    /// Batches grow while their messages are small, so that a slow link brings each in time.
+    async fn read_without_consumer(&mut self) -> Result<Vec<Message>> {
+        let started = Instant::now();
+        let batch = self.read_singly(self.single_reads).await?;
+        *self.reader.time_without.lock() += started.elapsed();
+        let largest = batch.iter().map(|message| message.value.len()).fold(1, usize::max);
+        let fitting = ((MAX_BATCH_BYTES / largest) as u64).clamp(1, SINGLE_READS);
+        self.single_reads = fitting.min(self.single_reads * 4);
         Ok(batch)
     }
 

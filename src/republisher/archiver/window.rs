@@ -1,5 +1,9 @@
 //! Moves the window's oldest blocks into a file, and lets them leave NATS once that is safe.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::commit::swap_in;
 use super::{Archiver, Halt, Request, Step};
 use crate::archive::FileBuilder;
@@ -7,11 +11,15 @@ use crate::chain::Need;
 use crate::client::{self, Source};
 use crate::layout::{ArchiveChange, ShortId, StreamState, WindowRead, Work};
 use crate::reader::{Detail, PublishedIds, StoreError};
-use crate::republisher::Error;
+use crate::republisher::{Error, Window};
 use crate::values::{Height, HeightRange};
 
-/// About this many records leave NATS in one purge, since new blocks wait for that.
-const EXPIRED_AT_ONCE: u64 = 10_000;
+/// About this many records leave NATS in one purge, which is all of a usual window's cut. Smaller purges would
+/// not be much shorter, since after each the server writes out a list of all the keys that are left.
+const EXPIRED_AT_ONCE: u64 = 100_000;
+
+/// After a block's commit, the time that the other streams and the subscribers get to finish with it.
+const DELIVERY_TIME: Duration = Duration::from_millis(100);
 
 impl Archiver {
     pub(super) async fn move_from_window(&self) -> Step {
@@ -47,7 +55,19 @@ impl Archiver {
             return Err(Error::Diverged(heights.to).into());
         }
         self.copy_outward(&mut *self.copied.lock().await).await?;
+        self.wait_for_gap_between_blocks().await?;
         self.propose(ArchiveChange::Expire(WindowRead::new(state.published(), heights))).await
+    }
+
+    /// Writes wait for a purge. So at the tip it follows a block closely, and has until the next one.
+    async fn wait_for_gap_between_blocks(&self) -> Step {
+        let state = self.state();
+        let is_at_tip = state.published().next_block() > self.task.feed.tip();
+        if is_at_tip && self.task.policy.window.fullness(&state) < Window::WAIT_AT {
+            self.idle(&state).await?;
+            sleep(DELIVERY_TIME).await;
+        }
+        Ok(())
     }
 
     async fn take(&self, state: &StreamState, older: HeightRange) -> Step {

@@ -3,12 +3,22 @@
 use async_nats::HeaderMap;
 use async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::pipe::Acknowledgement;
-use crate::reader::nats::{Api, Kv, Wanted};
+use crate::reader::nats::{Api, ApiError, Kv, Wanted};
 use crate::reader::{Result, StoreError};
+
+/// After a purge, nats-server 2.10 and later write out a list of all the keys that are left, and writes wait for
+/// that. About this many of those keys cost as much as deleting one message.
+const KEYS_PER_DELETION: u64 = 50;
+/// With fewer messages, any purge is quick.
+const SMALL_BUCKET: u64 = 50_000;
+/// New blocks wait for deletions too.
+const MAX_DELETED: u64 = 20_000;
+const DELETED_AT_ONCE: usize = 64;
 
 impl Api {
     /// Writes a key, if `expected` is `None` or its present KV revision. Returns the new one.
@@ -50,14 +60,34 @@ impl Api {
         if sequence < 2 {
             return Ok(());
         }
+        let held = self.stream_info(stream).await?.state;
+        let count = sequence.saturating_sub(held.first_seq);
+        if held.messages >= SMALL_BUCKET
+            && count < MAX_DELETED.min(held.messages / KEYS_PER_DELETION)
+        {
+            // The purge takes what a bucket refuses to delete, and costs nothing if that is none.
+            stream::iter(held.first_seq..sequence)
+                .map(|sequence| self.delete_message(stream, sequence))
+                .buffered(DELETED_AT_ONCE)
+                .map_ok(drop)
+                .try_collect::<()>()
+                .await?;
+        }
         self.call::<IgnoredAny>("STREAM.PURGE", stream, &json!({ "seq": sequence })).await.map(drop)
+    }
+
+    async fn delete_message(
+        &self,
+        stream: &str,
+        sequence: u64,
+    ) -> Result<Result<IgnoredAny, ApiError>> {
+        self.attempt("STREAM.MSG.DELETE", stream, &json!({ "seq": sequence, "no_erase": true }))
+            .await
     }
 
     /// Removes the message of `key` that has this sequence.
     pub(super) async fn erase(&self, bucket: &Kv, key: &str, sequence: u64) -> Result<()> {
-        let request = json!({ "seq": sequence, "no_erase": true }).to_string().into();
-        let endpoint = self.subject(&format!("STREAM.MSG.DELETE.{}", bucket.stream));
-        let Err(refusal) = self.exchange::<IgnoredAny>(endpoint, None, request).await? else {
+        let Err(refusal) = self.delete_message(&bucket.stream, sequence).await? else {
             return Ok(());
         };
         if let gone @ StoreError::NoBucket(_) = refusal.about(&bucket.stream) {

@@ -223,6 +223,74 @@ async fn long_reads_leave_nothing_out(store: Store) {
     );
 }
 
+/// A store with keys such as `507.7`, whose first token is their sequence.
+async fn large_store(keys: u64) -> (Nats, Api, NatsStore) {
+    let nats = Nats::start().await;
+    let api = Api::connect(&[nats.url().parse().unwrap()], &Default::default()).await.unwrap();
+    let buckets = Buckets { prefix: "fuel".into(), version: ApiVersion::CURRENT };
+    let options = fuelcast::internals::BucketOptions { replicas: 1, max_bytes: None };
+    let store = NatsStore::new(NatsReader::new(api.clone(), buckets, "test"), options);
+    store.prepare().await.unwrap();
+    for key in 1..=keys {
+        let subject = format!("$KV.fuel_test_0_1.{key}.{}", key % 500);
+        // An acknowledgement now and then, since a server drops what piles up.
+        match key % 2_000 {
+            0 => drop(api.client.request(subject, "x".into()).await.unwrap()),
+            _ => api.client.publish(subject, "x".into()).await.unwrap(),
+        }
+    }
+    assert_eq!(store.span().await.unwrap().messages, keys);
+    (nats, api, store)
+}
+
+/// After a purge the server would write out every key that is left, and writes would wait.
+#[tokio::test]
+async fn a_small_part_of_a_large_bucket_is_deleted_and_a_large_part_is_purged() {
+    let (_nats, api, store) = large_store(60_000).await;
+    let mut replies = api.client.subscribe("_INBOX.>").await.unwrap();
+    let mut purged_below = async |first: u64| {
+        store.purge_below(first).await.unwrap();
+        let left = Span { first, last: 60_000, messages: 60_001 - first };
+        assert_eq!(store.span().await.unwrap(), left);
+        loop {
+            let reply: serde_json::Value =
+                serde_json::from_slice(&replies.next().await.unwrap().payload).unwrap();
+            if let Some(purged) = reply["purged"].as_u64() {
+                return purged;
+            }
+        }
+    };
+    assert_eq!((purged_below(501).await, purged_below(5_001).await), (0, 4_500));
+    let name = "KV_fuel_test_0_1";
+    let mut info: serde_json::Value = api.call("STREAM.INFO", name, &().into()).await.unwrap();
+    info["config"]["deny_delete"] = true.into();
+    api.call::<serde_json::Value>("STREAM.UPDATE", name, &info["config"]).await.unwrap();
+    assert_eq!(purged_below(5_501).await, 500);
+}
+
+/// The server would go through every key to make it, and writes would wait.
+#[tokio::test]
+async fn a_search_makes_no_consumer_in_the_older_part_of_a_large_bucket() {
+    let (_nats, api, store) = large_store(510_000).await;
+    let mut made = api.client.subscribe("$JS.API.CONSUMER.CREATE.>").await.unwrap();
+    let mut read = async |pattern: &str, sequences| {
+        let (pattern, mut found) = (fuelcast::internals::Pattern::from(pattern), Vec::new());
+        let mut messages = store.filtered(&pattern).messages(sequences, Detail::Values);
+        while let Some(message) = messages.try_next().await.unwrap() {
+            found.extend(pattern.matches(&message.name).then_some(message.sequence));
+        }
+        let request: serde_json::Value =
+            serde_json::from_slice(&made.next().await.unwrap().payload).unwrap();
+        (found, request["config"]["opt_start_seq"].as_u64().unwrap())
+    };
+    let (found, start) = read("*.*", 1..=40_000).await;
+    assert!(found.into_iter().eq(1..=40_000));
+    assert!(start > 1, "a long read makes one only once it has gone on for a while");
+    let (found, start) = read("*.7", 305_001..=310_000).await;
+    assert!(found.into_iter().eq((305_007..310_000).step_by(500)));
+    assert!((306_000..306_100).contains(&start), "a search makes one at {start}");
+}
+
 /// The server ends such a batch in silence. A reader that waited would give up on its consumer.
 #[tokio::test]
 async fn a_batch_that_meets_its_limit_to_the_byte_is_not_waited_for() {

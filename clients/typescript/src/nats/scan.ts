@@ -13,8 +13,18 @@ import type { Message, Store } from "./store.ts";
 const FEW_MESSAGES = 8;
 /** The most messages that the server is left to search. */
 const NEAR_END = 5000;
-/** Without a consumer, this many messages are asked for at once, one request each. */
+/** Without a consumer, up to this many messages are asked for at once, one request each. */
 const SINGLE_READS = 32;
+/** With fewer messages, any consumer is quickly made. */
+const SMALL_BUCKET = 50_000;
+/** An archive's usual window stays below this. */
+const LARGE_BUCKET = 500_000;
+/** Enough to find where a height starts. */
+const SHORT_READ_MS = 10;
+/** About how long writes wait for each key while a consumer is made. */
+const WAIT_MS = 0.00025;
+/** Enough for a search that is near the server to get through the older half. */
+const SEARCH_MS = 0.05;
 const NO_ROOM_PAUSE_MS = 2000;
 const BATCH_MESSAGES = 1024;
 const BATCH_BYTES = 2 << 20;
@@ -32,24 +42,29 @@ export type Detail = "keys" | "values";
  * So the server filters only near the bucket's end.
  */
 export async function* scan(store: Store, first: number, last: number, detail: Detail): AsyncGenerator<Stored> {
-  const filter = Math.max(store.lastSequence, last) - first <= NEAR_END ? store.wanted : null;
+  const filter = Math.max(store.lastSpan.last, last) - first <= NEAR_END ? store.wanted : null;
   let reading: Reading | null = null;
-  let noRoomUntil = 0;
+  let [noRoomUntil, msWithout, singleReads] = [0, 0, 1];
   try {
     for (let next = Math.max(first, 1); next <= last;) {
       if (reading?.isSpent()) {
         reading.consumer.remove();
         reading = null;
       }
-      const hasRoom = Date.now() >= noRoomUntil;
-      if (!reading && hasRoom && last - next >= FEW_MESSAGES) {
+      const mayConsume = reading !== null || (Date.now() >= noRoomUntil && msWithout >= timeWithout(store, next));
+      if (!reading && mayConsume && last - next >= FEW_MESSAGES) {
         reading = await Reading.start(store, next, detail, filter);
         if (!reading) noRoomUntil = Date.now() + NO_ROOM_PAUSE_MS;
       }
       let batch = (await reading?.pull(Math.min(BATCH_MESSAGES, last - next + 1))) ?? [];
       if (batch.length === 0) {
-        batch = await readSingly(store, next, hasRoom || filter ? 1 : SINGLE_READS, filter);
+        const started = performance.now();
+        batch = await readSingly(store, next, mayConsume || filter ? 1 : singleReads, filter);
         if (batch.length === 0) return;
+        msWithout += performance.now() - started;
+        // Batches grow while their messages are small, so that a slow link brings each in time.
+        const fitting = Math.ceil(BATCH_BYTES / Math.max(1, ...batch.map(({ value }) => value.length)));
+        singleReads = Math.min(fitting, singleReads * 4, SINGLE_READS);
         reading?.consumer.remove();
         reading = null;
       }
@@ -61,6 +76,20 @@ export async function* scan(store: Store, first: number, last: number, detail: D
   } finally {
     reading?.consumer.remove();
   }
+}
+
+/**
+ * For how many milliseconds a read asks for messages one by one before it makes a consumer at `start`.
+ *
+ * For a consumer that starts in the older half of a bucket, the server goes through every key while writes wait.
+ * A read first spends as long without. A search gives up only if it is so far from the server that it would take hours.
+ */
+function timeWithout({ lastSpan: { last, messages }, source }: Store, start: number): number {
+  // The server halves its files and not its messages, so this leaves a margin.
+  if (last - start < messages * 0.4 || messages < SMALL_BUCKET) return 0;
+  if (messages < LARGE_BUCKET) return SHORT_READ_MS;
+  const isSearch = [...source.pattern.values()].some((set) => set !== null);
+  return messages * (isSearch ? SEARCH_MS : WAIT_MS);
 }
 
 /** Asks the leader for the first message at or after each of the next few sequences. Some come twice. */

@@ -58,7 +58,7 @@ export class Store {
   readonly wanted: string | null;
   readonly isWanted: (key: string) => boolean;
   /** The bucket's, when it was last asked for. */
-  lastSequence = 0;
+  lastSpan = { last: 0, messages: 0 };
 
   constructor(source: Source) {
     this.source = source;
@@ -82,7 +82,7 @@ export class Store {
 
   async span(): Promise<StreamState> {
     const { state } = await this.ask((manager) => manager.streams.info(`KV_${this.bucket}`));
-    this.lastSequence = state.last_seq;
+    this.lastSpan = { last: state.last_seq, messages: state.messages };
     return state;
   }
 

@@ -82,6 +82,8 @@ async fn a_start_far_behind_is_live_first_and_its_backfill_survives_a_kill() {
         "{status}"
     );
     rig.buckets.status_says("blocks", "500").await;
+    let has_time_left = async || rig.command(&["status"]).await.stdout.contains("%, about ");
+    until_true("the time left", has_time_left).await;
     rig.command(&["get", "blocks", "150"]).await.assert_refused(&["backfill"]);
     let subscriber = rig.start(&["tail", "blocks", "--json", "--from", "0", "--to", "200"], &[]);
 
@@ -96,6 +98,17 @@ async fn a_start_far_behind_is_live_first_and_its_backfill_survives_a_kill() {
     );
     assert!(writes.seen().iter().all(|write| write.height() > 190));
     rig.assert_served().await;
+}
+
+#[tokio::test]
+async fn two_processes_fill_one_archive_each_with_its_own_streams() {
+    let rig = Archived::new(120, &["blocks", "outputs"]).await;
+    let _publishers = ["blocks", "outputs"].map(|stream| rig.run(&[("STREAMS", stream)]));
+    rig.caught_up().await;
+    rig.settled().await;
+    rig.assert_served().await;
+    let owner = async |stream| rig.buckets.lease(stream).await["owner"].take();
+    assert_ne!(owner("blocks").await, owner("outputs").await);
 }
 
 #[tokio::test]

@@ -12,11 +12,15 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{Kv, unavailable};
 use crate::reader::{Result, StoreError};
 use crate::util::Failure;
+
+/// A server drops a connection for which it holds 64 MiB.
+const BATCH_ROOM_BYTES: usize = 16 << 20;
 
 /// A connection, and the JetStream domain that its requests go to.
 #[derive(Clone)]
@@ -24,6 +28,8 @@ pub struct Api {
     pub client: async_nats::Client,
     pub domain: Option<Arc<str>>,
     pub(super) complaint: Complaint,
+    /// In bytes, what its reads may still ask for in large batches.
+    pub(super) batch_room: Arc<Semaphore>,
 }
 
 /// What the server last said was wrong, and when. It refuses a permission, a size or a login only in a
@@ -112,7 +118,8 @@ impl Api {
     pub const TIMEOUT: Duration = Duration::from_secs(4);
 
     pub fn over(client: async_nats::Client, domain: Option<&str>) -> Self {
-        Self { client, domain: domain.map(Into::into), complaint: Complaint::default() }
+        let batch_room = Arc::new(Semaphore::new(BATCH_ROOM_BYTES));
+        Self { client, domain: domain.map(Into::into), complaint: Complaint::default(), batch_room }
     }
 
     /// What the server has complained of while the last request was waiting.

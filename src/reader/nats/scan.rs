@@ -11,11 +11,13 @@ use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::json;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::consumer::Consumer;
 use super::{NatsReader, Wanted, consumer_cost, next_reply, unavailable};
+use crate::layout::MAX_VALUE_BYTES;
 use crate::reader::{Detail, Message, Result, StoreError};
 
 /// Asking for this many messages one by one costs less than making a consumer.
@@ -26,6 +28,8 @@ const MAX_BATCH_MESSAGES: u64 = 8192;
 const MAX_BATCH_BYTES: usize = 1 << 20;
 /// A subscription reads one stream, so nothing else keeps the server busy between its batches.
 const MAX_SUBSCRIPTION_BATCH_BYTES: usize = 2 << 20;
+/// While many reads share a connection, the later ones ask for no more than the largest record needs.
+const MIN_BATCH_BYTES: usize = MAX_VALUE_BYTES + (8 << 10);
 /// After a slower batch the next is smaller and not asked for early, or other replies would time out behind it.
 const QUICK_BATCH: Duration = Duration::from_millis(400);
 /// Without a consumer, up to this many messages are asked for at once, one request each.
@@ -39,6 +43,7 @@ struct Pull {
     replies: async_nats::Subscriber,
     messages: u64,
     bytes: usize,
+    room: Option<OwnedSemaphorePermit>,
 }
 
 struct Scan {
@@ -186,7 +191,7 @@ impl Scan {
             },
         };
         let started = Instant::now();
-        let Pull { mut replies, messages: wanted, mut bytes } = match reading.pull.take() {
+        let Pull { mut replies, messages: wanted, mut bytes, room } = match reading.pull.take() {
             Some(pull) => pull,
             None => self.pull(&mut reading, self.next).await?,
         };
@@ -209,6 +214,7 @@ impl Scan {
                 break;
             }
         }
+        drop(room);
         let is_quick = started.elapsed() < QUICK_BATCH;
         self.batch_messages = if is_quick {
             (self.batch_messages * 4).min(MAX_BATCH_MESSAGES)
@@ -237,9 +243,11 @@ impl Scan {
         let replies = client.subscribe(inbox.clone()).await.map_err(unavailable)?;
         let bytes =
             if self.reader.keeps_consumer { MAX_SUBSCRIPTION_BATCH_BYTES } else { MAX_BATCH_BYTES };
+        let room = self.reader.api.batch_room.clone().try_acquire_many_owned(bytes as u32).ok();
+        let bytes = if room.is_some() { bytes } else { MIN_BATCH_BYTES };
         let request = json!({ "batch": wanted, "max_bytes": bytes, "no_wait": true });
         reading.consumer.pull(inbox, &request).await?;
-        Ok(Pull { replies, messages: wanted, bytes })
+        Ok(Pull { replies, messages: wanted, bytes, room })
     }
 }
 

@@ -144,6 +144,8 @@ async fn subscribers_that_do_not_read_hold_up_nobody_and_lose_nothing() {
     assert!(apply(Vec::new(), stalled[0].up_to(61).await) == expected);
     drop(stalled);
     served.process.metric_reaches("serve_subscriptions", &[], 0.0).await;
+    // As it would be if they all asked NATS for a large batch at once.
+    assert!(!served.process.stop().await.contains("connection to NATS is lost"));
 }
 
 #[tokio::test]

@@ -27,6 +27,10 @@ pub struct ArchiveState {
     /// The archived height from which the node's history differs, if that is too deep to follow unasked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deep_fork: Option<Height>,
+    /// From this height on, a reorg has changed the archive while the window still had its own copy. Consumers
+    /// read that one, so if NATS is lost before the window has followed, they may have the old blocks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) unlike_window: Option<Height>,
     /// The changelog in short, oldest first. It is stored with the files too, so it outlives NATS.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) changes: Vec<Change>,

@@ -150,8 +150,12 @@ impl StreamState {
                 archive.deep_fork = fork;
                 None
             }
-            ArchiveChange::Replace(contents) | ArchiveChange::TakeFromWindow { contents, .. } => {
+            ArchiveChange::Replace(contents) => {
                 archive.contents = contents;
+                None
+            }
+            ArchiveChange::TakeFromWindow { contents, .. } => {
+                (archive.contents, archive.unlike_window) = (contents, None);
                 None
             }
             ArchiveChange::BeginReorg(heights) => {
@@ -161,6 +165,9 @@ impl StreamState {
                     Work { cause: Cause::Reorg, strategy: Strategy::Delete, ..mend },
                     &entry,
                 );
+                let in_window = Some(heights.from.max(published.first_block));
+                let in_window = in_window.filter(|from| *from <= heights.to);
+                archive.unlike_window = archive.unlike_window.into_iter().chain(in_window).min();
                 archive.deep_fork = None;
                 archive.jobs.push(job.clone());
                 Some(job.so_far(Ranges::of(heights)))
@@ -235,8 +242,9 @@ impl StreamState {
         let own = published.archive.take().ok_or(NO_ARCHIVE)?;
         let mut archive = head.archive;
         let above = archive.top().map_or(0, |top| top.saturating_add(1));
+        let lost_from = archive.unlike_window.take().map_or(above, |from| from.min(above));
         if published.serial == 0 {
-            archive.note_change(&head.generation, None, HeightRange::new(above, NO_HEIGHT));
+            archive.note_change(&head.generation, None, HeightRange::new(lost_from, NO_HEIGHT));
         } else {
             let unknown = archive.changes.iter().filter(|change| !own.changes.contains(change));
             let from =

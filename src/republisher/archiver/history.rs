@@ -21,7 +21,7 @@ const LEASES_BETWEEN_CHECKS: u32 = 10;
 pub(super) type Watched = Option<(Instant, String, u64)>;
 
 /// The heights that it holds, less those that a reorg has yet to replace.
-fn trusted(archive: &ArchiveState) -> Ranges {
+pub(super) fn trusted(archive: &ArchiveState) -> Ranges {
     let mut trusted = archive.contents.held.clone();
     let reorgs = archive.jobs.iter().filter(|job| job.work.cause == Cause::Reorg);
     reorgs.for_each(|job| trusted.remove(job.work.remaining(LAST_HEIGHT)));

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::commit::swap_in;
+use super::history::trusted;
 use super::{Archiver, Halt, Request, Step};
 use crate::archive::FileBuilder;
 use crate::chain::Need;
@@ -32,8 +33,11 @@ impl Archiver {
         let Some(older) = older.filter(|_| published.has_no_job()) else {
             return self.idle(&state).await;
         };
-        match archive.contents.held.around(older.from).and_then(|held| held.overlap(older)) {
+        match trusted(archive).around(older.from).and_then(|held| held.overlap(older)) {
             Some(archived) => self.expire(&state, archived).await,
+            // A reorg is about to replace the archive's copy. Consumers that were told of it have read the
+            // window's again, and only the window's own reorg will correct that.
+            None if archive.contents.held.contains(older.from) => self.idle(&state).await,
             None if self.task.policy.window.is_due(&state) => self.take(&state, older).await,
             None => self.idle(&state).await,
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use proptest::prelude::*;
 
 use super::FileBuilder;
@@ -17,9 +16,8 @@ use crate::values::{HeightRange, Order};
 
 type Records = Vec<(String, Bytes)>;
 
-/// A store in memory never makes anyone wait.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
-    future.now_or_never().unwrap()
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
 struct Case {

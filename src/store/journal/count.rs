@@ -65,7 +65,8 @@ impl Journal {
     pub(super) async fn count_after_removing(&mut self, before: (u64, u64)) -> Result<()> {
         let (mut live, span) = (self.live(), self.store.span().await?);
         let removed = before.0.saturating_sub(span.messages);
-        live.messages = before.1.saturating_sub(removed);
+        // The committed count allows for the most that retention could remove. More than that is a loss.
+        live.messages = live.messages.max(before.1.saturating_sub(removed));
         self.counted_surplus
             .take_if(|_| live.marker_ranges().any(|range| *range.start() < span.first));
         self.state.note_live(live);

@@ -72,6 +72,12 @@ fn a_consumer_is_corrected_for_forked_blocks_that_were_archived_and_still_in_nat
     run(128_782);
 }
 
+/// A stranger purges between retention's commit and its count of what it has removed.
+#[test]
+fn a_purge_while_old_blocks_are_being_removed_is_noticed() {
+    run(229_958);
+}
+
 #[test]
 fn a_seed_always_takes_the_same_course() {
     let digests: Vec<u64> = (0..10).map(run).collect();

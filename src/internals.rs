@@ -5,9 +5,9 @@ pub use crate::chain::checks::{Signers, check_block};
 pub use crate::chain::node::{
     HttpNode, MAX_BLOCK_REPLY_BYTES, check::block as decode_block, query,
 };
-pub use crate::chain::sim::exchange::{EXCHANGE, log_id};
-pub use crate::chain::sim::{CHAIN_ID, SimChain, SimNode, Traffic};
 pub use crate::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, NotUnderstood, Page};
+pub use crate::simulator::exchange::{EXCHANGE, log_id};
+pub use crate::simulator::{CHAIN_ID, SimChain, SimNode, Traffic};
 
 // To define a stream of their own.
 pub use crate::schema::describe;

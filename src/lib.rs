@@ -35,8 +35,13 @@ mod schema;
 
 mod layout;
 
+mod state;
+
 #[cfg(feature = "publisher")]
 mod chain;
+
+#[cfg(feature = "publisher")]
+mod simulator;
 
 mod streams;
 

@@ -10,8 +10,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::local_nats::LocalNats;
 use super::{Settings, environment};
 use crate::archive::Location;
-use crate::chain::sim::exchange::{EXCHANGE, EXCHANGE_ABI};
-use crate::chain::sim::{self, SimChain, SimNode, Traffic};
+use crate::simulator::exchange::{EXCHANGE, EXCHANGE_ABI};
+use crate::simulator::{self, SimChain, SimNode, Traffic};
 use crate::util::urls::without_secrets;
 use crate::values::Id;
 
@@ -87,7 +87,7 @@ impl LocalDeployment {
 
 /// Serves a chain that keeps growing.
 async fn simulate(listener: tokio::net::TcpListener, wanted: SimulatedChain) {
-    let mut chain = SimChain::new(sim::CHAIN_ID, wanted.seed);
+    let mut chain = SimChain::new(simulator::CHAIN_ID, wanted.seed);
     chain.grow(1, Traffic::EveryKind);
     chain.grow(FIRST_BLOCKS, Traffic::Exchange);
     let node = SimNode::new(chain);

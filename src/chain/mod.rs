@@ -1,11 +1,10 @@
-//! Where blocks come from: their model and its checks, the node's client, the shared feed and a simulated chain.
+//! Where blocks come from: their model and its checks, the node's client and the shared feed.
 
 mod block;
 pub mod checks;
 mod feed;
 pub mod node;
 mod receipt;
-pub mod sim;
 mod source;
 
 pub use block::{Block, Consensus, GenesisRoots, Header, Link, NotUnderstood, Tx};

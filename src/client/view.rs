@@ -8,11 +8,12 @@ use serde::de::DeserializeOwned;
 use super::Error;
 use super::blocks::{Blocks, WindowBlocks};
 use super::version::Deployment;
-use crate::layout::{ArchiveState, LastPublished, Overflow, Pattern, Runs, StreamState};
+use crate::layout::{ArchiveState, LastPublished, Overflow, Pattern, Runs};
 use crate::reader::{
     ArchiveQuery, ArchivedBlocks, ByHeight, Detail, Message, Migrator, Pushed, Snapshot,
     StoreError, StreamReader, stored,
 };
+use crate::state::StreamState;
 use crate::streams::ChainOrder;
 use crate::util::text::{excerpt, printable};
 use crate::values::{Height, HeightRange, Id, NO_HEIGHT, Order, Ranges};

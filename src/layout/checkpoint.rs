@@ -141,7 +141,7 @@ impl Counters {
     }
 
     /// Whether this has reached either counter that `raise` sets.
-    pub(super) fn reaches_either_of(self, raise: Self) -> bool {
+    pub(crate) fn reaches_either_of(self, raise: Self) -> bool {
         (1..=self.all).contains(&raise.all) || (1..=self.stream).contains(&raise.stream)
     }
 }

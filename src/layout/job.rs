@@ -126,7 +126,7 @@ impl Work {
     }
 
     /// Whether one job could do both, and give no height more than either asks for it.
-    pub(super) fn can_join(&self, other: &Self) -> bool {
+    pub(crate) fn can_join(&self, other: &Self) -> bool {
         let reach = |work: &Self| {
             HeightRange::new(work.from, if work.open_ended { NO_HEIGHT } else { work.to })
         };
@@ -260,7 +260,7 @@ impl Job {
         height == NO_HEIGHT || (self.changed.contains(height) && is_known_incomplete)
     }
 
-    pub(super) fn rewrites_in_place(&self, height: Height) -> bool {
+    pub(crate) fn rewrites_in_place(&self, height: Height) -> bool {
         !self.work.starts_incomplete() && (self.work.next_block..=self.work.to).contains(&height)
     }
 }

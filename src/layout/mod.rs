@@ -1,4 +1,4 @@
-//! The stored format: every type that is stored, and the transitions of a stream's state. No IO.
+//! The stored format: the names and the types of all that is stored. It does no IO.
 //!
 //! Every later release must read what these types write, so a new field needs a default. Release 0.1.0
 //! must go on reading them too, so a stored enum can gain no variant.
@@ -20,9 +20,7 @@ mod queue;
 mod requests;
 mod runs;
 mod schemas;
-mod state;
 mod status;
-mod transition;
 mod version;
 
 pub use archive::{
@@ -46,11 +44,7 @@ pub use queue::Queue;
 pub use requests::{CancelRequest, RepairRequest};
 pub use runs::{Run, Runs};
 pub use schemas::{Applied, Refusal, SchemaHistory};
-pub use state::{Objects, StreamState};
 pub use status::{Activity, ArchiveStatus, Audit, HeldCounters, JobProgress, OwnerStatus, Stage};
-pub use transition::{
-    ArchiveChange, BrokenInvariant, NewEntry, Outcome, Rewind, Transition, WindowRead,
-};
 pub use version::{VersionInfo, VersionStatus};
 
 use crate::values::{Height, NO_HEIGHT};

@@ -25,7 +25,7 @@ impl Queue {
 
     /// Raises keep their order, so that a counter never passes one that is not carried out. The
     /// mending of a loss goes before them. Work joins its neighbour only if that widens neither.
-    pub(super) fn add(&mut self, work: Work) {
+    pub(crate) fn add(&mut self, work: Work) {
         let at = if work.is_required { 0 } else { self.waiting.len().saturating_sub(1) };
         match self.waiting.get(at) {
             Some(neighbour) if neighbour.can_join(&work) => {

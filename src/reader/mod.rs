@@ -24,7 +24,8 @@ pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
 pub use self::registry::Registry;
 pub use self::snapshot::{Snapshot, with_span};
-use crate::layout::{self, BrokenInvariant, Pattern, StreamState};
+use crate::layout::{self, Pattern};
+use crate::state::{BrokenInvariant, StreamState};
 use crate::util::Failure;
 
 /// Why the store did not do what was asked, sorted by what the caller should do.

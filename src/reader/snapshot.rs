@@ -3,7 +3,8 @@
 use futures::TryStreamExt;
 
 use super::{Committed, Detail, Kind, Result, Span, StreamReader};
-use crate::layout::{IdPage, LastPublished, MAX_KEY_BYTES, StreamState, control, height_of};
+use crate::layout::{IdPage, LastPublished, MAX_KEY_BYTES, control, height_of};
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange};
 
 /// A bucket at one moment: its committed state, brought up to its last message.

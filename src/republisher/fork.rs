@@ -1,8 +1,9 @@
 //! Finds where the node's history parts from what a stream has published.
 
 use crate::chain::{Feed, Need, NodeError};
-use crate::layout::{ShortId, StreamState};
+use crate::layout::ShortId;
 use crate::reader::{PublishedIds, StoreError};
+use crate::state::StreamState;
 use crate::values::Height;
 
 /// Where the node's history parts from the stream's.

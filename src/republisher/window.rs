@@ -1,6 +1,6 @@
 //! How much of a stream NATS keeps, and which blocks are due to leave. No IO.
 
-use crate::layout::StreamState;
+use crate::state::StreamState;
 use crate::values::Height;
 
 /// The newest blocks, which stay in NATS. With both limits the smaller window wins.

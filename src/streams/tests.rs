@@ -11,7 +11,7 @@ use super::records::{self, Record};
 use super::{Encoded, StreamDef};
 use crate::chain::Block;
 use crate::chain::node::check;
-use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
+use crate::simulator::{CHAIN_ID, SimChain, Traffic};
 use crate::streams;
 use crate::util::property_config;
 

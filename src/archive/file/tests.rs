@@ -8,9 +8,9 @@ use proptest::prelude::*;
 use super::FileBuilder;
 use crate::archive::files::StoredFiles;
 use crate::archive::{Archive, next_merge};
-use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
 use crate::layout::{ArchiveState, Catalog, Pattern};
 use crate::reader::{ArchiveQuery, NoPage};
+use crate::simulator::{CHAIN_ID, SimChain, Traffic};
 use crate::streams::{self, Encoded, StreamDef};
 use crate::values::{HeightRange, Order};
 

@@ -8,8 +8,6 @@ mod header;
 mod history;
 mod receipts;
 mod signers;
-#[cfg(test)]
-mod tests;
 
 use std::fmt;
 

@@ -20,8 +20,9 @@ use crate::client::blocks::in_chain_order;
 use crate::client::sources::{self, Sources};
 use crate::client::view::View;
 use crate::client::{Error, Source, corrections};
-use crate::layout::{self, Cursor, Pattern, StreamState, control, height_of};
+use crate::layout::{self, Cursor, Pattern, control, height_of};
 use crate::reader::{Kind, Message, Pushed};
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange, Order};
 
 /// A subscriber that leaves more than this untaken reads by asking, at its own pace.

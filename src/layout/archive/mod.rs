@@ -30,15 +30,15 @@ pub struct ArchiveState {
     /// From this height on, a reorg has changed the archive while the window still had its own copy. Consumers
     /// read that one, so if NATS is lost before the window has followed, they may have the old blocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) unlike_window: Option<Height>,
+    pub(crate) unlike_window: Option<Height>,
     /// The changelog in short, oldest first. It is stored with the files too, so it outlives NATS.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) changes: Vec<Change>,
+    pub(crate) changes: Vec<Change>,
     /// The first serial of each of the last few terms, and the stream's `first_block` then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) term_starts: Vec<(u64, Height)>,
+    pub(crate) term_starts: Vec<(u64, Height)>,
     #[serde(flatten)]
-    pub(super) unknown: UnknownFields,
+    pub(crate) unknown: UnknownFields,
 }
 
 /// Names the archive's current catalog, and sums it up.
@@ -63,7 +63,7 @@ pub struct CatalogName {
 
 /// Heights that may have changed for a consumer which has not seen this changelog entry.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Change {
+pub(crate) struct Change {
     pub generation: String,
     /// `None` stands for the loss that ended the generation.
     pub entry: Option<u64>,
@@ -115,7 +115,7 @@ impl ArchiveState {
         Some(self.changes[first..].iter().map(|change| change.heights))
     }
 
-    pub(super) fn note_change(
+    pub(crate) fn note_change(
         &mut self,
         generation: &str,
         entry: Option<u64>,

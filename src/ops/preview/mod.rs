@@ -12,10 +12,11 @@ use serde::Serialize;
 use self::period::Period;
 use crate::archive::Archive;
 use crate::chain::Feed;
-use crate::layout::{ApiVersion, JobProgress, Strategy, StreamState, Work};
+use crate::layout::{ApiVersion, JobProgress, Strategy, Work};
 use crate::reader::{Registry, Result, StreamReader, unless_gone};
 use crate::republisher::plan::{Action, Facts, Plan, plan_raises};
 use crate::republisher::{Policy, RepublishSettings};
+use crate::state::StreamState;
 use crate::streams::StreamDef;
 use crate::values::{HeightRange, NO_HEIGHT};
 

@@ -8,11 +8,12 @@ use bytes::Bytes;
 use super::{Error, Tally};
 use crate::archive::{Archive, DirectReader};
 use crate::chain::Block;
-use crate::layout::{MAX_VALUE_BYTES, StreamState};
+use crate::layout::MAX_VALUE_BYTES;
 use crate::reader::{
     ArchiveReader, ArchivedBlocks, ByHeight, Detail, Message, NoPage, StreamReader,
 };
 use crate::republisher::{self, Comparer};
+use crate::state::StreamState;
 use crate::streams::StreamDef;
 use crate::values::{Height, HeightRange};
 

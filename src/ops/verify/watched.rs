@@ -5,10 +5,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Checked, Error};
-use crate::layout::{Job, StreamState};
+use crate::layout::Job;
 use crate::ops::stall::StallTimer;
 use crate::reader::stored::checkpoint;
 use crate::reader::{Snapshot, StoreError, StreamReader};
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange, Ranges};
 
 /// A range is checked this many blocks at a time. A part that a job disturbs is checked again.

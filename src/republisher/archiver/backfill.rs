@@ -9,7 +9,7 @@ use super::commit::swap_in;
 use super::node_blocks::NodeBlocks;
 use super::{Archiver, Duty, Step};
 use crate::archive::FileBuilder;
-use crate::layout::ArchiveChange;
+use crate::state::ArchiveChange;
 use crate::streams::Encoded;
 use crate::values::HeightRange;
 

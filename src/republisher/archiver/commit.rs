@@ -3,10 +3,10 @@
 use super::{Archiver, Halt, Step};
 use crate::archive::{self, MANIFEST, NewFile};
 use crate::layout::{
-    ArchiveChange, ArchiveState, Catalog, Contents, Counters, DataFile, Formats, Head,
-    LastPublished,
+    ArchiveState, Catalog, Contents, Counters, DataFile, Formats, Head, LastPublished,
 };
 use crate::reader::stored;
+use crate::state::ArchiveChange;
 
 /// The commit that was last copied to the store.
 #[derive(Default)]

@@ -10,8 +10,9 @@ use tracing::info;
 use super::{Archiver, Halt, Step};
 use crate::archive::{self, Archive};
 use crate::chain::{ChainInfo, Feed, NodeError};
-use crate::layout::{ArchiveChange, ArchiveState, Catalog, Cause, Job, ShortId};
+use crate::layout::{ArchiveState, Catalog, Cause, Job, ShortId};
 use crate::republisher::{Error, Measurement};
+use crate::state::ArchiveChange;
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// With no reason for doubt, the node is asked once in this many leases.

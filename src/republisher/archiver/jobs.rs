@@ -10,8 +10,9 @@ use super::node_blocks::NodeBlocks;
 use super::rewrite::History;
 use super::{Archiver, Duty, IDLE_PAUSE, Step};
 use crate::archive::NewFile;
-use crate::layout::{ArchiveChange, Cause, DataFile, Job, Outcome, Strategy, StreamState};
+use crate::layout::{Cause, DataFile, Job, Strategy};
 use crate::republisher::{Comparer, Error};
+use crate::state::{ArchiveChange, Outcome, StreamState};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// A `put` swaps all its files in one commit, unless the first has waited this long: a restart would lose them.

@@ -6,8 +6,9 @@ use super::commit::swap_in;
 use super::node_blocks::NodeBlocks;
 use super::rewrite::History;
 use super::{Archiver, Duty, IDLE_PAUSE, Step};
-use crate::layout::{ArchiveChange, Catalog, DataFile, Work};
+use crate::layout::{Catalog, DataFile, Work};
 use crate::republisher::{ErrorCause, Measurement};
+use crate::state::ArchiveChange;
 use crate::values::{HeightRange, Ranges};
 
 /// A large part of the index spans thousands of files, and each commit writes the whole catalog.

@@ -28,7 +28,8 @@ pub use self::open::{Found, claim};
 use super::{Error, ErrorCause, Measurement, Republisher};
 use crate::archive::{self, Archive};
 use crate::chain::Feed;
-use crate::layout::{ArchiveChange, ArchiveState, Catalog, StreamState, Work};
+use crate::layout::{ArchiveState, Catalog, Work};
+use crate::state::{ArchiveChange, StreamState};
 use crate::util::Retry;
 use crate::values::Height;
 

@@ -10,9 +10,10 @@ use tracing::{info, warn};
 
 use super::{Archiver, Duty, Halt, Step};
 use crate::archive::{self, Archive};
-use crate::layout::{ArchiveChange, ArchiveState, Catalog, Head, LastPublished, Strategy, Tenure};
+use crate::layout::{ArchiveState, Catalog, Head, LastPublished, Strategy, Tenure};
 use crate::reader::stored;
 use crate::republisher::{Error, Policy, StartBlock};
+use crate::state::ArchiveChange;
 use crate::store::{StreamStore, restore_schemas};
 use crate::util::text::excerpt;
 use crate::util::unique_name;

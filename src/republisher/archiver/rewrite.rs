@@ -3,8 +3,9 @@
 use super::node_blocks::NodeBlocks;
 use super::{Archiver, Step};
 use crate::archive::{FileBuilder, NewFile};
-use crate::layout::{DataFile, Outcome};
+use crate::layout::DataFile;
 use crate::republisher::Error;
+use crate::state::Outcome;
 use crate::streams::Encoded;
 use crate::values::Ranges;
 

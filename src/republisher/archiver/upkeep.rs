@@ -9,7 +9,8 @@ use tracing::debug;
 use super::commit::swap_in;
 use super::{Archiver, Duty, IDLE_PAUSE, Step};
 use crate::archive::{self, Archive, FileBuilder, MANIFEST, fullness, next_merge};
-use crate::layout::{ArchiveChange, ArchiveState, Catalog, DataFile};
+use crate::layout::{ArchiveState, Catalog, DataFile};
+use crate::state::ArchiveChange;
 use crate::values::HeightRange;
 
 /// Listing a large archive takes many requests, so it is done no more often than it has to be.

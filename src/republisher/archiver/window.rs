@@ -10,9 +10,10 @@ use super::{Archiver, Halt, Request, Step};
 use crate::archive::FileBuilder;
 use crate::chain::Need;
 use crate::client::{self, Source};
-use crate::layout::{ArchiveChange, ShortId, StreamState, WindowRead, Work};
+use crate::layout::{ShortId, Work};
 use crate::reader::{Detail, PublishedIds, StoreError};
 use crate::republisher::{Error, Window};
+use crate::state::{ArchiveChange, StreamState, WindowRead};
 use crate::values::{Height, HeightRange};
 
 /// About this many records leave NATS in one purge, which is all of a usual window's cut. Smaller purges would

@@ -15,9 +15,9 @@ pub use self::notice::Notice;
 use super::fork::Fork;
 use super::{Policy, RepublishSettings, StartBlock, Window};
 use crate::layout::{
-    ArchiveChange, CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Transition,
-    Unserved, Work,
+    CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Unserved, Work,
 };
+use crate::state::{ArchiveChange, Transition};
 use crate::values::{Height, HeightRange};
 
 /// All that a decision depends on.

@@ -3,9 +3,10 @@
 use super::{
     Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node, with_archived,
 };
-use crate::layout::{Cause, Counters, Queue, Strategy, Transition, Work};
+use crate::layout::{Cause, Counters, Queue, Strategy, Work};
 use crate::republisher::fork::Fork;
 use crate::republisher::{ALL_STREAMS, Scope};
+use crate::state::Transition;
 use crate::util::text::printable;
 use crate::values::{HeightRange, LAST_HEIGHT};
 

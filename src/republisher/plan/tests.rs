@@ -8,11 +8,11 @@ use semver::Version;
 use super::{Action, Facts, Notice, Plan, plan};
 use crate::layout::Strategy::{Delete, Put};
 use crate::layout::{
-    CancelRequest, Cause, Counters, IdPage, Phase, Queue, Rewind, ShortId, Strategy as How,
-    StreamState, Transition, Work,
+    CancelRequest, Cause, Counters, IdPage, Phase, Queue, ShortId, Strategy as How, Work,
 };
 use crate::republisher::fork::Fork;
 use crate::republisher::{Policy, RepublishSettings, Scope, StartBlock};
+use crate::state::{Rewind, StreamState, Transition};
 use crate::util::property_config;
 use crate::values::{Height, HeightRange};
 

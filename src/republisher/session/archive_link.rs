@@ -9,9 +9,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info};
 
 use super::StreamWriter;
-use crate::layout::{ArchiveChange, Transition};
 use crate::republisher::archiver::{ArchiveAccess, Archiver, Proposal, Request};
 use crate::republisher::{Error, Measurement, Window};
+use crate::state::{ArchiveChange, Transition};
 
 /// A stream that is catching up waits no longer than this for its archive. Then the window grows.
 const MAX_WAIT: Duration = Duration::from_secs(20);

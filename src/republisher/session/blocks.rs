@@ -4,8 +4,9 @@ use tokio::time::Instant;
 
 use super::StreamWriter;
 use crate::chain::Link;
-use crate::layout::{ShortId, Transition, Work};
+use crate::layout::{ShortId, Work};
 use crate::republisher::{Difference, Error, Fault, Measurement};
+use crate::state::Transition;
 use crate::values::HeightRange;
 
 impl StreamWriter<'_> {

@@ -6,9 +6,10 @@ use tokio::time::Instant;
 use tracing::error;
 
 use super::StreamWriter;
-use crate::layout::{CancelRequest, RepairRequest, Transition, Work, keys};
+use crate::layout::{CancelRequest, RepairRequest, Work, keys};
 use crate::reader::{SharedBucket, stored};
 use crate::republisher::{Error, ErrorCause, Measurement};
+use crate::state::Transition;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 

@@ -5,10 +5,11 @@ use tracing::info;
 
 use super::StreamWriter;
 use super::input::{Input, Step};
-use crate::layout::{IdPage, Rewind, Transition, Work, height_of};
+use crate::layout::{IdPage, Work, height_of};
 use crate::reader::PublishedIds;
 use crate::republisher::fork::Fork;
 use crate::republisher::{Error, Measurement};
+use crate::state::{Rewind, Transition};
 use crate::util::clock;
 use crate::util::text::printable;
 use crate::values::{Height, HeightRange, NO_HEIGHT};

@@ -27,7 +27,8 @@ use self::writer::StreamWriter;
 use super::fork::Fork;
 use super::plan::{self, Action, Facts, Notice, Plan};
 use super::{Error, RepublishSettings, Republisher};
-use crate::layout::{LastPublished, Transition};
+use crate::layout::LastPublished;
+use crate::state::Transition;
 use crate::store::Lease;
 
 /// The loop of a stream's owner: wait for an event, hand it to the part that it is for, and ask the

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tracing::{error, info};
 
 use super::StreamWriter;
-use crate::layout::{Activity, ArchiveChange, LastPublished, Phase, Strategy, Transition, Work};
+use crate::layout::{Activity, LastPublished, Phase, Strategy, Work};
 use crate::republisher::archiver::{Found, claim};
 use crate::republisher::{Error, ErrorCause, Measurement, Republisher, start};
+use crate::state::{ArchiveChange, Transition};
 use crate::store::{Journal, Lease};
 use crate::util::unique_name;
 use crate::values::{Height, HeightRange};

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::layout::{LastPublished, StreamState, Transition};
+use crate::layout::LastPublished;
 use crate::republisher::{Error, Republisher};
+use crate::state::{StreamState, Transition};
 use crate::store::Journal;
 
 /// How long work may go uncommitted while there is more of it. At the tip, every block is committed.

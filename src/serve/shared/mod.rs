@@ -16,8 +16,9 @@ use tokio::task::JoinSet;
 use self::index::KeyIndex;
 use self::tip::Tip;
 use crate::client::Client;
-use crate::layout::{ApiVersion, StreamState};
+use crate::layout::ApiVersion;
 use crate::reader::{Registry, StreamReader};
+use crate::state::StreamState;
 use crate::streams;
 use crate::values::Height;
 

@@ -1,8 +1,9 @@
 //! Copies a committed state to where plain NATS clients look: changelog, positions and checkpoint.
 
 use super::{Journal, to_json};
-use crate::layout::{ChangelogEntry, EntryState, NewEntry, keys};
+use crate::layout::{ChangelogEntry, EntryState, keys};
 use crate::reader::{Result, SharedBucket};
+use crate::state::NewEntry;
 use crate::util::{clock, unique_name};
 
 impl Journal {

@@ -15,11 +15,12 @@ use bytes::Bytes;
 
 use super::{Lease, StreamStore, Writer, schemas, to_json};
 use crate::layout::{
-    Applied, ChangelogEntry, FAR_BLOCKS, LastPublished, MAX_KEY_BYTES, Peaks, ShortId, StreamState,
-    Transition, UnknownFields, control, height_of, keys,
+    Applied, ChangelogEntry, FAR_BLOCKS, LastPublished, MAX_KEY_BYTES, Peaks, ShortId,
+    UnknownFields, control, height_of, keys,
 };
 use crate::reader::{Kind, Result, SharedBucket, Snapshot, StoreError, StreamReader, stored};
 use crate::schema::Schema;
+use crate::state::{StreamState, Transition};
 use crate::streams::Encoded;
 use crate::util::{clock, unique_name};
 use crate::values::{Height, HeightRange};

@@ -1,8 +1,9 @@
 //! Looks after a stream's oversized values in the object store.
 
 use super::Journal;
-use crate::layout::{Objects, Overflow, height_of};
+use crate::layout::{Overflow, height_of};
 use crate::reader::{Kind, Result, StoreError};
+use crate::state::Objects;
 use crate::streams::Object;
 use crate::values::{Height, HeightRange};
 

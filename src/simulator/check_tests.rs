@@ -1,10 +1,12 @@
+//! The checks of a block, on simulated blocks that are whole and on ones that are spoilt.
+
 use std::io::Write;
 
 use serde_json::{Value, json};
 
-use super::*;
+use crate::chain::checks::*;
 use crate::chain::node::check;
-use crate::chain::sim::{CHAIN_ID, SimChain, Traffic};
+use crate::simulator::{CHAIN_ID, SimChain, Traffic};
 
 fn sent(prepare: impl FnOnce(&mut SimChain)) -> Value {
     let mut chain = SimChain::new(CHAIN_ID, 1);

@@ -10,7 +10,8 @@ mod jobs;
 mod tests;
 
 pub use self::archive::{ArchiveChange, Outcome, WindowRead};
-use super::{ApiVersion, Counters, IdPage, LastPublished, StreamState, Unserved, Work};
+use super::StreamState;
+use crate::layout::{ApiVersion, Counters, IdPage, LastPublished, Unserved, Work};
 use crate::values::{Height, HeightRange};
 
 /// One change of a stream's state.

@@ -2,9 +2,9 @@
 
 use super::{Applied, require};
 use crate::layout::{
-    Cause, IdPage, LastPublished, Live, Objects, Peaks, Phase, Runs, ShortId, StreamState,
-    UnknownFields,
+    Cause, IdPage, LastPublished, Live, Peaks, Phase, Runs, ShortId, UnknownFields,
 };
+use crate::state::{Objects, StreamState};
 use crate::values::{Height, HeightRange, NO_HEIGHT};
 
 const MAX_TERMS: usize = 8;

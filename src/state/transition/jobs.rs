@@ -1,7 +1,8 @@
 //! The transitions of a job's life: begun, withdrawing, publishing, finished, closed.
 
 use super::{Applied, BrokenInvariant, NewEntry, Rewind, require};
-use crate::layout::{Counters, Job, LastPublished, Phase, Strategy, StreamState, Work};
+use crate::layout::{Counters, Job, LastPublished, Phase, Strategy, Work};
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
 fn running_job(published: &mut LastPublished) -> Result<&mut Job, BrokenInvariant> {

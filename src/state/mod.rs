@@ -1,8 +1,16 @@
-//! The `state` control message: all that a stream knows about itself.
+//! A stream's state machine: the `state` control message, which is all that a stream knows about itself, and the
+//! transitions that change it. It does no IO.
+
+#[cfg(test)]
+mod format_tests;
+mod transition;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ApiVersion, IdPage, LastPublished, Live, Peaks, Runs, UnknownFields};
+pub use self::transition::{
+    ArchiveChange, BrokenInvariant, NewEntry, Outcome, Rewind, Transition, WindowRead,
+};
+use crate::layout::{ApiVersion, IdPage, LastPublished, Live, Peaks, Runs, UnknownFields};
 use crate::values::{Height, HeightRange};
 
 /// What a stream holds, where in its bucket that lies, and what it is doing about it.
@@ -15,29 +23,29 @@ use crate::values::{Height, HeightRange};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StreamState {
     #[serde(flatten)]
-    pub(super) published: LastPublished,
-    pub(super) runs: Runs,
+    published: LastPublished,
+    runs: Runs,
     #[serde(default, skip_serializing_if = "Runs::is_empty")]
-    pub(super) marker_runs: Runs,
+    marker_runs: Runs,
     #[serde(rename = "history")]
-    pub(super) ids: IdPage,
+    ids: IdPage,
     /// Only `blocks` keeps them, for all streams. They may be of an earlier block than its newest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) peaks: Option<Peaks>,
-    pub(super) anchor: u64,
+    peaks: Option<Peaks>,
+    anchor: u64,
     /// Later anchors, with the block at which each was written, for when retention removes that one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(super) spare_anchors: Vec<(Height, u64)>,
+    spare_anchors: Vec<(Height, u64)>,
     /// The bucket held at least this many, markers included.
-    pub(super) messages: u64,
+    messages: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) live: Option<Live>,
-    pub(super) objects: Option<Objects>,
+    live: Option<Live>,
+    objects: Option<Objects>,
     /// The last few periods of ownership, as their first serial and a name of their own. If all buckets
     /// are restored together, serials are used again, and only these names show a reader that they were.
-    pub(super) terms: Vec<(u64, String)>,
+    terms: Vec<(u64, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) copied_from: Option<ApiVersion>,
+    copied_from: Option<ApiVersion>,
 }
 
 /// Enough about a stream's oversized values to notice that the object store lost some.
@@ -47,7 +55,7 @@ pub struct Objects {
     /// The object that was stored last, and the sequence that its description got.
     pub newest: Option<(String, u64)>,
     #[serde(flatten)]
-    pub(super) unknown: UnknownFields,
+    unknown: UnknownFields,
 }
 
 impl StreamState {

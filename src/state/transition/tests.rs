@@ -3,7 +3,8 @@
 use super::Transition::*;
 use super::{NewEntry, Rewind, Transition};
 use crate::layout::Strategy::{Delete, Put};
-use crate::layout::{ChangelogEntry, Counters, IdPage, Job, ShortId, StreamState, Work};
+use crate::layout::{ChangelogEntry, Counters, IdPage, Job, ShortId, Work};
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange};
 
 impl StreamState {

@@ -6,8 +6,9 @@
 use super::{Applied, BrokenInvariant, NewEntry, require};
 use crate::layout::{
     ArchiveState, Cause, Contents, Counters, Formats, Head, Job, LastPublished, Phase, Strategy,
-    StreamState, Work,
+    Work,
 };
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
 /// One change of the archive's part of the state. Apart from `Open`, it waits until no job is in hand.

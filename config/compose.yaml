@@ -34,7 +34,7 @@ services:
   fuelcast-0-1:
     <<: *fuelcast
     # Each version stays on a release that writes its schemas.
-    image: ${IMAGE_0_1:-fuelcast:0.1.1}
+    image: ${IMAGE_0_1:-fuelcast:0.1.2}
     environment:
       <<: *environment
       API_VERSION: "0.1"
@@ -43,7 +43,7 @@ services:
 
   fuelcast-0-2:
     <<: *fuelcast
-    image: ${IMAGE_0_2:-fuelcast:0.1.1}
+    image: ${IMAGE_0_2:-fuelcast:0.1.2}
     environment:
       <<: *environment
       API_VERSION: "0.2"
@@ -52,7 +52,7 @@ services:
 
   serve-0-1:
     <<: *fuelcast
-    image: ${IMAGE_0_1:-fuelcast:0.1.1}
+    image: ${IMAGE_0_1:-fuelcast:0.1.2}
     command: [serve]
     # Before it faces the public, give it the user `serve` of nats.conf.
     environment:

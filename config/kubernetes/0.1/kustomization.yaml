@@ -9,4 +9,4 @@ labels:
     includeSelectors: true
 images:
   # Your registry's image, of a release that writes this version's schemas.
-  - { name: fuelcast, newName: registry.example.com/fuelcast, newTag: 0.1.1 }
+  - { name: fuelcast, newName: registry.example.com/fuelcast, newTag: 0.1.2 }

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
@@ -8,6 +9,7 @@ import { assertSame, clientsOf, drain, only } from "./support/events.ts";
 import { LIMIT, start } from "./support/processes.ts";
 
 const inTests = (path) => fileURLToPath(new URL(`../../../tests/${path}`, import.meta.url));
+const readJson = (name) => JSON.parse(readFileSync(inTests(`abis/${name}.json`), "utf8"));
 const log = (log_id, data, height = 1) => ({ contract_id: EXCHANGE.id, height, log_id, data });
 
 test("a contract's events are those of `tail --abi`", LIMIT, async (t) => {
@@ -27,20 +29,34 @@ test("every type has the manual's form", LIMIT, async (t) => {
   const file = inTests("abis/every-type.json");
   const { code, stdout, stderr } = await start(t, process.execPath, [inTests("sdk/encode.js"), file, "1", "40"]).ended;
   assert.equal(code, 0, stderr);
-  const contracts = new Contracts({ id: EXCHANGE.id, abi: JSON.parse(readFileSync(file, "utf8")) });
+  const contracts = new Contracts({ id: EXCHANGE.id, abi: readJson("every-type") });
   for (const { log_id, data, value } of stdout.trim().split("\n").map((line) => JSON.parse(line))) {
     const { decoded, decode_error } = contracts.decode(log(log_id, data));
     assert.deepEqual([decode_error, decoded?.value], [undefined, value]);
   }
 });
 
+test("the same bytes give the same value as in Rust", () => {
+  for (const { about, abi, event, data, value, error, json_bytes } of readJson("values")) {
+    const contracts = new Contracts({ id: EXCHANGE.id, abi: readJson(abi) });
+    const { decoded, decode_error } = contracts.decode(log(contracts.logIds([event])[0], `0x${data.replaceAll(" ", "")}`));
+    assert.equal(decode_error, error && `it is no ${event}: ${error}`, about);
+    if (json_bytes) assert.equal(JSON.stringify(decoded.value).length, json_bytes, about);
+    else assert.deepEqual(decoded?.value, value, about);
+  }
+});
+
+test("the hash of an ABI that SurrealDB mirrors store stays as it is", () => {
+  const described = new Contracts({ id: "01".repeat(32), abi: readJson("every-type") }).describe();
+  assert.equal(createHash("sha256").update(described).digest("hex"), "aa26eea98e1e936c9eaea05b5b27189313baa9dd87652466c6767c3116748a16");
+});
+
 test("a log that anyone could have made is an error of its own", () => {
   const { abi } = exchange();
   const [swap, , error] = abi.loggedTypes.map(({ logId }) => logId);
-  const unit = abi.concreteTypes.find(({ type }) => type === "()").concreteTypeId;
-  abi.metadataTypes.push({ type: "generic T", metadataTypeId: 20 }, { type: "struct std::vec::Vec", metadataTypeId: 21, typeParameters: [20], components: [] });
-  abi.concreteTypes.push({ type: "struct std::vec::Vec<()>", concreteTypeId: "units", metadataTypeId: 21, typeArguments: [unit] });
-  abi.loggedTypes.push({ logId: "5", concreteTypeId: "units" });
+  abi.metadataTypes.push({ type: "struct Loop", metadataTypeId: 20, components: [{ name: "inner", typeId: 20 }] });
+  abi.concreteTypes.push({ type: "struct Loop", concreteTypeId: "loop", metadataTypeId: 20 });
+  abi.loggedTypes.push({ logId: "5", concreteTypeId: "loop" });
   const contracts = new Contracts({ id: EXCHANGE.id, abi, from: 1 });
   const word = (number) => number.toString(16).padStart(16, "0");
   for (const [given, why] of [
@@ -50,11 +66,12 @@ test("a log that anyone could have made is an error of its own", () => {
     [log(swap, "0x00"), /it is no SwapEvent/],
     [log(error, `0x${word(7)}`), /it is no SwapError/],
     [log(error, `0x${word(0)}00`), /1 bytes are left over/],
-    [log("5", `0x${word(2 ** 50)}`), /items that take no bytes/],
+    [log(error, "0xzz"), /not hex/],
+    [log("5", "0x"), /recursive/],
   ]) {
     assert.match(contracts.decode(given).decode_error, why);
   }
-  for (const wrong of [{}, "abi.json", { ...abi, specVersion: "2" }]) {
+  for (const wrong of [{}, "abi.json", { ...abi, specVersion: "2" }, { ...abi, loggedTypes: [null] }]) {
     assert.throws(() => new Contracts({ id: EXCHANGE.id, abi: wrong }), { code: "invalid" });
   }
 });

@@ -29,7 +29,7 @@ test("it works from plain Node.js, from strict tsc and from a Vite build", { tim
   assert(!readdirSync(join(project, "node_modules")).some((name) => /fuel-ts|surreal/.test(name)));
   assert.deepEqual(JSON.parse(await run(process.execPath, ["plain.mjs", all.url, all.api])), [[0, 1, 2], TIP, TIP]);
 
-  await install("typescript", "vite", "surrealdb", "@fuel-ts/abi-coder", "@types/node");
+  await install("typescript", "vite", "surrealdb", "@types/node");
   // Every record of the simulated chain's first blocks is a value of its type.
   const records = [];
   for (const stream of ["blocks", "transactions", "inputs", "outputs", "receipts", "logs", "utxos", "identifiers"]) {

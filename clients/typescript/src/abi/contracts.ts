@@ -1,14 +1,14 @@
 // Which ABI speaks for which contract, from which height on.
 
-import { Interface } from "@fuel-ts/abi-coder";
-import type { JsonAbi } from "@fuel-ts/abi-coder";
 import { FuelcastError } from "../errors.ts";
 import { idOf } from "../filter.ts";
 import { heightIn } from "../options.ts";
 import type { Height, Unset } from "../options.ts";
 import type { Log } from "../records.ts";
-import { resolve, toJson } from "./forms.ts";
-import type { Json, Type } from "./forms.ts";
+import { decoderOf } from "./decode.ts";
+import type { Decoder, Json, LargeNumber } from "./decode.ts";
+import { resolverOf } from "./types.ts";
+import type { Abi, Type } from "./types.ts";
 
 export interface Contract {
   /** For a contract behind a proxy, the proxy's. */
@@ -34,13 +34,14 @@ export type Decoding<Events = EventTypes> =
 interface Logged {
   /** As Sway code writes it: `events::Pair<u64>`. */
   path: string;
-  /** Text if it cannot be decoded. */
+  /** Text if the ABI does not describe it, which says why. */
   type: Type | string;
-  coder: Interface;
+  /** Made for the first log of the type. */
+  decoder?: Decoder;
 }
 
 function loggedTypes(given: object): Map<string, Logged> {
-  const abi = given as JsonAbi;
+  const abi = given as Abi;
   if (![abi.concreteTypes, abi.metadataTypes, abi.loggedTypes].every(Array.isArray)) {
     throw new FuelcastError("invalid", "an `abi` is the parsed JSON that `forc build` writes, with `specVersion` 1");
   }
@@ -48,19 +49,19 @@ function loggedTypes(given: object): Map<string, Logged> {
     throw new FuelcastError("invalid", "only ABIs of `specVersion` 1 and `encodingVersion` 1 can be decoded");
   }
   try {
-    const coder = new Interface({ ...abi, functions: [], configurables: [], messagesTypes: [] });
+    const resolve = resolverOf(abi);
     const declarations = new Map(abi.concreteTypes.map(({ concreteTypeId, type }) => [concreteTypeId, type]));
     const logged = (id: string): Logged => {
       const path = (declarations.get(id) ?? id).replace(/\b(struct|enum) /g, "");
       try {
-        return { path, type: resolve(abi, id), coder };
+        return { path, type: resolve(id) };
       } catch (error) {
-        return { path, type: (error as Error).message, coder };
+        return { path, type: (error as Error).message };
       }
     };
     return new Map(abi.loggedTypes.map(({ logId, concreteTypeId }) => [logId, logged(concreteTypeId)]));
   } catch (cause) {
-    throw new FuelcastError("invalid", `Fuel's coder refuses the ABI: ${(cause as Error).message}`, { cause });
+    throw new FuelcastError("invalid", `the ABI is not as \`forc build\` writes it: ${(cause as Error).message}`, { cause });
   }
 }
 
@@ -100,7 +101,7 @@ export class Contracts<Events = EventTypes> {
   }
 
   /** @internal `number` makes the value of each number that has more than 32 bits. */
-  decodeWith(log: Log, number: (digits: string, bits: number) => unknown): Decoding<Events> {
+  decodeWith(log: Log, number: LargeNumber): Decoding<Events> {
     const fails = (why: string) => ({ decoded: null, decode_error: why });
     const abi = this.#abiOf(log);
     if (!abi) return fails("its contract has no ABI at this height");
@@ -109,11 +110,9 @@ export class Contracts<Events = EventTypes> {
     const name = this.#names.get(logged.path) ?? logged.path;
     try {
       if (typeof logged.type === "string") throw new Error(logged.type);
+      logged.decoder ??= decoderOf(logged.type);
       if (log.data === undefined) throw new Error("the log holds registers, and no data");
-      const [value, end] = logged.coder.decodeLog(log.data, log.log_id) as [unknown, number];
-      const left = (log.data.length - 2) / 2 - end;
-      if (left !== 0) throw new Error(`${left} bytes are left over after the value`);
-      return { decoded: { name, value: toJson(logged.type, value, number) } as Decoded<Events> };
+      return { decoded: { name, value: logged.decoder(log.data, number) } as Decoded<Events> };
     } catch (error) {
       return fails(`it is no ${name}: ${(error as Error).message.slice(0, 200)}`);
     }
@@ -150,7 +149,7 @@ export class Contracts<Events = EventTypes> {
     });
   }
 
-  /** @internal All that decides how a log is decoded. */
+  /** @internal All that decides how a log is decoded. SurrealDB mirrors store its hash, so its form is fixed. */
   describe(): string {
     const types = (logged: Map<string, Logged>) => [...logged].map(([id, { path, type }]) => [id, path, type]).sort();
     const listed = [...this.#listed].sort(([one], [other]) => (one < other ? -1 : 1));

@@ -1,4 +1,4 @@
-// `fuelcast/abi`: a contract's events, decoded by `@fuel-ts/abi-coder`.
+// `fuelcast/abi`: a contract's events, decoded by its ABI.
 
 import type { Client } from "../client.ts";
 import type { Filter } from "../filter.ts";
@@ -10,7 +10,7 @@ import { subscribeLogs } from "./logs.ts";
 
 export { Contracts } from "./contracts.ts";
 export type { Contract, Decoded, Decoding, EventTypes } from "./contracts.ts";
-export type { Json } from "./forms.ts";
+export type { Json } from "./decode.ts";
 
 /** A log's event, as `fuelcast tail --abi --json` prints it. */
 export type DecodedEvent<Events = EventTypes> = RecordEvent<Log> & Decoding<Events>;

@@ -1,7 +1,5 @@
 //! A seeded chain of valid signed blocks, served over the same GraphQL as a real node.
 
-#[cfg(test)]
-mod check_tests;
 pub mod exchange;
 #[cfg(feature = "internals")]
 mod rare_events;

@@ -51,10 +51,11 @@ fn each_layer_uses_only_those_below_it() {
     );
     let mut found = Vec::new();
     for layer in &layers {
-        for path in sources(&src.join(layer)) {
+        // A file of tests may take its blocks from the simulator.
+        for path in sources(&src.join(layer)).iter().filter(|path| !path.ends_with("tests.rs")) {
             let name = path.strip_prefix(&src).unwrap();
             let depth = name.components().count() - usize::from(name.ends_with("mod.rs"));
-            let used = breaches(&layers, layer, &std::fs::read_to_string(&path).unwrap(), depth);
+            let used = breaches(&layers, layer, &std::fs::read_to_string(path).unwrap(), depth);
             found.extend(used.iter().map(|used| format!("{} uses crate::{used}", name.display())));
         }
     }

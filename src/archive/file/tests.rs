@@ -52,8 +52,8 @@ impl Case {
 
     /// The records come in chain order.
     fn search(&self, query: &ArchiveQuery) -> Result<(Records, usize), NoPage> {
-        let mut state = ArchiveState::default();
-        state.contents = block_on(self.archive.store_catalog(self.catalog.clone(), 1)).unwrap();
+        let contents = block_on(self.archive.store_catalog(self.catalog.clone(), 1)).unwrap();
+        let state = ArchiveState { contents, ..ArchiveState::default() };
         let (mut pages, mut left) = (Vec::<Records>::new(), Some(query.heights));
         while let Some(heights) = left {
             let page = block_on(self.archive.page(&state, &query.over(heights)))?;

@@ -8,6 +8,8 @@ mod header;
 mod history;
 mod receipts;
 mod signers;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

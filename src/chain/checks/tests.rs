@@ -1,10 +1,8 @@
-//! The checks of a block, on simulated blocks that are whole and on ones that are spoilt.
-
 use std::io::Write;
 
 use serde_json::{Value, json};
 
-use crate::chain::checks::*;
+use super::*;
 use crate::chain::node::check;
 use crate::simulator::{CHAIN_ID, SimChain, Traffic};
 

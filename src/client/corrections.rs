@@ -34,10 +34,7 @@ pub(super) async fn bring_up_to(
         )));
     }
     let before = cursor.seen_mut(place).clone();
-    let term = view.state.term_of(published.serial);
-    if (before.term.as_ref(), before.serial, before.sequence)
-        == (term, published.serial, view.sequence)
-    {
+    if before.history() == view.state.history() && before.sequence == view.sequence {
         return Ok(Outcome::Continued);
     }
 
@@ -129,10 +126,8 @@ fn may_differ(view: &View, before: &Seen) -> Ranges {
 
 /// Whether the stream's commits are not those that the cursor knew.
 fn was_restored(view: &View, before: &Seen) -> bool {
-    let published = view.published();
-    let has_gone_back = published.serial < before.serial
-        || view.sequence < before.sequence
-        || published.changelog < before.changelog;
+    let has_gone_back =
+        !before.history().leads_to(&view.state.history()) || view.sequence < before.sequence;
     has_gone_back
         || view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref())
 }
@@ -199,7 +194,7 @@ async fn entries_since(
     before: &Seen,
 ) -> Result<Option<Vec<ChangelogEntry>>, Error> {
     let published = view.published();
-    if published.generation != before.generation || was_restored(view, before) {
+    if was_restored(view, before) {
         return Ok(None);
     }
 

@@ -122,10 +122,7 @@ impl View {
     /// Whether no job has touched these heights between this view and the state `later`.
     fn outlasts(&self, later: &LastPublished, heights: HeightRange) -> bool {
         let before = self.published();
-        let is_same_history = (&before.generation, before.changelog)
-            == (&later.generation, later.changelog)
-            && before.serial <= later.serial;
-        is_same_history
+        before.history().is_undisturbed_until(&later.history())
             && match (before.running_job(), &later.republish) {
                 (None, _) => true,
                 // The job has ended, and only the changelog knows what else it changed.
@@ -258,8 +255,7 @@ impl Source {
     /// Whether the stream has neither committed nor lost anything since `view`.
     pub(super) async fn is_newest(&self, view: &View) -> Result<bool, StoreError> {
         let ((_, state), span) = tokio::try_join!(self.reader.state(), self.reader.span())?;
-        let commit = |at: &LastPublished| (at.generation.clone(), at.serial);
-        let is_same = |state: &StreamState| commit(state.published()) == commit(view.published());
+        let is_same = |state: &StreamState| state.history() == view.state.history();
         Ok(state.is_some_and(|state| is_same(&state) && !span.shows_purge(&state)))
     }
 

@@ -128,8 +128,7 @@ pub async fn with_span(
 
 /// The lowest height that may be wrong in a bucket that went back from `newer` to `older`.
 fn lowest_lost(older: &LastPublished, newer: &LastPublished) -> Height {
-    let only_appended = older.generation == newer.generation
-        && older.changelog == newer.changelog
-        && older.republish.is_none();
+    let only_appended =
+        older.history().is_undisturbed_until(&newer.history()) && older.republish.is_none();
     if only_appended { older.next_block() } else { newer.first_block }
 }

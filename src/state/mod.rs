@@ -3,10 +3,12 @@
 
 #[cfg(test)]
 mod format_tests;
+mod history;
 mod transition;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::history::History;
 pub use self::transition::{
     ArchiveChange, BrokenInvariant, NewEntry, Outcome, Rewind, Transition, WindowRead,
 };

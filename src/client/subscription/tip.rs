@@ -22,7 +22,7 @@ use crate::client::view::View;
 use crate::client::{Error, Source, corrections};
 use crate::layout::{self, Cursor, Pattern, control, height_of};
 use crate::reader::{Kind, Message, Pushed};
-use crate::state::StreamState;
+use crate::state::{History, StreamState};
 use crate::values::{Height, HeightRange, Order};
 
 /// A subscriber that leaves more than this untaken reads by asking, at its own pace.
@@ -244,21 +244,13 @@ fn listen(
 /// Where a state stands.
 #[derive(PartialEq)]
 struct Position {
-    /// Its generation, term and changelog entry, of which a loss, another writer and a job each change one.
-    history: (String, Option<String>, u64),
-    serial: u64,
+    history: History,
     next_block: Height,
 }
 
 impl Position {
     fn of(state: &StreamState) -> Self {
-        let published = state.published();
-        let term = state.term_of(published.serial).cloned();
-        Self {
-            history: (published.generation.clone(), term, published.changelog),
-            serial: published.serial,
-            next_block: published.next_block(),
-        }
+        Self { history: state.history(), next_block: state.published().next_block() }
     }
 }
 
@@ -296,13 +288,12 @@ impl Listened {
     fn commit(&mut self, place: usize, state: StreamState, sequence: u64) -> Option<Commit> {
         let before = std::mem::replace(&mut self.position, Position::of(&state));
         let (now, kept) = (&self.position, state.published().kept()?);
-        let only_adds = now.history == before.history
-            && now.serial > before.serial
-            && state.published().republish.is_none()
+        let commits =
+            before.history.quiet_commits_until(&now.history).filter(|count| *count > 0)?;
+        let only_adds = state.published().republish.is_none()
             && (kept.from..=now.next_block).contains(&before.next_block)
             && self.records.last().is_none_or(|last| height_of(&last.name) <= kept.to);
-        let has_gap =
-            std::mem::take(&mut self.has_gap) || now.serial.wrapping_sub(before.serial) > 1;
+        let has_gap = std::mem::take(&mut self.has_gap) || commits > 1;
         let (view, records) = (View { state, sequence, kept }, std::mem::take(&mut self.records));
         only_adds.then_some(Commit { place, view, records, has_gap })
     }

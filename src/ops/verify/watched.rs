@@ -79,8 +79,8 @@ impl Watched {
             });
         Ok(job_moves
             || has_expired
-            || (&before.generation, before.changelog, &before.republish)
-                != (&now.generation, now.changelog, &now.republish))
+            || !before.history().is_undisturbed_until(&now.history())
+            || before.republish != now.republish)
     }
 
     pub async fn wait_for_job(&mut self) -> Result<(), Error> {

@@ -17,12 +17,13 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::History;
+use super::history_of;
 use crate::layout::Pattern;
 use crate::reader::{
     ArchiveReader, Committed, Detail, Entry, Kind, Message, Result, SharedBucket, Span,
     StreamReader,
 };
+use crate::state::History;
 use crate::util::Retry;
 
 /// The newest so many sequences are indexed, in up to 40 MB.
@@ -130,8 +131,8 @@ impl KeyIndex {
     /// Every read begins with this, so none goes by the index of another history.
     async fn state(&self) -> Result<Committed> {
         let committed = self.direct.state().await?;
-        let history = History::of(committed.1.as_ref());
-        if self.keys.read().history != history {
+        let history = history_of(committed.1.as_ref());
+        if !self.keys.read().history.shares_sequences_with(&history) {
             *self.keys.write() = Keys { history, ..Keys::default() };
         }
         Ok(committed)
@@ -162,7 +163,7 @@ impl KeyIndex {
     /// Returns whether more is left. It stops at the last commit, since what follows can be lost in silence.
     async fn add_slice(&self) -> Result<bool> {
         let ((committed_at, state), span) = (self.state().await?, self.direct.span().await?);
-        let (history, last) = (History::of(state.as_ref()), self.keys.read().last);
+        let (history, last) = (history_of(state.as_ref()), self.keys.read().last);
         let from = (last + 1).max(span.first).max(committed_at.saturating_sub(MAX_SEQUENCES));
         let to = committed_at.min(from + SLICE);
         if from > to {
@@ -177,7 +178,10 @@ impl KeyIndex {
             .await?;
         let (later, _) = self.state().await?;
         let mut keys = self.keys.write();
-        if (&keys.history, keys.last) == (&history, last) && later >= committed_at {
+        if keys.history.shares_sequences_with(&history)
+            && keys.last == last
+            && later >= committed_at
+        {
             keys.extend(from..=to, hashed, span.first);
         }
         Ok(to < committed_at)

@@ -18,7 +18,7 @@ use self::tip::Tip;
 use crate::client::Client;
 use crate::layout::ApiVersion;
 use crate::reader::{Registry, StreamReader};
-use crate::state::StreamState;
+use crate::state::{History, StreamState};
 use crate::streams;
 use crate::values::Height;
 
@@ -67,19 +67,6 @@ impl Streams {
     }
 }
 
-/// Within one of these, a sequence always means the same message. After a loss or a restore it may not, and
-/// the owner then begins a new term.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-struct History {
-    generation: String,
-    term: Option<String>,
-}
-
-impl History {
-    fn of(state: Option<&StreamState>) -> Self {
-        state.map_or_else(Self::default, |state| Self {
-            generation: state.published().generation.clone(),
-            term: state.term_of(state.published().serial).cloned(),
-        })
-    }
+fn history_of(state: Option<&StreamState>) -> History {
+    state.map(StreamState::history).unwrap_or_default()
 }

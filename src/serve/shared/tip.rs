@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::{Instant, sleep};
 
-use super::History;
+use super::history_of;
 use super::recent::Recent;
 use crate::layout::Pattern;
 use crate::reader::{
@@ -145,10 +145,11 @@ impl Tip {
             Ok((copied, reading)) => (copied, Ok(Arc::new(reading))),
         };
         let both = before.as_deref().zip(reading.as_deref().ok());
-        let history = |reading: &Reading| History::of(reading.committed.1.as_ref());
+        let history = |reading: &Reading| history_of(reading.committed.1.as_ref());
         let copied = copied.filter(|copied| {
             both.is_some_and(|(before, now)| {
-                history(before) == history(now) && copied.last() <= now.span.last
+                history(before).shares_sequences_with(&history(now))
+                    && copied.last() <= now.span.last
             })
         });
         let has_committed = both.is_none_or(|(before, now)| before.committed.0 != now.committed.0);

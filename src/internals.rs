@@ -34,7 +34,7 @@ pub use crate::util::Failure;
 // To run the real publisher, client and mirror.
 pub use crate::app::{Daemon, Deployment, Settings};
 pub use crate::client::{RawSubscription, Source, Sources};
-pub use crate::mirror::{Columns, Database, Row};
+pub use crate::mirror::{Database, RecordColumns, SqlRow};
 pub use crate::ops::verify::{Checked, Checker, Report};
 pub use crate::republisher::{
     ArchiveAccess, Background, Policy, RepublishSettings, Republisher, Scope, StatusHandle, Window,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use fuelcast::internals::{Columns, Database, Row, height_of};
+use fuelcast::internals::{Database, RecordColumns, SqlRow, height_of};
 use fuelcast::{Client, Event, Start};
 use futures::TryStreamExt;
 
@@ -30,9 +30,9 @@ async fn mirror(stage: &Stage, url: &str, to: u32) -> (Duration, f64) {
 }
 
 /// In the batches that the mirror commits.
-async fn rows(stage: &Stage) -> (Columns, Vec<Vec<Row>>) {
+async fn rows(stage: &Stage) -> (RecordColumns, Vec<Vec<SqlRow>>) {
     let client = Client::connect(&stage.servers[0].url()).await.unwrap();
-    let columns = Columns::of(&client.schemas("outputs").await.unwrap()).unwrap();
+    let columns = RecordColumns::of(&client.schemas("outputs").await.unwrap()).unwrap();
     let mut events = client
         .subscribe_raw("outputs", "*.*.*.*.*.*.*", Start::First)
         .await
@@ -50,7 +50,7 @@ async fn rows(stage: &Stage) -> (Columns, Vec<Vec<Row>>) {
     (columns, batches)
 }
 
-async fn insert(url: &str, columns: &Columns, batches: Vec<Vec<Row>>) -> Duration {
+async fn insert(url: &str, columns: &RecordColumns, batches: Vec<Vec<SqlRow>>) -> Duration {
     let mut database = Database::open(&url.parse().unwrap()).await.unwrap();
     database.tune().await.unwrap();
     let started = Instant::now();

@@ -16,14 +16,14 @@ const MAX_ABIS: usize = 1_000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct ContractsFile {
     #[serde(default)]
-    contract: Vec<Entry>,
+    contract: Vec<ListedContract>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Entry {
+struct ListedContract {
     id: Id,
     abi: PathBuf,
     #[serde(default)]
@@ -44,7 +44,7 @@ impl Contracts {
         let entries = entries(&text).map_err(wrong)?;
 
         let (mut contracts, mut abis) = (Self::new(), HashMap::<PathBuf, Abi>::new());
-        for Entry { id, abi: file, from } in entries {
+        for ListedContract { id, abi: file, from } in entries {
             if !abis.contains_key(&file) {
                 let beside = path.parent().unwrap_or(Path::new("")).join(&file);
                 abis.insert(file.clone(), Abi::read(beside)?);
@@ -55,13 +55,14 @@ impl Contracts {
     }
 }
 
-fn entries(text: &str) -> Result<Vec<Entry>, String> {
-    let File { contract: entries } = toml::from_str(text).map_err(|error| {
+fn entries(text: &str) -> Result<Vec<ListedContract>, String> {
+    let ContractsFile { contract: entries } = toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         format!("line {}: {}", before.matches('\n').count() + 1, excerpt(error.message()))
     })?;
     let mut starts = HashSet::new();
-    if let Some(Entry { id, from, .. }) = entries.iter().find(|it| !starts.insert((it.id, it.from)))
+    if let Some(ListedContract { id, from, .. }) =
+        entries.iter().find(|it| !starts.insert((it.id, it.from)))
     {
         return Err(format!("it lists {id} twice from block {from}. Give the newer ABI a `from`"));
     }

@@ -2,16 +2,13 @@
 
 use std::fmt::Write;
 
-use super::types::{Form, Member, Type};
+use super::types::{Component, Form, Type};
 
 /// A log's JSON may be this large whatever the log's size, and then this many times larger than the log.
 const FREE_JSON_BYTES: usize = 64 << 10;
 const MAX_GROWTH: usize = 256;
 /// PostgreSQL could not hold every list that is larger.
 const MAX_JSON_BYTES: usize = 16 << 20;
-
-/// An error says what is wrong with the bytes.
-type Outcome<T = ()> = Result<T, String>;
 
 struct Decoder<'a> {
     left: &'a [u8],
@@ -20,7 +17,8 @@ struct Decoder<'a> {
     max_json_bytes: usize,
 }
 
-pub(super) fn to_json(of: &Type, data: &[u8]) -> Outcome<String> {
+/// An error says what is wrong with the bytes.
+pub(super) fn to_json(of: &Type, data: &[u8]) -> Result<String, String> {
     let allowed = data.len().saturating_mul(MAX_GROWTH).saturating_add(FREE_JSON_BYTES);
     let max_json_bytes = allowed.min(MAX_JSON_BYTES);
     let json = String::with_capacity(data.len().min(1 << 10) * 3 + 64);
@@ -34,27 +32,27 @@ pub(super) fn to_json(of: &Type, data: &[u8]) -> Outcome<String> {
 }
 
 impl<'a> Decoder<'a> {
-    fn take(&mut self, count: u64) -> Outcome<&'a [u8]> {
+    fn take(&mut self, count: u64) -> Result<&'a [u8], String> {
         let taken = usize::try_from(count).ok().and_then(|count| self.left.split_off(..count));
         taken.ok_or_else(|| format!("{count} bytes are needed where {} are left", self.left.len()))
     }
 
     /// The next `count` bytes, at the end of `N` zeros.
-    fn padded<const N: usize>(&mut self, count: u8) -> Outcome<[u8; N]> {
+    fn padded<const N: usize>(&mut self, count: u8) -> Result<[u8; N], String> {
         let mut number = [0; N];
         number[N - usize::from(count)..].copy_from_slice(self.take(count.into())?);
         Ok(number)
     }
 
-    fn word(&mut self) -> Outcome<u64> {
+    fn word(&mut self) -> Result<u64, String> {
         self.padded(8).map(u64::from_be_bytes)
     }
 
-    fn length(&mut self, fixed: Option<u64>) -> Outcome<u64> {
+    fn length(&mut self, fixed: Option<u64>) -> Result<u64, String> {
         fixed.map_or_else(|| self.word(), Ok)
     }
 
-    fn make_room(&self, bytes: usize) -> Outcome {
+    fn make_room(&self, bytes: usize) -> Result<(), String> {
         match self.json.len().saturating_add(bytes) <= self.max_json_bytes {
             true => Ok(()),
             false => Err(format!("its JSON would be larger than {} bytes", self.max_json_bytes)),
@@ -66,7 +64,7 @@ impl<'a> Decoder<'a> {
         let _ = self.json.write_fmt(text);
     }
 
-    fn value(&mut self, of: &Type) -> Outcome {
+    fn value(&mut self, of: &Type) -> Result<(), String> {
         self.make_room(0)?;
         match &of.form {
             Form::Unit => self.json.push_str("null"),
@@ -112,7 +110,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// An `Option` is written as an enum here, or its `None` would read as the outer one's.
-    fn inside_option(&mut self, of: &Type) -> Outcome {
+    fn inside_option(&mut self, of: &Type) -> Result<(), String> {
         let Form::Option(inner) = &of.form else { return self.value(of) };
         match self.variant(2)? {
             0 => self.json.push_str("\"None\""),
@@ -127,7 +125,7 @@ impl<'a> Decoder<'a> {
     }
 
     /// Only up to 32 bits is it a JSON number, which JavaScript would round beyond 53.
-    fn unsigned(&mut self, bytes: u8) -> Outcome {
+    fn unsigned(&mut self, bytes: u8) -> Result<(), String> {
         if bytes > 8 {
             let number = ethnum::U256::from_be_bytes(self.padded(bytes)?);
             self.write(format_args!("\"{number}\""));
@@ -139,13 +137,13 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn variant(&mut self, count: usize) -> Outcome<usize> {
+    fn variant(&mut self, count: usize) -> Result<usize, String> {
         let number = self.word()?;
         let known = usize::try_from(number).ok().filter(|number| *number < count);
         known.ok_or_else(|| format!("an enum of {count} variants has none numbered {number}"))
     }
 
-    fn member(&mut self, member: &Member) -> Outcome {
+    fn member(&mut self, member: &Component) -> Result<(), String> {
         self.json.extend([&member.quoted, ":"]);
         self.value(&member.of)
     }
@@ -155,8 +153,8 @@ impl<'a> Decoder<'a> {
         open: char,
         close: char,
         items: impl IntoIterator<Item = T>,
-        write: impl Fn(&mut Self, T) -> Outcome,
-    ) -> Outcome {
+        write: impl Fn(&mut Self, T) -> Result<(), String>,
+    ) -> Result<(), String> {
         self.json.push(open);
         for (place, item) in items.into_iter().enumerate() {
             if place > 0 {

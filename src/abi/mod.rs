@@ -26,7 +26,7 @@ pub use self::failure::Revert;
 use self::own_type::OwnType;
 pub use self::program::Abi;
 #[cfg(feature = "mirror")]
-pub use self::types::{Form, Member, Type};
+pub use self::types::{Component, Form, Type};
 use crate::util::text::excerpt;
 
 /// An ABI, a contracts file or an event's name that cannot be used.

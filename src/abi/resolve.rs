@@ -10,7 +10,7 @@ use fuel_abi_types::abi::program::{
     TypeMetadataDeclaration,
 };
 
-use super::types::{Form, Member, Type};
+use super::types::{Component, Form, Type};
 use crate::util::text::excerpt;
 use crate::values::Id;
 
@@ -136,7 +136,7 @@ impl<'a> Resolver<'a> {
 
         let (mut members, mut names) = (Vec::new(), HashSet::new());
         for part in declared.components.iter().flatten() {
-            members.push(Member::new(&part.name, self.applied(part, arguments, depth + 1)?));
+            members.push(Component::new(&part.name, self.applied(part, arguments, depth + 1)?));
             names.insert(&part.name);
         }
         let has_distinct_names = names.len() == members.len();

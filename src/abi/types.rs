@@ -18,7 +18,7 @@ pub struct Type {
 
 /// A struct's field, or an enum's variant.
 #[derive(Debug)]
-pub struct Member {
+pub struct Component {
     #[cfg_attr(not(feature = "mirror"), allow(dead_code))]
     pub name: String,
     /// The name as a JSON string.
@@ -36,15 +36,15 @@ pub enum Form {
     Text { length: Option<u64> },
     List { item: Arc<Type>, length: Option<u64> },
     Tuple(Vec<Arc<Type>>),
-    Struct(Vec<Member>),
-    Enum(Vec<Member>),
+    Struct(Vec<Component>),
+    Enum(Vec<Component>),
     Option(Arc<Type>),
 }
 
 /// Lengths and the numbers of variants take this many bytes.
 pub(super) const WORD: u64 = 8;
 
-impl Member {
+impl Component {
     pub(super) fn new(name: &str, of: Arc<Type>) -> Self {
         Self { name: name.into(), quoted: serde_json::Value::from(name).to_string(), of }
     }
@@ -52,7 +52,7 @@ impl Member {
 
 impl Type {
     pub(super) fn new(form: Form) -> Arc<Self> {
-        let named = |what: &str, members: &[Member]| {
+        let named = |what: &str, members: &[Component]| {
             members.iter().fold(what.to_owned(), |text, member| text + &member.quoted)
         };
         let sized = |what: &str, length: &Option<u64>| {

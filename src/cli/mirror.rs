@@ -13,7 +13,7 @@ use super::{abi, keys, output};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Start};
 use crate::layout::Pattern;
-use crate::mirror::{self, Commit, Location, SqlMirror, Wanted};
+use crate::mirror::{self, DatabaseUrl, GroupReport, SqlMirror, TableGroup};
 use crate::streams::StreamDef;
 use crate::streams::records::{Log, Record, Transaction};
 use crate::util::text::excerpt;
@@ -78,7 +78,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
         });
     let named = named.collect::<anyhow::Result<Vec<_>>>()?;
-    let location: Location = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
+    let location: DatabaseUrl = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
     let contracts = args.abi.read()?;
     if contracts.as_ref().is_some_and(|contracts| contracts.listed().is_empty()) {
         bail!("--abi needs --contract, since any contract can log what looks like these events");
@@ -87,7 +87,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
     let streams =
         published(&client, &args, wanted(&args, keys::chosen(&named, usual), contracts)?).await?;
-    let names: Vec<&str> = streams.iter().map(Wanted::name).collect();
+    let names: Vec<&str> = streams.iter().map(TableGroup::name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
     let table = |stream| TableProgress {
@@ -97,7 +97,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         line: output::spinner(stream, "starting"),
     };
     let tables = Mutex::new(names.into_iter().map(table).collect::<Vec<_>>());
-    let on_commit = |commit: Commit<'_>| {
+    let on_commit = |commit: GroupReport<'_>| {
         for table in tables.lock().iter_mut().filter(|table| table.stream == commit.stream) {
             (table.complete_height, table.rows_written) =
                 (commit.complete_height, table.rows_written + commit.rows);
@@ -137,35 +137,39 @@ fn wanted(
     args: &Args,
     mut streams: Vec<StreamDef>,
     contracts: Option<Contracts>,
-) -> anyhow::Result<Vec<Wanted>> {
+) -> anyhow::Result<Vec<TableGroup>> {
     streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
     let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
-    let events = logs.map(|logs| StreamDef { name: Wanted::EVENTS, ..*logs });
+    let events = logs.map(|logs| StreamDef { name: TableGroup::EVENTS, ..*logs });
     let filtered: Vec<StreamDef> = streams.iter().copied().chain(events).collect();
     let mut patterns = keys::patterns(&filtered, &args.filter)?;
     let events = contracts.and_then(|contracts| {
-        Some(Wanted::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
+        Some(TableGroup::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
     });
     let records =
-        streams.iter().zip(patterns).map(|(it, keys)| Wanted::Stream { stream: it.name, keys });
+        streams.iter().zip(patterns).map(|(it, keys)| TableGroup::Stream { stream: it.name, keys });
     Ok(records.chain(events).collect())
 }
 
 /// The tables. Asked before the database is opened, so that a slip makes no file.
-async fn published(client: &Client, args: &Args, all: Vec<Wanted>) -> anyhow::Result<Vec<Wanted>> {
+async fn published(
+    client: &Client,
+    args: &Args,
+    all: Vec<TableGroup>,
+) -> anyhow::Result<Vec<TableGroup>> {
     let (mut tables, mut unpublished) = (Vec::new(), Vec::new());
-    for wanted in all {
-        let first_block = match client.follow_raw(&wanted.query(None), Start::First).await {
+    for group in all {
+        let first_block = match client.follow_raw(&group.query(None), Start::First).await {
             Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
-                unpublished.push((wanted.stream(), error));
+                unpublished.push((group.stream(), error));
                 continue;
             }
             found => found?.cursor().first_height(),
         };
         if let Some(to) = args.to.filter(|to| *to < first_block) {
-            bail!("--to {to} is below the lowest height of {}, {first_block}", wanted.stream());
+            bail!("--to {to} is below the lowest height of {}, {first_block}", group.stream());
         }
-        tables.push(wanted);
+        tables.push(group);
     }
     if tables.is_empty() {
         return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
@@ -173,7 +177,7 @@ async fn published(client: &Client, args: &Args, all: Vec<Wanted>) -> anyhow::Re
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
     if args.with_transactions {
         let mut filters: Vec<(&str, Pattern)> = Vec::new();
-        for (stream, keys) in tables.iter().flat_map(Wanted::filters) {
+        for (stream, keys) in tables.iter().flat_map(TableGroup::filters) {
             match filters.iter().find(|(earlier, _)| *earlier == stream) {
                 None => filters.push((stream, keys)),
                 Some((_, earlier)) if earlier.covers(&keys) => {}
@@ -182,7 +186,7 @@ async fn published(client: &Client, args: &Args, all: Vec<Wanted>) -> anyhow::Re
                 ),
             }
         }
-        tables.push(Wanted::Touched(filters));
+        tables.push(TableGroup::Touched(filters));
     }
     Ok(tables)
 }

@@ -1,7 +1,7 @@
 //! A table's columns, from its stream's schemas. No IO.
 
 use super::Error;
-use super::rows::Cell;
+use super::rows::SqlValue;
 use crate::schema::{FieldKind, Schema};
 use crate::util::text::excerpt;
 
@@ -11,7 +11,7 @@ const MAX_NAME_BYTES: usize = 40;
 pub const MAX_COLUMNS: usize = 250;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ColumnType {
     Integer,
     Boolean,
     /// A record's unsigned 64-bit number, which SQLite keeps as text.
@@ -24,7 +24,7 @@ pub enum Kind {
     Json,
 }
 
-impl Kind {
+impl ColumnType {
     fn of(field: &serde_json::Value) -> Self {
         match FieldKind::of(field) {
             FieldKind::Integer => Self::Integer,
@@ -41,27 +41,27 @@ impl Kind {
 }
 
 #[derive(Clone, Debug)]
-pub struct Column {
+pub struct SqlColumn {
     pub name: String,
-    pub kind: Kind,
+    pub kind: ColumnType,
     /// For a record whose schema revision lacks the field.
-    pub default: Cell,
+    pub default: SqlValue,
     pub is_indexed: bool,
 }
 
 /// `key`, and then every field that any schema revision has, so that no query breaks when one is removed.
 #[derive(Clone, Debug)]
-pub struct Columns {
-    pub all: Vec<Column>,
+pub struct RecordColumns {
+    pub all: Vec<SqlColumn>,
     pub revisions: Vec<u32>,
 }
 
-impl Columns {
+impl RecordColumns {
     pub fn of(schemas: &[Schema]) -> Result<Self, Error> {
-        let key = Column {
+        let key = SqlColumn {
             name: "key".into(),
-            kind: Kind::Text,
-            default: Cell::Text(None),
+            kind: ColumnType::Text,
+            default: SqlValue::Text(None),
             is_indexed: false,
         };
         let mut all = vec![key];
@@ -81,14 +81,16 @@ impl Columns {
                     )));
                 }
                 if all.iter().all(|column| column.name != *name) {
-                    let (kind, default) =
-                        (Kind::of(field), field.get("default").filter(|_| place(name).is_some()));
+                    let (kind, default) = (
+                        ColumnType::of(field),
+                        field.get("default").filter(|_| place(name).is_some()),
+                    );
                     let default =
-                        default.and_then(|default| Cell::parse(kind, &default.to_string()));
-                    all.push(Column {
+                        default.and_then(|default| SqlValue::parse(kind, &default.to_string()));
+                    all.push(SqlColumn {
                         name: name.clone(),
                         kind,
-                        default: default.unwrap_or(Cell::null(kind)),
+                        default: default.unwrap_or(SqlValue::null(kind)),
                         is_indexed: schema.key.contains(name),
                     });
                 }

@@ -63,11 +63,11 @@ const WITHOUT_EFFECT: [&str; 11] = [
     "tcp_user_timeout",
 ];
 
-type Parameters = BTreeMap<String, String>;
+type Keywords = BTreeMap<String, String>;
 
 /// libpq's connection parameters, from the text, its service and the environment, in that order of precedence.
 #[derive(Clone)]
-pub struct Conninfo(Parameters);
+pub struct Conninfo(Keywords);
 
 impl Conninfo {
     /// Takes a URL or `host=… dbname=…`. No error repeats a value, which may be a password.
@@ -76,11 +76,11 @@ impl Conninfo {
             Some((_, rest)) => from_url(rest),
             None => from_keywords(text),
         };
-        let mut parameters = Parameters::new();
+        let mut parameters = Keywords::new();
         parameters.extend(
             VARIABLES.iter().filter_map(|(key, name)| Some(((*key).to_owned(), variable(name)?))),
         );
-        let given = given.ok_or_else(super::location::invalid)?;
+        let given = given.ok_or_else(super::url::invalid)?;
         let home = PathBuf::from(variable("HOME").unwrap_or_default());
         if let Some(name) = given.get("service").or(parameters.get("service")) {
             let own =
@@ -184,7 +184,7 @@ impl Conninfo {
                 })
                 .collect()
         };
-        (0..count).map(server).collect::<Option<_>>().ok_or_else(super::location::invalid)
+        (0..count).map(server).collect::<Option<_>>().ok_or_else(super::url::invalid)
     }
 
     fn options(&self, server: [(&str, &str); 4]) -> Option<PgConnectOptions> {
@@ -228,7 +228,7 @@ fn is_passed_on(key: &str) -> bool {
 }
 
 /// `[user[:password]@][host[:port][,…]][/dbname][?key=value[&…]]`, which a URL's parser does not take whole.
-fn from_url(text: &str) -> Option<Parameters> {
+fn from_url(text: &str) -> Option<Keywords> {
     let (text, query) = text.split_once('?').unwrap_or((text, ""));
     let (authority, dbname) = text.split_once('/').unwrap_or((text, ""));
     let (login, servers) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -255,7 +255,7 @@ fn from_url(text: &str) -> Option<Parameters> {
     ];
     pairs.retain(|(_, value)| !value.is_empty());
     let decoded = |text: &str| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
-    let mut parameters: Parameters = pairs
+    let mut parameters: Keywords = pairs
         .into_iter()
         .map(|(key, value)| Some((key.to_owned(), decoded(value)?)))
         .collect::<Option<_>>()?;
@@ -277,8 +277,8 @@ fn from_url(text: &str) -> Option<Parameters> {
 }
 
 /// `key=value key='a value'`, with backslashes before quotes and spaces.
-fn from_keywords(mut text: &str) -> Option<Parameters> {
-    let mut parameters = Parameters::new();
+fn from_keywords(mut text: &str) -> Option<Keywords> {
+    let mut parameters = Keywords::new();
     while !text.trim().is_empty() {
         let (key, rest) = text.split_once('=')?;
         let is_quoted = rest.trim_start().starts_with('\'');
@@ -302,7 +302,7 @@ fn from_keywords(mut text: &str) -> Option<Parameters> {
 }
 
 /// The parameters under `[name]` in the first of these files that has it.
-fn service(name: &str, paths: [PathBuf; 2]) -> Result<Parameters, String> {
+fn service(name: &str, paths: [PathBuf; 2]) -> Result<Keywords, String> {
     for path in &paths {
         let text = files::read_text_if_present(path, MAX_SERVICE_FILE_MIB);
         let text = text

@@ -3,7 +3,7 @@
 //! A fill only adds rows, and the cursor stands still meanwhile. Whatever changes in the stream during a fill
 //! is therefore news to the cursor, whose correction replaces those heights whole. So a fill needs no cursor.
 
-use super::rows::Cell;
+use super::rows::SqlValue;
 use super::{Database, Error};
 use crate::layout::Pattern;
 use crate::values::HeightRange;
@@ -51,10 +51,10 @@ impl Fills {
             .execute(&format!("DELETE FROM {TABLE} WHERE stream = $1"), [stream.into()])
             .await?;
         for (place, Fill { keys, heights }) in (1..).zip(&self.0) {
-            let keys = Cell::Text(keys.as_ref().map(Pattern::to_string));
-            let cells = [stream.into(), Cell::Integer(Some(place)), keys];
+            let keys = SqlValue::Text(keys.as_ref().map(Pattern::to_string));
+            let cells = [stream.into(), SqlValue::Integer(Some(place)), keys];
             let insert = format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5)");
-            database.execute(&insert, cells.into_iter().chain(Cell::bounds(*heights))).await?;
+            database.execute(&insert, cells.into_iter().chain(SqlValue::bounds(*heights))).await?;
         }
         Ok(())
     }
@@ -66,7 +66,7 @@ impl Fills {
         stream: &str,
         next: u32,
     ) -> Result<(), Error> {
-        let place = Cell::Integer(self.0.len().try_into().ok());
+        let place = SqlValue::Integer(self.0.len().try_into().ok());
         let Some(Fill { heights, .. }) = self.0.last_mut() else { return Ok(()) };
         heights.from = heights.from.max(next);
         let that = "stream = $1 AND place = $2";

@@ -6,13 +6,13 @@ mod database;
 mod error;
 mod events;
 mod fills;
-mod location;
+mod group;
 mod positions;
 mod prepare;
 mod records;
 mod rows;
 mod table;
-mod wanted;
+mod url;
 mod writer;
 
 use std::time::Duration;
@@ -22,17 +22,17 @@ use tokio::sync::Mutex;
 use tracing::info;
 
 #[cfg(feature = "internals")]
-pub use self::columns::Columns;
+pub use self::columns::RecordColumns;
 pub use self::database::Database;
 pub use self::error::Error;
-pub use self::location::Location;
-use self::positions::Position;
-use self::prepare::{Prepared, Request};
+pub use self::group::TableGroup;
+use self::positions::StoredPosition;
+use self::prepare::{Preparation, Prepared};
 #[cfg(feature = "internals")]
-pub use self::rows::Row;
-pub use self::wanted::Wanted;
-pub use self::writer::Commit;
-use self::writer::{Pending, Writer};
+pub use self::rows::SqlRow;
+pub use self::url::DatabaseUrl;
+pub use self::writer::GroupReport;
+use self::writer::{GroupWriter, Pending};
 use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
 use crate::client::{Client, Start};
 use crate::util::Retry;
@@ -43,8 +43,8 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// One run of `fuelcast mirror`: its tables, with their cursors in the same database.
 pub struct SqlMirror<F> {
     pub client: Client,
-    pub location: Location,
-    pub tables: Vec<Wanted>,
+    pub location: DatabaseUrl,
+    pub tables: Vec<TableGroup>,
     /// Where a new table starts, and how far back one that exists is filled.
     pub from: Option<Height>,
     pub to: Option<Height>,
@@ -53,7 +53,7 @@ pub struct SqlMirror<F> {
     pub on_commit: F,
 }
 
-impl<F: Fn(Commit) + Sync> SqlMirror<F> {
+impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     /// Returns once all tables have reached `to`. After a passing failure it goes on from the stored cursors.
     pub async fn run(&self) -> Result<(), Error> {
         let (mut retry, mut has_held_lock) = (Retry::up_to(MAX_RETRY_PAUSE), false);
@@ -61,10 +61,10 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
             let attempt = async {
                 let mut database = Database::open(&self.location).await?;
                 has_held_lock = true;
-                let (session, database) = (database.session().await?, Mutex::new(database));
+                let (backend, database) = (database.backend().await?, Mutex::new(database));
                 tokio::select! {
                     fed = self.feed(&database, &mut retry) => fed?,
-                    lost = session.watch(&self.location, &database) => return Err(lost),
+                    lost = backend.watch(&self.location, &database) => return Err(lost),
                 }
                 database.into_inner().close().await
             };
@@ -102,27 +102,27 @@ impl<F: Fn(Commit) + Sync> SqlMirror<F> {
     async fn prepare<'a>(
         &'a self,
         shared: &'a Mutex<Database>,
-    ) -> Result<Vec<(Writer<'a>, Start)>, Error> {
+    ) -> Result<Vec<(GroupWriter<'a>, Start)>, Error> {
         let Self { client, from, skips_expired, on_commit, .. } = self;
         let mut database = shared.lock().await;
-        let stored = &Position::read_all(&mut database).await?;
-        let request = Request { client, stored, from: *from, skips_expired: *skips_expired };
+        let stored = &StoredPosition::read_all(&mut database).await?;
+        let request = Preparation { client, stored, from: *from, skips_expired: *skips_expired };
         let mut all = Vec::new();
-        for wanted in &self.tables {
-            all.push((wanted, request.prepare(&mut database, wanted).await?));
+        for group in &self.tables {
+            all.push((group, request.prepare(&mut database, group).await?));
         }
 
         database.tune().await?;
         database.begin().await?;
-        Position::create_table(&mut database).await?;
+        StoredPosition::create_table(&mut database).await?;
         let mut writers = Vec::new();
-        for (wanted, Prepared { tables, position, fills, start, has_moved }) in all {
+        for (group, Prepared { tables, position, fills, start, has_moved }) in all {
             let pending = Pending::default();
-            let mut writer = Writer {
+            let mut writer = GroupWriter {
                 client,
                 database: shared,
                 on_commit,
-                wanted,
+                group,
                 tables,
                 position,
                 fills,

@@ -1,8 +1,8 @@
 //! `fuelcast_positions`: for each table, where it comes from, how far it is complete, and its cursor.
 
-use super::columns::Kind;
-use super::rows::Cell;
-use super::{Database, Error, Wanted};
+use super::columns::ColumnType;
+use super::rows::SqlValue;
+use super::{Database, Error, TableGroup};
 use crate::layout::{ApiVersion, Cursor};
 use crate::schema::Schema;
 use crate::util::text::excerpt;
@@ -14,7 +14,7 @@ const TABLE: &str = "fuelcast_positions";
 const FORMAT: u32 = 1;
 
 #[derive(Clone)]
-pub struct Position {
+pub struct StoredPosition {
     pub stream: String,
     pub pattern: String,
     pub version: ApiVersion,
@@ -23,13 +23,13 @@ pub struct Position {
     pub cursor: Cursor,
 }
 
-impl Position {
+impl StoredPosition {
     pub fn new(stream: &str, pattern: &str, version: ApiVersion, cursor: Cursor) -> Self {
         Self { stream: stream.into(), pattern: pattern.into(), version, revision: 0, cursor }
     }
 
     pub async fn create_table(database: &mut Database) -> Result<(), Error> {
-        let chain_id = database.type_of(Kind::Decimal);
+        let chain_id = database.type_of(ColumnType::Decimal);
         let statement = format!(
             "CREATE TABLE IF NOT EXISTS {TABLE} (stream TEXT PRIMARY KEY, first_height BIGINT NOT NULL, \
              complete_height BIGINT, updated_at BIGINT NOT NULL, chain_id {chain_id} NOT NULL, \
@@ -90,15 +90,15 @@ impl Position {
         let now =
             std::time::UNIX_EPOCH.elapsed().ok().and_then(|since| since.as_secs().try_into().ok());
         let mut values = vec![
-            Cell::from(&*self.stream),
+            SqlValue::from(&*self.stream),
             complete_height.into(),
-            Cell::Integer(now.or(Some(0))),
+            SqlValue::Integer(now.or(Some(0))),
             Some(self.revision).into(),
-            Cell::Text(Some(json(&self.cursor)?)),
+            SqlValue::Text(Some(json(&self.cursor)?)),
             Some(self.cursor.first_height()).into(),
         ];
         let statement = if let Some(before) = replaces {
-            values.push(Cell::Text(Some(json(before)?)));
+            values.push(SqlValue::Text(Some(json(before)?)));
             format!(
                 "UPDATE {TABLE} SET complete_height = $2, updated_at = $3, revision = $4, cursor = $5, first_height = $6 \
                  WHERE stream = $1 AND cursor = $7"
@@ -107,17 +107,17 @@ impl Position {
             database
                 .execute(
                     &format!("DELETE FROM {TABLE} WHERE stream = $1"),
-                    [Cell::from(&*self.stream)],
+                    [SqlValue::from(&*self.stream)],
                 )
                 .await?;
             values.extend(
                 [&self.cursor.chain_id().to_string(), &self.version.to_string(), &self.pattern]
-                    .map(|text| Cell::from(&**text)),
+                    .map(|text| SqlValue::from(&**text)),
             );
             format!(
                 "INSERT INTO {TABLE} (stream, complete_height, updated_at, revision, cursor, first_height, chain_id, \
                  api_version, key_filter, format) VALUES ($1, $2, $3, $4, $5, $6, {}, $8, $9, {FORMAT})",
-                database.converted("$7", Kind::Decimal)
+                database.converted("$7", ColumnType::Decimal)
             )
         };
         match database.execute(&statement, values).await? {
@@ -154,7 +154,9 @@ impl Position {
 
     pub fn refusal(&self, why: &str) -> Error {
         Error::unusable(match &*self.stream {
-            Wanted::EVENTS => format!("each table of events {why}. To start over, drop them all"),
+            TableGroup::EVENTS => {
+                format!("each table of events {why}. To start over, drop them all")
+            }
             table => format!("its table {table} {why}. To start it over, drop the table"),
         })
     }

@@ -4,11 +4,11 @@ use tracing::{info, warn};
 
 use super::events::EventTables;
 use super::fills::{Fill, Fills};
-use super::positions::Position;
+use super::group::Widening;
+use super::positions::StoredPosition;
 use super::records::RecordTable;
-use super::wanted::Widening;
 use super::writer::Tables;
-use super::{Database, Error, Wanted};
+use super::{Database, Error, TableGroup};
 use crate::client::{self, Client, Start};
 use crate::layout::{ApiVersion, Cursor, Pattern, VersionStatus};
 use crate::schema::{Comparison, Schema};
@@ -16,16 +16,16 @@ use crate::util::text::excerpt;
 use crate::values::{Height, HeightRange};
 
 /// What all tables of one run have in common.
-pub struct Request<'a> {
+pub struct Preparation<'a> {
     pub client: &'a Client,
-    pub stored: &'a [Position],
+    pub stored: &'a [StoredPosition],
     pub from: Option<Height>,
     pub skips_expired: bool,
 }
 
 pub struct Prepared {
     pub tables: Tables,
-    pub position: Position,
+    pub position: StoredPosition,
     pub fills: Fills,
     /// Where its subscription starts. A new one may begin above its stored cursor, if that expires first.
     pub start: Start,
@@ -33,29 +33,29 @@ pub struct Prepared {
     pub has_moved: bool,
 }
 
-impl Request<'_> {
+impl Preparation<'_> {
     pub async fn prepare(
         &self,
         database: &mut Database,
-        wanted: &Wanted,
+        group: &TableGroup,
     ) -> Result<Prepared, Error> {
-        let (client, query) = (self.client, wanted.query(None));
-        let schemas = client.schemas(wanted.stream()).await?;
+        let (client, query) = (self.client, group.query(None));
+        let schemas = client.schemas(group.stream()).await?;
         let fresh = client.follow_raw(&query, Start::First).await?.cursor().clone();
         let (version, first_block) = (client.api_version(), fresh.first_height());
         self.stored.iter().try_for_each(|it| it.check_source(version, fresh.chain_id()))?;
 
-        let earlier = self.stored.iter().find(|position| position.stream == wanted.name());
-        let (tables, earlier) = match wanted {
-            Wanted::Events { contracts, .. } => {
+        let earlier = self.stored.iter().find(|position| position.stream == group.name());
+        let (tables, earlier) = match group {
+            TableGroup::Events { contracts, .. } => {
                 let (events, goes_on) = EventTables::prepare(database, contracts, earlier).await?;
                 (Tables::Events(Box::new(events)), earlier.filter(|_| goes_on))
             }
             _ => {
-                let present = database.columns_of(wanted.name()).await?;
+                let present = database.columns_of(group.name()).await?;
                 match earlier {
                     _ if present.is_empty() => {}
-                    None => return Err(Error::not_own(wanted.name())),
+                    None => return Err(Error::not_own(group.name())),
                     Some(earlier) if earlier.version == version => {
                         earlier.check_columns(&schemas, &present)?;
                     }
@@ -63,20 +63,20 @@ impl Request<'_> {
                 }
                 // Dropping a table is how to start it over.
                 let earlier = earlier.filter(|_| !present.is_empty());
-                (Tables::Records(RecordTable::new(wanted.name(), &schemas)?), earlier)
+                (Tables::Records(RecordTable::new(group.name(), &schemas)?), earlier)
             }
         };
 
         let (start, cursor, fills) = match earlier {
             Some(earlier) => {
-                let fills = Fills::read(database, wanted.name()).await?;
-                let cursor = self.moved(wanted, earlier, &schemas, &fresh).await?;
+                let fills = Fills::read(database, group.name()).await?;
+                let cursor = self.moved(group, earlier, &schemas, &fresh).await?;
                 let (cursor, fills) =
-                    self.widened(wanted, earlier, &tables, cursor, fills, first_block)?;
+                    self.widened(group, earlier, &tables, cursor, fills, first_block)?;
                 (cursor.clone().into(), cursor, fills)
             }
             None => {
-                let from = self.asked_start(wanted);
+                let from = self.asked_start(group);
                 let from = from.filter(|from| !self.skips_expired || *from >= first_block);
                 let start = from.map_or(Start::First, Start::Height);
                 let cursor = client.follow_raw(&query, start.clone()).await?.cursor().clone();
@@ -87,14 +87,14 @@ impl Request<'_> {
             // It fails if that has expired.
             drop(client.follow_raw(&query, Start::Height(first)).await?);
         }
-        let position = Position::new(wanted.name(), &wanted.filter(), version, cursor);
+        let position = StoredPosition::new(group.name(), &group.filter(), version, cursor);
         let has_moved = earlier.is_some_and(|earlier| earlier.version != version);
         Ok(Prepared { tables, position, fills, start, has_moved })
     }
 
-    fn asked_start(&self, wanted: &Wanted) -> Option<Height> {
-        match wanted {
-            Wanted::Events { contracts, .. } => self.from.max(contracts.first_height()),
+    fn asked_start(&self, group: &TableGroup) -> Option<Height> {
+        match group {
+            TableGroup::Events { contracts, .. } => self.from.max(contracts.first_height()),
             _ => self.from,
         }
     }
@@ -102,12 +102,12 @@ impl Request<'_> {
     /// The earlier cursor, as one for today's filter and API version. `fresh` is a new cursor for those.
     async fn moved(
         &self,
-        wanted: &Wanted,
-        earlier: &Position,
+        group: &TableGroup,
+        earlier: &StoredPosition,
         schemas: &[Schema],
         fresh: &Cursor,
     ) -> Result<Cursor, Error> {
-        let (old, new, query) = (earlier.version, self.client.api_version(), wanted.query(None));
+        let (old, new, query) = (earlier.version, self.client.api_version(), group.query(None));
         if old == new {
             return Ok(earlier.cursor.in_scope_of(fresh));
         }
@@ -123,7 +123,7 @@ impl Request<'_> {
             return Err(Error::unusable(problem));
         }
         let older = self.client.at_version(old);
-        let old_schemas = older.schemas(wanted.stream()).await.map_err(|error| match error {
+        let old_schemas = older.schemas(group.stream()).await.map_err(|error| match error {
             client::Error::Retired { .. } | client::Error::NotPublished { .. } => {
                 refusal(format!("{old} is gone, and with it what changed since the last run"))
             }
@@ -134,7 +134,7 @@ impl Request<'_> {
         if let Some(why) = breaks.into_iter().next() {
             return Err(refusal(why));
         }
-        info!("{}: moving from API version {old} to {new}", wanted.name());
+        info!("{}: moving from API version {old} to {new}", group.name());
         let old_fresh = older.follow_raw(&query, Start::First).await?.cursor().clone();
         Ok(self.client.carry_over(&query, &older, earlier.cursor.in_scope_of(&old_fresh)).await?)
     }
@@ -142,8 +142,8 @@ impl Request<'_> {
     /// Adds a fill for all that is wanted now and was not before.
     fn widened(
         &self,
-        wanted: &Wanted,
-        earlier: &Position,
+        group: &TableGroup,
+        earlier: &StoredPosition,
         tables: &Tables,
         mut cursor: Cursor,
         Fills(mut fills): Fills,
@@ -155,13 +155,13 @@ impl Request<'_> {
             Tables::Records(_) => (Vec::new(), None),
         };
         let new_from = new_from.map(|from| if from == 0 { first_block } else { from });
-        let lowest = self.asked_start(wanted).filter(|_| self.from.is_some()).or(new_from);
-        match wanted.beside(&earlier.pattern) {
+        let lowest = self.asked_start(group).filter(|_| self.from.is_some()).or(new_from);
+        match group.beside(&earlier.pattern) {
             Widening::Same => {}
             Widening::By(keys) => missing.push(Fill { keys, heights: all }),
             Widening::Narrower => {
                 let named = |filter: &str| excerpt(&Pattern::from(filter).name());
-                let (old, new) = (named(&earlier.pattern), named(&wanted.filter()));
+                let (old, new) = (named(&earlier.pattern), named(&group.filter()));
                 let why = format!("has the filter {old}, and {new} would leave some of that out");
                 return Err(earlier.refusal(&why));
             }
@@ -192,7 +192,7 @@ impl Request<'_> {
             fills.retain(|fill| fill.heights.non_empty().is_some());
             warn!(
                 "{} lacks blocks that have expired, and is complete only from {first_block} on",
-                wanted.name()
+                group.name()
             );
         }
         Ok((cursor, Fills(fills)))

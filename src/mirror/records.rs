@@ -2,8 +2,8 @@
 
 use tracing::warn;
 
-use super::columns::Columns;
-use super::rows::Row;
+use super::columns::RecordColumns;
+use super::rows::SqlRow;
 use super::table::Table;
 use super::{Database, Error};
 use crate::client::{Client, RawRecord};
@@ -13,12 +13,12 @@ use crate::values::Height;
 
 pub struct RecordTable {
     pub table: Table,
-    columns: Columns,
+    columns: RecordColumns,
 }
 
 impl RecordTable {
     pub fn new(stream: &str, schemas: &[Schema]) -> Result<Self, Error> {
-        let columns = Columns::of(schemas)?;
+        let columns = RecordColumns::of(schemas)?;
         let table =
             Table { name: stream.into(), columns: columns.all.clone(), has_hashed_indexes: false };
         Ok(Self { table, columns })
@@ -34,8 +34,8 @@ impl RecordTable {
         &mut self,
         client: &Client,
         records: &[(Height, RawRecord)],
-    ) -> Result<(Vec<Row>, bool), Error> {
-        let parse = |columns: &Columns| -> Vec<_> {
+    ) -> Result<(Vec<SqlRow>, bool), Error> {
+        let parse = |columns: &RecordColumns| -> Vec<_> {
             records.iter().map(|(height, record)| columns.row(*height, record)).collect()
         };
         let mut parsed = parse(&self.columns);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::columns::{Columns, Kind};
+use super::columns::{ColumnType, RecordColumns};
 use crate::client::RawRecord;
 use crate::values::{Height, HeightRange};
 
@@ -14,31 +14,34 @@ const MAX_INDEXED_BYTES: usize = 1024;
 
 /// A parameter. Even a null has a type, which PostgreSQL needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Cell {
+pub enum SqlValue {
     Integer(Option<i64>),
     Text(Option<String>),
 }
 
 /// A cell for each column.
-pub type Row = Vec<Cell>;
+pub type SqlRow = Vec<SqlValue>;
 
-impl From<&str> for Cell {
+impl From<&str> for SqlValue {
     fn from(text: &str) -> Self {
         Self::Text(Some(text.to_owned()))
     }
 }
 
-impl From<Option<u32>> for Cell {
+impl From<Option<u32>> for SqlValue {
     fn from(number: Option<u32>) -> Self {
         Self::Integer(number.map(i64::from))
     }
 }
 
-impl Cell {
-    pub fn null(kind: Kind) -> Self {
+impl SqlValue {
+    pub fn null(kind: ColumnType) -> Self {
         match kind {
-            Kind::Integer | Kind::Boolean => Self::Integer(None),
-            Kind::Decimal | Kind::Number { .. } | Kind::Text | Kind::Json => Self::Text(None),
+            ColumnType::Integer | ColumnType::Boolean => Self::Integer(None),
+            ColumnType::Decimal
+            | ColumnType::Number { .. }
+            | ColumnType::Text
+            | ColumnType::Json => Self::Text(None),
         }
     }
 
@@ -55,18 +58,20 @@ impl Cell {
     }
 
     /// `None` if the JSON is not of that kind.
-    pub fn parse(kind: Kind, json: &str) -> Option<Self> {
+    pub fn parse(kind: ColumnType, json: &str) -> Option<Self> {
         let text = || serde_json::from_str::<String>(json).ok();
         let is_decimal = |text: &String| {
             (1..=20).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
         };
         Some(match kind {
             _ if json == "null" => Self::null(kind),
-            Kind::Integer => Self::Integer(Some(json.parse().ok()?)),
-            Kind::Boolean => Self::Integer(Some(json.parse::<bool>().ok()?.into())),
-            Kind::Decimal | Kind::Number { .. } => Self::Text(Some(text().filter(is_decimal)?)),
-            Kind::Text => Self::Text(Some(without_nul(text()?))),
-            Kind::Json => Self::json(serde_json::from_str(json).ok()?),
+            ColumnType::Integer => Self::Integer(Some(json.parse().ok()?)),
+            ColumnType::Boolean => Self::Integer(Some(json.parse::<bool>().ok()?.into())),
+            ColumnType::Decimal | ColumnType::Number { .. } => {
+                Self::Text(Some(text().filter(is_decimal)?))
+            }
+            ColumnType::Text => Self::Text(Some(without_nul(text()?))),
+            ColumnType::Json => Self::json(serde_json::from_str(json).ok()?),
         })
     }
 }
@@ -87,9 +92,9 @@ fn storable(value: Value) -> Value {
     }
 }
 
-impl Columns {
+impl RecordColumns {
     /// The record's schema revision and its row. The error says why it is no record.
-    pub fn row(&self, height: Height, record: &RawRecord) -> Result<(u32, Row), String> {
+    pub fn row(&self, height: Height, record: &RawRecord) -> Result<(u32, SqlRow), String> {
         let fields: BTreeMap<&str, &RawValue> =
             serde_json::from_slice(&record.value).map_err(|error| error.to_string())?;
         let number = |name| fields.get(name).and_then(|value| value.get().parse::<u32>().ok());
@@ -102,11 +107,11 @@ impl Columns {
             return Err("no record has such a key".into());
         }
         let mut row = Vec::with_capacity(self.all.len());
-        row.push(Cell::from(&*record.key));
+        row.push(SqlValue::from(&*record.key));
         for column in &self.all[1..] {
             let cell = match fields.get(&*column.name).map(|value| value.get()) {
                 Some(json) if column.is_indexed && json.len() > MAX_INDEXED_BYTES => None,
-                Some(json) => Cell::parse(column.kind, json),
+                Some(json) => SqlValue::parse(column.kind, json),
                 None => Some(column.default.clone()),
             };
             row.push(cell.ok_or_else(|| format!("its {} does not fit the schema", column.name))?);

@@ -2,8 +2,8 @@
 
 use tracing::info;
 
-use super::columns::{Column, Kind};
-use super::rows::Cell;
+use super::columns::{ColumnType, SqlColumn};
+use super::rows::SqlValue;
 use super::{Database, Error};
 use crate::values::{HeightRange, Id};
 
@@ -13,7 +13,7 @@ pub const AS_NUMBER: &str = "_num";
 pub struct Table {
     pub name: String,
     /// The first is `key`.
-    pub columns: Vec<Column>,
+    pub columns: Vec<SqlColumn>,
     /// Tables and indexes share their names, so those that an ABI brings get indexes that it cannot name.
     pub has_hashed_indexes: bool,
 }
@@ -38,7 +38,7 @@ impl Table {
             let columns = format!(r#""key" {key} CONSTRAINT "{primary}" PRIMARY KEY"#);
             database.execute(&format!(r#"CREATE TABLE "{table}" ({columns})"#), []).await?;
         }
-        for column @ Column { name, kind, .. } in self.columns.iter().skip(1) {
+        for column @ SqlColumn { name, kind, .. } in self.columns.iter().skip(1) {
             if !present.contains(name) {
                 self.add(database, column).await?;
                 if !present.is_empty() {
@@ -56,15 +56,15 @@ impl Table {
         Ok(())
     }
 
-    async fn add(&self, database: &mut Database, column: &Column) -> Result<(), Error> {
-        let (table, Column { name, kind, default, is_indexed }) = (&self.name, column);
+    async fn add(&self, database: &mut Database, column: &SqlColumn) -> Result<(), Error> {
+        let (table, SqlColumn { name, kind, default, is_indexed }) = (&self.name, column);
         let sql_type = match kind {
-            Kind::Text if *is_indexed => database.type_of_key().into(),
+            ColumnType::Text if *is_indexed => database.type_of_key().into(),
             _ => database.type_of(*kind),
         };
         let add = format!(r#"ALTER TABLE "{table}" ADD COLUMN "{name}" {sql_type}"#);
         database.execute(&add, []).await?;
-        if *default != Cell::null(*kind) {
+        if *default != SqlValue::null(*kind) {
             let value = database.converted("$1", *kind);
             let fill = format!(r#"UPDATE "{table}" SET "{name}" = {value}"#);
             database.execute(&fill, [default.clone()]).await?;
@@ -80,6 +80,6 @@ impl Table {
 
     pub async fn delete(&self, database: &mut Database, heights: HeightRange) -> Result<(), Error> {
         let delete = format!(r#"DELETE FROM "{}" WHERE "height" BETWEEN $1 AND $2"#, self.name);
-        database.execute(&delete, Cell::bounds(heights)).await.map(drop)
+        database.execute(&delete, SqlValue::bounds(heights)).await.map(drop)
     }
 }

@@ -5,18 +5,18 @@ use tracing::info;
 
 use super::events::EventTables;
 use super::fills::{Fill, Fills};
-use super::positions::Position;
+use super::positions::StoredPosition;
 use super::records::RecordTable;
 use super::table::Table;
-use super::{Database, Error, Wanted};
+use super::{Database, Error, TableGroup};
 use crate::client::{Client, Mirror, RawRecord, Start};
 use crate::layout::{Correction, Cursor};
 use crate::util::text::printable;
 use crate::values::{Height, HeightRange};
 
 /// How the tables stand after a commit.
-pub struct Commit<'a> {
-    /// Their [`Wanted::name`].
+pub struct GroupReport<'a> {
+    /// Their [`TableGroup::name`].
     pub stream: &'a str,
     pub complete_height: Option<Height>,
     /// The rows that this commit added.
@@ -37,13 +37,13 @@ impl Tables {
     }
 }
 
-pub struct Writer<'a> {
+pub struct GroupWriter<'a> {
     pub client: &'a Client,
     pub database: &'a Mutex<Database>,
-    pub on_commit: &'a (dyn Fn(Commit<'_>) + Sync),
-    pub wanted: &'a Wanted,
+    pub on_commit: &'a (dyn Fn(GroupReport<'_>) + Sync),
+    pub group: &'a TableGroup,
     pub tables: Tables,
-    pub position: Position,
+    pub position: StoredPosition,
     pub fills: Fills,
     pub pending: Pending,
 }
@@ -56,20 +56,20 @@ pub struct Pending {
     records: Vec<(Height, RawRecord)>,
 }
 
-impl Writer<'_> {
+impl GroupWriter<'_> {
     /// Fills in what is missing, and then follows the stream, until the tables are complete up to `last`.
     pub async fn run(mut self, start: Start, last: Height) -> Result<(), Error> {
         self.pending.is_filling = true;
         while let Some(Fill { keys, heights }) = self.fills.0.last().cloned() {
-            info!("{}: filling in {heights}", self.wanted.name());
-            let query = self.wanted.query(keys.as_ref());
+            info!("{}: filling in {heights}", self.group.name());
+            let query = self.group.query(keys.as_ref());
             let records = self.client.follow_raw(&query, Start::Height(heights.from)).await?;
             // A fill goes to its end whatever `last` is, since the next one waits for it.
             records.until(heights.to).mirror_into(&mut self).await?;
-            self.store(Step::Filled(heights.to.saturating_add(1))).await?;
+            self.store(Advance::Filled(heights.to.saturating_add(1))).await?;
         }
         self.pending.is_filling = false;
-        let records = self.client.follow_raw(&self.wanted.query(None), start).await?;
+        let records = self.client.follow_raw(&self.group.query(None), start).await?;
         records.until(last).mirror_into(&mut self).await
     }
 
@@ -86,7 +86,7 @@ impl Writer<'_> {
             Tables::Records(records) if has_moved => records.renumber(database).await?,
             Tables::Records(_) => {}
         }
-        self.fills.save(database, self.wanted.name()).await?;
+        self.fills.save(database, self.group.name()).await?;
         self.position.save(database, None, self.complete_height()).await
     }
 
@@ -107,11 +107,11 @@ impl Writer<'_> {
     }
 
     pub fn report(&self, rows: u64) {
-        let (stream, complete_height) = (self.wanted.name(), self.complete_height());
-        (self.on_commit)(Commit { stream, complete_height, rows });
+        let (stream, complete_height) = (self.group.name(), self.complete_height());
+        (self.on_commit)(GroupReport { stream, complete_height, rows });
     }
 
-    async fn store(&mut self, step: Step<'_>) -> Result<(), Error> {
+    async fn store(&mut self, step: Advance<'_>) -> Result<(), Error> {
         let records = std::mem::take(&mut self.pending.records);
         let (rows, has_news) = match &mut self.tables {
             Tables::Events(events) => (events.rows(&records), false),
@@ -129,9 +129,9 @@ impl Writer<'_> {
         }
         let before = self.position.cursor.clone();
         match step {
-            Step::Followed(cursor) => self.position.cursor = cursor.clone(),
-            Step::Filled(next) => {
-                self.fills.advance(&mut database, self.wanted.name(), next).await?
+            Advance::Followed(cursor) => self.position.cursor = cursor.clone(),
+            Advance::Filled(next) => {
+                self.fills.advance(&mut database, self.group.name(), next).await?
             }
         }
         self.position.save(&mut database, Some(&before), self.complete_height()).await?;
@@ -149,20 +149,20 @@ impl Writer<'_> {
     }
 }
 
-enum Step<'a> {
+enum Advance<'a> {
     Followed(&'a Cursor),
     /// The fill in hand is done below this height.
     Filled(Height),
 }
 
-impl Mirror<RawRecord> for Writer<'_> {
+impl Mirror<RawRecord> for GroupWriter<'_> {
     type Error = Error;
 
     async fn apply(&mut self, height: Height, records: Vec<RawRecord>) -> Result<(), Error> {
         // A height that the cursor has yet to replay gets all its rows then.
         let has_passed = || self.position.cursor.delivered().iter().any(|it| it.contains(height));
         if !self.pending.is_filling || has_passed() {
-            let own = records.into_iter().filter(|record| *record.stream == *self.wanted.stream());
+            let own = records.into_iter().filter(|record| *record.stream == *self.group.stream());
             self.pending.records.extend(own.map(|record| (height, record)));
         }
         Ok(())
@@ -170,7 +170,7 @@ impl Mirror<RawRecord> for Writer<'_> {
 
     async fn undo(&mut self, Correction { from, to, reason }: &Correction) -> Result<(), Error> {
         if !self.pending.is_filling {
-            info!("{}: replacing {from} to {to} ({})", self.wanted.name(), printable(reason));
+            info!("{}: replacing {from} to {to} ({})", self.group.name(), printable(reason));
             self.pending.undone.push(HeightRange::new(*from, *to));
         }
         Ok(())
@@ -179,8 +179,8 @@ impl Mirror<RawRecord> for Writer<'_> {
     async fn commit(&mut self, cursor: &Cursor) -> Result<(), Error> {
         let step = match self.fills.0.last().filter(|_| self.pending.is_filling) {
             // Its last height is left for `run`, so that the fill in hand stays the same one.
-            Some(fill) => Step::Filled(cursor.wanted().from.min(fill.heights.to)),
-            None => Step::Followed(cursor),
+            Some(fill) => Advance::Filled(cursor.wanted().from.min(fill.heights.to)),
+            None => Advance::Followed(cursor),
         };
         self.store(step).await
     }

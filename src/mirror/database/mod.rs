@@ -1,7 +1,7 @@
 //! The one connection of a mirror, with the lock that keeps a second mirror out.
 
+mod backend;
 mod postgres;
-mod session;
 mod sqlite;
 
 use std::time::Duration;
@@ -9,9 +9,9 @@ use std::time::Duration;
 use sqlx::{Connection, Executor, PgConnection, Row as _, SqliteConnection};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::columns::{Column, Kind};
-use super::rows::{Cell, Row};
-use super::{Error, Location};
+use super::columns::{ColumnType, SqlColumn};
+use super::rows::{SqlRow, SqlValue};
+use super::{DatabaseUrl, Error};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -39,8 +39,8 @@ macro_rules! bound {
     ($statement:expr, $cells:expr) => {
         $cells.into_iter().fold(sqlx::query(sqlx::AssertSqlSafe($statement)), |query, cell| {
             match cell {
-                Cell::Integer(number) => query.bind(number),
-                Cell::Text(text) => query.bind(text),
+                SqlValue::Integer(number) => query.bind(number),
+                SqlValue::Text(text) => query.bind(text),
             }
         })
     };
@@ -49,7 +49,7 @@ use bound;
 
 impl Database {
     /// Changes nothing in a database that exists.
-    pub async fn open(location: &Location) -> Result<Self, Error> {
+    pub async fn open(location: &DatabaseUrl) -> Result<Self, Error> {
         let mut database = Self::connect(location).await?;
         let deadline = Instant::now() + LOCK_PATIENCE;
         while !database.try_lock().await? {
@@ -61,12 +61,12 @@ impl Database {
         Ok(database)
     }
 
-    async fn connect(location: &Location) -> Result<Self, Error> {
+    async fn connect(location: &DatabaseUrl) -> Result<Self, Error> {
         match location {
-            Location::Sqlite(path) => {
+            DatabaseUrl::Sqlite(path) => {
                 timeout(CONNECT_TIMEOUT, sqlite::open(path)).await.map_err(|_| Error::Silent)?
             }
-            Location::Postgres(conninfo) => postgres::open(conninfo).await,
+            DatabaseUrl::Postgres(conninfo) => postgres::open(conninfo).await,
         }
     }
 
@@ -111,7 +111,7 @@ impl Database {
     pub async fn execute(
         &mut self,
         statement: &str,
-        cells: impl IntoIterator<Item = Cell>,
+        cells: impl IntoIterator<Item = SqlValue>,
     ) -> Result<u64, Error> {
         Ok(
             on_either!(self, connection => bound!(statement, cells).execute(connection).await?.rows_affected()),
@@ -122,7 +122,7 @@ impl Database {
     pub async fn query(
         &mut self,
         statement: &str,
-        cells: impl IntoIterator<Item = Cell>,
+        cells: impl IntoIterator<Item = SqlValue>,
     ) -> Result<Vec<Vec<String>>, Error> {
         on_either!(self, connection => {
             let rows = bound!(statement, cells).persistent(false).fetch_all(connection).await?;
@@ -143,8 +143,8 @@ impl Database {
     pub async fn insert(
         &mut self,
         table: &str,
-        columns: &[Column],
-        rows: Vec<Row>,
+        columns: &[SqlColumn],
+        rows: Vec<SqlRow>,
         may_be_there: bool,
     ) -> Result<u64, Error> {
         let names: Vec<String> =
@@ -164,13 +164,13 @@ impl Database {
         }
     }
 
-    pub fn type_of(&self, kind: Kind) -> String {
+    pub fn type_of(&self, kind: ColumnType) -> String {
         match (self, kind) {
             (Self::Postgres(_), _) => postgres::type_of(kind),
-            (_, Kind::Integer | Kind::Boolean) => "INTEGER".into(),
+            (_, ColumnType::Integer | ColumnType::Boolean) => "INTEGER".into(),
             // With a numeric type SQLite would round an amount above 2^63. With none it keeps what it is given.
-            (_, Kind::Decimal | Kind::Text | Kind::Json) => "TEXT".into(),
-            (_, Kind::Number { .. }) => String::new(),
+            (_, ColumnType::Decimal | ColumnType::Text | ColumnType::Json) => "TEXT".into(),
+            (_, ColumnType::Number { .. }) => String::new(),
         }
     }
 
@@ -180,7 +180,7 @@ impl Database {
     }
 
     /// The expression that makes a column's value of a bound cell.
-    pub fn converted(&self, cell: &str, kind: Kind) -> String {
+    pub fn converted(&self, cell: &str, kind: ColumnType) -> String {
         if self.is_sqlite() { cell.into() } else { postgres::converted(cell, kind) }
     }
 }

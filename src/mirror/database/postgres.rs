@@ -4,7 +4,7 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
 use tokio::time::timeout;
 
-use super::{Cell, Column, Database, Error, Kind, Row};
+use super::{ColumnType, Database, Error, SqlColumn, SqlRow, SqlValue};
 use crate::mirror::conninfo::Conninfo;
 
 /// Only in the schema that new tables go to, and not further along the search path.
@@ -67,19 +67,19 @@ pub async fn try_lock(connection: &mut PgConnection) -> Result<bool, Error> {
     is_held.ok_or_else(|| Error::unusable("its search path names no schema that this user may use"))
 }
 
-pub fn type_of(kind: Kind) -> String {
+pub fn type_of(kind: ColumnType) -> String {
     match kind {
-        Kind::Integer => "BIGINT".into(),
-        Kind::Boolean => "BOOLEAN".into(),
-        Kind::Decimal => "NUMERIC(20)".into(),
-        Kind::Number { digits } => format!("NUMERIC({digits})"),
-        Kind::Text => "TEXT".into(),
-        Kind::Json => "JSONB".into(),
+        ColumnType::Integer => "BIGINT".into(),
+        ColumnType::Boolean => "BOOLEAN".into(),
+        ColumnType::Decimal => "NUMERIC(20)".into(),
+        ColumnType::Number { digits } => format!("NUMERIC({digits})"),
+        ColumnType::Text => "TEXT".into(),
+        ColumnType::Json => "JSONB".into(),
     }
 }
 
-pub fn converted(cell: &str, kind: Kind) -> String {
-    if kind == Kind::Boolean {
+pub fn converted(cell: &str, kind: ColumnType) -> String {
+    if kind == ColumnType::Boolean {
         format!("{cell} <> 0")
     } else {
         format!("{cell}::{}", type_of(kind))
@@ -90,10 +90,10 @@ pub fn converted(cell: &str, kind: Kind) -> String {
 pub async fn insert(
     connection: &mut PgConnection,
     statement: impl Fn(String) -> String,
-    columns: &[Column],
-    rows: Vec<Row>,
+    columns: &[SqlColumn],
+    rows: Vec<SqlRow>,
 ) -> Result<u64, Error> {
-    let list = |item: fn(usize, Kind) -> String| {
+    let list = |item: fn(usize, ColumnType) -> String| {
         (1..).zip(columns).map(|(at, column)| item(at, column.kind)).collect::<Vec<_>>().join(", ")
     };
     let statement = statement(format!(
@@ -106,8 +106,8 @@ pub async fn insert(
     for row in rows {
         for (cell, (numbers, texts)) in row.into_iter().zip(&mut arrays) {
             match cell {
-                Cell::Integer(number) => numbers.push(number),
-                Cell::Text(text) => texts.push(text),
+                SqlValue::Integer(number) => numbers.push(number),
+                SqlValue::Text(text) => texts.push(text),
             }
         }
     }

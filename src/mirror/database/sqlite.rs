@@ -6,7 +6,7 @@ use std::path::Path;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Executor, SqliteConnection};
 
-use super::{Cell, Column, Database, Error, Kind, Row, bound};
+use super::{ColumnType, Database, Error, SqlColumn, SqlRow, SqlValue, bound};
 
 /// With a write-ahead log, queries and the mirror never wait for each other. A power cut can then take
 /// back the last commits, cursor and all, and cannot damage the file.
@@ -56,8 +56,8 @@ pub fn try_lock(lock: &File) -> Result<bool, Error> {
 pub async fn insert(
     connection: &mut SqliteConnection,
     statement: impl Fn(String) -> String,
-    columns: &[Column],
-    rows: Vec<Row>,
+    columns: &[SqlColumn],
+    rows: Vec<SqlRow>,
 ) -> Result<u64, Error> {
     let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; columns.len()].join(",")));
     let mut added = 0;
@@ -71,10 +71,10 @@ pub async fn insert(
     Ok(added)
 }
 
-fn stored((cell, column): (Cell, &Column)) -> Cell {
+fn stored((cell, column): (SqlValue, &SqlColumn)) -> SqlValue {
     match (&cell, column.kind) {
-        (Cell::Text(Some(digits)), Kind::Number { .. }) => {
-            digits.parse().map_or(cell, |number| Cell::Integer(Some(number)))
+        (SqlValue::Text(Some(digits)), ColumnType::Number { .. }) => {
+            digits.parse().map_or(cell, |number| SqlValue::Integer(Some(number)))
         }
         _ => cell,
     }

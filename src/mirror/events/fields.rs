@@ -3,16 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::abi::{Form, Member, Type};
-use crate::mirror::columns::Kind;
-use crate::mirror::rows::Cell;
+use crate::abi::{Component, Form, Type};
+use crate::mirror::columns::ColumnType;
+use crate::mirror::rows::SqlValue;
 
 /// An event that would have more is not flattened.
 const MAX_FIELDS: usize = 100;
 
 /// The part of an event that one column holds. Mirrors store it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Field {
+pub struct EventField {
     /// Names of fields, and places in tuples, from the event down. It is empty for the event itself.
     pub path: Vec<String>,
     pub holds: Holds,
@@ -35,7 +35,7 @@ pub enum Holds {
 }
 
 /// Flat if that fits, or else a column for each of its own fields, or else one for all.
-pub fn of(event: &Type) -> Vec<Field> {
+pub fn of(event: &Type) -> Vec<EventField> {
     let spread = |levels| {
         let mut fields = Vec::new();
         flatten(event, &mut Vec::new(), levels, &mut fields);
@@ -49,7 +49,7 @@ pub fn of(event: &Type) -> Vec<Field> {
 }
 
 /// It stops soon after there are too many, since a small ABI can describe a type with billions.
-fn flatten(of: &Type, path: &mut Vec<String>, levels: usize, fields: &mut Vec<Field>) {
+fn flatten(of: &Type, path: &mut Vec<String>, levels: usize, fields: &mut Vec<EventField>) {
     let parts: Vec<(String, &Type)> = match &of.form {
         _ if fields.len() > MAX_FIELDS => return,
         Form::Struct(members) => members.iter().map(|it| (it.name.clone(), &*it.of)).collect(),
@@ -62,7 +62,9 @@ fn flatten(of: &Type, path: &mut Vec<String>, levels: usize, fields: &mut Vec<Fi
         _ => Vec::new(),
     };
     if parts.is_empty() || levels == 0 {
-        fields.extend(held_by(of).iter().map(|holds| Field { path: path.clone(), holds: *holds }));
+        fields.extend(
+            held_by(of).iter().map(|holds| EventField { path: path.clone(), holds: *holds }),
+        );
         return;
     }
     for (name, part) in parts {
@@ -91,7 +93,7 @@ fn has_value_that_is_never_null(of: &Type) -> bool {
 
 fn held_by(of: &Type) -> &'static [Holds] {
     let is_id = |of: &Type| matches!(of.form, Form::Bytes { length: Some(32) });
-    let is_identity = |variants: &[Member]| {
+    let is_identity = |variants: &[Component]| {
         variants.iter().map(|variant| &*variant.name).eq(["Address", "ContractId"])
             && variants.iter().all(|variant| is_id(&variant.of))
     };
@@ -111,14 +113,14 @@ fn held_by(of: &Type) -> &'static [Holds] {
     }
 }
 
-impl Field {
-    pub fn kind(&self) -> Kind {
+impl EventField {
+    pub fn kind(&self) -> ColumnType {
         match self.holds {
-            Holds::Boolean => Kind::Boolean,
-            Holds::Integer => Kind::Integer,
-            Holds::Digits(digits) => Kind::Number { digits },
-            Holds::Text | Holds::Id | Holds::IdentityId | Holds::IdentityKind => Kind::Text,
-            Holds::Json => Kind::Json,
+            Holds::Boolean => ColumnType::Boolean,
+            Holds::Integer => ColumnType::Integer,
+            Holds::Digits(digits) => ColumnType::Number { digits },
+            Holds::Text | Holds::Id | Holds::IdentityId | Holds::IdentityKind => ColumnType::Text,
+            Holds::Json => ColumnType::Json,
         }
     }
 
@@ -135,19 +137,19 @@ impl Field {
         words.collect::<Vec<_>>().join("_")
     }
 
-    pub fn cell(&self, event: &Value) -> Cell {
+    pub fn cell(&self, event: &Value) -> SqlValue {
         let value = self.path.iter().fold(event, |value, step| match value {
             Value::Array(_) => &value[step.parse().unwrap_or(usize::MAX)],
             _ => &value[step],
         });
         let variant = || value.as_object().and_then(|variant| variant.iter().next());
         match self.holds {
-            Holds::Boolean => Cell::Integer(value.as_bool().map(i64::from)),
-            Holds::Integer => Cell::Integer(value.as_i64()),
-            Holds::Digits(_) | Holds::Text | Holds::Id => Cell::text(value.as_str()),
-            Holds::IdentityId => Cell::text(variant().and_then(|(_, id)| id.as_str())),
-            Holds::IdentityKind => Cell::text(variant().map(|(kind, _)| &**kind)),
-            Holds::Json => Cell::json(value.clone()),
+            Holds::Boolean => SqlValue::Integer(value.as_bool().map(i64::from)),
+            Holds::Integer => SqlValue::Integer(value.as_i64()),
+            Holds::Digits(_) | Holds::Text | Holds::Id => SqlValue::text(value.as_str()),
+            Holds::IdentityId => SqlValue::text(variant().and_then(|(_, id)| id.as_str())),
+            Holds::IdentityKind => SqlValue::text(variant().map(|(kind, _)| &**kind)),
+            Holds::Json => SqlValue::json(value.clone()),
         }
     }
 }

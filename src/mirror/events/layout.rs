@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::fields::Field;
+use super::fields::EventField;
 use crate::abi::{Abi, Contracts};
 use crate::mirror::{Database, Error};
 use crate::values::{Height, HeightRange, Id};
@@ -14,22 +14,22 @@ use crate::values::{Height, HeightRange, Id};
 const TABLE: &str = "fuelcast_events";
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Layout {
+pub struct EventLayout {
     /// By the type's name with paths.
     pub tables: BTreeMap<String, TableLayout>,
-    pub decoding: Decoding,
+    pub decoding: StoredAbis,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct TableLayout {
     pub name: String,
     /// Those that follow the common ones, each with its name.
-    pub columns: Vec<(String, Field)>,
+    pub columns: Vec<(String, EventField)>,
 }
 
 /// All that decides which row a log becomes.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Decoding {
+pub struct StoredAbis {
     abis: Vec<Decodable>,
     /// From each height on, the place of an ABI.
     contracts: BTreeMap<Id, BTreeMap<Height, usize>>,
@@ -40,7 +40,7 @@ type Decodable = BTreeMap<u64, (String, Id)>;
 
 /// Logs of one contract that are treated differently now.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Change {
+pub struct AbiChange {
     pub contract: Id,
     pub heights: HeightRange,
     /// `None` for all, since the contract was not wanted there, or no longer is.
@@ -49,7 +49,7 @@ pub struct Change {
     pub former_types: Vec<String>,
 }
 
-impl Layout {
+impl EventLayout {
     pub async fn read(database: &mut Database) -> Result<Self, Error> {
         if database.columns_of(TABLE).await?.is_empty() {
             return Ok(Self::default());
@@ -76,12 +76,13 @@ impl Layout {
     pub fn release_unused(
         &mut self,
         empty: &BTreeSet<String>,
-        in_use: impl Fn(&str) -> Option<Vec<Field>>,
+        in_use: impl Fn(&str) -> Option<Vec<EventField>>,
     ) -> Vec<String> {
         let mut outdated = Vec::new();
         self.tables.retain(|path, TableLayout { name, columns }| {
             let fields = in_use(path);
-            let are_used = |fields: &Vec<Field>| columns.iter().all(|(_, it)| fields.contains(it));
+            let are_used =
+                |fields: &Vec<EventField>| columns.iter().all(|(_, it)| fields.contains(it));
             if empty.contains(path) && !fields.as_ref().is_some_and(are_used) {
                 outdated.push(name.clone());
                 columns.clear();
@@ -105,7 +106,7 @@ impl Layout {
     }
 }
 
-impl Decoding {
+impl StoredAbis {
     pub fn of(contracts: &Contracts) -> Self {
         let abis = contracts.abis();
         let places: BTreeMap<usize, usize> =
@@ -131,7 +132,7 @@ impl Decoding {
         self.abis.get(*self.contracts.get(contract)?.range(..=height).next_back()?.1)
     }
 
-    pub fn changes_to(&self, new: &Self) -> Vec<Change> {
+    pub fn changes_to(&self, new: &Self) -> Vec<AbiChange> {
         let mut starts = BTreeMap::<Id, BTreeSet<Height>>::new();
         for (contract, abis) in self.contracts.iter().chain(&new.contracts) {
             starts.entry(*contract).or_default().extend(abis.keys());
@@ -150,7 +151,7 @@ impl Decoding {
                 let former_types = former.collect();
                 if old != new {
                     let log_ids = old.and(new).map(|_| ids);
-                    changes.push(Change { contract, heights, log_ids, former_types });
+                    changes.push(AbiChange { contract, heights, log_ids, former_types });
                 }
             }
         }

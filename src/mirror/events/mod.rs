@@ -11,12 +11,12 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use self::fields::Field;
-use self::layout::{Change, Decoding, Layout, TableLayout};
-use super::columns::{Column, Kind};
+use self::fields::EventField;
+use self::layout::{AbiChange, EventLayout, StoredAbis, TableLayout};
+use super::columns::{ColumnType, SqlColumn};
 use super::fills::Fill;
-use super::positions::Position;
-use super::rows::{Cell, Row};
+use super::positions::StoredPosition;
+use super::rows::{SqlRow, SqlValue};
 use super::table::Table;
 use super::{Database, Error, records};
 use crate::abi::Contracts;
@@ -29,18 +29,21 @@ use crate::values::{Height, HeightRange, Id, U64};
 const UNDECODED: &str = "undecoded_logs";
 
 /// Each table's first columns: the name, the kind, and whether it has an index.
-const COMMON: [(&str, Kind, bool); 8] = [
-    ("key", Kind::Text, false),
-    ("height", Kind::Integer, true),
-    ("time", Kind::Integer, false),
-    ("tx_id", Kind::Text, true),
-    ("contract_id", Kind::Text, true),
-    ("tx_index", Kind::Integer, false),
-    ("log_index", Kind::Integer, false),
-    ("tx_status", Kind::Text, false),
+const COMMON: [(&str, ColumnType, bool); 8] = [
+    ("key", ColumnType::Text, false),
+    ("height", ColumnType::Integer, true),
+    ("time", ColumnType::Integer, false),
+    ("tx_id", ColumnType::Text, true),
+    ("contract_id", ColumnType::Text, true),
+    ("tx_index", ColumnType::Integer, false),
+    ("log_index", ColumnType::Integer, false),
+    ("tx_status", ColumnType::Text, false),
 ];
-const OF_UNDECODED: [(&str, Kind, bool); 3] =
-    [("log_id", Kind::Text, false), ("data", Kind::Text, false), ("error", Kind::Text, false)];
+const OF_UNDECODED: [(&str, ColumnType, bool); 3] = [
+    ("log_id", ColumnType::Text, false),
+    ("data", ColumnType::Text, false),
+    ("error", ColumnType::Text, false),
+];
 
 /// All are made in one transaction, which PostgreSQL's usual limit on locks allows for this many.
 const MAX_TABLES: usize = 250;
@@ -49,11 +52,11 @@ pub struct EventTables {
     /// The first is [`UNDECODED`].
     pub tables: Vec<Table>,
     contracts: Contracts,
-    layout: Layout,
+    layout: EventLayout,
     /// By the type's name with paths and its shape.
-    targets: HashMap<(Arc<str>, Id), Target>,
+    targets: HashMap<(Arc<str>, Id), Destination>,
     /// Since the last run.
-    changes: Vec<Change>,
+    changes: Vec<AbiChange>,
     /// The log ids whose table was dropped; `None` for all.
     dropped: Option<BTreeSet<U64>>,
     /// Empty tables that were made for an ABI which is no longer given.
@@ -63,17 +66,17 @@ pub struct EventTables {
 }
 
 /// Where the events of one type and shape go.
-struct Target {
+struct Destination {
     table: usize,
     /// Each with the place of its column.
-    fields: Vec<(usize, Field)>,
+    fields: Vec<(usize, EventField)>,
 }
 
-fn column(&(name, kind, is_indexed): &(&str, Kind, bool)) -> Column {
-    Column { name: name.into(), kind, default: Cell::null(kind), is_indexed }
+fn column(&(name, kind, is_indexed): &(&str, ColumnType, bool)) -> SqlColumn {
+    SqlColumn { name: name.into(), kind, default: SqlValue::null(kind), is_indexed }
 }
 
-fn table(name: &str, own: impl Iterator<Item = Column>) -> Table {
+fn table(name: &str, own: impl Iterator<Item = SqlColumn>) -> Table {
     let columns = COMMON.iter().map(column).chain(own).collect();
     Table { name: name.into(), columns, has_hashed_indexes: true }
 }
@@ -83,9 +86,9 @@ impl EventTables {
     pub async fn prepare(
         database: &mut Database,
         contracts: &Contracts,
-        earlier: Option<&Position>,
+        earlier: Option<&StoredPosition>,
     ) -> Result<(Self, bool), Error> {
-        let layout = Layout::read(database).await?;
+        let layout = EventLayout::read(database).await?;
         let [mut kept, mut dropped, mut empty] = std::array::from_fn(|_| BTreeSet::new());
         for (path, TableLayout { name, columns }) in &layout.tables {
             let present = database.columns_of(name).await?;
@@ -126,7 +129,7 @@ impl EventTables {
     /// Adds the tables and columns that `layout` lacks. The types in `empty` have no rows.
     fn new(
         contracts: &Contracts,
-        mut layout: Layout,
+        mut layout: EventLayout,
         empty: &BTreeSet<String>,
     ) -> Result<Self, Error> {
         let (mut types, common) = (BTreeMap::<_, Vec<_>>::new(), COMMON.map(|(name, ..)| name));
@@ -171,12 +174,13 @@ impl EventTables {
                         "its table {name} would have too many columns"
                     )));
                 }
-                targets.insert((path.clone(), of.shape), Target { table: tables.len(), fields });
+                targets
+                    .insert((path.clone(), of.shape), Destination { table: tables.len(), fields });
             }
             let own = columns.iter().map(|(name, it)| column(&(name, it.kind(), it.is_indexed())));
             tables.push(table(name, own));
         }
-        let decoding = Decoding::of(contracts);
+        let decoding = StoredAbis::of(contracts);
         let changes =
             std::mem::replace(&mut layout.decoding, decoding).changes_to(&layout.decoding);
         Ok(Self {
@@ -197,7 +201,7 @@ impl EventTables {
         database: &mut Database,
         kept: &BTreeSet<String>,
     ) -> Result<(), Error> {
-        for Change { contract, heights, log_ids, former_types } in &self.changes {
+        for AbiChange { contract, heights, log_ids, former_types } in &self.changes {
             let tables = former_types.iter().filter_map(|path| self.layout.tables.get(path));
             for TableLayout { name, .. } in tables.filter(|table| kept.contains(&table.name)) {
                 let select = format!(
@@ -248,7 +252,7 @@ impl EventTables {
 
     /// The lowest start height of a contract that is newly wanted. 0 stands for as far back as the stream goes.
     pub fn newly_wanted_from(&self) -> Option<Height> {
-        let is_new = |change: &&Change| {
+        let is_new = |change: &&AbiChange| {
             change.log_ids.is_none()
                 && self.contracts.abi_at(change.contract, change.heights.from).is_some()
         };
@@ -264,7 +268,7 @@ impl EventTables {
 
     /// Stores the layout, and drops the undecoded logs that are to be tried again from `start` on.
     pub async fn save(&self, database: &mut Database, start: Height) -> Result<(), Error> {
-        for Change { contract, heights, log_ids, .. } in &self.changes {
+        for AbiChange { contract, heights, log_ids, .. } in &self.changes {
             let ids = log_ids.iter().flatten().map(|id| format!("'{id}'")).collect::<Vec<_>>();
             let only = if ids.is_empty() {
                 String::new()
@@ -279,7 +283,7 @@ impl EventTables {
     }
 
     /// For each table, its rows.
-    pub fn rows(&mut self, records: &[(Height, RawRecord)]) -> Vec<Vec<Row>> {
+    pub fn rows(&mut self, records: &[(Height, RawRecord)]) -> Vec<Vec<SqlRow>> {
         let mut rows = vec![Vec::new(); self.tables.len()];
         for (_, record) in records {
             match serde_json::from_slice::<Log>(&record.value) {
@@ -304,12 +308,12 @@ impl EventTables {
         rows
     }
 
-    fn row(&self, key: &str, log: &Log) -> (usize, Row) {
-        let text = |value: &dyn ToString| Cell::Text(Some(value.to_string()));
+    fn row(&self, key: &str, log: &Log) -> (usize, SqlRow) {
+        let text = |value: &dyn ToString| SqlValue::Text(Some(value.to_string()));
         let mut row = vec![
             key.into(),
             Some(log.height).into(),
-            Cell::Integer(Some(log.time)),
+            SqlValue::Integer(Some(log.time)),
             text(&log.tx_id),
             text(&log.contract_id),
             Some(log.tx_index).into(),
@@ -322,7 +326,7 @@ impl EventTables {
             self.targets.get(&(logged.path.clone(), logged.of.as_ref().ok()?.shape))
         };
         match (self.contracts.decode(log), target()) {
-            (Ok(event), Some(Target { table, fields })) => {
+            (Ok(event), Some(Destination { table, fields })) => {
                 let (own, value) = (&self.tables[*table].columns[COMMON.len()..], event.value());
                 row.extend(own.iter().map(|column| column.default.clone()));
                 fields.iter().for_each(|(place, field)| row[*place] = field.cell(&value));
@@ -331,7 +335,7 @@ impl EventTables {
             (failed, _) => {
                 let data = log.data.as_ref().map(|data| const_hex::encode_prefixed(&data.0));
                 let error = failed.err().map(|error| error.to_string());
-                row.extend([text(&log.log_id), Cell::Text(data), Cell::Text(error)]);
+                row.extend([text(&log.log_id), SqlValue::Text(data), SqlValue::Text(error)]);
                 (0, row)
             }
         }
@@ -340,6 +344,6 @@ impl EventTables {
 
 const OF_CHANGE: &str = r#""height" BETWEEN $1 AND $2 AND "contract_id" = $3"#;
 
-fn cells(contract: &Id, heights: HeightRange) -> impl Iterator<Item = Cell> + use<> {
-    Cell::bounds(heights).into_iter().chain([Cell::Text(Some(contract.to_string()))])
+fn cells(contract: &Id, heights: HeightRange) -> impl Iterator<Item = SqlValue> + use<> {
+    SqlValue::bounds(heights).into_iter().chain([SqlValue::Text(Some(contract.to_string()))])
 }

@@ -7,7 +7,7 @@ use crate::streams::records::{Log, Record, Transaction};
 
 const TOUCHED: &str = "those of ";
 
-pub enum Wanted {
+pub enum TableGroup {
     /// One table, with a stream's records.
     Stream { stream: &'static str, keys: Pattern },
     /// `transactions`, with only those that these streams' records belong to.
@@ -16,7 +16,7 @@ pub enum Wanted {
     Events { contracts: Contracts, keys: Pattern },
 }
 
-impl Wanted {
+impl TableGroup {
     pub const EVENTS: &str = "events";
 
     /// What `fuelcast_positions` calls it.
@@ -103,14 +103,14 @@ mod tests {
 
     #[test]
     fn only_a_filter_that_keeps_every_row_is_wider() {
-        let stream = |keys: &str| Wanted::Stream { stream: "outputs", keys: keys.into() };
+        let stream = |keys: &str| TableGroup::Stream { stream: "outputs", keys: keys.into() };
         assert_eq!(stream("*.a,b").beside("*.a,b"), Widening::Same);
         assert_eq!(stream("*.a,b").beside("*.a"), Widening::By(Some("*.b".into())));
         assert_eq!(stream("*.a,b").beside("*.a,c"), Widening::Narrower);
         assert_eq!(stream("*.*").beside("those of inputs *.a"), Widening::By(None));
         assert_eq!(stream("*.a").beside("those of inputs *.a"), Widening::Narrower);
 
-        let touched = Wanted::Touched(vec![("inputs", "*.a,b".into()), ("logs", "*.*".into())]);
+        let touched = TableGroup::Touched(vec![("inputs", "*.a,b".into()), ("logs", "*.*".into())]);
         assert_eq!(touched.beside("those of inputs *.a"), Widening::By(None));
         for earlier in ["those of inputs *.a and outputs *.a", "those of inputs *.*", "*.*"] {
             assert_eq!(touched.beside(earlier), Widening::Narrower);

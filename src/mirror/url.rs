@@ -8,7 +8,7 @@ use super::conninfo::Conninfo;
 use crate::util::text::excerpt;
 
 #[derive(Clone)]
-pub enum Location {
+pub enum DatabaseUrl {
     Sqlite(PathBuf),
     Postgres(Conninfo),
 }
@@ -17,7 +17,7 @@ pub(super) fn invalid() -> String {
     "the URL is not valid. Allowed: sqlite://PATH, postgres://USER:PASSWORD@HOST/DATABASE with other characters than letters and digits percent-encoded, or `host=… dbname=…`".to_owned()
 }
 
-impl FromStr for Location {
+impl FromStr for DatabaseUrl {
     type Err = String;
 
     /// The error never repeats the text, which may hold a password.
@@ -47,7 +47,7 @@ impl FromStr for Location {
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&excerpt(&match self {
             Self::Sqlite(path) => path.display().to_string(),

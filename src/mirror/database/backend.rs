@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use super::{Database, Error, Location};
+use super::{Database, DatabaseUrl, Error};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(10);
 
 /// The process that serves the connection; `None` in SQLite.
-pub struct Session(Option<String>);
+pub struct Backend(Option<String>);
 
 impl Database {
-    pub async fn session(&mut self) -> Result<Session, Error> {
-        Ok(Session(match self {
+    pub async fn backend(&mut self) -> Result<Backend, Error> {
+        Ok(Backend(match self {
             Self::Sqlite { .. } => None,
             Self::Postgres(_) => {
                 self.query("SELECT pg_backend_pid()::text", []).await?.concat().pop()
@@ -23,9 +23,9 @@ impl Database {
     }
 }
 
-impl Session {
+impl Backend {
     /// While the connection is in use, asks now and then by another whether it still exists. Returns if not.
-    pub async fn watch(&self, location: &Location, database: &Mutex<Database>) -> Error {
+    pub async fn watch(&self, location: &DatabaseUrl, database: &Mutex<Database>) -> Error {
         loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
             let Some(process) = self.0.as_deref().filter(|_| database.try_lock().is_err()) else {

@@ -82,8 +82,8 @@ impl<'a> Decoder<'a> {
             }
             Form::Text { length } => {
                 let length = self.length(*length)?;
-                let text = str::from_utf8(self.take(length)?);
-                let text = text.map_err(|error| format!("a text has {error}"))?;
+                // Contracts cut text by bytes, so it may end inside a letter.
+                let text = String::from_utf8_lossy(self.take(length)?);
                 self.make_room(text.len())?;
                 self.write(format_args!("{}", serde_json::Value::from(text)));
             }

@@ -6,6 +6,7 @@ mod contracts_file;
 mod decode;
 mod failure;
 mod names;
+mod out_folder;
 mod own_type;
 mod program;
 mod resolve;

@@ -1,7 +1,7 @@
 //! Reads a decoded value as a DApp's own serde type.
 //!
-//! It differs from reading the JSON in two ways: a decimal string may fill an integer, and an `Option`
-//! inside another is an `Option` again.
+//! It differs from reading the JSON in three ways: a decimal string may fill an integer, an `Option`
+//! inside another is an `Option` again, and a struct with no fields may fill a unit struct.
 
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
@@ -86,13 +86,24 @@ impl<'de> Deserializer<'de> for OwnType {
         visitor.visit_newtype_struct(self)
     }
 
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        match &self.value {
+            Value::Object(fields) if fields.is_empty() => visitor.visit_unit(),
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
     from_decimal_text!(
         deserialize_u64 => visit_u64, deserialize_i64 => visit_i64, deserialize_f64 => visit_f64,
         deserialize_u128 => visit_u128, deserialize_i128 => visit_i128
     );
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 u8 u16 u32 f32 char str string bytes byte_buf unit unit_struct seq tuple
+        bool i8 i16 i32 u8 u16 u32 f32 char str string bytes byte_buf unit seq tuple
         tuple_struct map struct identifier ignored_any
     }
 }

@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::resolve::{MAX_STEPS, Resolver};
 use super::types::Type;
-use super::{AbiError, names};
+use super::{AbiError, names, out_folder};
 use crate::util::files;
 use crate::util::text::excerpt;
 
@@ -48,10 +48,11 @@ struct Versions {
 }
 
 impl Abi {
-    /// Reads a file of up to 16 MiB.
+    /// Reads a file of up to 16 MiB, or the one ABI in the `out` folder that `forc build` writes.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, AbiError> {
         let path = path.as_ref();
-        let text = files::read_text(path, MAX_FILE_MIB).map_err(|error| error.to_string());
+        let read = |file: &Path| files::read_text(file, MAX_FILE_MIB).map_err(|it| it.to_string());
+        let text = if path.is_dir() { out_folder::only_abi(path, read) } else { read(path) };
         text.and_then(|text| Self::of(&text)).map_err(|why| {
             AbiError(format!("the ABI {} cannot be used: {why}", excerpt(&path.to_string_lossy())))
         })

@@ -56,7 +56,8 @@ impl<'a> Resolver<'a> {
         self.step(&concrete.type_field, depth)?;
         match (&concrete.alias_of, &concrete.metadata_type_id) {
             (Some(target), _) => self.concrete(target, depth + 1),
-            (None, None) => plain(&concrete.type_field).map(Type::new),
+            // forc declares a struct with no fields by its name alone.
+            (None, None) => plain_or_empty(&concrete.type_field).map(Type::new),
             (None, Some(declared)) => {
                 let given = concrete.type_arguments.iter().flatten();
                 let given = given.map(|id| self.concrete(id, depth + 1));
@@ -182,6 +183,14 @@ fn plain(name: &str) -> Result<Form, String> {
             length @ Some(_) => Form::Text { length },
             None => return Err(format!("{} is no type that can be decoded", excerpt(name))),
         },
+    })
+}
+
+fn plain_or_empty(name: &str) -> Result<Form, String> {
+    plain(name).or_else(|why| match name.split_once(' ') {
+        Some(("struct", _)) => Ok(Form::Struct(Vec::new())),
+        Some(("enum", _)) => Ok(Form::Enum(Vec::new())),
+        _ => Err(why),
     })
 }
 

@@ -6,10 +6,15 @@ use super::*;
 use crate::streams::records::{Hex, Id, Log, Receipt, ReceiptKind, U64};
 
 const EVERY_TYPE: &str = include_str!("../../tests/abis/every-type.json");
+const ODD_TYPES: &str = include_str!("../../tests/abis/odd-types.json");
 pub const CONTRACT: Id = Id([1; 32]);
 
 pub fn every_type() -> Contracts {
     Contracts::new().with(CONTRACT, &EVERY_TYPE.parse().unwrap())
+}
+
+pub fn odd_types() -> Contracts {
+    Contracts::new().with(CONTRACT, &ODD_TYPES.parse().unwrap())
 }
 
 pub fn log(contracts: &Contracts, name: &str, hex: &str) -> Log {
@@ -49,6 +54,57 @@ pub fn abi_of(types: &[(String, Vec<usize>)]) -> Result<Abi, AbiError> {
 pub fn doubling(levels: usize, last: &str) -> Abi {
     let structs = (1..=levels).map(|next| ("struct E".to_owned(), vec![next; 2]));
     abi_of(&structs.chain([(last.into(), Vec::new())]).collect::<Vec<_>>()).unwrap()
+}
+
+/// The TypeScript package is held to the same file.
+#[test]
+fn the_same_bytes_give_the_same_value_as_in_typescript() {
+    let cases: Vec<Value> =
+        serde_json::from_str(include_str!("../../tests/abis/values.json")).unwrap();
+    for case in cases {
+        let text = |name: &str| case[name].as_str().unwrap();
+        let contracts = if text("abi") == "odd-types" { odd_types() } else { every_type() };
+        let decoded = contracts.decode(&log(&contracts, text("event"), text("data")));
+        match (decoded, case["json_bytes"].as_u64()) {
+            (Ok(event), Some(bytes)) => assert_eq!(event.json().len() as u64, bytes, "{case}"),
+            (Ok(event), None) => assert_eq!(Some(&event.value()), case.get("value"), "{case}"),
+            (Err(error), _) => {
+                let expected = format!("it is no {}: {}", text("event"), text("error"));
+                assert_eq!(error.to_string(), expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_struct_with_no_fields_fills_a_unit_struct() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Paused;
+    let contracts = odd_types();
+    assert_eq!(contracts.decode(&log(&contracts, "Paused", "")).unwrap().parse(), Ok(Paused));
+}
+
+#[test]
+fn forcs_out_folder_stands_for_its_one_abi() {
+    let project = tempfile::tempdir().unwrap();
+    let write = |path: &str, text: &str| {
+        let path = project.path().join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    };
+    let read = |folder: &str| Abi::read(project.path().join(folder)).map(|abi| abi.logged().len());
+    write("out/debug/all-storage_slots.json", "[]");
+    write("out/debug/._all-abi.json", "");
+    assert!(read("out").unwrap_err().to_string().contains("Run `forc build`"));
+
+    write("out/debug/all-abi.json", EVERY_TYPE);
+    write("out/release/all-abi.json", EVERY_TYPE);
+    assert_eq!(["", "out", "out/release"].map(|folder| read(folder).unwrap()), [15; 3]);
+
+    write("out/release/all-abi.json", ODD_TYPES);
+    let error = read("out").unwrap_err().to_string();
+    assert!(error.contains("debug/all-abi.json and release/all-abi.json"), "{error}");
+    assert_eq!(read("out/release").unwrap(), 7);
 }
 
 #[test]
@@ -100,23 +156,7 @@ fn a_name_has_its_path_only_if_two_would_clash() {
 }
 
 #[test]
-fn wrong_bytes_give_an_error_that_names_the_fault() {
-    let lists = format!("{}00 00{}", "0000".repeat(3), word(0));
-    for (name, hex, words) in [
-        ("u64", "01".into(), "8 bytes are needed where 1 are left"),
-        ("u64", word(1) + "0000", "2 bytes are left over"),
-        ("two::Same", "02".into(), "a bool is 2"),
-        ("Failure", word(3), "none numbered 3"),
-        ("str", word(u64::MAX), "18446744073709551615 bytes are needed"),
-        ("str", word(1) + "ff", "invalid utf-8"),
-        ("Lists", lists + &word(1 << 60), "items cannot be in the 0 bytes left"),
-    ] {
-        let error = decoded(name, &hex).unwrap_err().to_string();
-        assert!(
-            error.starts_with(&format!("it is no {name}: ")) && error.contains(words),
-            "{error}"
-        );
-    }
+fn a_log_with_no_data_or_type_gives_an_error_that_says_so() {
     let (contracts, own) = (every_type(), log(&every_type(), "u64", ""));
     let error = |log: Log| contracts.decode(&log).unwrap_err().to_string();
     assert!(error(Log { data: None, ..own.clone() }).contains("registers"));

@@ -8,8 +8,8 @@ use crate::values::Id;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Decode by this ABI, which `forc build` writes as NAME-abi.json
-    #[arg(long, value_name = "FILE", group = "decoding")]
+    /// Decode by this ABI, which `forc build` writes as NAME-abi.json, or by the one in its `out` folder
+    #[arg(long, value_name = "PATH", group = "decoding")]
     abi: Option<PathBuf>,
     /// The contracts that have that ABI; for one behind a proxy, the proxy
     #[arg(long, value_name = "ID[,ID…]", value_delimiter = ',', requires = "abi", value_parser = id)]

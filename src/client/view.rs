@@ -53,6 +53,9 @@ pub struct View {
     /// Its runs cover every record up to `sequence`, committed or not.
     pub state: StreamState,
     pub sequence: u64,
+    /// The sequence of its state. What lies above it can be lost without a trace, and new blocks then get those
+    /// sequences. So a reader that waits for new blocks goes on from here, and not from `sequence`.
+    pub committed_at: u64,
     /// The heights in NATS.
     pub kept: HeightRange,
 }
@@ -191,10 +194,10 @@ impl Source {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
         };
-        let Snapshot { state, span, lost_from, .. } =
+        let Snapshot { state, span, committed_at, lost_from, .. } =
             Snapshot::after(&*self.reader, committed, None).await?;
         let kept = state.published().kept().filter(|_| lost_from.is_none());
-        Ok(kept.map(|kept| View { state, sequence: span.last, kept }))
+        Ok(kept.map(|kept| View { state, sequence: span.last, committed_at, kept }))
     }
 
     pub(super) async fn published_view(&self) -> Result<View, Error> {
@@ -259,9 +262,9 @@ impl Source {
         Ok(state.is_some_and(|state| is_same(&state) && !span.shows_purge(&state)))
     }
 
-    /// It starts with the view's last message, which may be a newer state than the view's own.
+    /// It starts with the view's own state, unless a newer one has replaced that.
     pub(super) async fn pushed(&self, view: &View) -> Result<Option<Pushed>, StoreError> {
-        self.matching.pushed(view.sequence).await
+        self.matching.pushed(view.committed_at).await
     }
 
     pub(super) fn check_kept(&self, view: &View, height: Height) -> Result<(), Error> {

@@ -15,6 +15,8 @@ pub struct Snapshot {
     pub state: StreamState,
     pub has_started: bool,
     pub span: Span,
+    /// The sequence of the committed state.
+    pub committed_at: u64,
     /// Records or markers were written after the committed state.
     pub has_tail: bool,
     /// The bucket lost data that was vouched for. Heights from here on may be affected.
@@ -58,6 +60,7 @@ impl Snapshot {
             state,
             has_started,
             span,
+            committed_at,
             has_tail: false,
             is_outdated: false,
         };

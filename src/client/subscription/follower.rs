@@ -208,7 +208,7 @@ impl Follower {
             for (floor, view) in self.floors.iter_mut().zip(views) {
                 let next_block = view.published().next_block();
                 if next_block <= wanted.from && view.has_nothing_from(next_block) {
-                    *floor = (next_block, view.sequence);
+                    *floor = (next_block, view.committed_at);
                 }
             }
             // All that lack the height have to commit before it is worth looking again.

@@ -266,7 +266,7 @@ struct Listened {
 
 impl Listened {
     fn after(view: &View, pattern: Pattern, is_filtered: bool) -> Self {
-        let (position, sequence) = (Position::of(&view.state), view.sequence);
+        let (position, sequence) = (Position::of(&view.state), view.committed_at);
         Self { pattern, is_filtered, position, sequence, records: Vec::new(), has_gap: false }
     }
 
@@ -294,7 +294,8 @@ impl Listened {
             && (kept.from..=now.next_block).contains(&before.next_block)
             && self.records.last().is_none_or(|last| height_of(&last.name) <= kept.to);
         let has_gap = std::mem::take(&mut self.has_gap) || commits > 1;
-        let (view, records) = (View { state, sequence, kept }, std::mem::take(&mut self.records));
+        let view = View { state, sequence, committed_at: sequence, kept };
+        let records = std::mem::take(&mut self.records);
         only_adds.then_some(Commit { place, view, records, has_gap })
     }
 }

@@ -5,7 +5,9 @@ pub use crate::chain::checks::{Signers, check_block};
 pub use crate::chain::node::{
     HttpNode, MAX_BLOCK_REPLY_BYTES, check::block as decode_block, query,
 };
-pub use crate::chain::{Block, ChainInfo, Feed, Need, Node, NodeError, NotUnderstood, Page};
+pub use crate::chain::{
+    Block, ChainInfo, Consensus, Feed, Need, Node, NodeError, NotUnderstood, Page,
+};
 pub use crate::simulator::exchange::{EXCHANGE, log_id};
 pub use crate::simulator::{CHAIN_ID, SimChain, SimNode, Traffic};
 

@@ -151,7 +151,7 @@ impl Archiver {
                 .await?;
         let head = head.filter(|head| is_ahead(head, published.archive.as_ref()));
         if let Some(head) = &head {
-            self.check_adoptable(head, published)?;
+            self.check_adoptable(head, published).await?;
         }
         if published.archive.is_none() {
             self.propose(ArchiveChange::Open { owner, start: published.first_block }).await?;
@@ -181,17 +181,26 @@ impl Archiver {
         Ok(())
     }
 
-    /// The window gives up all that lies below the archive's end.
-    fn check_adoptable(&self, head: &Head, published: &LastPublished) -> Result<(), Error> {
+    /// The window gives up all that lies below the archive's end, so nothing there may be in NATS alone.
+    ///
+    /// A stream's own archive can lack such blocks when NATS is restored while the archive is being backfilled.
+    /// If the node has them, the backfill brings them back.
+    async fn check_adoptable(&self, head: &Head, published: &LastPublished) -> Result<(), Error> {
         let below =
             head.archive.top().and_then(|top| published.kept()?.overlap(HeightRange::new(0, top)));
-        match below.filter(|given_up| !head.archive.contents.held.covers(*given_up)) {
-            None => Ok(()),
-            Some(heights) => Err(Error::Refused(format!(
-                "the archive at {} is ahead of NATS, but lacks some of the blocks {heights}, which NATS holds. Use another ARCHIVE_URL",
-                self.archive.name()
-            ))),
-        }
+        let Some(heights) = below.filter(|given_up| !head.archive.contents.held.covers(*given_up))
+        else {
+            return Ok(());
+        };
+        let advice = match published.archive {
+            Some(_) if self.feed.fresh_info().await?.first <= heights.from => return Ok(()),
+            Some(_) => "Use a node that has them",
+            None => "Use another ARCHIVE_URL",
+        };
+        Err(Error::Refused(format!(
+            "the archive at {} is ahead of NATS, but lacks some of the blocks {heights}, which NATS holds. {advice}",
+            self.archive.name()
+        )))
     }
 
     /// A volume that is not mounted looks just like an archive that is lost, so only an operator gives one up.

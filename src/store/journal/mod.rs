@@ -78,8 +78,11 @@ impl Journal {
                 store.set(SharedBucket::Checkpoints, &key, value, Some(entry.kv_revision)).await?;
         }
 
+        let remembered = remembered.filter(|own| {
+            !checkpoint.as_ref().is_some_and(|stored| has_later_archive(stored, own))
+        });
         let newest = remembered.into_iter().chain(&checkpoint).max_by_key(|known| known.serial);
-        let Snapshot { state, has_started, span, has_tail, lost_from, is_outdated } =
+        let Snapshot { state, has_started, span, has_tail, lost_from, is_outdated, .. } =
             Snapshot::take(&*store, newest).await?;
         if is_outdated {
             return Err(StoreError::Conflict("another owner is still writing".into()));
@@ -268,6 +271,13 @@ impl Journal {
         self.restore_positions().await?;
         self.count_markers(span).await
     }
+}
+
+/// After the loss of all buckets, another process may have begun the stream anew from its archive. That stream's
+/// serials start again, so it looks like a restored backup. Only the archive's serial rises across such a loss.
+fn has_later_archive(stored: &LastPublished, remembered: &LastPublished) -> bool {
+    let serial = |published: &LastPublished| Some(published.archive.as_ref()?.contents.serial);
+    serial(stored) > serial(remembered)
 }
 
 fn check_writable(reader: &dyn StreamReader, published: &LastPublished) -> Result<()> {

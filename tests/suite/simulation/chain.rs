@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use fuelcast::internals::{
-    Block, ChainInfo, ChainOrder, Encoded, Need, Node, NodeError, NotUnderstood, Object, Overflow,
-    Page, StreamDef, describe,
+    Block, ChainInfo, ChainOrder, Consensus, Encoded, Need, Node, NodeError, NotUnderstood, Object,
+    Overflow, Page, StreamDef, describe,
 };
 use fuelcast::records::Id;
 use parking_lot::Mutex;
@@ -60,6 +60,12 @@ pub struct Chain {
     pub failure_rate: f32,
     /// No page that starts below this is sent.
     pub withholds_below: u32,
+    /// What each answer takes, beyond a few milliseconds.
+    pub answer_time: Duration,
+    /// The lowest height that the node serves. Raising it prunes the node, and lowering it gives the blocks back.
+    pub first: u32,
+    /// The blocks with which the chain has started anew.
+    geneses: Vec<Id>,
 }
 
 impl Chain {
@@ -80,17 +86,46 @@ impl Chain {
         }
     }
 
+    /// The node keeps its first block, and any genesis.
     pub fn fork(&mut self, depth: u32, blocks: u32) {
-        self.ids.truncate(self.ids.len().saturating_sub(depth as usize).max(1));
+        let genesis = (FIRST..=self.tip()).rfind(|height| self.is_genesis(*height));
+        let last_kept = self.tip().saturating_sub(depth).max(self.first).max(genesis.unwrap_or(0));
+        self.ids.truncate((last_kept - FIRST) as usize + 1);
         self.grow(blocks);
     }
 
+    /// The same, but the first new block has records, so that a consumer which misses it is wrong.
+    pub fn fork_with_other_records(&mut self, depth: u32, blocks: u32) {
+        self.fork(depth, 1);
+        while records(self.tip(), self.id(self.tip())).is_empty() {
+            self.fork(1, 1);
+        }
+        self.grow(blocks - 1);
+    }
+
+    /// The node drops the blocks below `height`, but never its tip.
+    pub fn prune_below(&mut self, height: u32) {
+        self.first = height.clamp(self.first, self.tip());
+    }
+
+    /// A genesis block takes the place of all from `height` on, and the node has nothing older.
+    pub fn start_anew(&mut self, height: u32) {
+        self.ids.truncate((height - FIRST) as usize);
+        self.grow(1);
+        self.first = self.tip();
+        self.geneses.push(self.id(self.first));
+    }
+
+    pub fn is_genesis(&self, height: u32) -> bool {
+        self.geneses.contains(&self.id(height))
+    }
+
     fn served_tip(&self) -> u32 {
-        self.tip().saturating_sub(self.lag).max(FIRST)
+        self.tip().saturating_sub(self.lag).max(self.first)
     }
 
     fn served(&self, height: u32) -> Option<Id> {
-        (FIRST..=self.served_tip()).contains(&height).then(|| self.id(height))
+        (self.first..=self.served_tip()).contains(&height).then(|| self.id(height))
     }
 }
 
@@ -109,6 +144,9 @@ impl MemoryNode {
             lag: 0,
             failure_rate: 0.0,
             withholds_below: 0,
+            answer_time: Duration::ZERO,
+            first: FIRST,
+            geneses: Vec::new(),
         };
         chain.grow(1);
         Self { chain: Arc::new(Mutex::new(chain)), changed: Arc::default() }
@@ -121,11 +159,12 @@ impl MemoryNode {
 
     /// The answer is true when it is made, and may be old when it arrives.
     async fn answer<T>(&self, read: impl FnOnce(&mut Chain) -> T) -> Result<T, NodeError> {
-        let (answer, fails, delay_ms) = {
+        let (answer, fails, delay) = {
             let chain = &mut *self.chain.lock();
-            (read(chain), chain.rng.f32() < chain.failure_rate, chain.rng.u64(0..20))
+            let (answer, fails) = (read(chain), chain.rng.f32() < chain.failure_rate);
+            (answer, fails, chain.answer_time + Duration::from_millis(chain.rng.u64(0..20)))
         };
-        tokio::time::sleep(Duration::from_millis(delay_ms)).await;
+        tokio::time::sleep(delay).await;
         if fails { Err(NodeError::failed("simulated")) } else { Ok(answer) }
     }
 }
@@ -135,7 +174,7 @@ impl Node for MemoryNode {
     async fn info(&self) -> Result<ChainInfo, NodeError> {
         self.answer(|chain| ChainInfo {
             chain_id: 7,
-            first: FIRST,
+            first: chain.first,
             tip: chain.served_tip(),
             tip_id: chain.id(chain.served_tip()),
             tip_time: None,
@@ -148,33 +187,41 @@ impl Node for MemoryNode {
     }
 
     async fn page(&self, from: u32, count: u32, need: Need) -> Result<Page, NodeError> {
-        if from < self.chain.lock().withholds_below {
-            return Err(NodeError::failed("withheld"));
-        }
         let changed = self.changed.notified();
         if need == Need::WhenMade && self.chain.lock().served_tip() < from {
             changed.await;
         }
+        if from < self.chain.lock().withholds_below {
+            return Err(NodeError::failed("withheld"));
+        }
         self.answer(|chain| {
+            if from < chain.first {
+                return Err(NodeError::failed(format!("the node no longer has block {from}")));
+            }
             let count = chain.rng.u32(1..=count);
             let block = |height| {
                 let (id, parent_id) = (chain.served(height)?, chain.served(height - 1));
+                let consensus = match chain.is_genesis(height) {
+                    true => Consensus::Genesis(Default::default()),
+                    false => Consensus::Unknown,
+                };
                 // Heavy enough that a job's batch is a few blocks.
                 Some(Block {
                     height,
                     id,
                     parent_id,
+                    consensus,
                     chain_id: 7,
                     weight_bytes: 700 << 10,
                     ..Block::default()
                 })
             };
-            Page {
+            Ok(Page {
                 blocks: (from..from + count).map_while(block).collect(),
                 tip: chain.served_tip(),
-            }
+            })
         })
-        .await
+        .await?
     }
 
     fn page_blocks(&self) -> u32 {

@@ -17,6 +17,8 @@ pub struct Disk {
     pub files: BTreeMap<String, Bytes>,
     pub rng: fastrand::Rng,
     pub fault_rate: f32,
+    /// It can be read, and stores nothing.
+    pub is_full: bool,
     /// Every height that a head has ever listed.
     pub ever_archived: BTreeSet<u32>,
 }
@@ -27,6 +29,7 @@ impl Disk {
             files: BTreeMap::new(),
             rng,
             fault_rate: 0.0,
+            is_full: false,
             ever_archived: BTreeSet::new(),
         }))
     }
@@ -90,6 +93,9 @@ impl Files for MemoryFiles {
     async fn put(&self, path: &str, chunks: Vec<Bytes>) -> Result<(), Failure> {
         let (path, bytes) = (path.to_owned(), Bytes::from(chunks.concat()));
         self.request(move |disk| {
+            if disk.is_full {
+                return Err("the store is full".into());
+            }
             tracing::debug!("{path} is stored");
             if path.starts_with("test/heads/") {
                 let held = serde_json::from_slice::<Head>(&bytes).unwrap().archive.contents.held;
@@ -97,8 +103,9 @@ impl Files for MemoryFiles {
                     .extend(held.as_slice().iter().flat_map(|held| held.from..=held.to));
             }
             disk.files.insert(path, bytes);
+            Ok(())
         })
-        .await
+        .await?
     }
 
     async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Failure> {

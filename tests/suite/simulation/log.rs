@@ -9,6 +9,7 @@ use fuelcast::internals::{Kind, Message};
 #[derive(Clone, Default)]
 pub struct Log {
     pub last: u64,
+    pub lost_tails: u32,
     pub messages: BTreeMap<u64, Message>,
     pub(super) subjects: BTreeMap<(bool, String), u64>,
 }
@@ -55,6 +56,7 @@ impl Log {
     /// What the lost messages replaced does not come back.
     pub fn lose_tail(&mut self, count: u64) {
         self.last = self.last.saturating_sub(count);
+        self.lost_tails += 1;
         self.messages.split_off(&(self.last + 1));
         self.subjects.retain(|_, sequence| *sequence <= self.last);
     }

@@ -64,20 +64,6 @@ fn the_promise_holds_for_every_seed() {
     assert!(failed.is_empty(), "{} of {seeds} seeds failed: {failed:?}", failed.len());
 }
 
-/// In both, the archive follows a fork before the window does, while some heights are in the two. In the first
-/// NATS is then lost, and in the second those heights are due to leave the window.
-#[test]
-fn a_consumer_is_corrected_for_forked_blocks_that_were_archived_and_still_in_nats() {
-    run(114_202);
-    run(128_782);
-}
-
-/// A stranger purges between retention's commit and its count of what it has removed.
-#[test]
-fn a_purge_while_old_blocks_are_being_removed_is_noticed() {
-    run(229_958);
-}
-
 #[test]
 fn a_seed_always_takes_the_same_course() {
     let digests: Vec<u64> = (0..10).map(run).collect();

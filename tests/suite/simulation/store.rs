@@ -57,6 +57,8 @@ pub struct Server {
     pub fault_rate: f32,
     /// Raised to drop all that is on its way, as a server's restart does.
     pub restarts: u32,
+    /// The share of subscriptions for which it has no room to push.
+    pub push_refusal_rate: f32,
     pub observer: Observer,
     /// What the archive's service reads.
     pub archive: Option<Arc<Archive>>,
@@ -69,6 +71,7 @@ impl Server {
             rng,
             fault_rate: 0.0,
             restarts: 0,
+            push_refusal_rate: 0.06,
             observer: Box::new(|_, _, _, _| {}),
             archive: None,
         }))
@@ -279,23 +282,34 @@ impl StreamReader for MemoryStore {
     }
 
     /// It reads a few messages at a time, and lags now and then. Unlike a real consumer, it outlives its bucket.
+    /// It ends when a tail is lost, since that takes a restart of the server.
     async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
-        let has_room = self.request(|server| Ok(server.rng.u8(..16) > 0)).await?;
-        let batches = futures::stream::unfold((self.clone(), sequence), async |(store, next)| {
-            let (batch, pause_ms) = store
-                .request(move |server| {
-                    let (count, longest_ms) = (server.rng.usize(1..24), server.rng.u64(10..120));
-                    let ahead = server.log(Bucket::Data)?.messages.range(next..).take(count);
-                    let batch: Vec<_> = ahead.map(|(_, message)| message.clone()).collect();
-                    let may_lag = batch.len() < count || server.rng.u8(..8) == 0;
-                    Ok((batch, if may_lag { longest_ms } else { 0 }))
-                })
-                .await
-                .ok()?;
-            sleep(Duration::from_millis(pause_ms)).await;
-            let next = batch.last().map_or(next, |last| last.sequence + 1);
-            Some((futures::stream::iter(batch), (store, next)))
-        });
+        let (has_room, lost_tails) = self
+            .request(|server| {
+                let has_room = server.rng.f32() >= server.push_refusal_rate;
+                Ok((has_room, server.log(Bucket::Data)?.lost_tails))
+            })
+            .await?;
+        let batches =
+            futures::stream::unfold((self.clone(), sequence), move |(store, next)| async move {
+                let (batch, pause_ms) = store
+                    .request(move |server| {
+                        if server.log(Bucket::Data)?.lost_tails != lost_tails {
+                            return Err(timed_out());
+                        }
+                        let (count, longest_ms) =
+                            (server.rng.usize(1..24), server.rng.u64(10..120));
+                        let ahead = server.log(Bucket::Data)?.messages.range(next..).take(count);
+                        let batch: Vec<_> = ahead.map(|(_, message)| message.clone()).collect();
+                        let may_lag = batch.len() < count || server.rng.u8(..8) == 0;
+                        Ok((batch, if may_lag { longest_ms } else { 0 }))
+                    })
+                    .await
+                    .ok()?;
+                sleep(Duration::from_millis(pause_ms)).await;
+                let next = batch.last().map_or(next, |last| last.sequence + 1);
+                Some((futures::stream::iter(batch), (store, next)))
+            });
         Ok(has_room.then(|| Pushed { messages: batches.flatten().boxed(), is_filtered: false }))
     }
 

@@ -32,7 +32,12 @@ impl World {
     pub(super) fn trouble_archive(&mut self) {
         match (self.archive_hazard, self.rng.bool()) {
             (Some(ArchiveHazard::DamagedFiles), true) => self.damage_a_file(),
-            (Some(ArchiveHazard::LossOfNats), true) => self.lose_nats(),
+            (Some(ArchiveHazard::LossOfNats), true) => {
+                if self.rng.bool() {
+                    self.instances.clear();
+                }
+                self.lose_nats();
+            }
             _ => {
                 self.keeping.disk.as_ref().unwrap().lock().fault_rate =
                     [0.0, 0.0, 0.1, 1.0][self.rng.usize(..4)]
@@ -59,11 +64,8 @@ impl World {
         }
     }
 
-    fn lose_nats(&mut self) {
+    pub(super) fn lose_nats(&mut self) {
         info!("NATS is lost altogether");
-        if self.rng.bool() {
-            self.instances.clear();
-        }
         let mut server = self.server.lock();
         server.buckets.clear();
         server.restarts += 1;
@@ -159,7 +161,7 @@ impl World {
     }
 
     /// A stream of over 60 blocks, of which NATS keeps the last few, and a consumer that has them all.
-    async fn archived() -> Self {
+    pub(super) async fn archived() -> Self {
         let window = Window { blocks: Some(5), records: None };
         let hazards = Hazards { window, archive: Some(ArchiveHazard::None), ..Hazards::default() };
         let mut world = Self::new(fastrand::Rng::with_seed(1), hazards);

@@ -7,7 +7,7 @@ use fuelcast::internals::{
     Kind, LastPublished, Overflow, Scope, Snapshot, StreamDef, StreamReader, Window, height_of,
 };
 use fuelcast::{Cause, Strategy};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{Hazards, World};
 use crate::simulation::chain::{FIRST, STREAM};
@@ -16,7 +16,7 @@ use crate::simulation::store::{Bucket, Log};
 
 impl World {
     /// A stream that has published a chain of over 30 blocks, with no fault.
-    async fn settled(retention: Option<u32>) -> Self {
+    pub(super) async fn settled(retention: Option<u32>) -> Self {
         let mut world = Self::new(
             fastrand::Rng::with_seed(1),
             Hazards { window: Window { blocks: retention, records: None }, ..Hazards::default() },
@@ -30,9 +30,18 @@ impl World {
         self.promise.lock().checkpoint.clone().unwrap()
     }
 
-    fn damage(&self, bucket: Bucket, damage: impl FnOnce(&mut Log)) {
+    pub(super) fn damage(&self, bucket: Bucket, damage: impl FnOnce(&mut Log)) {
         damage(self.server.lock().buckets.get_mut(&bucket).unwrap());
         self.promise.lock().note_loss(bucket);
+    }
+
+    /// Returns within a millisecond of the moment that the situation arises, and fails if it does not.
+    pub(super) async fn wait_until(&self, situation: &str, has_arisen: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !has_arisen(self) {
+            assert!(Instant::now() < deadline, "it never happens that {situation}");
+            sleep(Duration::from_millis(1)).await;
+        }
     }
 
     pub(super) async fn assert_all_is_right(&mut self) {
@@ -256,4 +265,20 @@ async fn a_purge_is_noticed_at_any_moment_of_the_recovery_from_a_restore() {
         world.damage(Bucket::Data, |log| log.purge(|_| true));
         world.assert_all_is_right().await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_keeps_the_blocks_that_its_node_prunes_or_leaves_behind_a_genesis() {
+    let mut world = World::settled(None).await;
+    world.node.change(|chain| {
+        chain.prune_below(chain.tip() - 2);
+        chain.fork(1, 2);
+    });
+    world.assert_all_is_right().await;
+    world.node.change(|chain| {
+        chain.start_anew(chain.tip() - 1);
+        chain.grow(3);
+    });
+    world.assert_all_is_right().await;
+    assert_eq!((world.checkpoint().first_block, world.checkpoint().changelog), (FIRST, 2));
 }

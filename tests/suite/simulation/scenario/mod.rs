@@ -1,7 +1,9 @@
 //! One seed: a spell of trouble, then calm, after which the buckets must hold exactly the chain.
 
 mod archive;
+mod both_tiers;
 mod directed;
+mod losses;
 mod outcome;
 mod two_streams;
 

@@ -1,0 +1,144 @@
+//! Losses that land at the one moment at which they are hard to notice, or to recover from.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use fuelcast::internals::{Kind, RawSubscription, Source, Sources, height_of};
+use fuelcast::{Event, Start};
+use futures::StreamExt;
+use tokio::time::{sleep, timeout};
+
+use super::World;
+use crate::simulation::chain::{FIRST, STREAM, records};
+use crate::simulation::promise::STRANGER;
+use crate::simulation::store::Bucket;
+
+/// No state vouches for a stranger's write, so nothing shows its loss, and the next block takes its sequence.
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_gets_the_record_that_takes_the_sequence_of_a_lost_write() {
+    for push_refusal_rate in [0.0, 1.0] {
+        let world = World::settled(None).await;
+        world.server.lock().push_refusal_rate = push_refusal_rate;
+        let generation = world.checkpoint().generation;
+        // The loss comes at each step of the subscriber's way to the tip.
+        for head_start_ms in 1..25 {
+            world.instances[0].freeze(Duration::from_millis(100));
+            let lost = world
+                .server
+                .lock()
+                .write(STRANGER, Bucket::Data, Kind::Marker, "5000.0.0", "".into())
+                .unwrap();
+            let reader = Arc::new(world.store("consumer"));
+            let source = Source::new(reader, "test".into(), "*.*.*".into(), STREAM.order);
+            let sources = Sources::new(vec![source]).unwrap();
+            let mut events = RawSubscription::open(sources, Start::Tip).await.unwrap();
+            timeout(Duration::from_millis(head_start_ms), events.next()).await.unwrap_err();
+            world.damage(Bucket::Data, |log| log.lose_tail(1));
+            world.node.change(|chain| chain.fork_with_other_records(0, 1));
+            sleep(Duration::from_millis(500)).await;
+
+            let tip = world.node.chain.lock().tip();
+            let block = records(tip, world.node.chain.lock().id(tip));
+            let keys: Vec<String> = block.into_iter().map(|record| record.key).collect();
+            assert_eq!(world.server.lock().buckets[&Bucket::Data].messages[&lost].name, keys[0]);
+            assert_eq!(world.checkpoint().generation, generation);
+            let mut given = Vec::new();
+            while let Event::Record(record) = events.next().await.unwrap().unwrap() {
+                given.push(record.key);
+            }
+            assert_eq!(given, keys, "{push_refusal_rate} {head_start_ms}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_between_retentions_commit_and_its_count_is_noticed() {
+    let mut world = World::settled(Some(20)).await;
+    sleep(Duration::from_secs(3)).await;
+    let before = world.checkpoint();
+    world.node.change(|chain| chain.grow(3));
+    world
+        .wait_until("retention commits", |world| {
+            world.checkpoint().first_block > before.first_block
+        })
+        .await;
+    let first_block = world.checkpoint().first_block;
+    world.damage(Bucket::Data, |log| {
+        let has_expired = log.records_starting("").any(|it| height_of(&it.name) < first_block);
+        assert!(has_expired, "retention should not have removed anything yet");
+        log.purge(|message| message.kind == Kind::Record);
+    });
+    sleep(Duration::from_secs(3)).await;
+    assert_ne!(world.checkpoint().generation, before.generation);
+    world.assert_all_is_right().await;
+}
+
+impl World {
+    /// NATS is lost, and another process begins the stream anew further up. It archives some of its window,
+    /// while the node withholds the blocks between that and the older files. Returns the lowest of those.
+    async fn begin_anew_above_a_gap(&mut self) -> u32 {
+        let gap = self.checkpoint().archive.unwrap().top().unwrap() + 1;
+        self.lose_nats();
+        self.node.change(|chain| {
+            chain.grow(20);
+            chain.withholds_below = gap + 10;
+        });
+        self.start_instance(0, 1);
+        self.wait_until("the stream begins anew", |world| world.checkpoint().first_block > gap)
+            .await;
+        self.node.change(|chain| chain.grow(4));
+        self.wait_until("the archive has a gap", |world| {
+            world.checkpoint().archive.unwrap().contents.held.as_slice().len() == 2
+        })
+        .await;
+        sleep(Duration::from_millis(200)).await;
+        gap
+    }
+}
+
+/// Its own last checkpoint has a higher serial than the new stream's, as after a restore.
+#[tokio::test(start_paused = true)]
+async fn an_owner_that_outlived_nats_goes_on_with_the_stream_that_another_has_begun_anew() {
+    let mut world = World::archived().await;
+    let remembered = world.checkpoint();
+    world.instances[0].freeze(Duration::from_secs(30));
+    world.begin_anew_above_a_gap().await;
+    let anew = world.checkpoint();
+    assert!(anew.serial < remembered.serial && anew.generation != remembered.generation);
+
+    world.instances.truncate(1);
+    world
+        .wait_until("it takes over", |world| {
+            world.checkpoint().serial > anew.serial || {
+                let status = world.instances[0].status.get();
+                status.is_owner && status.node_tip == Some(world.node.chain.lock().tip())
+            }
+        })
+        .await;
+    world.node.change(|chain| chain.withholds_below = 0);
+    world.assert_all_is_right().await;
+    assert_eq!(world.checkpoint().generation, anew.generation);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_nats_adopts_its_archive_with_a_gap_once_the_node_has_those_blocks() {
+    let mut world = World::archived().await;
+    world.instances.clear();
+    let backup = world.server.lock().buckets.clone();
+    let gap = world.begin_anew_above_a_gap().await;
+    world.instances.clear();
+    world.server.lock().buckets = backup;
+    world.promise.lock().note_loss(Bucket::Data);
+
+    world.node.change(|chain| (chain.withholds_below, chain.first) = (0, gap + 1));
+    world.start_instance(0, 1);
+    world
+        .wait_until("the archive is refused", |world| {
+            let problem = world.instances[0].status.get().archive.and_then(|it| it.problem);
+            problem.is_some_and(|problem| problem.contains("Use a node that has them"))
+        })
+        .await;
+    assert_eq!(world.checkpoint().first_block, gap);
+    world.node.change(|chain| chain.first = FIRST);
+    world.assert_all_is_right().await;
+}

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use async_nats::header::NATS_EXPECTED_LAST_SEQUENCE;
 use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
-use fuelcast::internals::{WINDOW, height_of, streams};
+use fuelcast::internals::{MAX_WRITES_IN_FLIGHT, height_of, streams};
 use futures::{StreamExt, stream};
 
 use crate::chains::Records;
@@ -54,7 +54,7 @@ async fn pipeline(client: async_nats::Client, messages: Vec<(Subject, HeaderMap,
         async || assert!(answers.next().await.unwrap().payload.starts_with(b"{\"stream\""));
     let mut in_flight = 0;
     for (subject, headers, value) in messages {
-        if in_flight == WINDOW {
+        if in_flight == MAX_WRITES_IN_FLIGHT {
             acknowledged().await;
             in_flight -= 1;
         }

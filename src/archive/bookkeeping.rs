@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Archive, Error, Result, new_path, sha256};
 use crate::layout::{
-    self, ArchiveState, Catalog, CatalogName, Contents, DataFile, Head, Tenure, Unreadable,
+    self, ArchiveState, Catalog, CatalogName, Contents, DataFile, Head, Ownership, Unreadable,
 };
 use crate::util::Failure;
 use crate::values::Height;
@@ -150,11 +150,11 @@ impl Archive {
     }
 
     /// `None` also if it is damaged: whoever is running writes it again.
-    pub async fn tenure(&self) -> Result<Option<Tenure>> {
+    pub async fn ownership(&self) -> Result<Option<Ownership>> {
         Ok(self.get(OWNER).await?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
     }
 
-    pub async fn store_tenure(&self, tenure: &Tenure) -> Result<()> {
-        self.put(OWNER, vec![to_json(tenure)?]).await
+    pub async fn store_ownership(&self, ownership: &Ownership) -> Result<()> {
+        self.put(OWNER, vec![to_json(ownership)?]).await
     }
 }

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use super::{keys, output};
 use crate::app::Deployment;
 use crate::layout::JobProgress;
-use crate::ops::cancel::{Outcome, cancel};
+use crate::ops::cancel::{Cancelled, cancel};
 use crate::streams::StreamDef;
 use crate::telemetry::entries;
 
@@ -33,7 +33,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn readable(Outcome { stream, counters, entry }: &Outcome) -> String {
+fn readable(Cancelled { stream, counters, entry }: &Cancelled) -> String {
     let what = match entry {
         None => "The raise is cancelled. Its job had not begun, so nothing has changed".into(),
         Some(entry) if entry.cancelled => format!(

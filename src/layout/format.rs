@@ -15,9 +15,8 @@ pub type UnknownFields = Map<String, Value>;
 
 /// The lowest formats that a build must understand to read a stream, and to write it.
 ///
-/// Release 0.1.0 knows only `format`. Its clients look at it in the state, and its publisher in the
-/// checkpoint as well. So once the two formats differ, `format` is the read format in the state and the
-/// write format in the checkpoint, and the other one stands beside it.
+/// When the two differ, `format` is the read format in the state, where clients look, and the write format
+/// in the checkpoint. The other one is then stored beside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Formats {
     format: u32,

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Counters, UnknownFields};
-use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
+use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
 
 /// Reasons are joined as work is, and all of it is in every state message.
 const MAX_REASON_BYTES: usize = 8 << 10;
@@ -220,7 +220,7 @@ pub struct Job {
     pub first_sequence: u64,
     pub written: u64,
     pub removed: u64,
-    pub changed: Ranges,
+    pub changed: CoarseRanges,
     /// The highest height that it may have written a delete marker for. A cancel refills up to here, so
     /// it is committed first: a marker that a power cut takes leaves no trace of the record that it replaced.
     #[serde(default)]

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 const MAX_GAP: u64 = 256;
 const MAX_RANGES: usize = 16;
 
-/// Release 0.1.0 drops this when it commits, so it is never stale.
+/// The state's count of messages that are no markers. A state of release 0.1.0 has none yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Live {
     /// The bucket holds at least this many messages that are no markers.

@@ -1,7 +1,7 @@
 //! The stored format: the names and the types of all that is stored. It does no IO.
 //!
-//! Every later release must read what these types write, so a new field needs a default. Release 0.1.0
-//! must go on reading them too, so a stored enum can gain no variant.
+//! Every later release must read what these types write, so a new field needs a default. The clients of
+//! earlier releases must go on reading them too, so a stored enum can gain no variant.
 
 mod archive;
 mod changelog;
@@ -25,7 +25,7 @@ mod version;
 
 pub use archive::{
     ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Segment,
-    Tenure,
+    Ownership,
 };
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};
@@ -51,7 +51,7 @@ use crate::values::{Height, NO_HEIGHT};
 
 /// No writer sends more than this many messages past its last acknowledged one, so an owner that has
 /// written this many in a row has shut out all earlier owners. Part of the format.
-pub const WINDOW: u64 = 1024;
+pub const MAX_WRITES_IN_FLIGHT: u64 = 1024;
 
 /// No record has a longer key. NATS closes a connection over a subject of about 4 KiB.
 pub const MAX_KEY_BYTES: usize = 1024;

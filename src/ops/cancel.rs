@@ -13,7 +13,7 @@ use crate::store::{StreamStore, request_cancel};
 use crate::util::text::printable;
 
 #[derive(Serialize)]
-pub struct Outcome {
+pub struct Cancelled {
     pub stream: String,
     /// The raise is used up, so the next job needs higher ones.
     pub counters: Counters,
@@ -28,7 +28,7 @@ pub async fn cancel(
     standby: Option<Republisher>,
     stop: &CancellationToken,
     progress: impl Fn(JobProgress),
-) -> anyhow::Result<Option<Outcome>> {
+) -> anyhow::Result<Option<Cancelled>> {
     let Some(before) = stored::checkpoint(store).await? else { return Ok(None) };
     let (request, name) = (CancelRequest::of(&before), store.stream());
     match before.running_job().or(before.archive_jobs().first()) {
@@ -51,7 +51,7 @@ pub async fn cancel(
     };
     let after = ended.context("interrupted; a publisher ends the job")??;
     let entry = entry_of(store, &request, &before, &after).await?;
-    Ok(Some(Outcome { stream: name.to_owned(), counters: after.counters, entry }))
+    Ok(Some(Cancelled { stream: name.to_owned(), counters: after.counters, entry }))
 }
 
 async fn wait_for_end(

@@ -143,8 +143,8 @@ pub async fn archives(
         let archive = archive_of(*stream).with_context(|| {
             format!("API version {version} has an archive, which would be left behind. Set ARCHIVE_URL to it")
         })?;
-        match archive.tenure().await? {
-            Some(tenure) if tenure.holder == state.owner => own.push(archive),
+        match archive.ownership().await? {
+            Some(ownership) if ownership.holder == state.owner => own.push(archive),
             _ => warn!(
                 "{} is not this version's archive, or is gone already, so it is left as it is",
                 archive.name()

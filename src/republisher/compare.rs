@@ -29,7 +29,7 @@ pub struct Difference {
     pub puts: Vec<(Fault, Encoded)>,
     pub strays: Vec<String>,
     /// The records that are right in another schema revision: that revision, what is stored, and this build's record.
-    pub aged: Vec<(u32, Bytes, Encoded)>,
+    pub other_revisions: Vec<(u32, Bytes, Encoded)>,
     /// The key and the object of each oversized value that is right.
     pub kept_objects: Vec<(String, String)>,
 }
@@ -46,7 +46,7 @@ impl Difference {
 
     /// Also writes the records that are older than this schema revision. Newer ones stay, with all their fields.
     pub fn renew(&mut self, revision: u32) {
-        let older = self.aged.extract_if(.., |(stored, ..)| *stored < revision);
+        let older = self.other_revisions.extract_if(.., |(stored, ..)| *stored < revision);
         self.puts.extend(older.map(|(.., record)| (Fault::Wrong, record)));
     }
 }
@@ -115,7 +115,7 @@ impl Comparer {
         own: Vec<Encoded>,
         mut stored: BTreeMap<String, Bytes>,
     ) -> Result<Difference, Error> {
-        let (mut puts, mut aged, mut kept_objects) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut puts, mut other_revisions, mut kept_objects) = (Vec::new(), Vec::new(), Vec::new());
         for record in own {
             let Some(found) = stored.remove(&record.key) else {
                 puts.push((Fault::Missing, record));
@@ -132,12 +132,12 @@ impl Comparer {
                     Some(object) => kept_objects.push((record.key, object.name.clone())),
                     None => {}
                 }
-            } else if let Some(revision) = self.right_for_its_age(&found, &record).await? {
+            } else if let Some(revision) = self.matching_revision(&found, &record).await? {
                 kept_objects.extend(
                     Overflow::in_value(&found)
                         .map(|overflow| (record.key.clone(), overflow.object)),
                 );
-                aged.push((revision, found, record));
+                other_revisions.push((revision, found, record));
             } else {
                 puts.push((Fault::Wrong, record));
             }
@@ -152,13 +152,13 @@ impl Comparer {
                 .map(|peaks| Box::new(peaks.clone())),
             puts,
             strays: stored.into_keys().collect(),
-            aged,
+            other_revisions,
             kept_objects,
         })
     }
 
-    /// The schema revision of a stored value, if that is another one and the value is right in it.
-    async fn right_for_its_age(
+    /// The schema revision of a stored value, if it is not this build's and the value equals `own` once migrated.
+    async fn matching_revision(
         &self,
         stored: &[u8],
         own: &Encoded,

@@ -25,7 +25,7 @@ pub trait StreamStore: StreamReader {
     async fn prepare(&self) -> Result<()>;
 
     /// How far a writer may run ahead of its acknowledgements. The same for all writers of a store.
-    fn window(&self) -> u64;
+    fn max_writes_in_flight(&self) -> u64;
 
     async fn pipe(&self) -> Result<Box<dyn Pipe>>;
 

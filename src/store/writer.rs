@@ -1,8 +1,8 @@
 //! Writes to a data bucket in order, pipelined, and shuts out every earlier writer.
 //!
 //! Each write names the sequence that it must get. That alone is no fence: after a rival takes one
-//! slot, the next write fits again. So no writer runs more than a window past its last acknowledgement,
-//! and each starts by winning a whole window of slots in a row, which leaves no slot for anyone before it.
+//! slot, the next write fits again. So no writer runs more than a fixed number of writes past its last
+//! acknowledgement, and each starts by winning that many slots in a row, which leaves none for an earlier writer.
 
 use std::collections::VecDeque;
 
@@ -19,7 +19,7 @@ const MAX_BYTES_IN_FLIGHT: usize = 4 << 20;
 /// acknowledged in order. It must not be used again after an error.
 pub struct Writer {
     pipe: Box<dyn Pipe>,
-    window: u64,
+    max_in_flight: u64,
     acknowledged: u64,
     /// The size of each write that is not acknowledged yet.
     in_flight: VecDeque<usize>,
@@ -32,7 +32,7 @@ impl Writer {
     pub async fn after(store: &dyn StreamStore, last_sequence: u64) -> Result<Self> {
         Ok(Self {
             pipe: store.pipe().await?,
-            window: store.window(),
+            max_in_flight: store.max_writes_in_flight(),
             acknowledged: last_sequence,
             in_flight: VecDeque::new(),
             bytes_in_flight: 0,
@@ -50,10 +50,10 @@ impl Writer {
         if self.is_fenced {
             return Ok(());
         }
-        // One slot first: a writer that is out of date should not send a window of fillers.
+        // One slot first: a writer that is out of date should not send all its fillers.
         self.send_unfenced(Kind::Control, control::FENCE, Bytes::new()).await?;
         self.flush().await?;
-        for _ in 1..self.window {
+        for _ in 1..self.max_in_flight {
             self.send_unfenced(Kind::Control, control::FENCE, Bytes::new()).await?;
         }
         self.flush().await?;
@@ -68,7 +68,7 @@ impl Writer {
     }
 
     async fn send_unfenced(&mut self, kind: Kind, name: &str, value: Bytes) -> Result<u64> {
-        while self.in_flight.len() as u64 >= self.window
+        while self.in_flight.len() as u64 >= self.max_in_flight
             || self.bytes_in_flight >= MAX_BYTES_IN_FLIGHT
         {
             self.await_oldest().await?;

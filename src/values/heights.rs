@@ -76,23 +76,23 @@ impl fmt::Display for HeightRange {
     }
 }
 
-/// Ascending ranges that do not touch.
+/// A set of heights that holds exactly what was added. Only this kind can say that heights are safe to
+/// purge or to serve.
+pub type Ranges = RangeSet<{ usize::MAX }>;
+
+/// A set of heights that stays small enough for a message or a report. Beyond 512 ranges it joins the two
+/// nearest, so it may hold heights that were never added, and never lacks one that was.
+pub type CoarseRanges = RangeSet<512>;
+
+/// At most `MAX` ascending ranges that do not touch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Ranges(Vec<HeightRange>);
+pub struct RangeSet<const MAX: usize>(Vec<HeightRange>);
 
 impl Ranges {
-    /// Beyond this many, the two nearest are joined: the set may cover too much, never too little.
-    pub const MAX: usize = 512;
-
-    pub fn of(heights: HeightRange) -> Self {
-        Self(vec![heights])
-    }
-
     /// The range that holds `height`.
     pub fn around(&self, height: Height) -> Option<HeightRange> {
-        let at = self.0.partition_point(|range| range.to < height);
-        self.0.get(at).copied().filter(|range| range.contains(height))
+        self.find(height)
     }
 
     pub fn covers(&self, heights: HeightRange) -> bool {
@@ -103,13 +103,24 @@ impl Ranges {
     pub fn count(&self) -> u64 {
         self.0.iter().map(|range| range.len()).sum()
     }
+}
+
+impl<const MAX: usize> RangeSet<MAX> {
+    pub fn of(heights: HeightRange) -> Self {
+        Self(vec![heights])
+    }
+
+    fn find(&self, height: Height) -> Option<HeightRange> {
+        let at = self.0.partition_point(|range| range.to < height);
+        self.0.get(at).copied().filter(|range| range.contains(height))
+    }
 
     pub fn as_slice(&self) -> &[HeightRange] {
         &self.0
     }
 
     pub fn contains(&self, height: Height) -> bool {
-        self.around(height).is_some()
+        self.find(height).is_some()
     }
 
     pub fn add(&mut self, added: HeightRange) {
@@ -120,7 +131,7 @@ impl Ranges {
         self.0.splice(first..end, [joined]);
 
         let gap_after = |at: &usize| self.0[at + 1].from.saturating_sub(self.0[*at].to);
-        if self.0.len() > Self::MAX
+        if self.0.len() > MAX
             && let Some(at) = (0..self.0.len() - 1).min_by_key(gap_after)
         {
             self.0[at].to = self.0.remove(at + 1).to;
@@ -163,11 +174,14 @@ mod tests {
     }
 
     #[test]
-    fn too_many_ranges_are_joined_and_never_dropped() {
-        let mut ranges = Ranges::default();
+    fn only_a_coarse_set_joins_many_ranges_and_it_drops_no_height() {
+        let (mut coarse, mut exact) = (CoarseRanges::default(), Ranges::default());
         let heights = || (0..2_000).map(|step| step * 3).chain([u32::MAX]);
-        heights().for_each(|height| ranges.add(HeightRange { from: height, to: height }));
-        assert_eq!(ranges.as_slice().len(), Ranges::MAX);
-        assert!(heights().all(|height| ranges.contains(height)) && !ranges.contains(10_000));
+        for height in heights().map(HeightRange::single) {
+            coarse.add(height);
+            exact.add(height);
+        }
+        assert_eq!((coarse.as_slice().len(), exact.count()), (512, 2_001));
+        assert!(heights().all(|height| coarse.contains(height)) && !coarse.contains(10_000));
     }
 }

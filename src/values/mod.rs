@@ -6,7 +6,7 @@ mod order;
 mod scalars;
 mod token;
 
-pub use self::heights::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
+pub use self::heights::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 pub(crate) use self::kinds::kinds;
 pub use self::kinds::{KINDS_KEYWORD, ReceiptKind, Status};
 pub use self::order::Order;

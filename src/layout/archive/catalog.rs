@@ -139,7 +139,7 @@ pub struct Head {
 
 /// `owner.json`: the deployment that writes an archive, and any other that asks to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tenure {
+pub struct Ownership {
     pub holder: String,
     /// How often the holder looks at this file while it runs.
     pub looks_every_ms: u64,

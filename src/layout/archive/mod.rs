@@ -6,7 +6,7 @@ mod catalog;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Segment, Tenure};
+pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Segment, Ownership};
 use super::{Job, Strategy, UnknownFields};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 

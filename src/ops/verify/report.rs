@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Tally;
 use crate::layout::LastPublished;
 use crate::util::text::excerpt;
-use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, CoarseRanges};
 
 /// More would bury the other streams' lines. `--json` has them all.
 const MAX_SHOWN_RANGES: usize = 12;
@@ -123,7 +123,7 @@ fn excerpt_of_key(key: &str) -> String {
     if key.len() <= 400 { crate::util::text::printable(key) } else { excerpt(key) }
 }
 
-pub(super) fn places(ranges: &Ranges) -> String {
+pub(super) fn places(ranges: &CoarseRanges) -> String {
     let ranges = ranges.as_slice();
     let place = |range: &HeightRange| {
         if range.from == NO_HEIGHT { "no height".into() } else { range.to_string() }

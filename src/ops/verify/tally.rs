@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::republisher::{Difference, Fault};
 use crate::streams::Encoded;
-use crate::values::{Height, HeightRange, Id, Ranges};
+use crate::values::{Height, HeightRange, Id, CoarseRanges};
 
 const MAX_EXAMPLES: usize = 3;
 
@@ -15,7 +15,7 @@ const MAX_EXAMPLES: usize = 3;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Faults {
     pub records: u64,
-    pub ranges: Ranges,
+    pub ranges: CoarseRanges,
     /// The first few keys.
     pub examples: Vec<String>,
 }
@@ -97,7 +97,7 @@ impl Tally {
     }
 
     pub(super) fn count_difference(&mut self, difference: &Difference) {
-        for (revision, stored, own) in &difference.aged {
+        for (revision, stored, own) in &difference.other_revisions {
             *self.other_revisions.entry(*revision).or_default() += 1;
             self.mix_record(&own.key, stored);
             self.mix_record(&own.key, &own.value);

@@ -59,7 +59,7 @@ impl Archiver {
             return Err(Halt::Outdated);
         }
         let contents = self.archive.store_catalog(catalog, archive.contents.serial + 1).await?;
-        self.check_tenure().await?;
+        self.check_ownership().await?;
         self.propose(change(contents)).await?;
         self.copy_outward(&mut copied).await
     }
@@ -87,7 +87,7 @@ impl Archiver {
             archive,
             schemas,
         };
-        self.check_tenure().await?;
+        self.check_ownership().await?;
         copied.head_path = Some(self.archive.store_head(&head, serial).await?);
         let is_listed = copied.commit.as_ref().is_some_and(|(.., before)| {
             (&before.contents, before.served()) == (&head.archive.contents, head.archive.served())

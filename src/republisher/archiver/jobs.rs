@@ -12,7 +12,7 @@ use super::{Archiver, Duty, IDLE_PAUSE, Step};
 use crate::archive::NewFile;
 use crate::layout::{Cause, DataFile, Job, Strategy};
 use crate::republisher::{Comparer, Error};
-use crate::state::{ArchiveChange, Outcome, StreamState};
+use crate::state::{ArchiveChange, Rewritten, StreamState};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// A `put` swaps all its files in one commit, unless the first has waited this long: a restart would lose them.
@@ -88,7 +88,7 @@ impl Archiver {
         let (left, catalog) = (job.work.remaining(LAST_HEIGHT), self.current().await?.2);
         info!("{} over the archive's {left}", job.work.strategy);
         let mut blocks = NodeBlocks::up_to(self, Duty::Fill, left.to);
-        let (mut swaps, mut outcome) = (Vec::new(), Outcome::default());
+        let (mut swaps, mut outcome) = (Vec::new(), Rewritten::default());
         let mut commit_due = Instant::now() + PROGRESS_INTERVAL;
         let files = catalog.touching(left);
         for (at, file) in files.iter().enumerate() {
@@ -140,7 +140,7 @@ impl Archiver {
         file: &DataFile,
         heights: HeightRange,
         blocks: &mut NodeBlocks<'_>,
-        outcome: &mut Outcome,
+        outcome: &mut Rewritten,
     ) -> Step<Ranges> {
         let comparer = Comparer::new(self.task.stream, self.task.store.clone());
         let (mut stored, mut changed) = (self.archive.open(file).await?, Ranges::default());
@@ -168,10 +168,10 @@ impl Archiver {
         job: &Job,
         to: Height,
         swaps: Vec<(&DataFile, NewFile)>,
-        outcome: Outcome,
+        outcome: Rewritten,
     ) -> Step {
         let (id, pass, next_block) = (job.id.clone(), job.pass, to + 1);
-        let change = |contents| ArchiveChange::PassJob { id, pass, next_block, contents, outcome };
+        let change = |contents| ArchiveChange::PassJob { id, pass, next_block, contents, rewritten: outcome };
         if to == job.work.to {
             // The commit ends the job, and with it this step.
             self.task.status.update(|status| {

@@ -59,14 +59,14 @@ impl Archiver {
         blocks.check_followed(file.to).await?;
         // Consumers need no correction if it is the file that they were given.
         if new.file.sha256 != file.sha256 {
-            outcome.changed = Ranges::of(heights);
+            outcome.changed.add(heights);
         }
         let work = Work::mend(
             heights,
             &format!("the archive's file {} was damaged or missing", file.path),
         );
         let swap = |catalog: &mut Catalog| swap_in(catalog, std::slice::from_ref(file), &new);
-        self.commit(swap, |contents| ArchiveChange::Rebuild { contents, work, outcome }).await?;
+        self.commit(swap, |contents| ArchiveChange::Rebuild { contents, work, rewritten: outcome }).await?;
         info!("the archive has {heights} again");
         Ok(())
     }

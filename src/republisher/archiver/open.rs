@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::{Archiver, Duty, Halt, Step};
 use crate::archive::{self, Archive};
-use crate::layout::{ArchiveState, Catalog, Head, LastPublished, Strategy, Tenure};
+use crate::layout::{ArchiveState, Catalog, Head, LastPublished, Strategy, Ownership};
 use crate::reader::stored;
 use crate::republisher::{Error, Policy, StartBlock};
 use crate::state::ArchiveChange;
@@ -32,8 +32,8 @@ pub struct Found {
     pub head: Option<Head>,
 }
 
-fn tenure(holder: &str, policy: &Policy) -> Tenure {
-    Tenure {
+fn ownership(holder: &str, policy: &Policy) -> Ownership {
+    Ownership {
         holder: holder.to_owned(),
         looks_every_ms: (policy.lease_lifetime / 2).as_millis() as u64,
         claimant: None,
@@ -70,7 +70,7 @@ pub async fn claim(
             ))),
         }
     };
-    let found = archive.tenure().await.map_err(|error| match error.is_refusal() {
+    let found = archive.ownership().await.map_err(|error| match error.is_refusal() {
         true => Error::Refused(format!(
             "{error}. Check AWS_ACCESS_KEY_ID, its secret, and what it may do in that bucket"
         )),
@@ -87,8 +87,8 @@ pub async fn claim(
             )));
         }
     }
-    if found != Some(tenure(owner, policy)) {
-        archive.store_tenure(&tenure(owner, policy)).await?;
+    if found != Some(ownership(owner, policy)) {
+        archive.store_ownership(&ownership(owner, policy)).await?;
     }
     let head = head().await?;
     if let Some(head) = &head {
@@ -109,15 +109,15 @@ pub async fn claim(
 
 /// Claims the archive, and says whether its holder objects. A new holder is asked in its turn, since a
 /// damaged name looks like one.
-async fn is_running(archive: &Archive, holder: &Tenure, owner: &str) -> Result<bool, Error> {
+async fn is_running(archive: &Archive, holder: &Ownership, owner: &str) -> Result<bool, Error> {
     let mut holder = holder.clone();
     'claims: for _ in 0..CLAIMS {
         let interval = Duration::from_millis(holder.looks_every_ms).min(MAX_LOOK_INTERVAL);
-        let claimed = Tenure { claimant: Some(owner.to_owned()), ..holder.clone() };
-        archive.store_tenure(&claimed).await?;
+        let claimed = Ownership { claimant: Some(owner.to_owned()), ..holder.clone() };
+        archive.store_ownership(&claimed).await?;
         for _ in 0..LOOKS_AT_A_CLAIM {
             sleep(interval).await;
-            match archive.tenure().await? {
+            match archive.ownership().await? {
                 Some(found) if found == claimed => {}
                 Some(found) if found.holder == owner => return Ok(false),
                 found => {
@@ -166,7 +166,7 @@ impl Archiver {
         while let state = self.state()
             && state.published().block_number.is_none()
         {
-            self.check_tenure().await?;
+            self.check_ownership().await?;
             self.idle(&state).await?;
         }
         self.check_catalog().await?;
@@ -230,20 +230,20 @@ impl Archiver {
     }
 
     /// Fails if another deployment has the archive, and else strikes out any claim.
-    pub(super) async fn check_tenure(&self) -> Step {
-        let own = tenure(
+    pub(super) async fn check_ownership(&self) -> Step {
+        let own = ownership(
             &self.state().published().archive.as_ref().ok_or(Halt::Outdated)?.owner,
             &self.task.policy,
         );
-        match self.archive.tenure().await? {
+        match self.archive.ownership().await? {
             Some(found) if found.holder != own.holder => Err(Halt::Displaced),
             Some(found) if found == own => Ok(()),
-            _ => Ok(self.archive.store_tenure(&own).await?),
+            _ => Ok(self.archive.store_ownership(&own).await?),
         }
     }
 
     pub(super) async fn hold(&self) -> Step {
-        self.check_tenure().await?;
+        self.check_ownership().await?;
         self.show_problem(Duty::Hold, None);
         sleep(self.task.policy.lease_lifetime / 2).await;
         Ok(())

@@ -5,7 +5,7 @@ use super::{Archiver, Step};
 use crate::archive::{FileBuilder, NewFile};
 use crate::layout::DataFile;
 use crate::republisher::Error;
-use crate::state::Outcome;
+use crate::state::Rewritten;
 use crate::streams::Encoded;
 use crate::values::Ranges;
 
@@ -24,7 +24,7 @@ impl Archiver {
         from_node: &Ranges,
         blocks: &mut NodeBlocks<'_>,
         history: History,
-    ) -> Step<(NewFile, Outcome)> {
+    ) -> Step<(NewFile, Rewritten)> {
         let needs_old = history == History::Same || !from_node.covers(file.heights());
         let mut old = if needs_old { Some(self.archive.open(file).await?) } else { None };
         let (mut new, mut written, mut kept) =
@@ -56,7 +56,7 @@ impl Archiver {
             tokio::task::coop::consume_budget().await;
         }
         let outcome =
-            Outcome { written, removed: file.rows.saturating_sub(kept), ..Outcome::default() };
+            Rewritten { written, removed: file.rows.saturating_sub(kept), ..Rewritten::default() };
         Ok((new.store(&self.archive).await?, outcome))
     }
 }

@@ -129,7 +129,7 @@ impl Archiver {
             .collect();
         if !due.is_empty() {
             // Whoever owns the stream after this commit names only files that were not there before it.
-            self.check_tenure().await?;
+            self.check_ownership().await?;
             self.propose(ArchiveChange::Confirm).await?;
             if self.current().await?.1.contents != archive.contents {
                 return Err(super::Halt::Outdated);

@@ -208,7 +208,7 @@ fn start_over(facts: Facts<'_>, job: &Job) -> Option<Action> {
     let is_first_release = job.release == "0.1.0" && !job.work.starts_incomplete();
     match (job.rewriting_to, job.announced_to()) {
         (Some(_), _) => return None,
-        // That release does not note where its batch ends.
+        // A job that release 0.1.0 left half done does not say where its batch ends.
         (None, Some(to)) if is_first_release => {
             return Some(apply(Transition::Announce(vec![to]), None));
         }

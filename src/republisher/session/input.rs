@@ -26,7 +26,7 @@ const BATCH_KEYS: usize = 1024;
 const OPEN_ENDED_BATCH_KEYS: usize = 4096;
 
 /// One piece of work, read and ready to be written.
-pub(super) enum Step {
+pub(super) enum Piece {
     NewBlock(Difference),
     /// Consecutive blocks of the job's range; none once the input has read all that it was asked for.
     JobBlocks(Vec<Difference>),
@@ -38,7 +38,7 @@ pub(super) enum Step {
 
 /// Reads from the node and the bucket, and yields steps. It writes nothing, so it can be dropped at any time.
 pub(super) struct Input {
-    pub steps: BoxStream<'static, Result<Step, Error>>,
+    pub steps: BoxStream<'static, Result<Piece, Error>>,
     trouble: Box<dyn Fn() -> Option<NodeError> + Send + Sync>,
 }
 
@@ -50,7 +50,7 @@ impl Input {
 
     fn reading<S>(blocks: Reader, steps: impl FnOnce(Reader) -> S) -> Self
     where
-        S: Stream<Item = Result<Step, Error>> + Send + 'static,
+        S: Stream<Item = Result<Piece, Error>> + Send + 'static,
     {
         Self { trouble: Box::new(blocks.trouble()), steps: steps(blocks).fuse().boxed() }
     }
@@ -68,7 +68,7 @@ impl Input {
                     let Some(block) = blocks.next().await else { return Ok(None) };
                     let difference =
                         comparer.difference(&block, stored.at(block.height).await?).await?;
-                    Ok(Some((Step::NewBlock(difference), (blocks, stored, comparer))))
+                    Ok(Some((Piece::NewBlock(difference), (blocks, stored, comparer))))
                 },
             )
         })
@@ -111,13 +111,13 @@ impl Input {
                     stored,
                     ids,
                 },
-                async |mut job| Ok(Some((Step::JobBlocks(job.batch().await?), job))),
+                async |mut job| Ok(Some((Piece::JobBlocks(job.batch().await?), job))),
             )
         });
         if can_wait { input.on(&task.background.runtime) } else { input }
     }
 
-    /// The keys of a range, and then [`Step::Withdrawn`].
+    /// The keys of a range, and then [`Piece::Withdrawn`].
     pub fn stored_keys(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
         let stored =
             ByHeight::new(&writer.journal.reader(), writer.state().runs(), heights, Detail::Keys);
@@ -129,7 +129,7 @@ impl Input {
             {
                 keys.push(message.name);
             }
-            Ok(Some((if keys.is_empty() { Step::Withdrawn } else { Step::Withdraw(keys) }, stored)))
+            Ok(Some((if keys.is_empty() { Piece::Withdrawn } else { Piece::Withdraw(keys) }, stored)))
         });
         Self { steps: steps.boxed(), trouble: Box::new(|| None) }
     }
@@ -141,7 +141,7 @@ impl Input {
             stream::try_unfold(blocks, move |mut blocks| async move {
                 let Some(block) = blocks.next().await else { return Ok(None) };
                 (stream.encode)(&block)?;
-                Ok(Some((Step::Proved(block.height), blocks)))
+                Ok(Some((Piece::Proved(block.height), blocks)))
             })
         })
     }

@@ -7,7 +7,7 @@ use futures::StreamExt;
 use tracing::info;
 
 use super::StreamWriter;
-use super::input::{Input, Step};
+use super::input::{Input, Piece};
 use crate::chain::NodeError;
 use crate::layout::{LastPublished, Phase};
 use crate::republisher::Error;
@@ -55,7 +55,7 @@ impl Situation {
 
 impl Inputs {
     /// The inputs take turns, so that neither catching up nor a long job starves the other. Cancel safe.
-    pub async fn next(&mut self) -> Result<Step, Error> {
+    pub async fn next(&mut self) -> Result<Piece, Error> {
         let step = poll_fn(|context| {
             for _ in 0..3 {
                 self.turn = (self.turn + 1) % 3;
@@ -70,10 +70,10 @@ impl Inputs {
         })
         .await?;
         match &step {
-            Step::NewBlock(block) => self.made_for.next_block = block.link.height + 1,
+            Piece::NewBlock(block) => self.made_for.next_block = block.link.height + 1,
             // It has read all that it was asked for, and new blocks have extended what is left.
-            Step::JobBlocks(batch) if batch.is_empty() => self.job = None,
-            Step::Proved(height) => {
+            Piece::JobBlocks(batch) if batch.is_empty() => self.job = None,
+            Piece::Proved(height) => {
                 let from = self.proved.map_or(*height, |proved| proved.from);
                 (self.proved, self.proof_next) =
                     (Some(HeightRange::new(from, *height)), height + 1);

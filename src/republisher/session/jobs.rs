@@ -4,7 +4,7 @@ use futures::TryStreamExt;
 use tracing::info;
 
 use super::StreamWriter;
-use super::input::{Input, Step};
+use super::input::{Input, Piece};
 use crate::layout::{IdPage, Work, height_of};
 use crate::reader::PublishedIds;
 use crate::republisher::fork::Fork;
@@ -131,7 +131,7 @@ impl StreamWriter<'_> {
             return Ok(());
         }
         let mut stored = Input::stored_keys(self, beyond).steps;
-        while let Some(Step::Withdraw(keys)) = stored.try_next().await? {
+        while let Some(Piece::Withdraw(keys)) = stored.try_next().await? {
             self.withdraw(&keys).await?;
         }
         self.apply(Transition::ClearBeyondChain(beyond))?;

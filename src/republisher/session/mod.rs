@@ -19,7 +19,7 @@ use tracing::{error, info, warn};
 
 use self::archive_link::ArchiveLink;
 use self::bucket_watch::BucketWatch;
-use self::input::Step;
+use self::input::Piece;
 use self::inputs::Inputs;
 use self::node_watch::NodeWatch;
 use self::retention::Retention;
@@ -125,18 +125,18 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn take(&mut self, step: Result<Step, Error>) -> Result<(), Error> {
+    async fn take(&mut self, step: Result<Piece, Error>) -> Result<(), Error> {
         match step? {
-            Step::NewBlock(difference) => {
+            Piece::NewBlock(difference) => {
                 self.writer.publish_new_block(difference).await?;
                 self.node.note_linked_block();
                 Ok(())
             }
-            Step::JobBlocks(batch) => self.writer.publish_job_blocks(batch).await,
-            Step::Withdraw(keys) => self.writer.withdraw(&keys).await,
-            Step::Withdrawn => self.writer.apply_and_commit(Transition::EndWithdrawal).await,
+            Piece::JobBlocks(batch) => self.writer.publish_job_blocks(batch).await,
+            Piece::Withdraw(keys) => self.writer.withdraw(&keys).await,
+            Piece::Withdrawn => self.writer.apply_and_commit(Transition::EndWithdrawal).await,
             // The inputs have noted it.
-            Step::Proved(_) => Ok(()),
+            Piece::Proved(_) => Ok(()),
         }
     }
 

@@ -9,7 +9,7 @@ use crate::layout::{
     Work,
 };
 use crate::state::StreamState;
-use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
+use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
 
 /// One change of the archive's part of the state. Apart from `Open`, it waits until no job is in hand.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +43,7 @@ pub enum ArchiveChange {
         pass: u64,
         next_block: Height,
         contents: Option<Contents>,
-        outcome: Outcome,
+        rewritten: Rewritten,
     },
     /// Another release does a job again from its start.
     StartJobOver {
@@ -57,7 +57,7 @@ pub enum ArchiveChange {
     Rebuild {
         contents: Contents,
         work: Work,
-        outcome: Outcome,
+        rewritten: Rewritten,
     },
     /// Nothing. Its commit shows that the proposer still owns the stream.
     Confirm,
@@ -79,9 +79,9 @@ impl WindowRead {
 
 /// What some rewritten files have changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub struct Rewritten {
     /// The heights that consumers have yet to be told of.
-    pub changed: Ranges,
+    pub changed: CoarseRanges,
     pub written: u64,
     pub removed: u64,
 }
@@ -171,17 +171,17 @@ impl StreamState {
                 archive.unlike_window = archive.unlike_window.into_iter().chain(in_window).min();
                 archive.deep_fork = None;
                 archive.jobs.push(job.clone());
-                Some(job.so_far(Ranges::of(heights)))
+                Some(job.so_far(CoarseRanges::of(heights)))
             }
-            ArchiveChange::PassJob { id, next_block, contents, outcome, .. } => {
+            ArchiveChange::PassJob { id, next_block, contents, rewritten, .. } => {
                 let at = place(&id)?;
                 let job = &mut archive.jobs[at];
                 require(next_block >= job.work.next_block, "a job passes its blocks in order")?;
                 job.work.next_block = next_block;
-                job.written = job.written.saturating_add(outcome.written);
-                job.removed = job.removed.saturating_add(outcome.removed);
+                job.written = job.written.saturating_add(rewritten.written);
+                job.removed = job.removed.saturating_add(rewritten.removed);
                 archive.contents = contents.unwrap_or_else(|| archive.contents.clone());
-                match outcome.changed {
+                match rewritten.changed {
                     changed if next_block > job.work.to => {
                         Some(Job { changed, ..archive.jobs.remove(at) })
                     }
@@ -206,7 +206,7 @@ impl StreamState {
                 job.release.clone_from(&entry.release);
                 let withdrawn =
                     passed.and_then(HeightRange::non_empty).filter(|_| job.work.withdraws());
-                withdrawn.map(|withdrawn| job.so_far(Ranges::of(withdrawn)))
+                withdrawn.map(|withdrawn| job.so_far(CoarseRanges::of(withdrawn)))
             }
             ArchiveChange::CancelJob { id } => {
                 let mut job = archive.jobs.remove(place(&id)?);
@@ -215,9 +215,9 @@ impl StreamState {
                 job.work.is_cancelled = true;
                 Some(job)
             }
-            ArchiveChange::Rebuild { contents, work, outcome } => {
+            ArchiveChange::Rebuild { contents, work, rewritten } => {
                 archive.contents = contents;
-                let Outcome { changed, written, removed } = outcome;
+                let Rewritten { changed, written, removed } = rewritten;
                 Some(Job { changed, written, removed, ..Job::of_archive(work, &entry) })
             }
         };
@@ -315,11 +315,11 @@ impl StreamState {
 impl Job {
     fn of_archive(work: Work, entry: &NewEntry) -> Self {
         let job = Self::new(work, entry.clone());
-        Self { phase: Phase::Publishing, changed: Ranges::default(), in_archive: true, ..job }
+        Self { phase: Phase::Publishing, changed: CoarseRanges::default(), in_archive: true, ..job }
     }
 
     /// An entry for a job that goes on, and so has carried out nothing yet.
-    fn so_far(&self, changed: Ranges) -> Self {
+    fn so_far(&self, changed: CoarseRanges) -> Self {
         let work = Work { counters: Counters::default(), repair: None, ..self.work.clone() };
         Self { work, changed, ..self.clone() }
     }

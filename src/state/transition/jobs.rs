@@ -3,7 +3,7 @@
 use super::{Applied, BrokenInvariant, NewEntry, Rewind, require};
 use crate::layout::{Counters, Job, LastPublished, Phase, Strategy, Work};
 use crate::state::StreamState;
-use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
+use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
 
 fn running_job(published: &mut LastPublished) -> Result<&mut Job, BrokenInvariant> {
     let running = published.republish.as_mut().filter(|job| job.phase != Phase::Finished);
@@ -23,7 +23,7 @@ impl Job {
             first_sequence: entry.first_sequence,
             written: 0,
             removed: 0,
-            changed: Ranges::default(),
+            changed: CoarseRanges::default(),
             withdrawn_to: None,
             rewriting_to: None,
             is_paused: false,
@@ -136,7 +136,7 @@ impl StreamState {
         require(self.published.queue.paused.is_none(), "one job is paused at a time")?;
         let job = running_job(&mut self.published)?;
         require(job.incomplete().is_none(), "only a job whose blocks are all whole is paused")?;
-        let paused = Job { changed: Ranges::default(), ..job.clone() };
+        let paused = Job { changed: CoarseRanges::default(), ..job.clone() };
         // What asked for it is carried out only when its last part ends.
         (job.work.counters, job.work.repair) = (Counters::default(), None);
         (job.phase, job.finished_at, job.is_paused) = (Phase::Finished, Some(now), true);

@@ -9,7 +9,7 @@ mod jobs;
 #[cfg(test)]
 mod tests;
 
-pub use self::archive::{ArchiveChange, Outcome, WindowRead};
+pub use self::archive::{ArchiveChange, Rewritten, WindowRead};
 use super::StreamState;
 use crate::layout::{ApiVersion, Counters, IdPage, LastPublished, Unserved, Work};
 use crate::values::{Height, HeightRange};

@@ -18,7 +18,7 @@ use futures::stream::BoxStream;
 pub use self::limits::BucketOptions;
 use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
-use crate::layout::{Pattern, WINDOW, control};
+use crate::layout::{Pattern, MAX_WRITES_IN_FLIGHT, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{
     ArchiveReader, Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader,
@@ -56,8 +56,8 @@ impl StreamStore for NatsStore {
             .map_err(|error| limits::unless_forbidden(&self.reader.api, error))
     }
 
-    fn window(&self) -> u64 {
-        WINDOW
+    fn max_writes_in_flight(&self) -> u64 {
+        MAX_WRITES_IN_FLIGHT
     }
 
     async fn pipe(&self) -> Result<Box<dyn Pipe>> {

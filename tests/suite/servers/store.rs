@@ -134,7 +134,7 @@ async fn a_fence_shuts_out_every_write_in_flight(store: Store) {
     while old.send(Kind::Record, &sent.to_string(), "late".into()).await.is_ok() {
         sent += 1;
     }
-    assert_eq!(sent, store.window());
+    assert_eq!(sent, store.max_writes_in_flight());
     new.send(Kind::Record, "new", Bytes::new()).await.unwrap();
     new.flush().await.unwrap();
     let left: Vec<Message> =

@@ -362,7 +362,7 @@ impl StreamStore for MemoryStore {
         .await
     }
 
-    fn window(&self) -> u64 {
+    fn max_writes_in_flight(&self) -> u64 {
         WINDOW
     }
 

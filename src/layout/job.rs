@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Counters, UnknownFields};
-use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
+use crate::values::{CoarseRanges, Height, HeightRange, NO_HEIGHT};
 
 /// Reasons are joined as work is, and all of it is in every state message.
 const MAX_REASON_BYTES: usize = 8 << 10;

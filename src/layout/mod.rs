@@ -24,8 +24,8 @@ mod status;
 mod version;
 
 pub use archive::{
-    ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Segment,
-    Ownership,
+    ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Ownership,
+    Segment,
 };
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};

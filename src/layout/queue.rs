@@ -111,6 +111,9 @@ mod tests {
         let queue = queue(&[(Delete, 50, 60), (Put, 1, 10)]);
         let stored = json!(queue);
         assert_eq!(serde_json::from_value::<Queue>(stored.clone()).unwrap(), queue);
-        assert_eq!((&stored["accepted"]["from"], &stored["accepted"]["to"]), (&json!(1), &json!(60)));
+        assert_eq!(
+            (&stored["accepted"]["from"], &stored["accepted"]["to"]),
+            (&json!(1), &json!(60))
+        );
     }
 }

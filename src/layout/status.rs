@@ -79,6 +79,10 @@ pub struct ArchiveStatus {
 }
 
 impl ArchiveStatus {
+    pub fn blocks_left(&self) -> u64 {
+        self.backfill_blocks + self.job_blocks
+    }
+
     /// Sets what a checkpoint tells.
     pub fn take_counts(&mut self, published: &LastPublished) {
         let contents = published.archive.as_ref().map(|archive| &archive.contents);

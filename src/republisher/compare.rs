@@ -115,7 +115,8 @@ impl Comparer {
         own: Vec<Encoded>,
         mut stored: BTreeMap<String, Bytes>,
     ) -> Result<Difference, Error> {
-        let (mut puts, mut other_revisions, mut kept_objects) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut puts, mut other_revisions, mut kept_objects) =
+            (Vec::new(), Vec::new(), Vec::new());
         for record in own {
             let Some(found) = stored.remove(&record.key) else {
                 puts.push((Fault::Missing, record));

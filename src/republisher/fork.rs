@@ -1,94 +1,251 @@
-//! Finds where the node's history parts from what a stream has published.
+//! Finds where the node's history parts from what a stream has published, in the window and in the archive.
+//!
+//! Every block that is added to a tier is checked to link to its neighbours. So an unbroken range of heights
+//! is of one history, and comparing its last id with the node's shows whether it has forked. A damaged file
+//! has no id to link to and can hide a fork below it, so heights at which a link has failed are compared too.
 
-use crate::chain::{Feed, Need, NodeError};
-use crate::layout::ShortId;
-use crate::reader::{PublishedIds, StoreError};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Error;
+use crate::archive::{self, Archive};
+use crate::chain::{ChainInfo, Feed, Need, NodeError};
+use crate::layout::{ArchiveState, Catalog, ShortId};
+use crate::reader::{PublishedIds, StreamReader};
 use crate::state::StreamState;
-use crate::values::Height;
+use crate::values::{Height, HeightRange, Ranges};
 
-/// Where the node's history parts from the stream's.
+/// New blocks may be waiting for a search, so it gives up on a store that takes longer to answer.
+const MAX_STORE_WAIT: Duration = Duration::from_secs(10);
+
+/// Where the node's history parts from one tier's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fork {
-    /// The lowest height in NATS at which they differ.
+    /// The lowest height of this tier at which they differ.
     pub height: Height,
-    /// The same with the archive's heights.
+    /// The lowest such height of either tier.
     pub lowest: Height,
-    /// How many published blocks that takes back.
+    /// How many published blocks following the node takes back, in both tiers together.
     pub depth: u32,
     pub node_tip: Height,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum SearchError {
-    #[error(transparent)]
-    Node(#[from] NodeError),
-    #[error(transparent)]
-    Store(#[from] StoreError),
+/// How some stored heights compare with the node's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Comparison<T = Fork> {
+    /// They have not been compared, or cannot be.
+    #[default]
+    Unknown,
+    Same,
+    Forked(T),
 }
 
-/// Looks for a fork at or below `suspect`. A node that is merely behind, or lacks old blocks, has none.
-pub(super) async fn find(
-    feed: &Feed,
-    ids: &mut PublishedIds,
-    state: &StreamState,
-    suspect: Height,
-) -> Result<Option<Fork>, SearchError> {
-    let node = feed.fresh_info().await?;
-    let first_block = state.published().first_block;
-    let lowest = first_block.max(node.first);
-    let Some(newest) = state.ids().next().checked_sub(1) else { return Ok(None) };
-    let top = suspect.min(newest).min(node.tip);
-    if top < lowest || node.chain_id != state.published().chain_id {
-        return Ok(None);
+impl<T> Comparison<T> {
+    pub fn fork(self) -> Option<T> {
+        if let Self::Forked(fork) = self { Some(fork) } else { None }
     }
-    // An id that is no longer stored is no evidence of a fork, and none against one further up.
-    if agreement(feed, ids, top).await? != Some(false) {
-        return Ok(None);
-    }
-
-    // Forks are mostly shallow: step back in doubling strides, then bisect.
-    let (mut low, mut differs, mut stride) = (lowest, top, Some(1u32));
-    while low < differs {
-        let probe =
-            stride.map_or(low.midpoint(differs), |stride| differs.saturating_sub(stride).max(low));
-        if agreement(feed, ids, probe).await? == Some(true) {
-            (low, stride) = (probe + 1, None);
-        } else {
-            (differs, stride) = (probe, stride.map(|stride| stride.saturating_mul(2)));
-        }
-    }
-
-    if differs == node.first && differs > first_block {
-        let starts_anew = feed
-            .node()
-            .page(differs, 1, Need::Now)
-            .await?
-            .blocks
-            .first()
-            .is_some_and(|block| block.link().is_genesis);
-        if !starts_anew {
-            let reason = format!(
-                "the node's history differs at its first block, {differs}, and may have forked below it"
-            );
-            return Err(NodeError::failed(reason).into());
-        }
-    }
-    Ok(Some(Fork {
-        height: differs,
-        lowest: differs,
-        depth: newest - differs + 1,
-        node_tip: node.tip,
-    }))
 }
 
-async fn agreement(
-    feed: &Feed,
-    ids: &mut PublishedIds,
+/// One search of a stream as it was at one moment. It only reads.
+pub(super) struct Search {
+    pub feed: Feed,
+    pub state: StreamState,
+    pub reader: Arc<dyn StreamReader>,
+    pub archive: Option<Arc<Archive>>,
+    /// Heights at which a fork was seen, or a block did not link.
+    pub suspects: BTreeSet<Height>,
+    /// Without this, the archive is read only for a fork that takes back all of the window.
+    pub includes_archive: bool,
+}
+
+pub(super) struct Findings {
+    pub window: Option<Fork>,
+    /// `None` if the archive was not searched. A store that fails does not fail the window's search.
+    pub archive: Option<Result<Comparison, Error>>,
+}
+
+/// Where the ids of one tier's blocks are read.
+enum Tier<'a> {
+    Window(PublishedIds),
+    Archive(&'a Archive, &'a Catalog),
+}
+
+impl Search {
+    /// A node that is merely behind, or lacks old blocks, has no fork.
+    pub async fn run(self) -> Result<Findings, Error> {
+        let (node, published) = (self.feed.fresh_info().await?, self.state.published());
+        let (first_block, ids) = (published.first_block, self.state.ids());
+        if node.chain_id != published.chain_id {
+            return Err(NodeError::failed(format!("the node is on chain {}", node.chain_id)).into());
+        }
+        // A range whose `from` is above its `to` is empty.
+        let kept = match ids.next().checked_sub(1) {
+            Some(newest) => HeightRange::new(first_block, newest),
+            None => HeightRange::new(1, 0),
+        };
+        let mut window = Tier::Window(PublishedIds::new(self.reader.clone(), ids.clone()));
+        let window = self.compare(&mut window, kept, &node).await?;
+        let takes_whole_window = window == Comparison::Forked(first_block);
+        let archived = match self.archive.as_ref().zip(published.archive.as_ref()) {
+            Some((archive, state)) if self.includes_archive || takes_whole_window => {
+                Some(self.forked_in_archive(archive, state, &node).await)
+            }
+            _ => None,
+        };
+
+        let mut taken_back = archived.iter().flatten().next().cloned().unwrap_or_default();
+        // A node that has not reached the window yet, and differs below it, will take back the window too.
+        let in_window = HeightRange::new(window.fork().unwrap_or(first_block), kept.to);
+        if window != Comparison::Same && in_window.len() > 0 {
+            taken_back.add(in_window);
+        }
+        let fork_at = |height, taken_back: &Ranges| Fork {
+            height,
+            lowest: taken_back.hull().map_or(height, |all| all.from),
+            depth: taken_back.count() as u32,
+            node_tip: node.tip,
+        };
+        let of_archive = |forked: Ranges| match forked.hull() {
+            Some(forked) => Comparison::Forked(fork_at(forked.from, &taken_back)),
+            None => Comparison::Same,
+        };
+        // A window that still starts on the node's history has a fork of its own, whatever the archive has.
+        let of_window = |height| match takes_whole_window {
+            true => fork_at(height, &taken_back),
+            false => fork_at(height, &Ranges::of(in_window)),
+        };
+        let archive = archived.map(|forked| forked.map(of_archive));
+        Ok(Findings { window: window.fork().map(of_window), archive })
+    }
+
+    async fn forked_in_archive(
+        &self,
+        archive: &Archive,
+        state: &ArchiveState,
+        node: &ChainInfo,
+    ) -> Result<Ranges, Error> {
+        let catalog = in_time(archive.catalog(&state.contents)).await?;
+        let (mut tier, mut forked) = (Tier::Archive(archive, &catalog), Ranges::default());
+        for held in state.linked().as_slice() {
+            if let Comparison::Forked(height) = self.compare(&mut tier, *held, node).await? {
+                forked.add(HeightRange::new(height, held.to));
+            }
+        }
+        Ok(forked)
+    }
+
+    /// Compares one unbroken range of a tier with the node, and finds the lowest height that differs.
+    async fn compare(
+        &self,
+        tier: &mut Tier<'_>,
+        held: HeightRange,
+        node: &ChainInfo,
+    ) -> Result<Comparison<Height>, Error> {
+        let Some(shared) = held.overlap(HeightRange::new(node.first, node.tip)) else {
+            return Ok(Comparison::Unknown);
+        };
+        let mut comparison = Comparison::Unknown;
+        for &end in self.suspects.range(shared.from..shared.to).chain([&shared.to]) {
+            // An id that cannot be read is no evidence of a fork, so the nearest below it is compared.
+            let mut next = Some(end);
+            while let Some(height) = next {
+                next = match self.agrees(tier, height).await? {
+                    None => tier.below_file_at(height).filter(|below| *below >= shared.from),
+                    Some(true) => {
+                        comparison = Comparison::Same;
+                        None
+                    }
+                    Some(false) => {
+                        let lowest = self.descend(tier, shared.from, height).await?;
+                        if lowest == node.first && lowest > held.from {
+                            self.check_starts_anew(lowest).await?;
+                        }
+                        return Ok(Comparison::Forked(lowest));
+                    }
+                };
+            }
+        }
+        Ok(comparison)
+    }
+
+    /// The lowest height from `low` on that differs, given that `differs` does.
+    async fn descend(
+        &self,
+        tier: &mut Tier<'_>,
+        mut low: Height,
+        mut differs: Height,
+    ) -> Result<Height, Error> {
+        // Forks are mostly shallow: step back in doubling strides, then bisect.
+        let mut stride = Some(1u32);
+        while low < differs {
+            let probe = stride
+                .map_or(low.midpoint(differs), |stride| differs.saturating_sub(stride).max(low));
+            // An id that cannot be read is no evidence against a fork further down.
+            if self.agrees(tier, probe).await? == Some(true) {
+                (low, stride) = (probe + 1, None);
+            } else {
+                (differs, stride) = (probe, stride.map(|stride| stride.saturating_mul(2)));
+            }
+        }
+        Ok(differs)
+    }
+
+    /// The node's oldest block differs. Unless that is a genesis block, the fork may lie among the blocks
+    /// that the node has pruned, and following it would splice two histories.
+    async fn check_starts_anew(&self, first: Height) -> Result<(), NodeError> {
+        let page = self.feed.node().page(first, 1, Need::Now).await?;
+        if page.blocks.first().is_some_and(|block| block.link().is_genesis) {
+            return Ok(());
+        }
+        Err(NodeError::failed(format!(
+            "the node's history differs at its first block, {first}, and may have forked below it"
+        )))
+    }
+
+    /// `None` if the tier has no id for this height.
+    async fn agrees(&self, tier: &mut Tier<'_>, height: Height) -> Result<Option<bool>, Error> {
+        let stored = match tier {
+            Tier::Window(ids) => ids.get(height).await?,
+            Tier::Archive(archive, catalog) => {
+                in_time(archived_id(archive, catalog, height)).await?
+            }
+        };
+        let Some(stored) = stored else { return Ok(None) };
+        match self.feed.node().id_at(height).await? {
+            Some(id) => Ok(Some(ShortId::from(id) == stored)),
+            None => Err(NodeError::failed(format!("the node no longer has block {height}")).into()),
+        }
+    }
+}
+
+impl Tier<'_> {
+    /// The last height of the file before the one that holds `height`. The window has no files.
+    fn below_file_at(&self, height: Height) -> Option<Height> {
+        let Self::Archive(_, catalog) = self else { return None };
+        catalog.file_at(height)?.from.checked_sub(1)
+    }
+}
+
+async fn in_time<T>(read: impl Future<Output = archive::Result<T>>) -> archive::Result<T> {
+    let late = |_| archive::Error::Unavailable("no answer while looking for a fork".into());
+    timeout(MAX_STORE_WAIT, read).await.map_err(late)?
+}
+
+/// The id of an archived block. `None` also if its file is damaged, which is then reported for mending.
+pub(super) async fn archived_id(
+    archive: &Archive,
+    catalog: &Catalog,
     height: Height,
-) -> Result<Option<bool>, SearchError> {
-    let Some(published) = ids.get(height).await? else { return Ok(None) };
-    match feed.node().id_at(height).await? {
-        Some(id) => Ok(Some(ShortId::from(id) == published)),
-        None => Err(NodeError::failed(format!("the node no longer has block {height}")).into()),
+) -> archive::Result<Option<ShortId>> {
+    let Some(file) = catalog.file_at(height) else { return Ok(None) };
+    match archive.open(file).await {
+        Err(archive::Error::Damaged { path }) => {
+            archive.suspect(&path);
+            Ok(None)
+        }
+        blocks => Ok(blocks?.id(height)),
     }
 }

@@ -58,7 +58,7 @@ pub struct Background {
 }
 
 /// One stream's task. It stands by until it has the stream's lease, and then runs sessions: a new one
-/// after every error, so that nothing in memory outlives a doubt about what is stored.
+/// after every error, since an error leaves it unknown which writes have landed.
 #[derive(Clone)]
 pub struct Republisher {
     pub stream: StreamDef,
@@ -144,7 +144,8 @@ impl Republisher {
             sleep(STOP_GRACE).await;
         };
         tokio::select! {
-            // First, so that a process which was frozen learns of it before it does anything else.
+            // The lease first, so that a process which was frozen learns of its loss before it writes. The first
+            // two branches are ready only once, to end the session, so they cannot starve it.
             biased;
             lost = lease.keep() => Err(lost.into()),
             () = grace_is_over => Ok(()),

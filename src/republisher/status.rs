@@ -1,14 +1,21 @@
 //! Where a stream's task leaves its status. It is timed here, so that a task which hangs shows as stuck too.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use tracing::warn;
 
 use super::ErrorCause;
+use super::archiver::Part;
 use crate::layout::{Activity, Cause, JobProgress, OwnerStatus};
 use crate::util::text;
+use crate::values::HeightRange;
+
+/// The archive's time left is worked out from the pace of about this long.
+const PACE_MEMORY: Duration = Duration::from_secs(600);
 
 /// Something that a stream's task or its audit has done, for the metrics.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +52,9 @@ struct Timed {
     moved_at: Instant,
     /// When the job's stage was first seen, and the blocks that it had done by then.
     stage_began: (Instant, u64),
+    archive_problems: BTreeMap<Part, String>,
+    /// Since when the archive has had blocks to read, and how many it has read since.
+    archive_pace: Option<(Instant, u64)>,
 }
 
 impl Default for StatusHandle {
@@ -61,6 +71,8 @@ impl StatusHandle {
             is_env_file_usable: true,
             moved_at: now,
             stage_began: (now, 0),
+            archive_problems: BTreeMap::new(),
+            archive_pace: None,
         };
         Self { timed: Arc::new(Mutex::new(timed)), stuck_after, meter: Arc::new(meter) }
     }
@@ -85,10 +97,11 @@ impl StatusHandle {
             });
         } else if let Some(job) = &mut status.job {
             let (began_at, done_then) = timed.stage_began;
-            let per_block =
-                began_at.elapsed().as_secs_f64() / job.blocks_done.saturating_sub(done_then) as f64;
-            job.seconds_left =
-                per_block.is_finite().then(|| (per_block * job.blocks_left() as f64).ceil() as u64);
+            let pace = (began_at, job.blocks_done.saturating_sub(done_then));
+            job.seconds_left = seconds_for(job.blocks_left(), pace);
+        }
+        if let Some((archive, pace)) = status.archive.as_mut().zip(timed.archive_pace) {
+            archive.seconds_left = seconds_for(archive.blocks_left(), pace);
         }
         status
     }
@@ -110,6 +123,37 @@ impl StatusHandle {
         if let Some(job) = timed.status.job.as_ref().filter(|job| Some(stage(job)) != before.1) {
             timed.stage_began = (Instant::now(), job.blocks_done);
         }
+        let has_work = timed.status.archive.as_ref().is_some_and(|it| it.blocks_left() > 0);
+        timed.archive_pace = has_work.then(|| timed.archive_pace.unwrap_or((Instant::now(), 0)));
+    }
+
+    /// Notes one part's problem, or that it has none. A problem is logged when it begins.
+    pub(super) fn show_archive_problem(&self, part: Part, problem: Option<String>) {
+        let Timed { status, archive_problems: problems, .. } = &mut *self.timed.lock();
+        match problem {
+            Some(problem) => {
+                if problems.insert(part, problem.clone()).is_none() {
+                    warn!("{problem}; the archive waits");
+                }
+            }
+            None => drop(problems.remove(&part)),
+        }
+        status.archive.get_or_insert_default().problem = problems.values().next().cloned();
+    }
+
+    /// The archive has read a block from the node.
+    pub(super) fn count_archive_block(&self) {
+        if let Some((since, blocks)) = &mut self.timed.lock().archive_pace {
+            *blocks += 1;
+            if since.elapsed() > PACE_MEMORY {
+                (*since, *blocks) = (*since + since.elapsed() / 2, blocks.div_ceil(2));
+            }
+        }
+    }
+
+    /// A job has made these heights right. If it has not, the audit finds the faults again.
+    pub(super) fn forget_audit_faults_within(&self, heights: HeightRange) {
+        self.timed.lock().status.audit.last_faults.take_if(|faults| heights.covers(*faults));
     }
 
     pub fn note_env_file(&self, is_usable: bool) {
@@ -119,4 +163,10 @@ impl StatusHandle {
     pub fn measure(&self, measurement: Measurement) {
         (self.meter)(measurement);
     }
+}
+
+/// How long some blocks will take, if `done` others have taken the time since `began_at`.
+fn seconds_for(blocks: u64, (began_at, done): (Instant, u64)) -> Option<u64> {
+    (done > 0)
+        .then(|| (began_at.elapsed().as_secs_f64() / done as f64 * blocks as f64).ceil() as u64)
 }

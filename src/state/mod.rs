@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::history::History;
 pub use self::transition::{
-    ArchiveChange, BrokenInvariant, NewEntry, Rewritten, Rewind, Transition, WindowRead,
+    ArchiveChange, BrokenInvariant, NewEntry, Rewind, Rewritten, Transition, WindowRead,
 };
 use crate::layout::{ApiVersion, IdPage, LastPublished, Live, Peaks, Runs, UnknownFields};
 use crate::values::{Height, HeightRange};

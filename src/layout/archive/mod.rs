@@ -6,8 +6,8 @@ mod catalog;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Segment, Ownership};
-use super::{Job, Strategy, UnknownFields};
+pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Ownership, Segment};
+use super::{Cause, Job, Strategy, UnknownFields};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// All of them are in every state message. Beyond this many, the oldest are joined.
@@ -87,6 +87,14 @@ impl ArchiveState {
         let mut served = self.contents.held.clone();
         self.withdrawn().for_each(|withdrawn| served.remove(withdrawn));
         served
+    }
+
+    /// The heights that a new neighbour must link to: all that it holds, less those that a reorg has yet to replace.
+    pub fn linked(&self) -> Ranges {
+        let mut linked = self.contents.held.clone();
+        let reorgs = self.jobs.iter().filter(|job| job.work.cause == Cause::Reorg);
+        reorgs.for_each(|job| linked.remove(job.work.remaining(LAST_HEIGHT)));
+        linked
     }
 
     /// What is still to be backfilled, for a stream that has this `first_block`.

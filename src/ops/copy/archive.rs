@@ -36,8 +36,7 @@ impl Copy {
         report: &mut super::Report,
     ) -> Result<(View, Head), Error> {
         let (owner, chain_id) = (&self.policy.owner, view.published().chain_id);
-        let earlier =
-            claim(target, &*self.target, &self.policy, owner, chain_id, false).await?.head;
+        let earlier = claim(target, &*self.target, &self.policy, owner, chain_id, false).await?;
         let contents = earlier.map(|head| head.archive.contents).unwrap_or_default();
         let (mut catalog, mut serial) =
             (Catalog::clone(&*target.catalog(&contents).await?), contents.serial);

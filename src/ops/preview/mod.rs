@@ -181,6 +181,7 @@ impl Candidate {
                 node,
                 proved,
                 fork: None,
+                archive: Default::default(),
                 repair: None,
                 cancel: None,
             };

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Tally;
 use crate::layout::LastPublished;
 use crate::util::text::excerpt;
-use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, CoarseRanges};
+use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
 
 /// More would bury the other streams' lines. `--json` has them all.
 const MAX_SHOWN_RANGES: usize = 12;

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::republisher::{Difference, Fault};
 use crate::streams::Encoded;
-use crate::values::{Height, HeightRange, Id, CoarseRanges};
+use crate::values::{CoarseRanges, Height, HeightRange, Id};
 
 const MAX_EXAMPLES: usize = 3;
 

@@ -1,41 +1,103 @@
-//! The task beside a session that keeps the stream's archive.
+//! The tasks beside a session that keep the stream's archive. They run at a lower priority, so new blocks
+//! never wait for them, and they cannot change the stream's state: only the session can.
 //!
-//! It does all the archive's reading and writing, at a lower priority, so new blocks never wait for it. It
-//! cannot change the state. It stores files, proposes the change that names them, and the session commits
-//! that under its fence unless it is outdated by then. A file that no commit names is removed later.
+//! ```text
+//!   window ──► mover ──┐
+//!   node ────► filler ─┤ new files  ┌───────────┐ 1. catalog  ┌─────────┐ 2. commit
+//!   node ────► mender ─┼───────────►│ committer ├────────────►│ session ├──────────► NATS
+//!   files ───► merger ─┘            └─────┬─────┘             └─────────┘
+//!                                         └─► 3. head and manifest
+//! ```
+//!
+//! Four duties make files. The mover takes the window's oldest blocks, the filler runs jobs and the backfill,
+//! the mender replaces damaged files, and the merger joins small ones. The planner says what the first two do.
+//!
+//! A file counts only once a commit names it. So each duty hands its files to the committer, which takes one
+//! request at a time. It stores a new catalog and proposes that to the session, which commits it unless the
+//! state has changed in a way that outdates it. The committer then stores a head, from which a new NATS could
+//! go on. Only after that may the mover let blocks leave NATS.
+//!
+//! Three duties keep house. The head keeper has a head stored after the session's own commits, the ownership
+//! keeper shows other deployments that this one is alive, and the cleaner deletes files that no commit names.
+//!
+//! Each duty is a task with its own inputs, and talks to the others only through the committer's queue and the
+//! session's commits. A duty that fails shows why in the status, and tries again with backoff.
 
-mod backfill;
-mod commit;
-mod history;
-mod jobs;
-mod mend;
+mod cleaner;
+mod committer;
+mod filler;
+mod link;
+mod mender;
+mod merger;
+mod mover;
 mod node_blocks;
 mod open;
-mod rewrite;
-mod upkeep;
-mod window;
+mod ownership;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, oneshot, watch};
-use tokio::time::{Instant, sleep, timeout};
-use tracing::{debug, warn};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::{Instrument, debug};
 
-pub(super) use self::history::fork_below;
-pub use self::open::{Found, claim};
-use super::{Error, ErrorCause, Measurement, Republisher};
+use self::cleaner::Cleaner;
+use self::committer::{Committer, HeadKeeper};
+use self::filler::Filler;
+pub(super) use self::link::{Message, Proposal, Request, SessionLink};
+use self::mender::Mender;
+use self::merger::Merger;
+use self::mover::Mover;
+use self::node_blocks::BlockSource;
+pub use self::open::claim;
+use self::ownership::OwnershipKeeper;
+use super::{Error, ErrorCause, Measurement, Republisher, StatusHandle};
 use crate::archive::{self, Archive};
-use crate::chain::Feed;
-use crate::layout::{ArchiveState, Catalog, Work};
-use crate::state::{ArchiveChange, StreamState};
 use crate::util::Retry;
-use crate::values::Height;
 
-const MAX_RETRY_PAUSE: Duration = Duration::from_secs(5);
-/// How often a duty with nothing to do looks again, if no commit wakes it.
-const IDLE_PAUSE: Duration = Duration::from_secs(1);
+/// The archiver's pace and sizes. None of them changes what the archive holds.
+pub(super) struct Tuning {
+    /// The longest pause before a duty that has failed tries again.
+    pub max_retry_pause: Duration,
+    /// How often a duty with nothing to do looks again, if no commit wakes it.
+    pub idle_pause: Duration,
+    /// With no sign of a fork, the archive is compared with the node once in this many leases.
+    pub leases_per_search: u32,
+    /// If a block takes longer than this, the status says what is wrong with the node.
+    pub node_patience: Duration,
+    /// The backfill ends its first file after this time, so that subscribers soon have something to read.
+    pub first_file_time: Duration,
+    /// That time doubles with each file up to this one, which is the most work that a restart loses.
+    pub max_file_time: Duration,
+    /// A `put` swaps all its files in one commit, unless the first has waited this long: a restart loses them.
+    pub max_uncommitted_time: Duration,
+    /// How often a `put` that has no file to swap commits its progress.
+    pub progress_interval: Duration,
+    /// How many files are indexed again for one commit. A part of the index can span thousands of them.
+    pub indexed_files_per_commit: usize,
+    /// About this many records leave NATS in one purge, which is all of a usual window's cut. A smaller purge
+    /// is not much shorter, since after each the server writes out a list of all the keys that are left.
+    pub records_per_purge: u64,
+    /// How long after a block's commit a purge starts, so that the block reaches its subscribers first.
+    pub delivery_time: Duration,
+    /// The longest pause between the cleaner's listings, each of which takes many requests in a large archive.
+    pub max_listing_pause: Duration,
+}
+
+pub(super) const TUNING: Tuning = Tuning {
+    max_retry_pause: Duration::from_secs(5),
+    idle_pause: Duration::from_secs(1),
+    leases_per_search: 10,
+    node_patience: Duration::from_secs(2),
+    first_file_time: Duration::from_secs(4),
+    max_file_time: Duration::from_secs(60),
+    max_uncommitted_time: Duration::from_secs(600),
+    progress_interval: Duration::from_secs(5),
+    indexed_files_per_commit: 32,
+    records_per_purge: 100_000,
+    delivery_time: Duration::from_millis(100),
+    max_listing_pause: Duration::from_secs(600),
+};
 
 /// What a stream's task needs to keep an archive.
 #[derive(Clone)]
@@ -45,223 +107,136 @@ pub struct ArchiveAccess {
     pub grace: Duration,
 }
 
-/// What the archiver asks of the session.
-pub(super) enum Request {
-    Change(ArchiveChange),
-    /// Blocks cannot be archived as they are in NATS.
-    Mend(Work),
+/// The parts of the archive's work that can have a problem. The status shows the first one's.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Part {
+    Ownership,
+    HeadKeeper,
+    DeepFork,
+    ForkSearch,
+    Mover,
+    Filler,
+    Mender,
+    Merger,
+    Cleaner,
 }
 
-pub(super) struct Proposal {
-    pub request: Request,
-    /// Told whether it was committed. If the receiver is gone, it must not be: its files may be gone too.
-    pub answer: oneshot::Sender<bool>,
-}
-
-/// The things that an archiver does side by side. Each is a loop that no failure ends.
-#[derive(Clone, Copy, PartialEq)]
-enum Duty {
-    /// Answers other deployments' claims.
-    Hold,
-    /// Copies each commit to the store.
-    Copy,
-    /// Notices that the chain has left archived blocks behind.
-    WatchHistory,
-    /// Moves the window's oldest blocks into files.
-    Move,
-    /// Runs jobs, and else the backfill.
-    Fill,
-    /// Makes damaged files again.
-    Mend,
-    Merge,
-    RemoveUnused,
-}
-
-const DUTIES: [Duty; 8] = {
-    use Duty::*;
-    [Hold, Copy, WatchHistory, Move, Fill, Mend, Merge, RemoveUnused]
-};
-
-/// Why a step ended early.
-enum Halt {
+/// Why a duty's round ended early.
+enum Interruption {
     /// The state or the catalog has changed under it, so it starts again.
     Outdated,
-    /// Another deployment has taken the archive over.
+    /// The store no longer holds this deployment's archive. All duties stop, and the archive is opened again.
     Displaced,
     Failed(Error),
 }
 
-impl<E: Into<Error>> From<E> for Halt {
+impl<E: Into<Error>> From<E> for Interruption {
     fn from(error: E) -> Self {
         Self::Failed(error.into())
     }
 }
 
-type Step<T = ()> = Result<T, Halt>;
+type Attempt<T = ()> = Result<T, Interruption>;
 
-pub(super) struct Archiver {
-    task: Republisher,
-    archive: Arc<Archive>,
-    feed: Feed,
-    grace: Duration,
-    /// The session's last commit.
-    states: watch::Receiver<Arc<StreamState>>,
-    proposals: mpsc::UnboundedSender<Proposal>,
-    /// Held while a catalog is committed.
-    copied: tokio::sync::Mutex<commit::Copied>,
-    /// Wakes the watch on history, since a block has not linked.
-    doubt: Notify,
-    /// The height at which it has not.
-    doubted: Mutex<Option<Height>>,
-    /// By duty.
-    problems: Mutex<[Option<String>; DUTIES.len()]>,
-    /// Since when the node has been read without a pause, and how many blocks that has brought.
-    pace: Mutex<(Instant, u64)>,
+/// When a duty's next round starts.
+enum NextRound {
+    Now,
+    AfterCommit,
+    After(Duration),
 }
 
-impl Archiver {
-    pub fn new(
-        task: &Republisher,
-        access: &ArchiveAccess,
-        states: watch::Receiver<Arc<StreamState>>,
-        proposals: mpsc::UnboundedSender<Proposal>,
-    ) -> Self {
-        Self {
-            task: task.clone(),
-            archive: access.archive.clone(),
-            feed: task.background.feed.clone(),
-            grace: access.grace,
-            states,
-            proposals,
-            copied: tokio::sync::Mutex::default(),
-            doubt: Notify::new(),
-            doubted: Mutex::default(),
-            problems: Mutex::default(),
-            pace: Mutex::new((Instant::now(), 0)),
-        }
-    }
+/// One of the things that the archiver does side by side, as a round of work that is repeated.
+trait Duty: Send + 'static {
+    const PART: Part;
 
-    /// Runs until it is dropped, or the archive is refused to a stream that has nothing in it.
-    pub async fn run(self) -> Error {
-        let mut retry = Retry::up_to(MAX_RETRY_PAUSE);
-        loop {
-            match self.open().await {
-                Ok(()) => {
-                    self.show_problem(Duty::Hold, None);
-                    // A command that stands in for a publisher only runs jobs.
-                    let is_wanted = |duty: &Duty| {
-                        self.task.policy.is_publisher
-                            || ![Duty::Move, Duty::Merge, Duty::RemoveUnused].contains(duty)
-                    };
-                    let duties = DUTIES
-                        .into_iter()
-                        .filter(is_wanted)
-                        .map(|duty| Box::pin(self.keep_to(duty)));
-                    futures::future::select_all(duties).await;
-                    *self.copied.lock().await = commit::Copied::default();
+    fn round(&mut self) -> impl Future<Output = Attempt<NextRound>> + Send;
+}
+
+/// Opens the archive and runs the duties. Returns only after a panic, or if a stream that has no archive yet
+/// is refused this one.
+pub(super) async fn run(task: Republisher, grace: Duration, session: SessionLink) -> Error {
+    let mut retry = Retry::up_to(TUNING.max_retry_pause);
+    loop {
+        match open::open(&task, &session).await {
+            Ok(()) => {
+                if let Some(Err(_)) = start_duties(&task, grace, &session).join_next().await {
+                    return Error::Panicked;
                 }
-                Err(Halt::Failed(error))
-                    if error.is_fatal() && self.state().published().archive.is_none() =>
-                {
-                    return error;
-                }
-                Err(Halt::Failed(error)) => self.report(Duty::Hold, &error),
-                Err(Halt::Outdated | Halt::Displaced) => {}
             }
-            retry.wait().await;
+            Err(Interruption::Failed(error))
+                if error.is_fatal() && session.state().published().archive.is_none() =>
+            {
+                return error;
+            }
+            Err(Interruption::Failed(error)) => {
+                report(Part::Ownership, &error, &session, &task.status);
+            }
+            Err(Interruption::Outdated | Interruption::Displaced) => {}
         }
+        retry.wait().await;
     }
+}
 
-    /// Returns when another deployment has taken over.
-    async fn keep_to(&self, duty: Duty) {
-        let (mut retry, mut watched, mut unused) =
-            (Retry::up_to(MAX_RETRY_PAUSE), None, Default::default());
+/// A task of the set ends only if the archive has to be opened again.
+fn start_duties(task: &Republisher, grace: Duration, session: &SessionLink) -> JoinSet<()> {
+    let mut tasks = JoinSet::new();
+    let (committer, commits) = Committer::new(task, session);
+    let source = |part| BlockSource::new(task, session, part);
+    tasks.spawn(commits.in_current_span());
+    spawn(&mut tasks, OwnershipKeeper::new(task, session), task, session);
+    spawn(&mut tasks, HeadKeeper(committer.clone()), task, session);
+    spawn(&mut tasks, Filler::new(task, source(Part::Filler), &committer), task, session);
+    spawn(
+        &mut tasks,
+        Mender { source: source(Part::Mender), committer: committer.clone() },
+        task,
+        session,
+    );
+    // A command that stands in for a publisher only runs jobs.
+    if task.policy.is_publisher {
+        spawn(&mut tasks, Mover::new(task, session, &committer), task, session);
+        spawn(&mut tasks, Merger::new(session, &committer), task, session);
+        spawn(&mut tasks, Cleaner::new(task, session, &committer, grace), task, session);
+    }
+    tasks
+}
+
+fn spawn<D: Duty>(tasks: &mut JoinSet<()>, mut duty: D, task: &Republisher, session: &SessionLink) {
+    let (status, session) = (task.status.clone(), session.clone());
+    let mut retry = Retry::up_to(TUNING.max_retry_pause);
+    let repeat = async move {
         loop {
-            let outcome = match duty {
-                Duty::Hold => self.hold().await,
-                Duty::Copy => self.copy_each_commit().await,
-                Duty::WatchHistory => self.watch_history(&mut watched).await,
-                Duty::Move => Box::pin(self.move_from_window()).await,
-                Duty::Fill => Box::pin(self.fill()).await,
-                Duty::Mend => Box::pin(self.mend()).await,
-                Duty::Merge => Box::pin(self.merge()).await,
-                Duty::RemoveUnused => self.remove_unused(&mut unused).await,
-            };
-            match outcome {
-                Ok(()) => {
-                    self.show_problem(duty, None);
+            let before = session.state();
+            match Box::pin(duty.round()).await {
+                Ok(next) => {
+                    status.show_archive_problem(D::PART, None);
                     retry.reset();
+                    match next {
+                        NextRound::Now => {}
+                        NextRound::AfterCommit => session.commit_after(&before).await,
+                        NextRound::After(pause) => sleep(pause).await,
+                    }
                     continue;
                 }
-                Err(Halt::Displaced) => return,
-                Err(Halt::Outdated) => {
-                    debug!("the archive has changed meanwhile, so a step starts again")
+                Err(Interruption::Displaced) => return,
+                Err(Interruption::Outdated) => {
+                    debug!("the archive has changed, so a round starts again")
                 }
-                Err(Halt::Failed(error)) => self.report(duty, &error),
+                Err(Interruption::Failed(error)) => report(D::PART, &error, &session, &status),
             }
             retry.wait().await;
         }
-    }
+    };
+    tasks.spawn(repeat.in_current_span());
+}
 
-    fn report(&self, duty: Duty, error: &Error) {
-        match error {
-            Error::Archive(archive::Error::Damaged { path }) => self.archive.suspect(path),
-            Error::Diverged(height) => {
-                *self.doubted.lock() = Some(*height);
-                self.feed.forget();
-                self.doubt.notify_one();
-            }
-            _ => {}
-        }
-        self.task.status.measure(Measurement::Error(ErrorCause::Archive));
-        self.show_problem(duty, Some(error.to_string()));
+/// Shows a failure, and passes it on to whoever can mend its cause.
+fn report(part: Part, error: &Error, session: &SessionLink, status: &StatusHandle) {
+    match error {
+        Error::Archive(archive::Error::Damaged { path }) => session.archive.suspect(path),
+        Error::Diverged(height) => session.report_divergence(*height),
+        _ => {}
     }
-
-    fn show_problem(&self, duty: Duty, problem: Option<String>) {
-        let mut problems = self.problems.lock();
-        if problems[duty as usize] == problem {
-            return;
-        }
-        if let Some(problem) = problem.as_ref().filter(|_| problems[duty as usize].is_none()) {
-            warn!("{problem}; the archive waits");
-        }
-        problems[duty as usize] = problem;
-        let first = problems.iter().flatten().next().cloned();
-        self.task.status.update(|status| status.archive.get_or_insert_default().problem = first);
-    }
-
-    fn state(&self) -> Arc<StreamState> {
-        self.states.borrow().clone()
-    }
-
-    /// The last commit, with its archive and that one's catalog.
-    async fn current(&self) -> Step<(Arc<StreamState>, ArchiveState, Arc<Catalog>)> {
-        let state = self.state();
-        let archive = state.published().archive.clone().ok_or(Halt::Outdated)?;
-        let catalog = self.archive.catalog(&archive.contents).await?;
-        Ok((state, archive, catalog))
-    }
-
-    /// Waits for a commit after `seen`, or for a moment.
-    async fn idle(&self, seen: &Arc<StreamState>) -> Step {
-        let mut states = self.states.clone();
-        let has_session = timeout(IDLE_PAUSE, states.wait_for(|state| !Arc::ptr_eq(state, seen)))
-            .await
-            .map(|seen| seen.is_ok());
-        if has_session == Ok(false) {
-            sleep(IDLE_PAUSE).await;
-        }
-        Ok(())
-    }
-
-    async fn ask(&self, request: Request) -> Step {
-        let (answer, answered) = oneshot::channel();
-        self.proposals.send(Proposal { request, answer }).map_err(|_| Halt::Outdated)?;
-        if answered.await == Ok(true) { Ok(()) } else { Err(Halt::Outdated) }
-    }
-
-    /// Returns once it is committed.
-    async fn propose(&self, change: ArchiveChange) -> Step {
-        self.ask(Request::Change(change)).await
-    }
+    status.measure(Measurement::Error(ErrorCause::Archive));
+    status.show_archive_problem(part, Some(error.to_string()));
 }

@@ -1,8 +1,12 @@
-//! Decides what a stream does next, from its settings and its state. No IO.
+//! Decides what a stream does next, in its window and in its archive, from its settings and its state. No IO.
 //!
 //! A session asks after every event, carries out the one action that it gets, and asks again until that
 //! is only to go on. So the order of the questions in `decide` is the order of precedence of all work.
+//!
+//! The archive's work can take days, so the archiver carries it out beside the session. After each commit it
+//! asks [`next_fill`] and [`next_move`] what that work is.
 
+mod archive;
 mod notice;
 mod raise;
 mod reorg;
@@ -11,8 +15,9 @@ mod tests;
 
 use semver::Version;
 
+pub use self::archive::{Fill, Move, next_fill, next_move};
 pub use self::notice::Notice;
-use super::fork::Fork;
+use super::fork::{Comparison, Fork};
 use super::{Policy, RepublishSettings, StartBlock, Window};
 use crate::layout::{
     CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Unserved, Work,
@@ -31,7 +36,10 @@ pub struct Facts<'a> {
     pub node: Option<HeightRange>,
     /// The heights that the node has just been seen to serve.
     pub proved: Option<HeightRange>,
+    /// The window's fork.
     pub fork: Option<Fork>,
+    /// How the archive's history compares with the node's.
+    pub archive: Comparison,
     pub repair: Option<&'a RepairRequest>,
     pub cancel: Option<&'a CancelRequest>,
 }
@@ -63,7 +71,7 @@ pub enum Action {
         work: Work,
         fork: Fork,
     },
-    /// End one of the archive's jobs, or start it over.
+    /// Begin, cancel or restart one of the archive's jobs, or note a fork that is too deep for one.
     ChangeArchive(ArchiveChange),
     PauseJob,
     ResumeJob,
@@ -106,7 +114,7 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
     let bookkeeping = cancel(facts)
         .or_else(|| start_over(facts, job?))
         .or_else(|| published.is_job_done().then_some(Action::FinishJob))
-        .or_else(|| archive_job(facts).map(Action::ChangeArchive))
+        .or_else(|| archive::change(facts, notices).map(Action::ChangeArchive))
         .or_else(|| note_unserved(facts))
         .or_else(|| raise::accept(facts, kept, notices));
     if let Some(action) = bookkeeping {
@@ -136,18 +144,6 @@ fn decide(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Action {
 /// The heights that a raise or a repair may reach.
 fn with_archived(facts: Facts<'_>, kept: HeightRange) -> HeightRange {
     HeightRange::new(facts.published.lowest_block(), kept.to)
-}
-
-/// The archiver does the work of these jobs. Their ends need no store, so they are decided here.
-fn archive_job(facts: Facts<'_>) -> Option<ArchiveChange> {
-    let jobs = Some(facts.published).filter(|published| published.has_no_job())?.archive_jobs();
-    let release = facts.policy.release.to_string();
-    let is_others =
-        |job: &&Job| job.release != release && needs_newer_release(facts, &job.work).is_none();
-    match jobs.iter().find(|job| facts.cancel.is_some_and(|request| request.covers_job(job))) {
-        Some(job) => Some(ArchiveChange::CancelJob { id: job.id.clone() }),
-        None => Some(ArchiveChange::StartJobOver { id: jobs.iter().find(is_others)?.id.clone() }),
-    }
 }
 
 /// With retention, a stream is meant to start above its `START_BLOCK` before long.
@@ -201,7 +197,7 @@ fn cancel(facts: Facts<'_>) -> Option<Action> {
     ))
 }
 
-/// What another release has written cannot be vouched for.
+/// Another release may make other records, so a job that it began is done again from its start.
 fn start_over(facts: Facts<'_>, job: &Job) -> Option<Action> {
     let release = Some(facts.policy.release.to_string()).filter(|own| *own != job.release)?;
     // A `put` first finishes a half-written batch, or all below that would count as incomplete too.

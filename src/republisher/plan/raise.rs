@@ -1,10 +1,10 @@
 //! Turns raised counters into waiting work, and says when that may begin.
 
+use super::reorg::is_deep;
 use super::{
     Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node, with_archived,
 };
 use crate::layout::{Cause, Counters, Queue, Strategy, Work};
-use crate::republisher::fork::Fork;
 use crate::republisher::{ALL_STREAMS, Scope};
 use crate::state::Transition;
 use crate::util::text::printable;
@@ -29,7 +29,7 @@ pub(super) fn accept(
         (&[all][..], done.all, Counters { all: all.1.count, stream: 0 }),
         (&[own, all][..], done.stream, Counters { all: 0, stream: own.1.count }),
     ];
-    let mut first = None;
+    let (mut first, deep_fork) = (None, facts.fork.filter(|fork| is_deep(facts, *fork)));
     for (scopes, done, counters) in counters {
         let (name, value) = (scopes[0].0, scopes[0].1.count);
         if value < done {
@@ -38,7 +38,7 @@ pub(super) fn accept(
         } else if value > done {
             match request(facts, kept, scopes, counters) {
                 // At a deep fork a raise that starts too high is left open, so that its start can be lowered.
-                Ok((work, _)) if deep_fork(facts).is_some_and(|fork| work.from > fork.lowest) => {}
+                Ok((work, _)) if deep_fork.is_some_and(|fork| work.from > fork.lowest) => {}
                 Ok((work, why)) => first = first.or(Some(apply(Transition::Enqueue(work), why))),
                 Err(notice) => {
                     if matches!(notice, Notice::NothingToDo { .. }) {
@@ -51,20 +51,6 @@ pub(super) fn accept(
         }
     }
     first
-}
-
-pub(super) fn deep_fork(facts: Facts<'_>) -> Option<Fork> {
-    facts.fork.filter(|fork| fork.depth > facts.policy.max_reorg_depth)
-}
-
-/// Whether a raise that waits is the operator's word that this fork is right.
-pub(super) fn allows_fork(facts: Facts<'_>, fork: Fork) -> bool {
-    let allows = |work: &Work| {
-        work.allows_fork == Some(fork.height) && needs_newer_release(facts, work).is_none()
-    };
-    facts.policy.is_publisher
-        && facts.settings.allow
-        && facts.published.queue.waiting.iter().any(allows)
 }
 
 /// The first work in the queue, with nothing in its way but other jobs.
@@ -181,7 +167,8 @@ fn request(
         return Err(Notice::Pending { what, until });
     }
 
-    if facts.published.queue.waiting.len() >= Queue::MAX_WAITING && deep_fork(facts).is_none() {
+    let deep_fork = facts.fork.filter(|fork| is_deep(facts, *fork)).map(|fork| fork.height);
+    if facts.published.queue.waiting.len() >= Queue::MAX_WAITING && deep_fork.is_none() {
         let until = format!("fewer than {} jobs are waiting", Queue::MAX_WAITING);
         return Err(Notice::Pending { what, until });
     }
@@ -205,11 +192,7 @@ fn request(
         reason,
         counters,
         min_release: min_release.map(|release| release.to_string()),
-        allows_fork: deep_fork(facts).map(|fork| fork.height).or(facts
-            .published
-            .archive
-            .as_ref()
-            .and_then(|archive| archive.deep_fork)),
+        allows_fork: deep_fork.or(facts.published.archive.as_ref().and_then(|it| it.deep_fork)),
         is_required: false,
         ..Work::mend(heights, "")
     };

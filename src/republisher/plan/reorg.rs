@@ -1,12 +1,37 @@
 //! Decides how a stream follows a fork, whatever job it has in hand.
 
-use super::raise::{self, Waiting};
-use super::{Action, Facts, Notice, go_on_with, unproved};
+use super::raise::Waiting;
+use super::{Action, Facts, Notice, go_on_with, needs_newer_release, unproved};
 use crate::layout::{Cause, Job, Strategy, Work};
 use crate::republisher::fork::Fork;
 use crate::values::HeightRange;
 
-/// `waiting` is the work that would be next if there were no fork.
+pub(super) fn is_deep(facts: Facts<'_>, fork: Fork) -> bool {
+    fork.depth > facts.policy.max_reorg_depth
+}
+
+/// The rule for both tiers: a fork that takes back more than `MAX_REORG_DEPTH` blocks is followed only for a
+/// raise that covers it, and was accepted while the stream had stopped at it. Otherwise a notice says so.
+pub(super) fn may_follow(facts: Facts<'_>, fork: Fork, notices: &mut Vec<Notice>) -> bool {
+    let published = facts.published;
+    // A raise names the window's part of a fork, and holds for the archive's part below that too.
+    let same_fork = HeightRange::new(fork.height, fork.height.max(published.first_block));
+    let allows = |work: &Work| {
+        work.from <= fork.lowest
+            && work.allows_fork.is_some_and(|height| same_fork.contains(height))
+            && needs_newer_release(facts, work).is_none()
+    };
+    let may_begin = facts.policy.is_publisher && facts.settings.allow;
+    // The archive's part of a raise begins once the window has followed, so it allows no other fork of the window.
+    let in_archive = published.archive_jobs().iter().filter(|_| facts.fork.is_none());
+    let is_allowed = !is_deep(facts, fork)
+        || (may_begin && published.queue.waiting.iter().any(allows))
+        || in_archive.map(|job| &job.work).any(allows);
+    notices.extend((!is_allowed).then(|| Notice::too_deep(facts, fork)));
+    is_allowed
+}
+
+/// Follows the window's fork. `waiting` is the work that would be next if there were no fork.
 pub(super) fn follow(
     facts: Facts<'_>,
     kept: HeightRange,
@@ -15,9 +40,7 @@ pub(super) fn follow(
     notices: &mut Vec<Notice>,
 ) -> Action {
     let published = facts.published;
-    let is_deep = raise::deep_fork(facts).is_some();
-    if is_deep && !raise::allows_fork(facts, fork) {
-        notices.push(Notice::too_deep(facts, fork));
+    if !may_follow(facts, fork, notices) {
         return Action::Halt;
     }
     let why = format!("the node's history differs from block {} on", fork.height);
@@ -36,7 +59,7 @@ pub(super) fn follow(
         None => {
             // The raise that lets a deep fork through would mostly withdraw the same blocks again.
             let covering_raise = waiting.and_then(Waiting::ready).filter(|raise| {
-                is_deep
+                is_deep(facts, fork)
                     && published.queue.paused.is_none()
                     && raise.strategy == Strategy::Delete
                     && raise.range().contains(fork.height)

@@ -67,6 +67,7 @@ impl Case {
             node,
             proved,
             fork,
+            archive: Default::default(),
             repair: None,
             cancel,
         })

@@ -9,16 +9,17 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info};
 
 use super::StreamWriter;
-use crate::republisher::archiver::{ArchiveAccess, Archiver, Proposal, Request};
+use crate::republisher::archiver::{self, ArchiveAccess, Message, Proposal, Request, SessionLink};
 use crate::republisher::{Error, Measurement, Window};
 use crate::state::{ArchiveChange, Transition};
+use crate::values::Height;
 
 /// A stream that is catching up waits no longer than this for its archive. Then the window grows.
 const MAX_WAIT: Duration = Duration::from_secs(20);
 
 pub(super) struct ArchiveLink {
     archiver: AbortOnDropHandle<Error>,
-    proposals: mpsc::UnboundedReceiver<Proposal>,
+    messages: mpsc::UnboundedReceiver<Message>,
     pending: VecDeque<Proposal>,
     /// Until when new blocks may wait for room. `None` while the window is too large for another reason.
     waits_until: Option<Instant>,
@@ -26,22 +27,24 @@ pub(super) struct ArchiveLink {
 
 impl ArchiveLink {
     pub fn start(access: &ArchiveAccess, writer: &mut StreamWriter<'_>) -> Self {
-        let (sender, proposals) = mpsc::unbounded_channel();
-        let archiver = Archiver::new(writer.task, access, writer.watch_commits(), sender);
-        let archiver = AbortOnDropHandle::new(
-            writer.task.background.runtime.spawn(archiver.run().in_current_span()),
-        );
-        Self { archiver, proposals, pending: VecDeque::new(), waits_until: None }
+        let ((sender, messages), task) = (mpsc::unbounded_channel(), writer.task);
+        let (archive, commits) = (access.archive.clone(), writer.watch_commits());
+        let session = SessionLink { archive, commits, messages: sender };
+        let archiver = archiver::run(task.clone(), access.grace, session).in_current_span();
+        let archiver = AbortOnDropHandle::new(task.background.runtime.spawn(archiver));
+        Self { archiver, messages, pending: VecDeque::new(), waits_until: None }
     }
 
-    /// Waits for a proposal, or for the archiver's end. Cancel safe.
-    pub async fn hear(link: Option<&mut Self>) -> Result<(), Error> {
+    /// Waits for a message, and keeps a proposal for later. Returns the height at which the archiver suspects a
+    /// fork, if that was the message. Fails if the archiver has ended. Cancel safe.
+    pub async fn hear(link: Option<&mut Self>) -> Result<Option<Height>, Error> {
         let Some(link) = link else { return std::future::pending().await };
-        match link.proposals.recv().await {
-            Some(proposal) => link.pending.push_back(proposal),
+        match link.messages.recv().await {
+            Some(Message::Proposal(proposal)) => link.pending.push_back(*proposal),
+            Some(Message::Diverged(height)) => return Ok(Some(height)),
             None => return Err((&mut link.archiver).await.unwrap_or(Error::Panicked)),
         }
-        Ok(())
+        Ok(None)
     }
 
     /// Commits or refuses one proposal, if one waits. The stream must have no job in hand, and no fork.
@@ -85,6 +88,11 @@ impl StreamWriter<'_> {
     pub async fn change_archive(&mut self, change: ArchiveChange) -> Result<bool, Error> {
         if !self.state().is_current(&change) {
             return Ok(false);
+        }
+        if let ArchiveChange::BeginReorg(heights) = &change {
+            info!("the node's history differs from the archive's, so {heights} is archived again");
+            self.task.status.measure(Measurement::Reorg);
+            self.task.background.feed.forget();
         }
         if let ArchiveChange::Expire(read) = &change {
             self.journal.expire_below(read.heights.to + 1).await?;

@@ -36,23 +36,33 @@ pub(super) enum Piece {
     Proved(Height),
 }
 
-/// Reads from the node and the bucket, and yields steps. It writes nothing, so it can be dropped at any time.
+/// Reads from the node and the bucket, and yields pieces. It writes nothing, so it can be dropped at any time.
 pub(super) struct Input {
-    pub steps: BoxStream<'static, Result<Piece, Error>>,
+    pub pieces: BoxStream<'static, Result<Piece, Error>>,
     trouble: Box<dyn Fn() -> Option<NodeError> + Send + Sync>,
 }
 
 impl Input {
+    /// Waits for ever if there is no input, or it has ended. Cancel safe.
+    pub async fn next_piece(input: &mut Option<Self>) -> Result<Piece, Error> {
+        if let Some(input) = input
+            && let Some(piece) = input.pieces.next().await
+        {
+            return piece;
+        }
+        std::future::pending().await
+    }
+
     /// Why the node does not give this input its blocks.
     pub fn trouble(&self) -> Option<NodeError> {
         (self.trouble)()
     }
 
-    fn reading<S>(blocks: Reader, steps: impl FnOnce(Reader) -> S) -> Self
+    fn reading<S>(blocks: Reader, pieces: impl FnOnce(Reader) -> S) -> Self
     where
         S: Stream<Item = Result<Piece, Error>> + Send + 'static,
     {
-        Self { trouble: Box::new(blocks.trouble()), steps: steps(blocks).fuse().boxed() }
+        Self { trouble: Box::new(blocks.trouble()), pieces: pieces(blocks).fuse().boxed() }
     }
 
     /// The blocks after the checkpoint. Records may be there already, from a crash or a stranger.
@@ -74,21 +84,21 @@ impl Input {
         })
     }
 
-    /// The same, read on the threads of `runtime` and a step ahead.
+    /// The same, read on the threads of `runtime` and a piece ahead.
     fn on(self, runtime: &Handle) -> Self {
-        let (Self { mut steps, trouble }, (sender, receiver)) = (self, mpsc::channel(1));
+        let (Self { mut pieces, trouble }, (sender, receiver)) = (self, mpsc::channel(1));
         let read = async move {
             while let Ok(room) = sender.reserve().await
-                && let Some(step) = steps.next().await
+                && let Some(piece) = pieces.next().await
             {
-                room.send(step);
+                room.send(piece);
             }
         };
         let task = AbortOnDropHandle::new(runtime.spawn(read.in_current_span()));
-        let steps = stream::unfold((receiver, task), async |(mut receiver, task)| {
+        let pieces = stream::unfold((receiver, task), async |(mut receiver, task)| {
             Some((receiver.recv().await.unwrap_or(Err(Error::Panicked)), (receiver, task)))
         });
-        Self { steps: steps.boxed(), trouble }
+        Self { pieces: pieces.boxed(), trouble }
     }
 
     pub fn job_blocks(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
@@ -122,16 +132,19 @@ impl Input {
         let stored =
             ByHeight::new(&writer.journal.reader(), writer.state().runs(), heights, Detail::Keys);
         let batch_keys = if heights.to == NO_HEIGHT { OPEN_ENDED_BATCH_KEYS } else { BATCH_KEYS };
-        let steps = stream::try_unfold(stored, move |mut stored| async move {
+        let pieces = stream::try_unfold(stored, move |mut stored| async move {
             let mut keys = Vec::new();
             while keys.len() < batch_keys
                 && let Some(message) = stored.next_up_to(NO_HEIGHT).await?
             {
                 keys.push(message.name);
             }
-            Ok(Some((if keys.is_empty() { Piece::Withdrawn } else { Piece::Withdraw(keys) }, stored)))
+            Ok(Some((
+                if keys.is_empty() { Piece::Withdrawn } else { Piece::Withdraw(keys) },
+                stored,
+            )))
         });
-        Self { steps: steps.boxed(), trouble: Box::new(|| None) }
+        Self { pieces: pieces.boxed(), trouble: Box::new(|| None) }
     }
 
     /// Reads blocks only to see that it can be done.

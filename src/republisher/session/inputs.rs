@@ -1,13 +1,12 @@
 //! Keeps a session reading exactly what its plan needs.
 
-use std::future::poll_fn;
-use std::task::Poll;
+use std::pin::pin;
 
-use futures::StreamExt;
 use tracing::info;
 
 use super::StreamWriter;
 use super::input::{Input, Piece};
+use super::turns::Turns;
 use crate::chain::NodeError;
 use crate::layout::{LastPublished, Phase};
 use crate::republisher::Error;
@@ -29,7 +28,7 @@ pub(super) struct Inputs {
     proved: Option<HeightRange>,
     /// The height that it reads next.
     proof_next: Height,
-    turn: usize,
+    turns: Turns,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -56,20 +55,10 @@ impl Situation {
 impl Inputs {
     /// The inputs take turns, so that neither catching up nor a long job starves the other. Cancel safe.
     pub async fn next(&mut self) -> Result<Piece, Error> {
-        let step = poll_fn(|context| {
-            for _ in 0..3 {
-                self.turn = (self.turn + 1) % 3;
-                if let Some(input) =
-                    [&mut self.new_blocks, &mut self.job, &mut self.proof][self.turn]
-                    && let Poll::Ready(Some(step)) = input.steps.poll_next_unpin(context)
-                {
-                    return Poll::Ready(step);
-                }
-            }
-            Poll::Pending
-        })
-        .await?;
-        match &step {
+        let [new_blocks, job, proof] =
+            [&mut self.new_blocks, &mut self.job, &mut self.proof].map(Input::next_piece);
+        let piece = self.turns.next([pin!(new_blocks), pin!(job), pin!(proof)]).await?;
+        match &piece {
             Piece::NewBlock(block) => self.made_for.next_block = block.link.height + 1,
             // It has read all that it was asked for, and new blocks have extended what is left.
             Piece::JobBlocks(batch) if batch.is_empty() => self.job = None,
@@ -80,7 +69,7 @@ impl Inputs {
             }
             _ => {}
         }
-        Ok(step)
+        Ok(piece)
     }
 
     /// What was proved before the fork was found, or moved, may be of another history.

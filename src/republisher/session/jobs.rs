@@ -108,10 +108,7 @@ impl StreamWriter<'_> {
         self.apply_and_commit(Transition::FinishJob { now: clock::now() }).await?;
 
         self.task.status.measure(Measurement::FinishedJob(work.cause));
-        // What the audit found may be mended now, and if not it finds it again.
-        self.task.status.update(|status| {
-            status.audit.last_faults.take_if(|faults| work.range().covers(*faults));
-        });
+        self.task.status.forget_audit_faults_within(work.range());
         let published = self.published();
         if let Some(job) = &published.republish {
             let (number, written, removed) = (published.changelog, job.written, job.removed);
@@ -130,7 +127,7 @@ impl StreamWriter<'_> {
         if self.state().runs().touching(beyond).next().is_none() {
             return Ok(());
         }
-        let mut stored = Input::stored_keys(self, beyond).steps;
+        let mut stored = Input::stored_keys(self, beyond).pieces;
         while let Some(Piece::Withdraw(keys)) = stored.try_next().await? {
             self.withdraw(&keys).await?;
         }

@@ -10,10 +10,13 @@ mod node_watch;
 mod open;
 mod retention;
 mod status;
+mod turns;
 mod writer;
 
+use std::pin::pin;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::time::sleep_until;
 use tracing::{error, info, warn};
 
@@ -21,18 +24,33 @@ use self::archive_link::ArchiveLink;
 use self::bucket_watch::BucketWatch;
 use self::input::Piece;
 use self::inputs::Inputs;
-use self::node_watch::NodeWatch;
+use self::node_watch::{NodeWatch, Searched};
 use self::retention::Retention;
+use self::turns::Turns;
 use self::writer::StreamWriter;
 use super::fork::Fork;
 use super::plan::{self, Action, Facts, Notice, Plan};
 use super::{Error, RepublishSettings, Republisher};
+use crate::chain::NodeReport;
 use crate::layout::LastPublished;
 use crate::state::Transition;
 use crate::store::Lease;
+use crate::values::Height;
+
+/// What a session waits for.
+enum Event {
+    Stop,
+    NewSettings,
+    CommitDue,
+    CheckDue,
+    NodeReport(NodeReport),
+    Searched(Result<Searched, Error>),
+    FromArchiver(Result<Option<Height>, Error>),
+    FromInputs(Result<Piece, Error>),
+}
 
 /// The loop of a stream's owner: wait for an event, hand it to the part that it is for, and ask the
-/// planner what follows. Nothing runs beside it, so each event meets a state that nobody else changes.
+/// planner what follows. Only this loop changes the state. The sources of events take turns.
 pub(super) struct Session<'a> {
     task: &'a Republisher,
     settings: RepublishSettings,
@@ -90,6 +108,7 @@ impl<'a> Session<'a> {
         let (mut settings, mut node_reports) =
             (self.task.settings.clone(), self.task.feed.reports());
         settings.mark_changed();
+        let mut turns = Turns::default();
         loop {
             self.follow_plan().await?;
             if self.serve_archiver().await? {
@@ -102,19 +121,46 @@ impl<'a> Session<'a> {
                 self.writer.commit().await?;
             }
             let commit_due = self.writer.commit_due().filter(|due| *due <= self.buckets.check_due);
-            tokio::select! {
-                biased;
-                () = self.task.stop.cancelled() => return Ok(()),
-                Ok(()) = settings.changed() => self.settings = settings.borrow_and_update().clone(),
-                () = sleep_until(commit_due.unwrap_or(self.buckets.check_due)) => match commit_due {
-                    Some(_) => self.writer.commit().await?,
-                    None => self.look_after_buckets().await?,
-                },
-                report = node_reports.next() => {
-                    self.node.hear(report, &mut self.writer, self.inputs.reads_new_blocks()).await?;
+            let (wake_at, timer) = match commit_due {
+                Some(due) => (due, Event::CommitDue),
+                None => (self.buckets.check_due, Event::CheckDue),
+            };
+            let inputs = &mut self.inputs;
+            let event = turns
+                .next([
+                    pin!(self.task.stop.cancelled().map(|()| Event::Stop)),
+                    pin!(only_if_ok(settings.changed()).map(|()| Event::NewSettings)),
+                    pin!(sleep_until(wake_at).map(|()| timer)),
+                    pin!(node_reports.next().map(Event::NodeReport)),
+                    pin!(self.node.searched().map(Event::Searched)),
+                    pin!(ArchiveLink::hear(self.archive.as_mut()).map(Event::FromArchiver)),
+                    pin!(async {
+                        if needs_room {
+                            std::future::pending().await
+                        } else {
+                            Event::FromInputs(inputs.next().await)
+                        }
+                    }),
+                ])
+                .await;
+            match event {
+                Event::Stop => return Ok(()),
+                Event::NewSettings => self.settings = settings.borrow_and_update().clone(),
+                Event::CommitDue => self.writer.commit().await?,
+                Event::CheckDue => self.look_after_buckets().await?,
+                Event::NodeReport(report) => {
+                    self.node
+                        .hear(report, &mut self.writer, self.inputs.reads_new_blocks())
+                        .await?;
                 }
-                heard = ArchiveLink::hear(self.archive.as_mut()) => heard?,
-                step = self.inputs.next(), if !needs_room => match self.take(step).await {
+                Event::Searched(searched) => self.node.confirm(searched?, &mut self.writer).await?,
+                Event::FromArchiver(suspect) => {
+                    if let Some(height) = suspect? {
+                        self.task.background.feed.forget();
+                        self.node.suspect_archived(height);
+                    }
+                }
+                Event::FromInputs(piece) => match self.take(piece).await {
                     Err(Error::Diverged(height)) => {
                         self.inputs = Inputs::default();
                         self.node.diverged_at(height, &mut self.writer).await?;
@@ -125,8 +171,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    async fn take(&mut self, step: Result<Piece, Error>) -> Result<(), Error> {
-        match step? {
+    async fn take(&mut self, piece: Result<Piece, Error>) -> Result<(), Error> {
+        match piece? {
             Piece::NewBlock(difference) => {
                 self.writer.publish_new_block(difference).await?;
                 self.node.note_linked_block();
@@ -156,7 +202,7 @@ impl<'a> Session<'a> {
         Ok(true)
     }
 
-    /// What is being proved, or searched for a fork, must not expire meanwhile.
+    /// Whether blocks may expire. Those that a proof is reading, or that a fork takes back, must stay.
     fn is_settled(&self) -> bool {
         self.plan.action == Action::CarryOn && self.node.fork().is_none()
     }
@@ -181,6 +227,7 @@ impl<'a> Session<'a> {
                 node: self.node.heights(&self.task.feed),
                 proved: self.inputs.proved(self.node.fork()),
                 fork: self.node.fork(),
+                archive: self.node.archive_comparison(self.writer.published()),
                 repair: self.buckets.repair.as_ref(),
                 cancel: self.buckets.cancel.as_ref(),
             });
@@ -252,5 +299,12 @@ impl<'a> Session<'a> {
             }
         }
         self.plan.notices = notices;
+    }
+}
+
+/// Waits for ever after an error, as when nobody is left who could change the settings.
+async fn only_if_ok<E>(outcome: impl Future<Output = Result<(), E>>) {
+    if outcome.await.is_err() {
+        std::future::pending().await
     }
 }

@@ -1,34 +1,53 @@
-//! Compares the node's history with the stream's.
+//! Keeps a session's knowledge of forks up to date.
+//!
+//! A search takes several of the node's answers, and a slow node's reports come faster than that. So routine
+//! searches run beside the session. The session itself searches only when a block does not link, or when a
+//! routine search finds something new: the state that such a search began with may be outdated by its end.
 
 use std::time::Duration;
 
-use tokio::time::timeout;
-use tracing::warn;
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, warn};
 
 use super::StreamWriter;
 use crate::chain::{ChainInfo, Feed, NodeError, NodeReport};
-use crate::layout::ShortId;
-use crate::reader::PublishedIds;
+use crate::layout::{LastPublished, ShortId};
 use crate::republisher::Error;
-use crate::republisher::archiver::fork_below;
-use crate::republisher::fork::{self, Fork, SearchError};
+use crate::republisher::archiver::{Part, TUNING};
+use crate::republisher::fork::{Comparison, Findings, Fork, Search};
+use crate::state::History;
 use crate::values::{Height, HeightRange};
 
 /// Keeps a node that contradicts itself from being asked in a tight loop.
 const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(500);
 
-const MAX_ARCHIVE_WAIT: Duration = Duration::from_secs(5);
-
 /// What a session knows of the node: its last report, and whether its chain has forked from the stream's.
 #[derive(Default)]
 pub(super) struct NodeWatch {
     report: Option<NodeReport>,
+    /// The window's fork.
     fork: Option<Fork>,
     /// The node's tip and the stream's own, when they were last compared.
     compared: Option<(ChainInfo, Option<ShortId>)>,
-    /// Why it is not known whether there is a fork.
+    /// Why it is not known whether the window has a fork.
     trouble: Option<NodeError>,
+    archive: Option<ArchiveComparison>,
+    /// A height at which the archiver has met a block that does not link.
+    archive_suspect: Option<Height>,
+    routine_search: Option<AbortOnDropHandle<Searched>>,
 }
+
+/// The outcome of the archive's last search.
+struct ArchiveComparison {
+    comparison: Comparison,
+    /// It holds only until a job or a loss changes the stream.
+    history: History,
+    due_again: Instant,
+}
+
+/// A search's findings, and the history that it searched.
+pub(super) type Searched = (Result<Findings, Error>, History);
 
 impl NodeWatch {
     pub fn report(&self) -> Option<&NodeReport> {
@@ -44,13 +63,21 @@ impl NodeWatch {
         self.fork
     }
 
+    pub fn archive_comparison(&self, published: &LastPublished) -> Comparison {
+        self.current_archive(published).map_or(Comparison::Unknown, |last| last.comparison)
+    }
+
+    fn current_archive(&self, published: &LastPublished) -> Option<&ArchiveComparison> {
+        self.archive.as_ref().filter(|last| last.history.is_undisturbed_until(&published.history()))
+    }
+
     pub fn trouble(&self) -> Option<&NodeError> {
         self.trouble.as_ref()
     }
 
-    /// A job has taken back the stream's history from the fork on.
+    /// A job has taken back the window's history from the fork on.
     pub fn note_followed(&mut self) {
-        self.fork = None;
+        (self.fork, self.archive, self.routine_search) = (None, None, None);
     }
 
     /// A new block has followed the stream's last one, so there is no fork.
@@ -58,6 +85,12 @@ impl NodeWatch {
         self.trouble = None;
     }
 
+    /// The next search compares this archived height too.
+    pub fn suspect_archived(&mut self, height: Height) {
+        self.archive_suspect = Some(height);
+    }
+
+    /// Takes a report, and starts a search if one is due.
     pub async fn hear(
         &mut self,
         report: NodeReport,
@@ -66,23 +99,65 @@ impl NodeWatch {
     ) -> Result<(), Error> {
         let had_answer = matches!(self.report, Some(Ok(_)));
         let Ok(node) = *self.report.insert(report) else { return Ok(()) };
-        let (expected, ids) = (writer.published().chain_id, writer.state().ids());
-        if node.chain_id != expected {
-            return Err(Error::WrongChain { expected, found: node.chain_id });
+        let (published, ids) = (writer.published(), writer.state().ids());
+        if node.chain_id != published.chain_id {
+            return Err(Error::WrongChain { expected: published.chain_id, found: node.chain_id });
         }
 
-        // A fork that adds no block shows only here. One that does also fails to link, but a raise
-        // that was made for it while nobody listened must not be accepted before it is known.
+        // A fork that adds a block shows when that block does not link. One that adds none shows only here.
         let agrees = ids.get(node.tip) == Some(ShortId::from(node.tip_id));
         let next_block_will_tell = had_answer && reads_new_blocks && node.tip >= ids.next();
         let compared = Some((node, ids.last()));
-        if self.fork.is_none() && (agrees || next_block_will_tell) {
-            self.trouble.take_if(|_| agrees);
-        } else if self.compared != compared || self.trouble.is_some() {
+        self.trouble.take_if(|_| agrees && self.fork.is_none());
+        let is_window_due = (self.fork.is_some() || !(agrees || next_block_will_tell))
+            && (self.compared != compared || self.trouble.is_some());
+        let is_archive_due = writer.task.archive.is_some()
+            && published.archive.as_ref().is_some_and(|archive| archive.top().is_some())
+            && (self.archive_suspect.is_some()
+                || self.current_archive(published).is_none_or(|it| it.due_again <= Instant::now()));
+
+        if is_window_due && !had_answer {
+            // A raise that was made for a fork while nobody listened must not be accepted before that is known.
             self.compared = compared;
-            self.look_for_fork(self.fork.map_or(Height::MAX, |fork| fork.height), writer).await?;
+            self.search_now(None, writer).await?;
+        } else if (is_window_due || is_archive_due) && self.routine_search.is_none() {
+            self.compared = compared;
+            let suspect = self.archive_suspect.take();
+            let search = self.search(suspect, is_archive_due, writer).await?;
+            let task = writer.task.background.runtime.spawn(search.in_current_span());
+            self.routine_search = Some(AbortOnDropHandle::new(task));
         }
         Ok(())
+    }
+
+    /// Waits for the end of a routine search. Cancel safe.
+    pub async fn searched(&mut self) -> Result<Searched, Error> {
+        let Some(search) = &mut self.routine_search else { return std::future::pending().await };
+        let searched = search.await.map_err(|_| Error::Panicked);
+        self.routine_search = None;
+        searched
+    }
+
+    /// Takes a routine search's findings. A fork that is news is searched for again, in the present state.
+    pub async fn confirm(
+        &mut self,
+        searched: Searched,
+        writer: &mut StreamWriter<'_>,
+    ) -> Result<(), Error> {
+        let Ok(Findings { window, archive }) = &searched.0 else {
+            return self.note(searched, writer);
+        };
+        let archived = archive.iter().flatten().find_map(|comparison| comparison.fork());
+        let place = |fork: Option<Fork>| fork.map(|fork| (fork.height, fork.depth));
+        let is_news = |found: Option<Fork>, known| found.is_some() && place(found) != place(known);
+        if is_news(archived, self.archive_comparison(writer.published()).fork()) {
+            let search = self.search(archived.map(|fork| fork.height), true, writer).await?;
+            self.note(search.await, writer)
+        } else if is_news(*window, self.fork) {
+            self.search_now(window.map(|fork| fork.height), writer).await
+        } else {
+            self.note(searched, writer)
+        }
     }
 
     /// The node has sent another block for this height than the one that is published.
@@ -96,61 +171,75 @@ impl NodeWatch {
             writer.task.feed.forget();
         }
         self.compared = None;
-        self.look_for_fork(height, writer).await?;
+        self.search_now(Some(height), writer).await?;
         if self.fork.is_none() {
-            tokio::time::sleep(PAUSE_AFTER_CONTRADICTION).await;
+            sleep(PAUSE_AFTER_CONTRADICTION).await;
         }
         Ok(())
     }
 
-    async fn look_for_fork(
+    async fn search_now(
         &mut self,
-        suspect: Height,
+        suspect: Option<Height>,
         writer: &mut StreamWriter<'_>,
     ) -> Result<(), Error> {
+        self.routine_search = None;
+        let search = self.search(suspect, false, writer).await?;
+        self.note(search.await, writer)
+    }
+
+    /// A search of the present state, which also looks at each fork that is known.
+    async fn search(
+        &self,
+        suspect: Option<Height>,
+        is_archive_due: bool,
+        writer: &mut StreamWriter<'_>,
+    ) -> Result<impl Future<Output = Searched> + use<>, Error> {
         writer.journal.flush().await?;
-        let (feed, state) = (&writer.task.feed, writer.state());
-        let mut ids = PublishedIds::new(writer.journal.reader(), state.ids().clone());
-        let mut found = fork::find(feed, &mut ids, state, suspect).await;
-        if matches!(found, Ok(None)) && self.fork.is_some() {
-            // The node has moved again, perhaps to a fork further up.
-            found = fork::find(feed, &mut ids, state, Height::MAX).await;
-        }
-        if let Ok(Some(fork)) = &mut found {
-            reach_into_archive(fork, writer).await;
-        }
-        match found {
-            Ok(fork) => {
-                if fork.map(|fork| fork.height) != self.fork.map(|fork| fork.height) {
-                    feed.forget();
-                }
-                (self.fork, self.trouble) = (fork, None);
-            }
-            Err(SearchError::Node(error)) => {
+        let (task, published) = (writer.task, writer.published());
+        let archived = self.archive_comparison(published).fork();
+        let known = self.fork.into_iter().chain(archived).map(|fork| fork.height);
+        let noted = published.archive.as_ref().and_then(|archive| archive.deep_fork);
+        let search = Search {
+            feed: task.feed.clone(),
+            state: writer.state().clone(),
+            reader: writer.journal.reader(),
+            archive: task.archive.as_ref().map(|access| access.archive.clone()),
+            suspects: known.chain(noted).chain(suspect).collect(),
+            includes_archive: is_archive_due || archived.is_some(),
+        };
+        let history = published.history();
+        Ok(async { (search.run().await, history) })
+    }
+
+    fn note(&mut self, (found, history): Searched, writer: &StreamWriter<'_>) -> Result<(), Error> {
+        let task = writer.task;
+        let Findings { mut window, archive } = match found {
+            Err(Error::Node(error)) => {
                 if self.trouble.is_none() {
                     warn!("cannot compare the stream's history with the node's: {error}");
                 }
                 self.trouble = Some(error);
+                return Ok(());
             }
-            Err(SearchError::Store(error)) => return Err(error.into()),
+            found => found?,
+        };
+        if window.map(|found| found.height) != self.fork.map(|known| known.height) {
+            task.feed.forget();
+        } else if let (Some(found), Some(known), Some(Err(_))) = (&mut window, self.fork, &archive)
+        {
+            // A store that fails must not make a deep fork look shallow.
+            (found.lowest, found.depth) = (known.lowest, known.depth);
+        }
+        (self.fork, self.trouble) = (window, None);
+        if let Some(compared) = archive {
+            let problem = compared.as_ref().err().map(ToString::to_string);
+            task.status.show_archive_problem(Part::ForkSearch, problem);
+            let comparison = compared.unwrap_or_default();
+            let leases = if comparison == Comparison::Same { TUNING.leases_per_search } else { 1 };
+            let due_again = Instant::now() + task.policy.lease_lifetime * leases;
+            self.archive = Some(ArchiveComparison { comparison, history, due_again });
         }
         Ok(())
-    }
-}
-
-/// Counts the archived blocks that a fork takes back, so that a deep one is not followed for a short window.
-/// If the archive does not answer, the window goes ahead, and the archiver makes its own check later.
-async fn reach_into_archive(fork: &mut Fork, writer: &StreamWriter<'_>) {
-    let (task, published) = (writer.task, writer.published());
-    if let Some((access, archive)) = task.archive.as_ref().zip(published.archive.as_ref())
-        && fork.height <= published.first_block
-        && let Ok(Ok(Some(lowest))) = timeout(
-            MAX_ARCHIVE_WAIT,
-            fork_below(&access.archive, archive, &task.feed, published.first_block),
-        )
-        .await
-        && lowest < fork.height
-    {
-        (fork.lowest, fork.depth) = (lowest, fork.depth + (fork.height - lowest));
     }
 }

@@ -6,7 +6,7 @@ use tracing::{error, info};
 
 use super::StreamWriter;
 use crate::layout::{Activity, LastPublished, Phase, Strategy, Work};
-use crate::republisher::archiver::{Found, claim};
+use crate::republisher::archiver::claim;
 use crate::republisher::{Error, ErrorCause, Measurement, Republisher, start};
 use crate::state::{ArchiveChange, Transition};
 use crate::store::{Journal, Lease};
@@ -62,7 +62,7 @@ impl<'a> StreamWriter<'a> {
             None => (start::first_block(&task.policy, &node)?, Vec::new()),
             Some(access) => {
                 let policy = &task.policy;
-                let Found { owner, head } =
+                let head =
                     claim(&access.archive, &*task.store, policy, &policy.owner, chain_id, false)
                         .await?;
                 let (start, first_block) = start::with_archive(task, &node, head.as_ref()).await?;
@@ -74,7 +74,7 @@ impl<'a> StreamWriter<'a> {
                 };
                 (
                     first_block,
-                    [ArchiveChange::Open { owner, start }]
+                    [ArchiveChange::Open { owner: policy.owner.clone(), start }]
                         .into_iter()
                         .chain(head.map(adopt))
                         .collect(),

@@ -5,6 +5,7 @@ use tracing::warn;
 use super::{Inputs, NodeWatch, StreamWriter};
 use crate::chain::ChainInfo;
 use crate::layout::{Activity, HeldCounters, JobProgress, LastPublished, Stage, Unserved};
+use crate::republisher::archiver::Part;
 use crate::republisher::plan::{Action, Notice, Plan};
 
 pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs, plan: &Plan) {
@@ -35,6 +36,13 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
         }
         None => published.republish.as_ref().map(JobProgress::of),
     };
+    if task.archive.is_some() {
+        // A fork that is too deep and has not halted the stream is the archive's.
+        let is_too_deep = |notice: &&Notice| matches!(notice, Notice::TooDeep { .. });
+        let deep_fork =
+            plan.notices.iter().find(is_too_deep).filter(|_| plan.action != Action::Halt);
+        task.status.show_archive_problem(Part::DeepFork, deep_fork.map(ToString::to_string));
+    }
     task.status.update(|status| {
         (status.activity, status.problem, status.job) = (activity, problem, job);
         let stored = writer.journal.checkpoint();

@@ -8,8 +8,8 @@ use crate::layout::{
     ArchiveState, Cause, Contents, Counters, Formats, Head, Job, LastPublished, Phase, Strategy,
     Work,
 };
-use crate::state::StreamState;
-use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
+use crate::state::{History, StreamState};
+use crate::values::{CoarseRanges, Height, HeightRange, NO_HEIGHT};
 
 /// One change of the archive's part of the state. Apart from `Open`, it waits until no job is in hand.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,13 +67,14 @@ pub enum ArchiveChange {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WindowRead {
     pub heights: HeightRange,
-    generation: String,
-    changelog: u64,
+    history: History,
+    /// The first changelog entry that came after the read.
+    next_entry: u64,
 }
 
 impl WindowRead {
     pub fn new(published: &LastPublished, heights: HeightRange) -> Self {
-        Self { heights, generation: published.generation.clone(), changelog: published.changelog }
+        Self { heights, history: published.history(), next_entry: published.changelog + 1 }
     }
 }
 
@@ -98,9 +99,10 @@ impl StreamState {
         let follows =
             |contents: &Contents| contents.serial.checked_sub(1) == Some(archive.contents.serial);
         let is_untouched = |read: &WindowRead| {
-            let WindowRead { heights, generation, changelog } = read;
-            let changes = archive.changed_since(generation, changelog + 1, &published.generation);
-            *generation == published.generation
+            let (WindowRead { heights, history, next_entry }, generation) =
+                (read, &published.generation);
+            let changes = archive.changed_since(generation, *next_entry, generation);
+            history.leads_to(&published.history())
                 && heights.from == published.first_block
                 && Some(heights.to) < published.block_number
                 && changes

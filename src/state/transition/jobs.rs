@@ -3,7 +3,7 @@
 use super::{Applied, BrokenInvariant, NewEntry, Rewind, require};
 use crate::layout::{Counters, Job, LastPublished, Phase, Strategy, Work};
 use crate::state::StreamState;
-use crate::values::{Height, HeightRange, NO_HEIGHT, CoarseRanges};
+use crate::values::{CoarseRanges, Height, HeightRange, NO_HEIGHT};
 
 fn running_job(published: &mut LastPublished) -> Result<&mut Job, BrokenInvariant> {
     let running = published.republish.as_mut().filter(|job| job.phase != Phase::Finished);

@@ -18,7 +18,7 @@ use futures::stream::BoxStream;
 pub use self::limits::BucketOptions;
 use self::pipe::NatsPipe;
 use super::{Pipe, StreamStore};
-use crate::layout::{Pattern, MAX_WRITES_IN_FLIGHT, control};
+use crate::layout::{MAX_WRITES_IN_FLIGHT, Pattern, control};
 use crate::reader::nats::{Api, Kv, NatsReader, ObjectMeta, Wanted, unavailable};
 use crate::reader::{
     ArchiveReader, Detail, Entry, Message, Result, SharedBucket, Span, StoreError, StreamReader,

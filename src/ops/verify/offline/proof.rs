@@ -14,7 +14,7 @@ use crate::chain::{Block, Tx};
 use crate::layout::Peaks;
 use crate::ops::verify::report::places;
 use crate::streams::records::{self, Input, Output, Receipt, Record, Transaction};
-use crate::values::{Height, HeightRange, Id, CoarseRanges};
+use crate::values::{CoarseRanges, Height, HeightRange, Id};
 
 /// More are of no use to a reader, and a stranger could sign each block with another key.
 const MAX_SHOWN_SIGNERS: usize = 16;

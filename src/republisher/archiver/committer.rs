@@ -1,0 +1,164 @@
+//! Commits changes of the catalog one at a time, and copies each commit to the store as a head and a manifest.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::ownership::OwnershipKeeper;
+use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
+use crate::archive::{self, MANIFEST, NewFile};
+use crate::layout::{Catalog, Contents, DataFile, Formats, Head, LastPublished};
+use crate::reader::{StreamReader, stored};
+use crate::republisher::Republisher;
+use crate::state::ArchiveChange;
+
+/// Changes the newest catalog, and says whether the change still fits it. It owns the new files, which keeps
+/// the cleaner away from them until the commit has ended.
+type Edit = Box<dyn Fn(&mut Catalog) -> bool + Send + Sync>;
+
+enum Order {
+    Commit(Edit, Box<dyn FnOnce(Contents) -> ArchiveChange + Send>),
+    StoreHead,
+    StoreHeadAgain,
+}
+
+/// The way to the committer's task. Each answer is the path of the head that is stored by then.
+#[derive(Clone)]
+pub(super) struct Committer(mpsc::UnboundedSender<(Order, oneshot::Sender<Attempt<String>>)>);
+
+impl Committer {
+    /// Also returns the task, which the caller runs.
+    pub fn new(
+        task: &Republisher,
+        session: &SessionLink,
+    ) -> (Self, impl Future<Output = ()> + use<>) {
+        let (sender, mut orders) = mpsc::unbounded_channel();
+        let mut writer = CommitWriter {
+            session: session.clone(),
+            ownership: OwnershipKeeper::new(task, session),
+            nats: task.store.clone(),
+            stored: None,
+        };
+        (Self(sender), async move {
+            while let Some((order, mut answer)) = orders.recv().await {
+                tokio::select! {
+                    biased;
+                    // Its duty has turned to other work, for which this commit may be wrong.
+                    () = answer.closed() => {}
+                    done = writer.carry_out(order) => drop(answer.send(done)),
+                }
+            }
+        })
+    }
+
+    async fn send(&self, order: Order) -> Attempt<String> {
+        let (answer, answered) = oneshot::channel();
+        let _ = self.0.send((order, answer));
+        answered.await.unwrap_or(Err(Interruption::Displaced))
+    }
+
+    /// Returns once the edited catalog is committed with `change`, and its head is stored.
+    pub async fn commit(
+        &self,
+        edit: impl Fn(&mut Catalog) -> bool + Send + Sync + 'static,
+        change: impl FnOnce(Contents) -> ArchiveChange + Send + 'static,
+    ) -> Attempt {
+        self.send(Order::Commit(Box::new(edit), Box::new(change))).await.map(drop)
+    }
+
+    /// Returns once every earlier order has ended, and the last commit's head and manifest are stored.
+    pub async fn store_head(&self) -> Attempt<String> {
+        self.send(Order::StoreHead).await
+    }
+
+    /// The same, for a head or a manifest that the store has lost.
+    pub async fn store_head_again(&self) -> Attempt {
+        self.send(Order::StoreHeadAgain).await.map(drop)
+    }
+}
+
+/// Puts a new file and its part of the index in the place of `replaced`, if those are still there.
+#[must_use]
+pub(super) fn swap_in(catalog: &mut Catalog, replaced: &[DataFile], new: &NewFile) -> bool {
+    catalog.index.extend(new.segment.clone());
+    catalog.replace(replaced, new.file.clone())
+}
+
+/// The session also changes the archive's state by itself, as when a job begins. This has those commits copied.
+pub(super) struct HeadKeeper(pub Committer);
+
+impl Duty for HeadKeeper {
+    const PART: Part = Part::HeadKeeper;
+
+    async fn round(&mut self) -> Attempt<NextRound> {
+        self.0.store_head().await.map(|_| NextRound::AfterCommit)
+    }
+}
+
+struct CommitWriter {
+    session: SessionLink,
+    ownership: OwnershipKeeper,
+    nats: Arc<dyn StreamReader>,
+    /// The head that was stored last, and its path.
+    stored: Option<(Head, String)>,
+}
+
+impl CommitWriter {
+    async fn carry_out(&mut self, order: Order) -> Attempt<String> {
+        match order {
+            Order::StoreHead => {}
+            Order::StoreHeadAgain => self.stored = None,
+            Order::Commit(edit, change) => {
+                // The store's newest head is never more than one catalog behind.
+                self.store_head().await?;
+                let (archive, catalog) = self.session.current().await?;
+                let mut catalog = Catalog::clone(&catalog);
+                if !edit(&mut catalog) {
+                    return Err(Interruption::Outdated);
+                }
+                let serial = archive.contents.serial + 1;
+                let contents = self.session.archive.store_catalog(catalog, serial).await?;
+                self.ownership.check().await?;
+                self.session.propose(change(contents)).await?;
+            }
+        }
+        self.store_head().await
+    }
+
+    async fn store_head(&mut self) -> Attempt<String> {
+        let (state, store) = (self.session.state(), &self.session.archive);
+        let published = state.published();
+        if let Some((_, path)) =
+            self.stored.as_ref().filter(|(head, _)| is_copy_of(head, published))
+        {
+            return Ok(path.clone());
+        }
+        let head = Head {
+            formats: Formats::WITH_ARCHIVE,
+            chain_id: published.chain_id,
+            generation: published.generation.clone(),
+            counters: published.counters,
+            archive: published.archive.clone().ok_or(Interruption::Outdated)?,
+            schemas: stored::schemas(&*self.nats).await?.1,
+        };
+        let catalog = store.catalog(&head.archive.contents).await?;
+        self.ownership.check().await?;
+        let path = store.store_head(&head, published.serial).await?;
+        let listed = |head: &Head| (head.archive.contents.serial, head.archive.served());
+        if self.stored.as_ref().map(|(before, _)| listed(before)) != Some(listed(&head)) {
+            store.put(MANIFEST, vec![archive::manifest(&catalog, &head.archive)?]).await?;
+        }
+        self.stored = Some((head, path.clone()));
+        Ok(path)
+    }
+}
+
+/// Whether a head has all that a new NATS would need of this state. The rest changes with every block.
+fn is_copy_of(head: &Head, published: &LastPublished) -> bool {
+    let Head { generation, counters, archive: copy, .. } = head;
+    (generation, counters) == (&published.generation, &published.counters)
+        && published.archive.as_ref().is_some_and(|archive| {
+            (&copy.contents, &copy.jobs, copy.start)
+                == (&archive.contents, &archive.jobs, archive.start)
+        })
+}

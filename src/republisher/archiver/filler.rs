@@ -1,0 +1,204 @@
+//! Writes blocks from the node into the archive: for its jobs, a file at a time, and else for the backfill.
+
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use tracing::info;
+
+use super::committer::{Committer, swap_in};
+use super::node_blocks::{BlockSource, Ids, NodeBlocks, add_block};
+use super::{Attempt, Duty, NextRound, Part, TUNING};
+use crate::archive::{FileBuilder, NewFile};
+use crate::layout::{Catalog, Cause, DataFile, Job, Strategy};
+use crate::republisher::plan::{Fill, next_fill};
+use crate::republisher::{Comparer, Error, Policy, Republisher};
+use crate::state::{ArchiveChange, Rewritten};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
+
+pub(super) struct Filler {
+    source: BlockSource,
+    committer: Committer,
+    comparer: Comparer,
+    policy: Policy,
+}
+
+/// What a job has done since its last commit.
+#[derive(Default)]
+struct Progress {
+    /// Each old file, and the new one that takes its place.
+    swaps: Vec<(DataFile, NewFile)>,
+    rewritten: Rewritten,
+}
+
+impl Duty for Filler {
+    const PART: Part = Part::Filler;
+
+    /// Works on what the planner puts first, until it puts something else first.
+    async fn round(&mut self) -> Attempt<NextRound> {
+        let (session, policy) = (&self.source.session, &self.policy);
+        let state = session.state();
+        let Some(fill) = next_fill(policy, state.published()) else {
+            return Ok(NextRound::AfterCommit);
+        };
+        let superseded = session.until(|state| {
+            !next_fill(policy, state.published()).is_some_and(|first| first.continues(&fill))
+        });
+        let work = async {
+            match fill {
+                Fill::Job(job) => self.run_job(job).await,
+                Fill::Backfill { gap, .. } => self.backfill(gap).await,
+            }
+        };
+        tokio::select! {
+            // First, since work that is busy would leave it no turn.
+            biased;
+            () = superseded => {}
+            done = work => done?,
+        }
+        Ok(NextRound::Now)
+    }
+}
+
+impl Filler {
+    pub fn new(task: &Republisher, source: BlockSource, committer: &Committer) -> Self {
+        let comparer = Comparer::new(task.stream, task.store.clone());
+        Self { source, committer: committer.clone(), comparer, policy: task.policy.clone() }
+    }
+
+    /// Heights that the archive does not hold yet are left to the backfill.
+    async fn run_job(&self, job: &Job) -> Attempt {
+        let (left, catalog) =
+            (job.work.remaining(LAST_HEIGHT), self.source.session.current().await?.1);
+        info!("{} over the archive's {left}", job.work.strategy);
+        let (mut blocks, mut progress) = (self.source.up_to(left.to), Progress::default());
+        let mut commit_due = Instant::now() + TUNING.progress_interval;
+        let mut files = catalog.touching(left).iter().peekable();
+        while let Some(file) = files.next() {
+            let Some(heights) = file.heights().overlap(left) else { continue };
+            let is_last = files.peek().is_none();
+            if job.work.strategy == Strategy::Delete {
+                let ids =
+                    if job.work.cause == Cause::Reorg { Ids::MayDiffer } else { Ids::MustMatch };
+                let (new, rewritten) = blocks.rewrite(file, &Ranges::of(heights), ids).await?;
+                if is_last {
+                    blocks.check_followed(heights.to).await?;
+                }
+                // Consumers wait for these heights, so each file is committed at once.
+                progress = Progress { swaps: vec![(file.clone(), new)], rewritten };
+                commit_due = Instant::now();
+            } else {
+                let changed =
+                    self.compare(file, heights, &mut blocks, &mut progress.rewritten).await?;
+                if let Some(hull) = changed.hull() {
+                    if progress.swaps.is_empty() {
+                        commit_due = Instant::now() + TUNING.max_uncommitted_time;
+                    }
+                    let mut again = self.source.up_to(hull.to);
+                    let (new, _) = again.rewrite(file, &changed, Ids::MustMatch).await?;
+                    progress.swaps.push((file.clone(), new));
+                }
+            }
+            if !is_last && Instant::now() >= commit_due {
+                self.commit_up_to(job, heights.to, std::mem::take(&mut progress)).await?;
+                commit_due = Instant::now() + TUNING.progress_interval;
+            }
+        }
+        self.source.status.forget_audit_faults_within(job.work.range());
+        self.commit_up_to(job, left.to, progress).await
+    }
+
+    /// The heights at which a file differs from the node. They and their records are added to `rewritten`.
+    async fn compare(
+        &self,
+        file: &DataFile,
+        heights: HeightRange,
+        blocks: &mut NodeBlocks<'_>,
+        rewritten: &mut Rewritten,
+    ) -> Attempt<Ranges> {
+        let store = &self.source.session.archive;
+        let (mut stored, mut changed) = (store.open(file).await?, Ranges::default());
+        for height in heights.from..=heights.to {
+            let block = blocks.at(height).await?;
+            if stored.id(height).is_some_and(|id| id != block.id.into()) {
+                return Err(Error::Diverged(height).into());
+            }
+            let records = stored.records(height).await?.into_iter().collect();
+            let mut difference = self.comparer.archived_difference(&block, records).await?;
+            difference.renew(store.stream.revision);
+            if !difference.is_empty() {
+                changed.add(HeightRange::single(height));
+                rewritten.changed.add(HeightRange::single(height));
+                rewritten.written += difference.puts.len() as u64;
+                rewritten.removed += difference.strays.len() as u64;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(changed)
+    }
+
+    /// Commits that the job's heights up to `to` are right.
+    async fn commit_up_to(&self, job: &Job, to: Height, progress: Progress) -> Attempt {
+        let Progress { swaps, rewritten } = progress;
+        let (id, pass, next_block) = (job.id.clone(), job.pass, to + 1);
+        let change =
+            move |contents| ArchiveChange::PassJob { id, pass, next_block, contents, rewritten };
+        if swaps.is_empty() {
+            return self.source.session.propose(change(None)).await;
+        }
+        let swap = move |catalog: &mut Catalog| {
+            swaps.iter().all(|(old, new)| swap_in(catalog, std::slice::from_ref(old), new))
+        };
+        self.committer.commit(swap, |contents| change(Some(contents))).await
+    }
+
+    /// Fills a gap from its lowest height on, so that a subscription can follow.
+    async fn backfill(&self, gap: HeightRange) -> Attempt {
+        info!("filling the archive with {gap} from the node");
+        let mut blocks = self.source.up_to(gap.to);
+        let (mut read, mut next, mut time) = (None, gap.from, TUNING.first_file_time);
+        while next <= gap.to {
+            // One file is stored while the next is read, or this stream would fall behind the others' shared fetch.
+            let (stored, file) = tokio::join!(
+                self.add(read.take(), false),
+                self.read_file(&mut blocks, HeightRange::new(next, gap.to), time)
+            );
+            let file = stored.and(file)?;
+            (next, time) = (file.next_block(), (time * 2).min(TUNING.max_file_time));
+            read = Some(file).filter(|file| !file.is_empty());
+        }
+        let is_above_held = self.source.session.archive_state()?.contents.held.contains(next);
+        blocks.check_followed(gap.to).await?;
+        self.add(read, is_above_held).await
+    }
+
+    async fn read_file(
+        &self,
+        blocks: &mut NodeBlocks<'_>,
+        heights: HeightRange,
+        time: Duration,
+    ) -> Attempt<FileBuilder> {
+        let (stream, deadline) = (&self.source.session.archive.stream, Instant::now() + time);
+        let mut file = FileBuilder::new(stream, heights.from)?;
+        while let height = file.next_block()
+            && height <= heights.to
+            && !file.is_full()
+            && Instant::now() < deadline
+            && let Ok(block) = timeout_at(deadline, blocks.at(height)).await
+        {
+            add_block(&mut file, stream, &*block?)?;
+            tokio::task::yield_now().await;
+        }
+        Ok(file)
+    }
+
+    /// The mover may add the file above this one meanwhile. The two have then not been checked to link, so the
+    /// commit is refused unless that file is there exactly if it was at the check, as `is_above_held` says.
+    async fn add(&self, file: Option<FileBuilder>, is_above_held: bool) -> Attempt {
+        let Some(file) = file else { return Ok(()) };
+        let (above, new) = (file.next_block(), file.store(&self.source.session.archive).await?);
+        let add = move |catalog: &mut Catalog| {
+            catalog.file_at(above).is_some() == is_above_held && swap_in(catalog, &[], &new)
+        };
+        self.committer.commit(add, ArchiveChange::Replace).await
+    }
+}

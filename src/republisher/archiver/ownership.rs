@@ -1,0 +1,85 @@
+//! `owner.json`, which names the one deployment that may write an archive.
+//!
+//! Another deployment asks for the archive by writing a claim into that file. A holder that is running
+//! strikes the claim out. This needs no clock and no conditional write.
+
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
+use crate::archive::Archive;
+use crate::layout::Ownership;
+use crate::republisher::{Error, Republisher};
+
+/// A claim stands for this many of the holder's looks.
+const LOOKS_AT_A_CLAIM: u32 = 3;
+/// An owner that has just lost its NATS objects until its lease ends, which is before the last of these.
+const CLAIMS: u32 = 4;
+/// No lease is longer than twice this.
+const MAX_LOOK_INTERVAL: Duration = Duration::from_secs(300);
+
+/// What `owner.json` says while `holder` has the archive, and nobody claims it.
+pub(super) fn held_by(holder: &str, lease_lifetime: Duration) -> Ownership {
+    let looks_every_ms = (lease_lifetime / 2).as_millis() as u64;
+    Ownership { holder: holder.to_owned(), looks_every_ms, claimant: None }
+}
+
+/// Claims the archive, and says whether its holder objects. A new holder is asked in its turn, since a
+/// damaged name looks like one.
+pub(super) async fn is_running(
+    archive: &Archive,
+    holder: &Ownership,
+    owner: &str,
+) -> Result<bool, Error> {
+    let mut holder = holder.clone();
+    'claims: for _ in 0..CLAIMS {
+        let interval = Duration::from_millis(holder.looks_every_ms).min(MAX_LOOK_INTERVAL);
+        let claimed = Ownership { claimant: Some(owner.to_owned()), ..holder.clone() };
+        archive.store_ownership(&claimed).await?;
+        for _ in 0..LOOKS_AT_A_CLAIM {
+            sleep(interval).await;
+            match archive.ownership().await? {
+                Some(found) if found == claimed => {}
+                Some(found) if found.holder == owner => return Ok(false),
+                found => {
+                    holder = found.unwrap_or(holder);
+                    continue 'claims;
+                }
+            }
+        }
+        return Ok(false);
+    }
+    Ok(true)
+}
+
+/// Strikes out other deployments' claims, and notices if one of them has taken the archive.
+pub(super) struct OwnershipKeeper {
+    session: SessionLink,
+    lease_lifetime: Duration,
+}
+
+impl OwnershipKeeper {
+    pub fn new(task: &Republisher, session: &SessionLink) -> Self {
+        Self { session: session.clone(), lease_lifetime: task.policy.lease_lifetime }
+    }
+
+    /// Fails if another deployment has the archive, and else strikes out any claim.
+    pub async fn check(&self) -> Attempt {
+        let store = &self.session.archive;
+        let own = held_by(&self.session.archive_state()?.owner, self.lease_lifetime);
+        match store.ownership().await? {
+            Some(found) if found.holder != own.holder => Err(Interruption::Displaced),
+            Some(found) if found == own => Ok(()),
+            _ => Ok(store.store_ownership(&own).await?),
+        }
+    }
+}
+
+impl Duty for OwnershipKeeper {
+    const PART: Part = Part::Ownership;
+
+    async fn round(&mut self) -> Attempt<NextRound> {
+        self.check().await.map(|()| NextRound::After(self.lease_lifetime / 2))
+    }
+}

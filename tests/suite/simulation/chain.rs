@@ -103,6 +103,11 @@ impl Chain {
         self.grow(blocks - 1);
     }
 
+    /// The node is mended, and has the blocks up to `tip` that it had before any fork.
+    pub fn return_to_first_history(&mut self, tip: u32) {
+        self.ids = self.ever.range(..=tip).map(|(_, ids)| ids[0]).collect();
+    }
+
     /// The node drops the blocks below `height`, but never its tip.
     pub fn prune_below(&mut self, height: u32) {
         self.first = height.clamp(self.first, self.tip());

@@ -5,6 +5,7 @@ mod both_tiers;
 mod directed;
 mod losses;
 mod outcome;
+mod planner;
 mod two_streams;
 
 use std::sync::Arc;

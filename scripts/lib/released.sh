@@ -1,30 +1,46 @@
 # shellcheck shell=bash
-# Builds the first release, which later ones are tested beside. Needs nats.sh and toolchain.sh.
+# Builds what is needed of an earlier release. Needs debian.sh, for the cache, and toolchain.sh.
 
-RELEASED_COMMIT=197b5b00f590e4689e8d79c7abafbac8c2fb1223
+# Release 0.1.1, whose deployed DApps must read today's publisher.
+RELEASED_COMMIT=79c9cf172523f930e62a13fced49ad2ea918ac44
 
-# Prints a folder with that release's sources, its built `fuelcast` and its TypeScript client's packages.
-released_build() (
+# Prints a folder with a commit's sources, in which the npm package is built if it has one.
+released_sources() (
   set -euo pipefail
   shopt -s inherit_errexit
-  local home=$FUELCAST_CACHE/released/$RELEASED_COMMIT builds
+  local commit=$1 home=$FUELCAST_CACHE/released/$1
   if [ ! -d "$home" ]; then
-    git cat-file -e "$RELEASED_COMMIT" 2>/dev/null || git fetch --quiet origin "$RELEASED_COMMIT" || {
-      echo "Commit $RELEASED_COMMIT is needed. Run this in a git clone that has it." >&2
+    git cat-file -e "$commit" 2>/dev/null || git fetch --quiet origin "$commit" || {
+      echo "Commit $commit is needed. Run this in a git clone that has it." >&2
       exit 2
     }
-    need_node
     rm -rf "$home.partial" && mkdir -p "$home.partial"
-    git archive "$RELEASED_COMMIT" | tar -xm -C "$home.partial"
-    (cd "$home.partial/examples/typescript" && npm ci --ignore-scripts --no-audit --no-fund) >&2
+    git archive "$commit" | tar -xm -C "$home.partial"
+    if [ -d "$home.partial/clients/typescript" ]; then
+      need_node
+      (cd "$home.partial/clients/typescript" && npm ci --ignore-scripts --no-audit --no-fund && npm run --silent build) >&2
+    fi
     mv "$home.partial" "$home"
   fi
-  cp -p tests/released/public_api.rs "$home/examples/"
-  cp -p tests/released/tail.mjs "$home/examples/typescript/"
-  # The checkout's builds lend their compiled dependencies.
-  mkdir -p "${CARGO_TARGET_DIR:-target}"
-  builds=$(realpath "${CARGO_TARGET_DIR:-target}")
-  CARGO_BUILD_BUILD_DIR=$builds cargo build --locked --manifest-path "$home/Cargo.toml" \
-    --target-dir "$home/target" --bin fuelcast --example public_api >&2
   echo "$home"
 )
+
+# Runs `cargo build` in a release's folder, with the other arguments. The checkout lends its compiled dependencies.
+build_released() {
+  local home=$1
+  shift
+  CARGO_BUILD_BUILD_DIR=$(checkout_builds) nice -n 19 cargo build --locked --manifest-path "$home/Cargo.toml" \
+    --target-dir "$home/target" "$@" >&2
+}
+
+# Builds the programs of tests/released against the released client, without its publisher.
+build_released_dapps() {
+  local home program
+  home=$(released_sources "$RELEASED_COMMIT")
+  # Not as examples, whose dev-dependencies would turn the publisher on.
+  mkdir -p "$home/src/bin"
+  for program in dapp public_api; do
+    cmp -s "tests/released/$program.rs" "$home/src/bin/$program.rs" || cp "tests/released/$program.rs" "$home/src/bin/"
+  done
+  build_released "$home" --no-default-features --features abi --bin dapp --bin public_api
+}

@@ -35,3 +35,10 @@ need_sdk() {
   need_node
   npm ci --prefix tests/sdk --ignore-scripts --no-audit --no-fund >&2
 }
+
+# Prints the folder of the checkout's builds. As another build's CARGO_BUILD_BUILD_DIR, it lends its compiled
+# dependencies and keeps its own programs.
+checkout_builds() {
+  local folder=${CARGO_TARGET_DIR:-target}
+  mkdir -p "$folder" && realpath "$folder"
+}

@@ -49,10 +49,3 @@ start_dev() {
 has_block() {
   [[ $(env -i NATS_URL="$nats_url" BUCKET_PREFIX="$2" "$1" get blocks 1 --json) == *'"height":1,'* ]]
 }
-
-# Prints the folder of the checkout's builds. As another build's CARGO_BUILD_BUILD_DIR, it lends its compiled
-# dependencies and keeps its own programs.
-checkout_builds() {
-  local folder=${CARGO_TARGET_DIR:-target}
-  mkdir -p "$folder" && realpath "$folder"
-}

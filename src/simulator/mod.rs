@@ -4,6 +4,8 @@ pub mod exchange;
 #[cfg(feature = "internals")]
 mod rare_events;
 mod receipts;
+#[cfg(feature = "internals")]
+mod recorded;
 mod server;
 mod trades;
 mod traffic;

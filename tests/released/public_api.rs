@@ -1,4 +1,4 @@
-//! Uses all of the public interface of release 0.1.0. It only has to compile, against that release
+//! Uses all of the public interface of release 0.1.1. It only has to compile, against that release
 //! and against every later one, so it is never edited to suit a change.
 
 #![allow(dead_code, reason = "nothing here runs")]
@@ -10,9 +10,10 @@ use std::str::FromStr;
 
 use fuelcast::records::*;
 use fuelcast::{
-    ApiVersion, Cause, ChangelogEntry, Client, Correction, Cursor, EntryState, Error, Event,
-    Filter, HeightRange, Mirror, Options, RawRecord, Schema, Start, Strategy, Subscription,
-    TransactionParts, VersionInfo, VersionStatus,
+    Abi, AbiError, Activity, ApiVersion, BalanceChange, Cause, ChangelogEntry, Client, Contracts,
+    Correction, Cursor, DecodeError, Decoded, DecodedLog, EntryState, Error, Event, Filter,
+    HeightRange, Mirror, Options, Order, Page, Query, RawRecord, Revert, Schema, Start, Strategy,
+    StreamStatus, Subscription, TransactionParts, VersionInfo, VersionStatus,
 };
 use futures::Stream;
 use serde::Serialize;
@@ -189,7 +190,7 @@ fields! {
         stream: String, number: u64, id: String, cause: Cause, strategy: Strategy, from: Height,
         to: Height, reason: Option<String>, release: String, state: EntryState, started_at: u64,
         finished_at: Option<u64>, first_sequence: u64, last_sequence: Option<u64>, written: u64,
-        removed: u64, changed: Vec<HeightRange>, cancelled: bool
+        removed: u64, changed: Vec<HeightRange>, cancelled: bool, paused: bool, in_archive: bool
     }
 }
 
@@ -241,7 +242,12 @@ async fn connect() -> Result<Client, Error> {
         .user_and_password("user", "password")
         .ca_file("ca.pem")
         .client_certificate("cert.pem", "key.pem")
+        .tls_first(true)
+        .inbox_prefix("_INBOX.dapp")
         .jetstream_domain("hub");
+    if let Ok(connection) = fuelcast::async_nats::connect("").await {
+        return sent(Options::without_environment().connect_over(connection)).await;
+    }
     sent(options.connect("")).await.or(sent(Client::connect("")).await)
 }
 
@@ -281,6 +287,111 @@ async fn subscribe(client: Client, mut cursor: Cursor) -> Result<(), Error> {
     sent(logs.until(1).mirror_into(&mut Store)).await
 }
 
+fn sets(ids: [Id; 2], status: [Status; 1]) -> [String; 7] {
+    let transactions = Filter::<Transaction>::all().tx_id_in(ids).status_in(status);
+    let inputs = Filter::<Input>::all().tx_id_in(ids).kind_in([InputKind::Coin]);
+    let outputs = Filter::<Output>::all().tx_id_in(ids).kind_in([OutputKind::Coin]);
+    let receipts = Filter::<Receipt>::all().tx_id_in(ids).status_in(status).from_in(ids);
+    let logs = Filter::<Log>::all().tx_id_in(ids).status_in(status);
+    let utxos = Filter::<Utxo>::all().tx_id_in(ids).event_in([UtxoEvent::Spent]);
+    let identifiers = Filter::<Identifier>::all().tx_id_in(ids);
+    [
+        transactions.kind_in(vec![TransactionKind::Mint]).pattern(),
+        inputs.owner_in(ids).asset_in(ids).pattern(),
+        outputs.owner_in(ids).asset_in(ids).pattern(),
+        receipts.kind_in([ReceiptKind::Call]).to_in(ids).asset_in(ids).pattern(),
+        logs.contract_in(ids).log_id_in([U64(1)]).pattern(),
+        utxos.kind_in([UtxoKind::Coin]).owner_in(ids).asset_in(ids).pattern(),
+        identifiers.kind_in([IdentifierKind::Asset]).id_in(ids).pattern(),
+    ]
+}
+
+fn compared<T: Eq>() {}
+
+async fn queries(client: Client, address: Id) -> Result<(), Error> {
+    let _ = (plain::<Query>, plain::<Page<AnyRecord>>, plain::<Activity>, plain::<StreamStatus>);
+    let _ = (compared::<Page<AnyRecord>>, compared::<Activity>, compared::<StreamStatus>);
+    let _ = (data::<Order>, [[Order::default(); 2], [Order::OldestFirst, Order::NewestFirst]]);
+    let query = Query::new()
+        .stream(Filter::<Log>::all())
+        .raw_stream("outputs", "*")
+        .with_transactions()
+        .heights(1..)
+        .order(Order::NewestFirst)
+        .limit(Query::USUAL_LIMIT.min(Query::MAX_LIMIT))
+        .page("token");
+    let _: Subscription<AnyRecord> = sent(client.follow(&query, Start::First)).await?;
+    let _: Subscription<RawRecord> = sent(client.follow_raw(&Query::default(), Start::Tip)).await?;
+    let _: Page<RawRecord> = sent(client.page_raw(&query)).await?;
+    let Page { records, next, searched, corrected, .. } = sent(client.page(&query)).await?;
+    let _: (Option<String>, Option<HeightRange>, Vec<Correction>) = (next, searched, corrected);
+    let _: Vec<String> = records.into_iter().map(any_record).collect();
+
+    let page: Page<Activity> = sent(client.activity_page(address, .., 1, Some("token"))).await?;
+    for Activity { transaction, changes, .. } in page.records {
+        let BalanceChange { asset_id, amount, .. } = changes[0];
+        let _: (Transaction, Id, i128, [BalanceChange; 2]) =
+            (transaction, asset_id, amount, [changes[0]; 2]);
+    }
+
+    let status: StreamStatus = sent(client.status("logs")).await?;
+    let _: (u64, Height, u64) = (status.chain_id, status.first_block, status.backfill_blocks);
+    let _: (Height, Option<i64>, bool) =
+        (status.block_number, status.block_time, status.has_publisher);
+    let _: (Option<Height>, Option<u32>) = (status.node_tip, status.lag_blocks());
+    let _: (Option<(HeightRange, Cause)>, Option<String>) = (status.correcting, status.problem);
+    Ok(())
+}
+
+fn any_record(record: AnyRecord) -> String {
+    match record {
+        AnyRecord::Block(block @ Block { .. }) => block.key(),
+        AnyRecord::Transaction(transaction @ Transaction { .. }) => transaction.key(),
+        AnyRecord::Input(input @ Input { .. }) => input.key(),
+        AnyRecord::Output(output @ Output { .. }) => output.key(),
+        AnyRecord::Receipt(receipt @ Receipt { .. }) => receipt.key(),
+        AnyRecord::Log(log @ Log { .. }) => log.key(),
+        AnyRecord::Utxo(utxo @ Utxo { .. }) => utxo.key(),
+        AnyRecord::Identifier(identifier @ Identifier { .. }) => identifier.key(),
+        _ => String::new(),
+    }
+}
+
+fn contracts(id: Id) -> Result<(Contracts, [Filter<Log>; 2]), AbiError> {
+    fn shared<T: Clone + Debug + Send + Sync + 'static>() {}
+    let _ = (shared::<Abi>, shared::<Contracts>, shared::<AbiError>, error::<AbiError>);
+    let (abi, newer): (Abi, Abi) = (Abi::read("abi.json")?, "{}".parse()?);
+    let _ = [Contracts::default(), Contracts::any(&abi), Contracts::read("contracts.toml")?];
+    let contracts = Contracts::new().with(id, &abi).with_from(id, &newer, 1);
+    let filters = [contracts.filter(), contracts.filter_for(["Swap"])?];
+    Ok((contracts, filters))
+}
+
+async fn events(client: Client, contracts: Contracts) -> Result<Subscription<DecodedLog>, Error> {
+    sent(client.subscribe_decoded(&contracts, contracts.filter(), Start::First)).await
+}
+
+fn decoded(contracts: Contracts, logged: DecodedLog) -> Result<u64, DecodeError> {
+    let _ = (plain::<DecodedLog>, plain::<Revert>, plain::<DecodeError>, error::<DecodeError>);
+    let _ = (compared::<DecodedLog>, compared::<Revert>);
+    if let Some(Revert { contract_id, reason, decoded, .. }) =
+        contracts.revert(&[Receipt::default()])
+    {
+        let _: (Id, String, Option<Decoded>) = (contract_id, reason, decoded);
+    }
+    let decoded: Decoded = contracts.decode(&logged.log).or(logged.decoded)?;
+    let _: (&str, &str, serde_json::Value) = (decoded.name(), decoded.json(), decoded.value());
+    let _ = serde_json::to_string(&decoded);
+    decoded.parse()
+}
+
+fn made_for_tests(parts: TransactionParts) -> (Correction, Cursor, std::sync::Arc<str>) {
+    let _ = (serde_json::to_string(&parts), schemars::schema_for!(TransactionParts));
+    let _ = schemars::schema_for!(Correction);
+    let record = RawRecord::new("key", "value");
+    (Correction::new(1, 2, "reason"), Cursor::for_test(1, 2), record.stream)
+}
+
 fn event(event: Event<RawRecord>) -> Result<(), Error> {
     match event {
         Event::Record(record) => {
@@ -302,7 +413,11 @@ fn errors(error: Error) -> (String, Option<Height>) {
         Error::BelowFirstBlock { bucket, height, first_block, .. } => {
             (bucket, Some(height.max(first_block)))
         }
-        Error::Republishing { bucket, heights, .. } => (bucket, Some(heights.from)),
+        Error::DataLost { bucket, .. } => (bucket, None),
+        Error::Republishing { bucket, heights, after_loss, .. } => {
+            (bucket, after_loss.then_some(heights.from))
+        }
+        Error::Backfilling { bucket, heights, .. } => (bucket, Some(heights.to)),
         Error::NotReached { bucket, height, .. } => (bucket, Some(height)),
         Error::NotARecord { key, reason, .. } => (key + &reason, None),
         Error::DamagedValue { key, .. } => (key, None),

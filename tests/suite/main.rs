@@ -4,6 +4,8 @@
 
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[path = "../released/dapp.rs"]
+mod dapp;
 mod layers;
 #[path = "../released/public_api.rs"]
 mod public_api;

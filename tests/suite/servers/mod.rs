@@ -8,6 +8,7 @@ mod compression;
 mod dev;
 mod events;
 mod formats;
+pub mod frozen;
 mod gateways;
 pub mod jobs;
 mod limits;

@@ -91,7 +91,6 @@ impl Nats {
         self.server.as_ref().unwrap().id()
     }
 
-    #[allow(dead_code, reason = "the benchmarks use it")]
     pub fn folder(&self) -> &std::path::Path {
         self.folder.path()
     }
@@ -135,7 +134,6 @@ impl Nats {
         self.folder.path().join("jetstream/$G/streams").join(stream)
     }
 
-    /// Copies streams' files, with a restart around it.
     /// Comes back on the same port with nothing stored.
     pub async fn lose_everything(&mut self) {
         self.kill();
@@ -143,6 +141,7 @@ impl Nats {
         self.resume().await;
     }
 
+    /// Copies streams' files, with a restart around it.
     pub async fn back_up(&mut self, streams: &[&str]) -> TempDir {
         let backup = TempDir::new().unwrap();
         self.stop();

@@ -99,6 +99,16 @@ impl Postgres {
         format!("postgres://fuel:right-secret@127.0.0.1:{}/{database}", self.port)
     }
 
+    /// The statements that make a database's tables and rows again.
+    pub fn dump(&self, database: &str) -> String {
+        let arguments = ["--inserts", "--no-owner", &self.url(database)];
+        let dumped = self.command("pg_dump").args(arguments).output().unwrap();
+        assert!(dumped.status.success(), "{}", String::from_utf8_lossy(&dumped.stderr));
+        // Only psql knows the commands that start with a backslash.
+        let text = String::from_utf8(dumped.stdout).unwrap();
+        text.split_inclusive('\n').filter(|line| !line.starts_with('\\')).collect()
+    }
+
     /// Makes an empty database, and returns its URL.
     pub async fn database(&self, name: &str) -> String {
         let mut admin = Database::open(&self.url("postgres").parse().unwrap()).await.unwrap();

@@ -108,6 +108,13 @@ impl Rig {
         )
     }
 
+    /// Runs a module's source in Node.js as if it lay in `folder`, whose packages it then imports.
+    pub fn start_script(&self, folder: &std::path::Path, source: &str, args: &[&str]) -> Process {
+        let shell = r#"cd "$0" && exec node --input-type=module --eval "$@""#;
+        let args = [&["-c", shell, folder.to_str().unwrap(), source, "--"], args].concat();
+        self.start_program("/bin/sh".as_ref(), &args, &[("PATH", &std::env::var("PATH").unwrap())])
+    }
+
     /// A command, run to its end.
     pub async fn command(&self, args: &[&str]) -> Ended {
         self.start(args, &[]).ended().await

@@ -18,7 +18,7 @@ const MAX_READS: usize = 32;
 const GROUPS_AT_ONCE: usize = 4;
 
 /// The row groups that a page is made of, each with the last height that it answers for, in the query's order.
-struct Reads<'a> {
+struct PagePlan<'a> {
     groups: Vec<(&'a DataFile, usize, Height)>,
     heights: HeightRange,
 }
@@ -47,7 +47,7 @@ impl Archive {
     }
 
     async fn search(&self, catalog: &Catalog, query: &ArchiveQuery) -> Result<ArchivePage> {
-        let Reads { groups, heights } = self.plan(catalog, query).await?;
+        let PagePlan { groups, heights } = self.plan(catalog, query).await?;
         let (order, query) = (query.order, &query.over(heights));
         let mut reads = Vec::new();
         for (file, at, end) in groups {
@@ -110,7 +110,7 @@ impl Archive {
         Ok((heights, vec![heights]))
     }
 
-    async fn plan<'a>(&self, catalog: &'a Catalog, query: &ArchiveQuery) -> Result<Reads<'a>> {
+    async fn plan<'a>(&self, catalog: &'a Catalog, query: &ArchiveQuery) -> Result<PagePlan<'a>> {
         let ((heights, wanted), order) = (self.narrow(catalog, query).await?, query.order);
         let (mut groups, mut files, mut bytes) = (Vec::new(), 0, 0);
         let mut left = Some(heights);
@@ -120,7 +120,7 @@ impl Archive {
             {
                 let before = order.before(heights, order.start(file.heights()));
                 let directory = match (self.directory(file).await, before) {
-                    (Err(_), Some(heights)) => return Ok(Reads { groups, heights }),
+                    (Err(_), Some(heights)) => return Ok(PagePlan { groups, heights }),
                     (directory, _) => directory?,
                 };
                 files += 1;
@@ -137,11 +137,11 @@ impl Archive {
                     }
                 }
                 if files >= MAX_READS {
-                    return Ok(Reads { groups, heights: order.through(heights, reached) });
+                    return Ok(PagePlan { groups, heights: order.through(heights, reached) });
                 }
             }
         }
-        Ok(Reads { groups, heights })
+        Ok(PagePlan { groups, heights })
     }
 }
 

@@ -20,15 +20,15 @@ const RAW_COLUMNS: [&str; 2] = ["raw_key", "raw"];
 pub(super) const DECIMAL_BYTES: usize = 9;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Columns {
+pub(super) struct FileColumns {
     /// In the order of a record's JSON.
-    pub fields: Vec<Field>,
+    pub fields: Vec<FileField>,
     /// The places of the fields that make up a key.
     pub key: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Field {
+pub(super) struct FileField {
     name: String,
     pub kind: FieldKind,
     /// A record spells out its null. Other fields are left out when they have no value.
@@ -36,7 +36,7 @@ pub(super) struct Field {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) enum Cell<'a> {
+pub(super) enum ParquetCell<'a> {
     #[default]
     Null,
     Integer(i64),
@@ -45,10 +45,10 @@ pub(super) enum Cell<'a> {
     Bytes(Cow<'a, [u8]>),
 }
 
-impl Columns {
+impl FileColumns {
     pub fn of(stream: &StreamDef) -> Self {
         let schema = (stream.schema)().value;
-        let field = |name: &&str| Field {
+        let field = |name: &&str| FileField {
             name: (*name).to_owned(),
             kind: FieldKind::of(&schema["properties"][name]),
             is_required: schema["required"]
@@ -76,7 +76,7 @@ impl Columns {
         let column = |name, physical| {
             Type::primitive_type_builder(name, physical).with_repetition(Repetition::OPTIONAL)
         };
-        let fields = self.fields.iter().map(|Field { name, kind, .. }| match kind {
+        let fields = self.fields.iter().map(|FileField { name, kind, .. }| match kind {
             FieldKind::Integer => column(name, Physical::INT64),
             FieldKind::Decimal => column(name, Physical::FIXED_LEN_BYTE_ARRAY)
                 .with_length(DECIMAL_BYTES as i32)
@@ -91,8 +91,13 @@ impl Columns {
     }
 
     /// A cell for each column. `scratch` is only to save an allocation.
-    pub fn split<'a>(&self, key: &'a str, value: &'a [u8], scratch: &mut Vec<u8>) -> Vec<Cell<'a>> {
-        let mut cells = vec![Cell::Null; self.count()];
+    pub fn split<'a>(
+        &self,
+        key: &'a str,
+        value: &'a [u8],
+        scratch: &mut Vec<u8>,
+    ) -> Vec<ParquetCell<'a>> {
+        let mut cells = vec![ParquetCell::Null; self.count()];
         if let Ok(text) = str::from_utf8(value) {
             // What cannot be read stays null, and the value goes into `raw`.
             let _ = serde_json::Deserializer::from_str(text)
@@ -107,14 +112,14 @@ impl Columns {
             [(raw, key.as_bytes(), &scratch[..key_bytes]), (raw + 1, value, &scratch[key_bytes..])]
         {
             if exact != written {
-                cells[at] = Cell::Bytes(exact.into());
+                cells[at] = ParquetCell::Bytes(exact.into());
             }
         }
         cells
     }
 
-    pub fn write_key<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
-        if let Cell::Bytes(raw) = cell(self.raw_key()) {
+    pub fn write_key<'a>(&self, cell: impl Fn(usize) -> ParquetCell<'a>, out: &mut Vec<u8>) {
+        if let ParquetCell::Bytes(raw) = cell(self.raw_key()) {
             return out.extend_from_slice(&raw);
         }
         for (token, at) in self.key.iter().enumerate() {
@@ -123,14 +128,14 @@ impl Columns {
         }
     }
 
-    pub fn write_value<'a>(&self, cell: impl Fn(usize) -> Cell<'a>, out: &mut Vec<u8>) {
-        if let Cell::Bytes(raw) = cell(self.raw_key() + 1) {
+    pub fn write_value<'a>(&self, cell: impl Fn(usize) -> ParquetCell<'a>, out: &mut Vec<u8>) {
+        if let ParquetCell::Bytes(raw) = cell(self.raw_key() + 1) {
             return out.extend_from_slice(&raw);
         }
         let mut before = b'{';
         for (at, field) in self.fields.iter().enumerate() {
             let cell = cell(at);
-            let is_null = matches!(cell, Cell::Null);
+            let is_null = matches!(cell, ParquetCell::Null);
             if is_null && !field.is_required {
                 continue;
             }
@@ -147,7 +152,7 @@ impl Columns {
     }
 }
 
-impl<'a> Cell<'a> {
+impl<'a> ParquetCell<'a> {
     fn parse(kind: FieldKind, json: &'a str) -> Option<Self> {
         let quoted = || json.strip_prefix('"')?.strip_suffix('"');
         Some(match kind {
@@ -162,9 +167,9 @@ impl<'a> Cell<'a> {
         })
     }
 
-    fn as_ref(&self) -> Cell<'_> {
+    fn as_ref(&self) -> ParquetCell<'_> {
         match self {
-            Self::Bytes(bytes) => Cell::Bytes(Cow::Borrowed(bytes)),
+            Self::Bytes(bytes) => ParquetCell::Bytes(Cow::Borrowed(bytes)),
             other => other.clone(),
         }
     }
@@ -184,7 +189,7 @@ impl<'a> Cell<'a> {
     }
 }
 
-struct Splitter<'s, 'a>(&'s Columns, &'s mut [Cell<'a>]);
+struct Splitter<'s, 'a>(&'s FileColumns, &'s mut [ParquetCell<'a>]);
 
 impl<'a> Visitor<'a> for Splitter<'_, 'a> {
     type Value = ();
@@ -200,7 +205,7 @@ impl<'a> Visitor<'a> for Splitter<'_, 'a> {
             if let Some(at) =
                 (next..fields.len()).chain(0..next).find(|at| fields[*at].name == name)
             {
-                self.1[at] = Cell::parse(fields[at].kind, json.get()).unwrap_or_default();
+                self.1[at] = ParquetCell::parse(fields[at].kind, json.get()).unwrap_or_default();
                 next = at + 1;
             }
         }

@@ -12,7 +12,7 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-use self::columns::Columns;
+use self::columns::FileColumns;
 pub use self::write::{FileBuilder, NewFile};
 use crate::layout::Extent;
 use crate::values::HeightRange;
@@ -30,15 +30,15 @@ pub fn fullness(rows: u64, bytes: u64, heights: u64) -> f64 {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Directory {
-    columns: Columns,
-    pub groups: Vec<Group>,
+    columns: FileColumns,
+    pub groups: Vec<RowGroup>,
     /// Eight bytes for each height; zeros where the id was not known.
     ids: Extent,
 }
 
 /// A row group. No block is split between two.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Group {
+pub(super) struct RowGroup {
     /// From its first row's to its last row's.
     pub heights: HeightRange,
     rows: usize,

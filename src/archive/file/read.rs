@@ -15,8 +15,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::columns::{Cell, Columns, DECIMAL_BYTES};
-use super::{Directory, Group};
+use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
+use super::{Directory, RowGroup};
 use crate::archive::{Archive, Error, Result};
 use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
@@ -27,7 +27,7 @@ const FEW_ROWS: usize = 64;
 
 /// One column of a row group.
 #[derive(Default)]
-struct Column {
+struct DecodedColumn {
     /// The first row that was decoded.
     first: usize,
     /// For each row from there, the place of its value, or one beyond all if it has none.
@@ -37,7 +37,7 @@ struct Column {
     bytes: Vec<ByteArray>,
 }
 
-impl Column {
+impl DecodedColumn {
     /// Only the `wanted` of its `rows`.
     fn decode(
         description: ColumnDescPtr,
@@ -85,21 +85,21 @@ impl Column {
         Ok(column)
     }
 
-    fn cell(&self, row: usize) -> Cell<'_> {
+    fn cell(&self, row: usize) -> ParquetCell<'_> {
         let at = self.places.get(row - self.first).copied().unwrap_or(usize::MAX);
-        let cell = self.bytes.get(at).map(|bytes| Cell::Bytes(bytes.data().into()));
-        cell.or_else(|| self.integers.get(at).copied().map(Cell::Integer))
-            .or_else(|| self.decimals.get(at).copied().map(Cell::Decimal))
+        let cell = self.bytes.get(at).map(|bytes| ParquetCell::Bytes(bytes.data().into()));
+        cell.or_else(|| self.integers.get(at).copied().map(ParquetCell::Integer))
+            .or_else(|| self.decimals.get(at).copied().map(ParquetCell::Decimal))
             .unwrap_or_default()
     }
 }
 
 /// From the first row that may match to the last, found by the few columns that the query names.
 fn narrow(
-    columns: &Columns,
-    group: &Group,
+    columns: &FileColumns,
+    group: &RowGroup,
     query: &ArchiveQuery,
-    decode: impl Fn(usize, &Range<usize>) -> ParquetResult<Column>,
+    decode: impl Fn(usize, &Range<usize>) -> ParquetResult<DecodedColumn>,
 ) -> ParquetResult<Range<usize>> {
     let (mut rows, mut text) = (0..group.rows, Vec::new());
     let takes_all_heights = query.heights.overlap(group.heights) == Some(group.heights);
@@ -136,8 +136,8 @@ fn narrow(
 
 /// Appends the group's records that match the query, as a page holds them, and counts them.
 fn write_records(
-    columns: &Columns,
-    group: &Group,
+    columns: &FileColumns,
+    group: &RowGroup,
     bytes: &Bytes,
     query: &ArchiveQuery,
     out: &mut Vec<u8>,
@@ -148,18 +148,19 @@ fn write_records(
         let chunk = group.chunks.get(at).and_then(|length| bytes.get(start..start + length));
         let (description, chunk) =
             schema.columns().get(at).zip(chunk).ok_or(ParquetError::EOF("a column".into()))?;
-        Column::decode(description.clone(), bytes.slice_ref(chunk), group.rows, rows)
+        DecodedColumn::decode(description.clone(), bytes.slice_ref(chunk), group.rows, rows)
     };
     let rows = narrow(columns, group, query, decode)?;
     if rows.is_empty() {
         return Ok(0);
     }
-    let decoded: Vec<Column> =
+    let decoded: Vec<DecodedColumn> =
         (0..columns.count()).map(|at| decode(at, &rows)).collect::<ParquetResult<_>>()?;
     let (mut key, mut count) = (Vec::new(), 0);
     for row in rows {
-        let cell =
-            |at: usize| decoded.get(at).map_or(Cell::Null, |column: &Column| column.cell(row));
+        let cell = |at: usize| {
+            decoded.get(at).map_or(ParquetCell::Null, |column: &DecodedColumn| column.cell(row))
+        };
         key.clear();
         columns.write_key(cell, &mut key);
         let is_wanted = |key| query.heights.contains(height_of(key)) && query.filter.matches(key);

@@ -14,20 +14,20 @@ use crate::simulator::{CHAIN_ID, SimChain, Traffic};
 use crate::streams::{self, Encoded, StreamDef};
 use crate::values::{HeightRange, Order};
 
-type Records = Vec<(String, Bytes)>;
+type KeyValues = Vec<(String, Bytes)>;
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
-struct Case {
+struct TestArchive {
     archive: Archive,
     catalog: Catalog,
 }
 
-impl Case {
+impl TestArchive {
     /// `blocks` are those from height 0 on.
-    fn of(stream: StreamDef, blocks: &[Records], blocks_a_file: usize) -> Self {
+    fn of(stream: StreamDef, blocks: &[KeyValues], blocks_a_file: usize) -> Self {
         let files = StoredFiles {
             name: "memory".into(),
             folder: None,
@@ -46,15 +46,15 @@ impl Case {
     }
 
     /// With the number of pages that it took.
-    fn read(&self, heights: HeightRange, filter: &str) -> Result<(Records, usize), NoPage> {
+    fn read(&self, heights: HeightRange, filter: &str) -> Result<(KeyValues, usize), NoPage> {
         self.search(&ArchiveQuery::new(heights, filter.into()))
     }
 
     /// The records come in chain order.
-    fn search(&self, query: &ArchiveQuery) -> Result<(Records, usize), NoPage> {
+    fn search(&self, query: &ArchiveQuery) -> Result<(KeyValues, usize), NoPage> {
         let contents = block_on(self.archive.store_catalog(self.catalog.clone(), 1)).unwrap();
         let state = ArchiveState { contents, ..ArchiveState::default() };
-        let (mut pages, mut left) = (Vec::<Records>::new(), Some(query.heights));
+        let (mut pages, mut left) = (Vec::<KeyValues>::new(), Some(query.heights));
         while let Some(heights) = left {
             let page = block_on(self.archive.page(&state, &query.over(heights)))?;
             let found = page.blocks().unwrap().into_iter().flat_map(|(_, records)| records);
@@ -71,7 +71,7 @@ impl Case {
     }
 }
 
-fn blocks_of(stream: &StreamDef, chain: &SimChain) -> Vec<Records> {
+fn blocks_of(stream: &StreamDef, chain: &SimChain) -> Vec<KeyValues> {
     let records = |height| (stream.encode)(&chain.block(height).unwrap()).unwrap();
     (0..=chain.tip())
         .map(|height| records(height).into_iter().map(Encoded::into_whole).collect())
@@ -83,7 +83,7 @@ fn outputs() -> StreamDef {
 }
 
 /// Block `h` has `width` outputs. One owner has one in each block, and each other owner one in all.
-fn many_outputs(blocks: u32, width: u32) -> Vec<Records> {
+fn many_outputs(blocks: u32, width: u32) -> Vec<KeyValues> {
     let record = |height, index| {
         let owner = if index == 0 { 0 } else { height * width + index };
         (
@@ -109,14 +109,14 @@ fn every_kind_of_record_comes_back_exactly_from_its_columns() {
     for stream in streams::ALL {
         let blocks = blocks_of(stream, &chain);
         assert_eq!(
-            Case::of(*stream, &blocks, 3).read(HeightRange::new(0, 4), "*").unwrap().0,
+            TestArchive::of(*stream, &blocks, 3).read(HeightRange::new(0, 4), "*").unwrap().0,
             blocks.concat()
         );
-        let columns = super::Columns::of(stream);
+        let columns = super::FileColumns::of(stream);
         for (key, value) in blocks.concat() {
             let raw = columns.split(&key, &value, &mut Vec::new()).split_off(columns.fields.len());
             assert!(
-                raw.iter().all(|cell| matches!(cell, super::columns::Cell::Null)),
+                raw.iter().all(|cell| matches!(cell, super::columns::ParquetCell::Null)),
                 "{} {key}",
                 stream.name
             );
@@ -133,15 +133,15 @@ proptest! {
         r#"\{ ?"schema":-?0?1,"(height|amount|kind|other)":("0?7"|7|1e3|null|"a\\"\\u00e9"|\[\]),?\}"#.prop_map(String::into_bytes),
     ]) {
         let records = vec![(key, Bytes::from(value))];
-        prop_assert_eq!(Case::of(outputs(), std::slice::from_ref(&records), 1).read(HeightRange::single(0), "*").unwrap().0, records);
+        prop_assert_eq!(TestArchive::of(outputs(), std::slice::from_ref(&records), 1).read(HeightRange::single(0), "*").unwrap().0, records);
     }
 }
 
 #[test]
 fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
     let blocks = many_outputs(1_500, 4);
-    let mut case = Case::of(outputs(), &blocks, 30);
-    let check = |case: &Case| {
+    let mut case = TestArchive::of(outputs(), &blocks, 30);
+    let check = |case: &TestArchive| {
         for filter in [
             "*.*.*.*.*.owner0.*",
             "*.*.*.*.*.owner0.asset1",
@@ -184,7 +184,7 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
 
 #[test]
 fn a_lookup_reads_only_the_file_that_has_it() {
-    let case = Case::of(outputs(), &many_outputs(400, 2), 4);
+    let case = TestArchive::of(outputs(), &many_outputs(400, 2), 4);
     for file in case.catalog.files.iter().filter(|file| !file.heights().contains(333)) {
         block_on(case.archive.delete(&file.path)).unwrap();
     }
@@ -195,11 +195,11 @@ fn a_lookup_reads_only_the_file_that_has_it() {
 #[test]
 fn no_changed_byte_and_no_cut_gives_a_wrong_record() {
     let blocks = many_outputs(2, 2);
-    let length = Case::of(outputs(), &blocks, 2).catalog.files[0].directory.offset as usize;
+    let length = TestArchive::of(outputs(), &blocks, 2).catalog.files[0].directory.offset as usize;
     let mut refused = 0;
     for at in (0..length + 40).step_by(7) {
         for cuts in [false, true] {
-            let case = Case::of(outputs(), &blocks, 2);
+            let case = TestArchive::of(outputs(), &blocks, 2);
             case.change(&case.catalog.files[0].path, |bytes| {
                 if cuts { bytes.truncate(at) } else { bytes[at] ^= 4 }
             });

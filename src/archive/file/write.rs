@@ -12,9 +12,9 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use sha2::{Digest, Sha256};
 
-use super::columns::{Cell, Columns, DECIMAL_BYTES};
-use super::{Directory, Group, fullness};
-use crate::archive::index::Entries;
+use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
+use super::{Directory, RowGroup, fullness};
+use crate::archive::index::NewEntries;
 use crate::archive::{Archive, Error, Result, Uncommitted, new_path};
 use crate::layout::{DataFile, Extent, Segment, ShortId, UnknownFields};
 use crate::schema::revision_of;
@@ -29,7 +29,7 @@ const ZSTD_LEVEL: i32 = 3;
 
 /// One column of the row group that is being gathered.
 #[derive(Default)]
-struct Gathered {
+struct GatheredColumn {
     /// For each row, 1 if it has a value.
     present: Vec<i16>,
     integers: Vec<i64>,
@@ -38,20 +38,20 @@ struct Gathered {
 }
 
 pub struct FileBuilder {
-    columns: Columns,
+    columns: FileColumns,
     writer: SerializedFileWriter<Vec<u8>>,
     /// What the writer has written, piece by piece.
     written: Vec<Bytes>,
     hash: Sha256,
-    groups: Vec<Group>,
-    gathered: Vec<Gathered>,
+    groups: Vec<RowGroup>,
+    gathered: Vec<GatheredColumn>,
     gathered_heights: Option<HeightRange>,
     gathered_bytes: usize,
     from: Height,
     ids: Vec<u8>,
     rows: u64,
     schema_revisions: BTreeSet<u32>,
-    entries: Entries,
+    entries: NewEntries,
     scratch: Vec<u8>,
 }
 
@@ -64,7 +64,7 @@ pub struct NewFile {
 
 impl FileBuilder {
     pub fn new(stream: &StreamDef, from: Height) -> Result<Self> {
-        let columns = Columns::of(stream);
+        let columns = FileColumns::of(stream);
         let open = || {
             let mut properties = WriterProperties::builder()
                 .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
@@ -83,7 +83,9 @@ impl FileBuilder {
         };
         Ok(Self {
             writer: open().map_err(Error::unusable)?,
-            gathered: std::iter::repeat_with(Gathered::default).take(columns.count()).collect(),
+            gathered: std::iter::repeat_with(GatheredColumn::default)
+                .take(columns.count())
+                .collect(),
             columns,
             written: Vec::new(),
             hash: Sha256::new(),
@@ -94,7 +96,7 @@ impl FileBuilder {
             ids: Vec::new(),
             rows: 0,
             schema_revisions: BTreeSet::new(),
-            entries: Entries::new(stream),
+            entries: NewEntries::new(stream),
             scratch: Vec::new(),
         })
     }
@@ -168,7 +170,7 @@ impl FileBuilder {
             return Err(ParquetError::General("a row group has more than its columns".into()));
         }
         let record_bytes = std::mem::take(&mut self.gathered_bytes);
-        self.groups.push(Group { heights, rows, record_bytes, extent, chunks });
+        self.groups.push(RowGroup { heights, rows, record_bytes, extent, chunks });
         Ok(())
     }
 
@@ -220,16 +222,16 @@ impl FileBuilder {
     }
 }
 
-impl Gathered {
-    fn push(&mut self, cell: &Cell<'_>) {
-        self.present.push((!matches!(cell, Cell::Null)).into());
+impl GatheredColumn {
+    fn push(&mut self, cell: &ParquetCell<'_>) {
+        self.present.push((!matches!(cell, ParquetCell::Null)).into());
         match cell {
-            Cell::Null => return,
-            Cell::Integer(number) => return self.integers.push(*number),
-            Cell::Decimal(number) => {
+            ParquetCell::Null => return,
+            ParquetCell::Integer(number) => return self.integers.push(*number),
+            ParquetCell::Decimal(number) => {
                 self.bytes.extend(&u128::from(*number).to_be_bytes()[16 - DECIMAL_BYTES..])
             }
-            Cell::Bytes(bytes) => self.bytes.extend_from_slice(bytes),
+            ParquetCell::Bytes(bytes) => self.bytes.extend_from_slice(bytes),
         }
         self.ends.push(self.bytes.len());
     }

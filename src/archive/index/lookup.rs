@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{LISTED_PAGE_BYTES, PAGE_BYTES, entry, hash, indexed};
+use super::{INDEX_PAGE_BYTES, LISTED_PAGE_BYTES, entry, hash, indexed};
 use crate::archive::{Archive, Error, Result};
 use crate::layout::{Catalog, IndexPart, Segment};
 use crate::reader::ArchiveQuery;
@@ -156,12 +156,12 @@ impl Archive {
         pages: Range<usize>,
     ) -> Result<Vec<u64>> {
         let [start, end] = [pages.start, pages.end]
-            .map(|page| ((page * PAGE_BYTES) as u64).min(part.pages.offset));
+            .map(|page| ((page * INDEX_PAGE_BYTES) as u64).min(part.pages.offset));
         let bytes = self.read_unchecked(&part.path, start, end.saturating_sub(start)).await?;
         let is_intact = |(page, at)| {
             listed_page(list, at).is_some_and(|(_, crc32)| crc32 == crc32fast::hash(page))
         };
-        if !bytes.chunks(PAGE_BYTES).zip(pages).all(is_intact) {
+        if !bytes.chunks(INDEX_PAGE_BYTES).zip(pages).all(is_intact) {
             return Err(Error::damaged(&part.path));
         }
         Ok(bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect())

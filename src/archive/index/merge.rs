@@ -28,13 +28,13 @@ pub fn next_merge(index: &[Segment]) -> Option<Vec<Segment>> {
 }
 
 /// A segment that is being read through.
-struct Input<'a> {
+struct MergedSegment<'a> {
     parts: &'a [IndexPart],
     next_page: usize,
     entries: Vec<u64>,
 }
 
-impl Input<'_> {
+impl MergedSegment<'_> {
     async fn refill(&mut self, archive: &Archive) -> Result<()> {
         let Some((part, later)) = self.parts.split_first().filter(|_| self.entries.is_empty())
         else {
@@ -54,9 +54,13 @@ impl Archive {
         &self,
         segments: &[Segment],
     ) -> Result<(Option<Segment>, Vec<Uncommitted>)> {
-        let mut inputs: Vec<Input<'_>> = segments
+        let mut inputs: Vec<MergedSegment<'_>> = segments
             .iter()
-            .map(|segment| Input { parts: &segment.parts, next_page: 0, entries: Vec::new() })
+            .map(|segment| MergedSegment {
+                parts: &segment.parts,
+                next_page: 0,
+                entries: Vec::new(),
+            })
             .collect();
         let (mut merged, mut parts, mut uncommitted) = (Vec::new(), Vec::new(), Vec::new());
         loop {
@@ -66,7 +70,7 @@ impl Archive {
             // No input has an entry up to here that is still unread.
             let known_to = inputs.iter().filter_map(|input| input.entries.last().copied()).min();
             let mut next = Vec::new();
-            for Input { entries, .. } in &mut inputs {
+            for MergedSegment { entries, .. } in &mut inputs {
                 next.extend(
                     entries.drain(..entries.partition_point(|entry| Some(*entry) <= known_to)),
                 );

@@ -19,7 +19,7 @@ use crate::streams::StreamDef;
 use crate::values::{Height, HeightRange};
 
 const PAGE_ENTRIES: usize = 512;
-const PAGE_BYTES: usize = PAGE_ENTRIES * 8;
+const INDEX_PAGE_BYTES: usize = PAGE_ENTRIES * 8;
 const LISTED_PAGE_BYTES: usize = 12;
 /// A file is written from memory.
 const PART_ENTRIES: usize = 2 << 20;
@@ -49,13 +49,13 @@ fn indexed<T>(
 }
 
 /// The entries of some blocks, on their way to a segment.
-pub(super) struct Entries {
+pub(super) struct NewEntries {
     tokens: &'static [&'static str],
     entries: Vec<u64>,
     heights: Option<HeightRange>,
 }
 
-impl Entries {
+impl NewEntries {
     pub fn new(stream: &StreamDef) -> Self {
         Self { tokens: stream.tokens, entries: Vec::new(), heights: None }
     }
@@ -92,7 +92,7 @@ impl Archive {
     ) -> Result<IndexPart> {
         let pages: Bytes = entries.iter().flat_map(|entry| entry.to_be_bytes()).collect();
         let mut list = Vec::new();
-        for page in pages.chunks(PAGE_BYTES) {
+        for page in pages.chunks(INDEX_PAGE_BYTES) {
             list.put_slice(&page[..8]);
             list.put_u32(crc32fast::hash(page));
         }
@@ -115,7 +115,7 @@ impl Archive {
 
     /// Makes a file's entries again from its rows.
     pub async fn index_file(&self, file: &DataFile) -> Result<(Option<Segment>, Vec<Uncommitted>)> {
-        let (mut blocks, mut entries) = (self.open(file).await?, Entries::new(&self.stream));
+        let (mut blocks, mut entries) = (self.open(file).await?, NewEntries::new(&self.stream));
         for height in file.from..=file.to {
             entries.add_block(height, blocks.records(height).await?.iter().map(|(key, _)| &**key));
             tokio::task::coop::consume_budget().await;

@@ -1,15 +1,11 @@
-//! The archive's store and its threads, from the settings.
+//! The archive's store, from the settings.
 
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
-use tokio_util::task::AbortOnDropHandle;
-
 use super::Settings;
-use crate::archive::{self, Archive, DirectReader, Files};
+use crate::archive::{Archive, Files, LocalArchives, Location};
 use crate::layout::Buckets;
-use crate::reader::{Registry, StoreError};
+use crate::reader::{Registry, StoreError, StreamReader};
 use crate::streams::StreamDef;
 
 /// All streams' and versions' folders in the store that `ARCHIVE_URL` names.
@@ -22,30 +18,28 @@ impl Archives {
 
     /// `None` without `ARCHIVE_URL`. It contacts no server.
     pub fn open(settings: &Settings) -> Result<Option<Self>, StoreError> {
-        let open = |location: &archive::Location| {
-            location.open(settings.archive_login, &settings.source.merged())
-        };
-        Ok(settings.archive.as_ref().map(open).transpose().map_err(StoreError::Unusable)?.map(Self))
+        settings.archive.as_ref().map(|location| Self::at(location, settings)).transpose()
+    }
+
+    /// Another store than `ARCHIVE_URL`, with the same login.
+    pub fn at(location: &Location, settings: &Settings) -> Result<Self, StoreError> {
+        let source = settings.source.clone();
+        let read_again = Arc::new(move || source.read_again());
+        let files = location.open(settings.archive_login, &settings.source.merged(), read_again);
+        files.map(Self).map_err(StoreError::Unusable)
     }
 
     pub fn of(&self, buckets: &Buckets, stream: StreamDef) -> Arc<Archive> {
         Arc::new(Archive::new(stream, buckets.data(stream.name), self.0.clone()))
     }
 
-    /// Answers clients for these streams, on the threads of `runtime`, until it is dropped.
-    pub async fn serve(&self, registry: &Registry, settings: &Settings, runtime: &Handle) {
-        // Pages mostly wait for the store, and each takes a few megabytes.
-        let turns = Arc::new(Semaphore::new(4 * runtime.metrics().num_workers()));
-        let serve = |stream: &StreamDef| {
-            let reader = Arc::new(registry.reader(settings.api_version, stream.name));
-            let source = DirectReader { archive: self.of(&settings.buckets(), *stream), reader };
-            AbortOnDropHandle::new(runtime.spawn(archive::serve(
-                registry.api.client.clone(),
-                source,
-                turns.clone(),
-            )))
-        };
-        // Any that ends has lost its connection or has panicked.
-        let _ = futures::future::select_all(settings.streams.iter().map(serve)).await;
+    /// What reads the process's streams for DApps. Call it once, since each result has caches of its own.
+    pub fn local(&self, registry: &Registry, settings: &Settings) -> LocalArchives {
+        let streams = settings.streams.iter().map(|stream| {
+            let reader: Arc<dyn StreamReader> =
+                Arc::new(registry.reader(settings.api_version, stream.name));
+            (*stream, settings.buckets().data(stream.name), reader)
+        });
+        LocalArchives::new(&self.0, streams)
     }
 }

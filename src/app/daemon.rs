@@ -120,16 +120,13 @@ impl Daemon {
                     Box::pin(join_all(hear).map(drop))
                 },
             );
-            if settings.serves_archive {
-                let service = (all, behind.registry(), settings.clone(), background()?);
-                helpers.spawn(
-                    "the archive's service",
-                    service,
-                    |(all, registry, settings, runtime)| {
-                        Box::pin(all.serve(registry, settings, runtime))
-                    },
-                );
-            }
+            let local = all.local(&behind.registry(), &settings);
+            monitor.archives.get_or_init(|| local.clone());
+            helpers.spawn(
+                "the archive's service",
+                (local, behind.registry().api.client, settings.serves_archive, background()?),
+                |(local, client, answers, runtime)| Box::pin(local.run(client, *answers, runtime)),
+            );
         }
         if let Some(pace) = std::num::NonZero::new(settings.audit_blocks_per_minute) {
             helpers.spawn("the audit", (audited, feed.clone(), pace), |(streams, feed, pace)| {

@@ -48,10 +48,11 @@ impl Server {
         let over_nats = async {
             let registry = wait_for_nats(&settings).await?.registry();
             let runtime = Handle::current();
-            let archives = archives.as_ref().map(|all| all.serve(&registry, &settings, &runtime));
+            let local = archives.map(|all| all.local(&registry, &settings)).unwrap_or_default();
+            service.archives.get_or_init(|| local.clone());
             tokio::select! {
                 () = service.run(registry.clone()) => {}
-                Some(()) = futures::future::OptionFuture::from(archives) => {}
+                () = local.run(&registry.api.client, true, &runtime) => {}
             }
             bail!("a task of the service has failed")
         };

@@ -16,8 +16,8 @@ use crate::util::Failure;
 use crate::values::Height;
 
 pub const MANIFEST: &str = "manifest.jsonl";
-const OWNER: &str = "owner.json";
-const HEADS: &str = "heads/";
+pub(super) const OWNER: &str = "owner.json";
+pub(super) const HEADS: &str = "heads/";
 const SUBFOLDERS: [&str; 4] = ["data/", "index/", "catalogs/", HEADS];
 
 fn to_json(value: &impl Serialize) -> Result<Bytes> {
@@ -51,12 +51,12 @@ impl Archive {
         [path.to_owned(), format!("{path}.copy")]
     }
 
-    async fn put_twice(&self, path: &str, bytes: Vec<Bytes>) -> Result<()> {
+    pub(super) async fn put_twice(&self, path: &str, bytes: Vec<Bytes>) -> Result<()> {
         let [first, second] = Self::with_copy(path);
         tokio::try_join!(self.put(&first, bytes.clone()), self.put(&second, bytes)).map(drop)
     }
 
-    fn parse<T: DeserializeOwned>(&self, path: &str, bytes: &[u8]) -> Result<T> {
+    pub(super) fn parse<T: DeserializeOwned>(&self, path: &str, bytes: &[u8]) -> Result<T> {
         layout::parse(bytes).map_err(|why| match why {
             Unreadable::Damaged(_) => Error::damaged(path),
             why => {
@@ -71,17 +71,32 @@ impl Archive {
         if let Some((_, catalog)) = kept.as_ref().filter(|(path, _)| *path == name.path) {
             return Ok(catalog.clone());
         }
+        let catalog = Arc::new(self.parse(&name.path, &self.get_either_copy(name).await?)?);
+        Ok(kept.insert((name.path.clone(), catalog)).1.clone())
+    }
+
+    pub(super) async fn get_either_copy(&self, name: &CatalogName) -> Result<Bytes> {
         for path in Self::with_copy(&name.path) {
-            if let Some(bytes) = self
-                .get(&path)
-                .await?
-                .filter(|bytes| sha256(std::slice::from_ref(bytes)) == name.sha256)
-            {
-                let catalog = Arc::new(self.parse(&path, &bytes)?);
-                return Ok(kept.insert((name.path.clone(), catalog)).1.clone());
+            let is_intact = |bytes: &Bytes| sha256(std::slice::from_ref(bytes)) == name.sha256;
+            if let Some(bytes) = self.get(&path).await?.filter(is_intact) {
+                return Ok(bytes);
             }
         }
         Err(Error::damaged(&name.path))
+    }
+
+    /// Whether this folder holds the archive that a stream's state describes. It asks the store, and no cache.
+    /// No two catalogs have one name, so the catalog proves it. Until there is one, the owner's name does.
+    pub(super) async fn is_named_by(&self, state: &ArchiveState) -> Result<bool> {
+        let Some(name) = &state.contents.catalog else {
+            return Ok(self.ownership().await?.is_some_and(|found| found.holder == state.owner));
+        };
+        for path in Self::with_copy(&name.path) {
+            if self.files.get(&self.path(&path), Some(0..1)).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// It counts only once a commit names what this returns.

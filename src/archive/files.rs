@@ -1,5 +1,6 @@
 //! The little that the archive needs of a store. It needs no conditional write.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,11 +8,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutPayload};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
 
+use super::requests::{READ_PATIENCE, RequestKind, Requests, WRITE_PATIENCE, no_answer};
 use crate::util::Failure;
+
+/// Now and then a request to S3 hangs, while the same request on another connection is answered at once.
+const SECOND_REQUEST_AFTER: Duration = Duration::from_secs(3);
+/// If more files than this hang, the whole store does, and its checks say so.
+const MAX_HANGING_FILES: usize = 64;
+/// What a request whose size is not known gets time for.
+const UNKNOWN_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listed {
@@ -24,6 +35,11 @@ pub struct Listed {
 pub trait Files: Send + Sync {
     /// Where they are, for a message.
     fn name(&self) -> &str;
+
+    /// Whether each read crosses a network, so that it pays to keep what was read.
+    fn is_remote(&self) -> bool {
+        false
+    }
 
     /// Replaces a file whole. It is durable when this returns.
     async fn put(&self, path: &str, chunks: Vec<Bytes>) -> Result<(), Failure>;
@@ -47,10 +63,64 @@ pub trait Files: Send + Sync {
 }
 
 pub(super) struct StoredFiles {
-    pub name: String,
-    pub store: Arc<dyn ObjectStore>,
+    name: String,
+    store: Arc<dyn ObjectStore>,
     /// Where they are on disk, unless on S3.
-    pub folder: Option<PathBuf>,
+    folder: Option<PathBuf>,
+    requests: Requests,
+    /// The files whose last read got no answer, with that failure.
+    hanging: Arc<Mutex<BTreeMap<String, Failure>>>,
+}
+
+impl StoredFiles {
+    pub fn new(name: String, store: Arc<dyn ObjectStore>, folder: Option<PathBuf>) -> Self {
+        let requests =
+            if folder.is_some() { Requests::Disk(Mutex::default()) } else { Requests::Network };
+        Self { name, store, folder, requests, hanging: Arc::default() }
+    }
+
+    /// Starts to read a file. The outer error says that the store has not answered.
+    async fn open(
+        &self,
+        path: &str,
+        range: Option<Range<u64>>,
+    ) -> Result<object_store::Result<GetResult>, Failure> {
+        if let Some(failure) = self.hanging.lock().get(path) {
+            return Err(failure.clone());
+        }
+        let (store, location) = (self.store.clone(), Path::from(path));
+        let ask = move || {
+            let (store, location) = (store.clone(), location.clone());
+            let options = GetOptions::new().with_range(range.clone());
+            async move { store.get_opts(&location, options).await }
+        };
+        if !self.is_remote() {
+            return self.requests.send(RequestKind::Read, path, 0, ask()).await;
+        }
+        let (first, second) = (ask(), ask());
+        let either = async move {
+            tokio::select! {
+                biased;
+                answer = first => answer,
+                answer = sleep(SECOND_REQUEST_AFTER).then(|()| second) => answer,
+            }
+        };
+        let answer = self.requests.send(RequestKind::Read, path, 0, either).await;
+        // From here on one task waits for the file, and all other reads of it fail at once. Or those who need this
+        // one file would take every turn at reading.
+        if let Err(failure) = &answer
+            && let mut hanging = self.hanging.lock()
+            && hanging.len() < MAX_HANGING_FILES
+            && hanging.insert(path.to_owned(), failure.clone()).is_none()
+        {
+            let (hanging, path) = (self.hanging.clone(), path.to_owned());
+            tokio::spawn(async move {
+                while timeout(READ_PATIENCE, ask()).await.is_err() {}
+                hanging.lock().remove(&path);
+            });
+        }
+        answer
+    }
 }
 
 fn if_present<T>(outcome: object_store::Result<T>) -> Result<Option<T>, Failure> {
@@ -66,41 +136,58 @@ impl Files for StoredFiles {
         &self.name
     }
 
+    fn is_remote(&self) -> bool {
+        self.folder.is_none()
+    }
+
     async fn put(&self, path: &str, chunks: Vec<Bytes>) -> Result<(), Failure> {
-        self.store
-            .put(&Path::from(path), chunks.into_iter().collect())
-            .await
-            .map(drop)
-            .map_err(Failure::of)
+        let (store, location) = (self.store.clone(), Path::from(path));
+        let payload: PutPayload = chunks.into_iter().collect();
+        let bytes = payload.content_length() as u64;
+        let put = async move { store.put(&location, payload).await.map(drop) };
+        self.requests.send(RequestKind::Write, path, bytes, put).await?.map_err(Failure::of)
     }
 
     async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>, Failure> {
-        let path = Path::from(path);
-        let Some(range) = range else {
-            return if_present(async { self.store.get(&path).await?.bytes().await }.await);
-        };
-        match if_present(self.store.get_range(&path, range.clone()).await) {
+        let file = match (if_present(self.open(path, range.clone()).await?), range) {
             // A range beyond the end of a file that was cut short is an error like any other.
-            Err(failure) => match self.store.head(&path).await {
-                Ok(file) if file.size < range.end => Ok(None),
-                _ => Err(failure),
-            },
-            read => read,
-        }
+            (Err(failure), Some(range)) => {
+                let (store, location) = (self.store.clone(), Path::from(path));
+                let head = async move { store.head(&location).await };
+                match self.requests.send(RequestKind::Read, path, 0, head).await {
+                    Ok(Ok(file)) if file.size < range.end => None,
+                    _ => return Err(failure),
+                }
+            }
+            (file, _) => file?,
+        };
+        let Some(file) = file else { return Ok(None) };
+        let bytes = file.range.end - file.range.start;
+        if_present(self.requests.send(RequestKind::Read, path, bytes, file.bytes()).await?)
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<Listed>, Failure> {
-        let listed = self.store.list(Some(&Path::from(folder)));
-        let listed = listed.map_ok(|file| Listed { path: file.location.into(), bytes: file.size });
-        listed.try_collect().await.map_err(Failure::of)
+        let (mut files, mut listed) = (self.store.list(Some(&Path::from(folder))), Vec::new());
+        let late = |_| no_answer(folder, WRITE_PATIENCE);
+        while let Some(file) =
+            timeout(WRITE_PATIENCE, files.try_next()).await.map_err(late)?.map_err(Failure::of)?
+        {
+            listed.push(Listed { path: file.location.into(), bytes: file.size });
+        }
+        Ok(listed)
     }
 
     async fn copy(&self, from: &str, to: &str) -> Result<bool, Failure> {
-        Ok(if_present(self.store.copy(&Path::from(from), &Path::from(to)).await)?.is_some())
+        let (store, source, target) = (self.store.clone(), Path::from(from), Path::from(to));
+        let copy = async move { store.copy(&source, &target).await };
+        let copied = self.requests.send(RequestKind::Write, to, UNKNOWN_BYTES, copy).await?;
+        Ok(if_present(copied)?.is_some())
     }
 
     async fn delete(&self, path: &str) -> Result<(), Failure> {
-        if_present(self.store.delete(&Path::from(path)).await).map(drop)
+        let (store, location) = (self.store.clone(), Path::from(path));
+        let delete = async move { store.delete(&location).await };
+        if_present(self.requests.send(RequestKind::Write, path, 0, delete).await?).map(drop)
     }
 
     async fn delete_unfinished(&self, folder: &str, age: Duration) -> Result<(), Failure> {

@@ -3,19 +3,17 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredential};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
+use super::credentials::{FollowedKeys, ReadVariables};
 use super::files::{Files, StoredFiles};
 use crate::util::Failure;
 
-/// Enough for eight full files at once on a slow link.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 /// The callers try again for ever, and say meanwhile what is wrong.
 const QUIET_RETRIES: usize = 2;
 
@@ -62,11 +60,13 @@ impl Location {
         std::fs::create_dir_all(folder).map_err(|error| no_folder(folder, error))
     }
 
-    /// `variables` are the settings, of which S3 takes those that start with `AWS_`. Nothing is contacted yet.
+    /// `variables` are the settings, of which S3 takes those that start with `AWS_`. Its keys then follow
+    /// `read_again`. Nothing is contacted yet.
     pub fn open(
         &self,
         login: S3Login,
         variables: &BTreeMap<String, String>,
+        read_again: ReadVariables,
     ) -> Result<Arc<dyn Files>, Failure> {
         let (name, store): (String, Arc<dyn ObjectStore>) = match self {
             Self::Folder(folder) => {
@@ -78,15 +78,19 @@ impl Location {
                 )
             }
             Self::S3 { bucket, prefix } => {
-                let store =
-                    s3(login, variables)?.with_bucket_name(bucket).build().map_err(Failure::of)?;
+                let mut builder = s3(login, variables)?.with_bucket_name(bucket);
+                if let Some(keys) = s3_keys(variables) {
+                    builder =
+                        builder.with_credentials(Arc::new(FollowedKeys::new(keys, read_again)));
+                }
+                let store = builder.build().map_err(Failure::of)?;
                 let prefix = object_store::path::Path::parse(prefix).map_err(Failure::of)?;
                 let name = format!("s3://{bucket}/{prefix}").trim_end_matches('/').to_owned();
                 (name, Arc::new(PrefixStore::new(store, prefix)))
             }
         };
         let folder = if let Self::Folder(folder) = self { Some(folder.clone()) } else { None };
-        Ok(Arc::new(StoredFiles { name, store, folder }))
+        Ok(Arc::new(StoredFiles::new(name, store, folder)))
     }
 }
 
@@ -97,12 +101,23 @@ fn no_folder(folder: &Path, error: impl std::error::Error + Send + Sync + 'stati
     )
 }
 
+/// `None` unless the variables have both keys, and can all be used.
+pub(super) fn s3_keys(variables: &BTreeMap<String, String>) -> Option<AwsCredential> {
+    let builder = s3(S3Login::Keys, variables).ok()?;
+    Some(AwsCredential {
+        key_id: builder.get_config_value(&Key::AccessKeyId)?,
+        secret_key: builder.get_config_value(&Key::SecretAccessKey)?,
+        token: builder.get_config_value(&Key::Token),
+    })
+}
+
 fn s3(login: S3Login, variables: &BTreeMap<String, String>) -> Result<AmazonS3Builder, Failure> {
     let mut builder = AmazonS3Builder::new()
         .with_retry(RetryConfig { max_retries: QUIET_RETRIES, ..RetryConfig::default() })
-        .with_client_options(
-            ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_allow_http(true),
-        );
+        // Each request has a deadline of its own, by its size.
+        .with_client_options(ClientOptions::new().with_timeout_disabled().with_allow_http(true))
+        // The library would send even one delete as a bulk request, which Google's S3 and others do not have.
+        .with_disable_bulk_delete(true);
     for (name, value) in variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
         if let Ok(key) = name.to_ascii_lowercase().parse() {
             builder = builder.with_config(key, value);

@@ -2,36 +2,47 @@
 //!
 //! Nothing here decides what is archived. The stream's owner does, in `republisher::archiver`.
 
+mod backup;
 mod bookkeeping;
+mod cache;
+mod credentials;
 mod error;
 mod file;
 mod files;
 mod index;
+mod local;
 mod location;
+mod requests;
 mod search;
 mod service;
+mod whole_head;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
 use sha2::{Digest, Sha256};
+use tokio::sync::Notify;
 
+pub use self::backup::BackupReport;
 pub use self::bookkeeping::{MANIFEST, manifest};
+use self::cache::Caches;
 pub use self::error::{Error, Result};
 pub use self::file::{FileBuilder, NewFile, fullness};
 pub use self::files::{Files, Listed};
 pub use self::index::next_merge;
+pub use self::local::{LocalArchive, LocalArchives};
 pub use self::location::{Location, S3Login};
 pub use self::search::DirectReader;
-pub use self::service::{hear_of_damage, serve};
+pub use self::service::hear_of_damage;
 use crate::layout::{Catalog, Extent};
 use crate::streams::StreamDef;
 
-/// How many files' lists of row groups, and of index pages, are kept. Each takes about 50 KiB.
-const CACHED_LISTS: usize = 128;
+/// How many files' lists of row groups are kept. Each takes about 50 KiB.
+const CACHED_DIRECTORIES: usize = 128;
 
 /// One stream's folder of the archive. A file in it never changes, so whatever is read of one may be kept.
 pub struct Archive {
@@ -41,9 +52,10 @@ pub struct Archive {
     files: Arc<dyn Files>,
     catalog: tokio::sync::Mutex<Option<(String, Arc<Catalog>)>>,
     directories: Cache<String, Arc<file::Directory>>,
-    page_lists: Cache<String, Bytes>,
+    caches: Caches,
     uncommitted: Arc<Mutex<BTreeSet<String>>>,
     suspects: Mutex<BTreeSet<String>>,
+    has_new_suspect: Notify,
 }
 
 /// Keeps a new file from being taken for an orphan while its commit is on the way.
@@ -58,6 +70,14 @@ impl Drop for Uncommitted {
 
 fn sha256(chunks: &[Bytes]) -> String {
     const_hex::encode(chunks.iter().fold(Sha256::new(), Digest::chain_update).finalize())
+}
+
+/// The pieces as one. A single piece is not copied.
+fn joined(pieces: Vec<Bytes>) -> Bytes {
+    match &pieces[..] {
+        [only] => only.clone(),
+        pieces => pieces.concat().into(),
+    }
 }
 
 /// No name is ever used twice, so no write can replace a file that is in use.
@@ -75,10 +95,11 @@ impl Archive {
             folder,
             files,
             catalog: tokio::sync::Mutex::default(),
-            directories: Cache::new(CACHED_LISTS),
-            page_lists: Cache::new(CACHED_LISTS),
+            directories: Cache::new(CACHED_DIRECTORIES),
+            caches: Caches::default(),
             uncommitted: Arc::default(),
             suspects: Mutex::default(),
+            has_new_suspect: Notify::new(),
         }
     }
 
@@ -134,15 +155,25 @@ impl Archive {
     }
 
     /// Reads a part of a file, and fails if it is not what was written.
-    async fn read(&self, path: &str, extent: Extent) -> Result<Bytes> {
-        let bytes = self.read_unchecked(path, extent.offset, extent.length).await?;
-        if crc32fast::hash(&bytes) == extent.crc32 { Ok(bytes) } else { Err(Error::damaged(path)) }
+    fn read(&self, path: &str, extent: Extent) -> impl Future<Output = Result<Bytes>> + use<> {
+        let range = extent.offset..extent.offset.saturating_add(extent.length);
+        self.read_range(path, range, move |bytes: &[u8]| crc32fast::hash(bytes) == extent.crc32)
     }
 
-    async fn read_unchecked(&self, path: &str, offset: u64, length: u64) -> Result<Bytes> {
-        let read =
-            self.files.get(&self.path(path), Some(offset..offset.saturating_add(length))).await?;
-        read.filter(|bytes| bytes.len() as u64 == length).ok_or_else(|| Error::damaged(path))
+    /// The read borrows nothing, so that a cache can finish it in a task of its own.
+    fn read_range<F: FnOnce(&[u8]) -> bool>(
+        &self,
+        path: &str,
+        range: Range<u64>,
+        is_intact: F,
+    ) -> impl Future<Output = Result<Bytes>> + use<F> {
+        let (files, in_store, path) = (self.files.clone(), self.path(path), path.to_owned());
+        async move {
+            let length = range.end - range.start;
+            let read = files.get(&in_store, Some(range)).await?;
+            read.filter(|bytes| bytes.len() as u64 == length && is_intact(bytes))
+                .ok_or_else(|| Error::damaged(&path))
+        }
     }
 
     /// Whether a whole file is there, and has this hash.
@@ -155,6 +186,7 @@ impl Archive {
         let mut suspects = self.suspects.lock();
         if suspects.len() < Self::MAX_SUSPECTS {
             suspects.insert(path.to_owned());
+            self.has_new_suspect.notify_one();
         }
     }
 

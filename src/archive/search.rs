@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::index::Candidates;
-use super::{Archive, Error, Result};
+use super::{Archive, Error, Result, joined};
 use crate::layout::{ArchiveState, Catalog, DataFile};
 use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage, StreamReader};
 use crate::values::{Height, HeightRange};
@@ -75,8 +76,7 @@ impl Archive {
                 Err(error) => return Err(error),
             }
         }
-        let rising: Vec<Vec<u8>> = order.arrange(found.into_iter()).collect();
-        Ok(ArchivePage { to, records: rising.concat().into() })
+        Ok(ArchivePage { to, records: joined(order.arrange(found.into_iter()).collect()) })
     }
 
     /// The start of the query's heights, and those among them that may match, in its order.
@@ -99,8 +99,11 @@ impl Archive {
         };
         match candidates {
             Ok(Some(Candidates { heights: wanted, to })) => {
-                let wanted = order.arrange(wanted.into_iter()).map(HeightRange::single);
-                return Ok((order.through(heights, to), wanted.collect()));
+                let hits: Vec<_> =
+                    order.arrange(wanted.into_iter()).map(HeightRange::single).collect();
+                let first = hits.len().min(MAX_READS).min(query.enough.unwrap_or(MAX_READS));
+                self.fetch_directories(catalog, &hits[..first]).await?;
+                return Ok((order.through(heights, to), hits));
             }
             Ok(None) => {}
             // The rows themselves give the same answer, only slower.
@@ -108,6 +111,24 @@ impl Archive {
             Err(error) => return Err(error),
         }
         Ok((heights, vec![heights]))
+    }
+
+    /// The index's hits may lie in as many files. Their directories are fetched side by side, and not one by one.
+    async fn fetch_directories(&self, catalog: &Catalog, hits: &[HeightRange]) -> Result<()> {
+        let mut files: Vec<&DataFile> =
+            hits.iter().filter_map(|hit| catalog.file_at(hit.from)).collect();
+        files.dedup_by_key(|file| file.from);
+        let mut fetches = Vec::new();
+        for file in files {
+            fetches.push(async move {
+                match self.directory(file).await {
+                    // The page ends before that file.
+                    Ok(_) | Err(Error::Damaged { .. }) => Ok(()),
+                    Err(error) => Err(error),
+                }
+            });
+        }
+        try_join_all(fetches).await.map(drop)
     }
 
     async fn plan<'a>(&self, catalog: &'a Catalog, query: &ArchiveQuery) -> Result<PagePlan<'a>> {
@@ -127,11 +148,17 @@ impl Archive {
                 let mut reached = order.earlier(order.end(file.heights()), order.end(wanted));
                 for at in order.arrange(directory.touching(wanted)) {
                     let group = &directory.groups[at];
+                    if group.is_large()
+                        && !groups.is_empty()
+                        && let Some(heights) = order.before(heights, order.start(group.heights))
+                    {
+                        return Ok(PagePlan { groups, heights });
+                    }
                     let end = order.end(group.heights);
                     groups.push((file, at, end));
                     left = order.after(heights, end);
                     bytes += if query.filter.takes_all() { group.record_bytes } else { 0 };
-                    if groups.len() >= MAX_READS || bytes >= PAGE_BYTES {
+                    if groups.len() >= MAX_READS || bytes >= PAGE_BYTES || group.is_large() {
                         (files, reached) = (MAX_READS, end);
                         break;
                     }

@@ -2,15 +2,18 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use indicatif::HumanBytes;
+use serde::Serialize;
 use serde_json::json;
 
 use super::{keys, output};
-use crate::app::Archives;
-use crate::ops::checksums::{self, Report};
+use crate::app::{Archives, Settings};
+use crate::archive::{self, Archive, BackupReport, Location};
+use crate::ops::checksums::{self, CheckReport};
 use crate::streams::StreamDef;
 use crate::util::text::printable;
+use crate::values::HeightRange;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,44 +21,130 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  ARCHIVE_URL=/var/lib/fuelcast fuelcast archive check outputs"
     )]
-    Check {
-        /// The streams to check [default: those in STREAMS]
-        #[arg(value_name = "STREAM", value_parser = keys::stream)]
-        streams: Vec<StreamDef>,
-        /// Print the report as JSON
-        #[arg(long)]
-        json: bool,
+    Check(ChosenStreams),
+    /// Make a whole copy of ARCHIVE_URL, or bring one up to date, while it is written. It needs no node and no NATS
+    #[command(
+        after_help = "Example:\n  ARCHIVE_URL=/var/lib/fuelcast fuelcast archive copy /mnt/backup"
+    )]
+    Copy {
+        /// Where the copy is: a folder, file:///path or s3://bucket/prefix
+        url: String,
+        #[command(flatten)]
+        chosen: ChosenStreams,
     },
 }
 
-pub async fn command(Command::Check { streams, json }: Command) -> anyhow::Result<ExitCode> {
+#[derive(clap::Args)]
+pub struct ChosenStreams {
+    /// The streams [default: those in STREAMS]
+    #[arg(value_name = "STREAM", value_parser = keys::stream)]
+    streams: Vec<StreamDef>,
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn command(command: Command) -> anyhow::Result<ExitCode> {
     let settings = super::settings()?;
-    let archives = Archives::open(&settings)?.context(Archives::NOT_SET)?;
-    let mut reports = Vec::new();
-    for stream in keys::chosen(&streams, &settings.streams) {
-        let archive = archives.of(&settings.buckets(), stream);
-        let report = checksums::check(&archive, output::progress(stream.name, "bytes")).await?;
-        ensure!(report.is_some() || streams.is_empty(), "{} holds no archive", archive.name());
-        reports.extend(report);
+    match command {
+        Command::Check(chosen) => {
+            let check = async |archive: &Archive| {
+                checksums::check(archive, output::progress(archive.stream.name, "bytes")).await
+            };
+            for_each_stream(&settings, chosen, check).await
+        }
+        Command::Copy { url, chosen } => {
+            // The URL is not repeated, since a wrong one may hold a secret.
+            let location = Location::parse(&url)
+                .map_err(|allowed| anyhow!("URL is wrong. Allowed: {allowed}"))?;
+            ensure!(!url.is_empty(), "URL is empty");
+            ensure!(settings.archive.is_some(), Archives::NOT_SET);
+            ensure!(settings.archive.as_ref() != Some(&location), "URL is ARCHIVE_URL itself");
+            if let Location::Folder(folder) = &location {
+                std::fs::create_dir_all(folder)
+                    .with_context(|| format!("{} cannot be used as a folder", folder.display()))?;
+            }
+            let copies = Archives::at(&location, &settings)?;
+            let copy = async |archive: &Archive| {
+                let progress = output::progress(archive.stream.name, "bytes");
+                archive.copy_to(&copies.of(&settings.buckets(), archive.stream), progress).await
+            };
+            for_each_stream(&settings, chosen, copy).await
+        }
+    }
+}
+
+/// What a command has found in one stream's folder.
+trait FolderReport: Serialize {
+    fn damaged(&self) -> &[String];
+    fn summary(&self) -> String;
+}
+
+impl FolderReport for CheckReport {
+    fn damaged(&self) -> &[String] {
+        &self.damaged
+    }
+
+    fn summary(&self) -> String {
+        format!("{} files, {}, {}", self.files, HumanBytes(self.bytes), blocks(&self.heights))
+    }
+}
+
+impl FolderReport for BackupReport {
+    fn damaged(&self) -> &[String] {
+        &self.damaged
+    }
+
+    fn summary(&self) -> String {
+        let (files, bytes) = (self.copied_files, HumanBytes(self.copied_bytes));
+        format!("{files} files copied, {bytes}; the copy has {}", blocks(&self.heights))
+    }
+}
+
+fn blocks(heights: &[HeightRange]) -> String {
+    match heights {
+        [] => "no blocks".into(),
+        _ => {
+            format!("blocks {}", Vec::from_iter(heights.iter().map(ToString::to_string)).join(", "))
+        }
+    }
+}
+
+/// Runs `work` on each stream's folder, and prints its reports. A stream with no archive there is a fault.
+async fn for_each_stream<R: FolderReport>(
+    settings: &Settings,
+    chosen: ChosenStreams,
+    work: impl AsyncFn(&Archive) -> archive::Result<Option<R>>,
+) -> anyhow::Result<ExitCode> {
+    let archives = Archives::open(settings)?.context(Archives::NOT_SET)?;
+    let (mut reports, mut missing, mut text) = (Vec::new(), Vec::new(), String::new());
+    for stream in keys::chosen(&chosen.streams, &settings.streams) {
+        let (archive, name) = (archives.of(&settings.buckets(), stream), stream.name);
+        let Some(report) = work(&archive).await? else {
+            text += &format!("{name:<12} FAULTS {} holds no archive\n", archive.name());
+            missing.push(name);
+            continue;
+        };
+        let verdict = if report.damaged().is_empty() { "ok" } else { "FAULTS" };
+        text += &format!("{name:<12} {verdict:<6} {}\n", report.summary());
+        for path in report.damaged() {
+            text += &format!("  damaged or missing: {}\n", printable(path));
+        }
+        if !report.damaged().is_empty() {
+            text += &format!("  to rebuild them, run `fuelcast verify {name} --repair`\n");
+        }
+        reports.push(report);
     }
     ensure!(
         !reports.is_empty(),
         "ARCHIVE_URL holds no {}. Check it, API_VERSION and BUCKET_PREFIX",
-        settings.buckets().data("*")
+        settings.buckets().data(if let [only] = missing[..] { only } else { "*" })
     );
-    let ok = reports.iter().all(|report| report.damaged.is_empty());
-    output::report(json, &json!({ "ok": ok, "streams": reports }), || {
-        reports.iter().map(readable).collect()
-    })?;
-    Ok(ExitCode::from(u8::from(!ok)))
-}
-
-fn readable(Report { stream, files, bytes, damaged }: &Report) -> String {
-    let verdict = if damaged.is_empty() { "ok" } else { "FAULTS" };
-    let mut text = format!("{stream:<12} {verdict:<6} {files} files, {}\n", HumanBytes(*bytes));
-    text.extend(damaged.iter().map(|path| format!("  damaged or missing: {}\n", printable(path))));
-    if !damaged.is_empty() {
-        text += &format!("  to rebuild them, run `fuelcast verify {stream} --repair`\n");
+    if !missing.is_empty() {
+        text += "If the deployment has fewer streams, set STREAMS as it does.\n";
     }
-    text
+    let ok = missing.is_empty() && reports.iter().all(|report| report.damaged().is_empty());
+    let report = json!({ "ok": ok, "streams": reports, "missing": missing });
+    output::report(chosen.json, &report, || text)?;
+    Ok(ExitCode::from(u8::from(!ok)))
 }

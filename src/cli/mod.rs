@@ -115,7 +115,7 @@ enum Command {
         after_help = "Examples:\n  fuelcast schema show outputs\n  fuelcast schema check"
     )]
     Schema(schema::Command),
-    /// Check the archive's files
+    /// Check and copy the archive's files
     #[command(subcommand, after_help = "Example:\n  fuelcast archive check")]
     Archive(archive::Command),
     /// Ask `run` or `serve` at HTTP_ADDR whether it is alive, for a container's health check

@@ -50,6 +50,9 @@ pub struct ArchivePage {
 }
 
 impl ArchivePage {
+    /// What each record takes before its key.
+    pub const LENGTH_BYTES: usize = 8;
+
     /// Adds a record to `records`. `write_value` appends its value.
     pub fn push(records: &mut Vec<u8>, key: &[u8], write_value: impl FnOnce(&mut Vec<u8>)) {
         let start = records.len();
@@ -57,7 +60,7 @@ impl ArchivePage {
         records.extend([0; 4]);
         records.extend_from_slice(key);
         write_value(records);
-        let length = (records.len() - start - 8 - key.len()) as u32;
+        let length = (records.len() - start - Self::LENGTH_BYTES - key.len()) as u32;
         records[start + 4..start + 8].copy_from_slice(&length.to_be_bytes());
     }
 

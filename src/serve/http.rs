@@ -111,7 +111,13 @@ pub async fn serve(listener: TcpListener, service: Arc<Service>, origins: Origin
 /// They are on the public port too, which is the one that a balancer checks.
 fn probes() -> Router<Arc<Service>> {
     let readiness = async |State(service): State<Arc<Service>>| {
-        readiness_response(service.streams().err().map(|problem| problem.message).as_slice())
+        let mut obstacles = Vec::from_iter(service.streams().err().map(|problem| problem.message));
+        // The reasons name the store, which is not for the public.
+        if service.archives.get().is_some_and(|archives| !archives.obstacles().is_empty()) {
+            obstacles
+                .push("it has not found the archive at its ARCHIVE_URL; its log says why".into());
+        }
+        readiness_response(&obstacles)
     };
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness))
 }

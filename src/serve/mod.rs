@@ -29,14 +29,18 @@ use self::metrics::ServiceMetrics;
 use self::problem::{Code, Problem};
 use self::request::{Question, Request};
 use self::shared::Streams;
+use crate::archive::LocalArchives;
 use crate::layout::ApiVersion;
 use crate::reader::Registry;
+use crate::telemetry::archive_metrics;
 
 /// What all requests of one process share.
 pub struct Service {
     version: ApiVersion,
     /// Unset until NATS has first been reached.
     streams: OnceLock<Streams>,
+    /// Unset until then too.
+    pub archives: OnceLock<LocalArchives>,
     limits: Limits,
     metrics: ServiceMetrics,
 }
@@ -51,6 +55,7 @@ impl Service {
         Ok(Arc::new(Self {
             version,
             streams: OnceLock::new(),
+            archives: OnceLock::new(),
             limits: Limits::new(max_connections),
             metrics: ServiceMetrics::new(version)?,
         }))
@@ -65,7 +70,7 @@ impl Service {
     }
 
     fn metrics(&self) -> prometheus::Result<String> {
-        self.metrics.text(&self.limits)
+        Ok(self.metrics.text(&self.limits)? + &archive_metrics(self.version, self.archives.get())?)
     }
 
     fn streams(&self) -> Result<&Streams, Problem> {

@@ -1,5 +1,6 @@
 //! What the process says about itself: its log, its metrics and its HTTP endpoints.
 
+mod archives;
 pub mod entries;
 pub mod http;
 pub mod logs;
@@ -7,4 +8,5 @@ pub mod metrics;
 mod monitor;
 mod page;
 
+pub use archives::archive_metrics;
 pub use monitor::Monitor;

@@ -9,7 +9,9 @@ use async_nats::connection::State;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::archive_metrics;
 use super::metrics::{Metrics, StreamMetrics};
+use crate::archive::LocalArchives;
 use crate::chain::Feed;
 use crate::layout::{Activity, ApiVersion, ChangelogEntry, OwnerStatus};
 use crate::ops::status::Report;
@@ -29,6 +31,7 @@ pub struct Monitor {
     metrics: Metrics,
     stream_metrics: Vec<Arc<StreamMetrics>>,
     connections: OnceLock<(Registry, Feed)>,
+    pub archives: OnceLock<LocalArchives>,
     counted_node_failures: AtomicU64,
 }
 
@@ -56,6 +59,7 @@ impl Monitor {
             metrics,
             stream_metrics,
             connections: OnceLock::new(),
+            archives: OnceLock::new(),
             counted_node_failures: 0.into(),
         })
     }
@@ -97,6 +101,7 @@ impl Monitor {
             Some(report) => obstacles.extend(report.err().map(|error| error.to_string())),
             None => obstacles.push("the node has not answered yet".into()),
         }
+        obstacles.extend(self.archives.get().into_iter().flat_map(LocalArchives::obstacles));
         for (name, status) in &self.streams {
             let status = status.get();
             let is_down = matches!(
@@ -131,7 +136,8 @@ impl Monitor {
             ),
         ];
         let failed_checks = self.connections.get().map(|(_, feed)| feed.node().failed_checks());
-        self.metrics.render(&self.statuses(), &flags, &failed_checks.unwrap_or_default())
+        let own = self.metrics.render(&self.statuses(), &flags, &failed_checks.unwrap_or_default());
+        Ok(own? + &archive_metrics(self.version, self.archives.get())?)
     }
 
     fn statuses(&self) -> Vec<(&'static str, OwnerStatus)> {

@@ -45,6 +45,12 @@ impl Source {
         self.environment.clone().into_iter().chain(self.from_file.clone()).collect()
     }
 
+    /// The variables with what `ENV_FILE` holds now. `None` without such a file, or if it is broken.
+    pub(super) fn read_again(&self) -> Option<Variables> {
+        let from_file = env_file::read(self.env_file.as_deref()?).ok()?;
+        Some(Self { from_file, ..self.clone() }.merged())
+    }
+
     pub fn is_set(&self, name: &str) -> bool {
         self.environment.contains_key(name) || self.from_file.contains_key(name)
     }

@@ -14,13 +14,31 @@ use serde::{Deserialize, Serialize};
 
 use self::columns::FileColumns;
 pub use self::write::{FileBuilder, NewFile};
-use crate::layout::Extent;
+use crate::layout::{Catalog, DataFile, Extent};
 use crate::values::HeightRange;
 
 // A file ends with the block that reaches one of these. Each stream holds one in memory as it writes.
 const MAX_ROWS: u64 = 1_000_000;
 const MAX_BYTES: u64 = 24 << 20;
 const MAX_HEIGHTS: u64 = 250_000;
+
+// A row group ends with the block that reaches either. A lookup reads one whole.
+const GROUP_ROWS: usize = 4_096;
+const GROUP_RECORD_BYTES: usize = 2 << 20;
+/// A row group with more than this has a huge block. It is a page by itself, which takes several answers.
+const LARGE_GROUP_RECORD_BYTES: usize = 4 << 20;
+
+/// About how many row groups hold these heights, from the catalog alone.
+pub(super) fn estimated_groups(catalog: &Catalog, heights: HeightRange) -> usize {
+    let in_file = |file: &DataFile| {
+        // Records take at least twice their stored size.
+        let groups =
+            (file.rows / GROUP_ROWS as u64).max(2 * file.bytes / GROUP_RECORD_BYTES as u64);
+        let wanted = file.heights().overlap(heights).map_or(0, HeightRange::len);
+        1 + (groups.saturating_mul(wanted) / file.heights().len().max(1)) as usize
+    };
+    catalog.touching(heights).iter().map(in_file).sum()
+}
 
 /// How far a file is towards the first of its limits, where 1 is full.
 pub fn fullness(rows: u64, bytes: u64, heights: u64) -> f64 {
@@ -47,6 +65,12 @@ pub(super) struct RowGroup {
     extent: Extent,
     /// The length of each column's part of it, in order.
     chunks: Vec<usize>,
+}
+
+impl RowGroup {
+    pub fn is_large(&self) -> bool {
+        self.record_bytes > LARGE_GROUP_RECORD_BYTES
+    }
 }
 
 impl Directory {

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
 use super::{Directory, RowGroup};
-use crate::archive::{Archive, Error, Result};
+use crate::archive::{Archive, Error, Result, cache, joined};
 use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
 use crate::values::{Height, HeightRange};
@@ -172,16 +172,31 @@ fn write_records(
     Ok(count)
 }
 
+/// Those of a page's records that match the query, and their number. Neighbours are not copied.
+fn select_records(all: Bytes, query: &ArchiveQuery) -> Option<(Bytes, usize)> {
+    let blocks = ArchivePage { to: query.heights.to, records: all.clone() }.blocks()?;
+    let (mut spans, mut end, mut count) = (Vec::<Range<usize>>::new(), 0, 0);
+    for (height, records) in blocks {
+        for record in records {
+            let start = end;
+            end += ArchivePage::LENGTH_BYTES + record.name.len() + record.value.len();
+            if query.heights.contains(height) && query.filter.matches(&record.name) {
+                let neighbour = spans.pop_if(|last| last.end == start);
+                spans.push(neighbour.map_or(start, |last| last.start)..end);
+                count += 1;
+            }
+        }
+    }
+    Some((joined(spans.into_iter().map(|span| all.slice(span)).collect()), count))
+}
+
 impl Archive {
     pub(in crate::archive) async fn directory(&self, file: &DataFile) -> Result<Arc<Directory>> {
-        if let Some(kept) = self.directories.get(&file.path) {
-            return Ok(kept);
-        }
-        let bytes = self.read(&file.path, file.directory).await?;
-        let directory: Arc<Directory> =
-            Arc::new(serde_json::from_slice(&bytes).map_err(Error::unusable)?);
-        self.directories.insert(file.path.clone(), directory.clone());
-        Ok(directory)
+        let load = async {
+            let bytes = self.read(&file.path, file.directory).await?;
+            serde_json::from_slice(&bytes).map(Arc::new).map_err(Error::unusable)
+        };
+        self.directories.get_or_insert_async(&file.path, load).await
     }
 
     /// The records of the row group at this place that match the query, as a page holds them, and their number.
@@ -190,17 +205,36 @@ impl Archive {
         file: &DataFile,
         at: usize,
         query: &ArchiveQuery,
-    ) -> Result<(Vec<u8>, usize)> {
-        let (directory, query) = (self.directory(file).await?, query.clone());
-        let Some(group) = directory.groups.get(at) else { return Ok((Vec::new(), 0)) };
-        let bytes = self.read(&file.path, group.extent).await?;
-        // In a task, so that the groups of a page share the cores.
-        let decoded = AbortOnDropHandle::new(tokio::spawn(async move {
+    ) -> Result<(Bytes, usize)> {
+        let directory = self.directory(file).await?;
+        let Some(group) = directory.groups.get(at) else { return Ok((Bytes::new(), 0)) };
+        let (place, read) =
+            ((self.path(&file.path), group.extent.offset), self.read(&file.path, group.extent));
+        let large_groups = self.caches.large_groups.as_ref().filter(|_| group.is_large());
+        let asked = match large_groups {
+            Some(_) => ArchiveQuery::new(group.heights, Pattern::default()),
+            None => query.clone(),
+        };
+        let decode = move |bytes: Bytes| {
             let (group, mut records) = (&directory.groups[at], Vec::new());
-            write_records(&directory.columns, group, &bytes, &query, &mut records)
-                .map(|count| (records, count))
-        }));
-        decoded.await.map_err(Error::unusable)?.map_err(Error::unusable)
+            let count = write_records(&directory.columns, group, &bytes, &asked, &mut records);
+            count.map(|count| (records, count)).map_err(Error::unusable)
+        };
+        let Some(large_groups) = large_groups else {
+            let bytes = cache::through(self.caches.row_groups.as_ref(), place, read).await?;
+            // In a task, so that the groups of a page share the cores.
+            let decoded = AbortOnDropHandle::new(tokio::spawn(async move { decode(bytes) }));
+            let (records, count) = decoded.await.map_err(Error::unusable)??;
+            return Ok((records.into(), count));
+        };
+        // Decoding takes up to seconds, for which a thread of the runtime would answer nobody else.
+        let load = async move {
+            let bytes = read.await?;
+            let decoded = tokio::task::spawn_blocking(move || decode(bytes)).await;
+            Ok(decoded.map_err(Error::unusable)??.0.into_boxed_slice().into())
+        };
+        let all = large_groups.get_or_load(place, load).await?;
+        select_records(all, query).ok_or_else(|| Error::damaged(&file.path))
     }
 
     /// A file's block ids, with none of its records read yet.
@@ -248,7 +282,7 @@ impl FileBlocks<'_> {
                 .archive
                 .read_group(self.file, at, &ArchiveQuery::new(heights, Pattern::default()))
                 .await?;
-            let blocks = ArchivePage { to: heights.to, records: records.into() }.blocks();
+            let blocks = ArchivePage { to: heights.to, records }.blocks();
             self.blocks = blocks.ok_or_else(|| Error::damaged(&self.file.path))?;
             self.read_to = Some(heights.to);
         }

@@ -28,11 +28,8 @@ struct TestArchive {
 impl TestArchive {
     /// `blocks` are those from height 0 on.
     fn of(stream: StreamDef, blocks: &[KeyValues], blocks_a_file: usize) -> Self {
-        let files = StoredFiles {
-            name: "memory".into(),
-            folder: None,
-            store: Arc::new(object_store::memory::InMemory::new()),
-        };
+        let store = Arc::new(object_store::memory::InMemory::new());
+        let files = StoredFiles::new("memory".into(), store, None);
         let (archive, mut catalog) =
             (Archive::new(stream, "test".into(), Arc::new(files)), Catalog::default());
         for (from, blocks) in (0..).step_by(blocks_a_file).zip(blocks.chunks(blocks_a_file)) {

@@ -13,17 +13,13 @@ use parquet::file::writer::SerializedFileWriter;
 use sha2::{Digest, Sha256};
 
 use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
-use super::{Directory, RowGroup, fullness};
+use super::{Directory, GROUP_RECORD_BYTES, GROUP_ROWS, RowGroup, fullness};
 use crate::archive::index::NewEntries;
 use crate::archive::{Archive, Error, Result, Uncommitted, new_path};
 use crate::layout::{DataFile, Extent, Segment, ShortId, UnknownFields};
 use crate::schema::revision_of;
 use crate::streams::StreamDef;
 use crate::values::{Height, HeightRange};
-
-// A row group ends with the block that reaches either. A lookup reads one whole.
-const GROUP_ROWS: usize = 4_096;
-const GROUP_RECORD_BYTES: usize = 2 << 20;
 
 const ZSTD_LEVEL: i32 = 3;
 

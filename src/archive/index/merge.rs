@@ -1,5 +1,8 @@
 //! Merges segments of about one size, so that their number grows only with the archive's logarithm.
 
+use bytes::Bytes;
+
+use super::lookup::checksums;
 use super::{LISTED_PAGE_BYTES, PART_ENTRIES};
 use crate::archive::{Archive, Result, Uncommitted};
 use crate::layout::{IndexPart, Segment};
@@ -30,6 +33,8 @@ pub fn next_merge(index: &[Segment]) -> Option<Vec<Segment>> {
 /// A segment that is being read through.
 struct MergedSegment<'a> {
     parts: &'a [IndexPart],
+    /// The first part's list of pages, and the next of them to read.
+    list: Bytes,
     next_page: usize,
     entries: Vec<u64>,
 }
@@ -40,9 +45,13 @@ impl MergedSegment<'_> {
         else {
             return Ok(());
         };
-        let list = archive.page_list(part).await?;
-        let (pages, end) = (list.len() / LISTED_PAGE_BYTES, self.next_page + PAGES_AT_ONCE);
-        self.entries = archive.read_pages(part, &list, self.next_page..end.min(pages)).await?;
+        if self.next_page == 0 {
+            self.list = archive.page_list(part).await?;
+        }
+        let (pages, end) = (self.list.len() / LISTED_PAGE_BYTES, self.next_page + PAGES_AT_ONCE);
+        let checksums = checksums(&self.list, self.next_page..end);
+        let bytes = archive.read_pages(part, self.next_page, checksums).await?;
+        self.entries = bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
         (self.parts, self.next_page) = if end < pages { (self.parts, end) } else { (later, 0) };
         Ok(())
     }
@@ -58,6 +67,7 @@ impl Archive {
             .iter()
             .map(|segment| MergedSegment {
                 parts: &segment.parts,
+                list: Bytes::new(),
                 next_page: 0,
                 entries: Vec::new(),
             })

@@ -9,6 +9,7 @@ pub mod process;
 pub mod proxy;
 pub mod received;
 pub mod rig;
+pub mod s3;
 pub mod sdk;
 pub mod seaweedfs;
 pub mod sql;

@@ -1,6 +1,9 @@
 //! The archive, in a folder, with the real binary and a real nats-server.
 
+mod bad_store;
+mod copying;
 mod correcting;
+mod costs;
 mod reading;
 mod safety;
 mod versions;

@@ -1,0 +1,130 @@
+//! Keeps what was read for DApps. A file never changes, so nothing here can go stale.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use super::{Error, Result};
+
+/// For all streams of a process together.
+const INDEX_BYTES: u64 = 32 << 20;
+const ROW_GROUP_BYTES: u64 = 32 << 20;
+/// For each stream. The largest block that gas allows fits.
+const LARGE_GROUP_BYTES: u64 = 272 << 20;
+/// Enough for a client to fetch the rest of a page, or the next rows.
+const LARGE_GROUP_LIFETIME: Duration = Duration::from_secs(30);
+
+/// The library splits a cache that expects more entries than this, and then keeps none that is larger than one part.
+const UNSPLIT_ENTRIES: usize = 32;
+
+/// A file's path in the store, and an offset in it.
+pub(super) type FilePlace = (String, u64);
+
+#[derive(Clone)]
+struct BySize {
+    /// What even the smallest entry counts for.
+    least: u64,
+}
+
+impl Weighter<FilePlace, Bytes> for BySize {
+    fn weight(&self, _: &FilePlace, bytes: &Bytes) -> u64 {
+        self.least.max(bytes.len() as u64)
+    }
+}
+
+/// Bytes that have passed their checksum, up to a total size. Callers that want the same bytes share one load.
+pub(super) struct ByteCache {
+    kept: Cache<FilePlace, Bytes, BySize>,
+    loading: Mutex<HashMap<FilePlace, Shared<BoxFuture<'static, Result<Bytes>>>>>,
+    /// Without one, an entry stays until another needs its room.
+    lifetime: Option<Duration>,
+}
+
+impl ByteCache {
+    /// It keeps at most `entries`, and at most `bytes`.
+    fn new(bytes: u64, entries: u64, lifetime: Option<Duration>) -> Arc<Self> {
+        let kept = Cache::with_weighter(UNSPLIT_ENTRIES, bytes, BySize { least: bytes / entries });
+        Arc::new(Self { kept, loading: Mutex::default(), lifetime })
+    }
+
+    /// A load that has begun runs to its end, so a caller that gives up and asks again does not start it anew.
+    pub async fn get_or_load(
+        self: &Arc<Self>,
+        place: FilePlace,
+        load: impl Future<Output = Result<Bytes>> + Send + 'static,
+    ) -> Result<Bytes> {
+        let loading = {
+            let mut loading = self.loading.lock();
+            if let Some(kept) = self.kept.get(&place) {
+                return Ok(kept);
+            }
+            let start = |place: &FilePlace| {
+                let task = tokio::spawn(self.clone().load(place.clone(), load));
+                task.map(|loaded| loaded.map_err(Error::unusable)?).boxed().shared()
+            };
+            loading.entry(place).or_insert_with_key(start).clone()
+        };
+        loading.await
+    }
+
+    async fn load(
+        self: Arc<Self>,
+        place: FilePlace,
+        load: impl Future<Output = Result<Bytes>>,
+    ) -> Result<Bytes> {
+        let loaded = load.await;
+        if let Ok(bytes) = &loaded {
+            self.kept.insert(place.clone(), bytes.clone());
+        }
+        self.loading.lock().remove(&place);
+        if let Some(lifetime) = self.lifetime.filter(|_| loaded.is_ok()) {
+            tokio::spawn(async move {
+                tokio::time::sleep(lifetime).await;
+                self.kept.remove(&place);
+            });
+        }
+        loaded
+    }
+}
+
+/// One stream's caches. The default has none, for those who must see what the store really holds.
+#[derive(Default)]
+pub(super) struct Caches {
+    pub index: Option<Arc<ByteCache>>,
+    /// As they are stored. A folder needs none, since the operating system keeps its files.
+    pub row_groups: Option<Arc<ByteCache>>,
+    /// Row groups too large for one answer, decoded.
+    pub large_groups: Option<Arc<ByteCache>>,
+}
+
+impl Caches {
+    /// Returns what makes each stream's caches.
+    pub fn for_process(is_remote: bool) -> impl Fn() -> Self {
+        let index = Some(ByteCache::new(INDEX_BYTES, 4_096, None));
+        let row_groups = is_remote.then(|| ByteCache::new(ROW_GROUP_BYTES, 2_048, None));
+        move || Self {
+            index: index.clone(),
+            row_groups: row_groups.clone(),
+            large_groups: Some(ByteCache::new(LARGE_GROUP_BYTES, 8, Some(LARGE_GROUP_LIFETIME))),
+        }
+    }
+}
+
+/// Runs `load`, unless there is a cache that has its bytes.
+pub(super) async fn through(
+    cache: Option<&Arc<ByteCache>>,
+    place: FilePlace,
+    load: impl Future<Output = Result<Bytes>> + Send + 'static,
+) -> Result<Bytes> {
+    match cache {
+        Some(cache) => cache.get_or_load(place, load).await,
+        None => load.await,
+    }
+}

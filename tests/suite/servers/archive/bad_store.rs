@@ -1,0 +1,175 @@
+//! A store that hangs, is the wrong one, or lacks a feature harms only what needs it, and is named.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use axum::http::Method;
+use fuelcast::Filter;
+use fuelcast::records::{Block, Output};
+use futures::StreamExt;
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::Archived;
+use crate::servers::client::{connect, truth};
+use crate::support::api::Served;
+use crate::support::s3::{S3Request, TestS3};
+use crate::support::{PATIENCE, until, until_true};
+
+pub async fn on_s3(blocks: u32, streams: &[&'static str]) -> (Archived, TestS3) {
+    let (mut rig, s3) = (Archived::new(blocks, streams).await, TestS3::start());
+    rig.env.extend(s3.env());
+    (rig, s3)
+}
+
+#[tokio::test]
+async fn a_store_that_hangs_is_named_and_holds_up_only_the_stream_that_needs_it() {
+    let (rig, s3) = on_s3(40, &["blocks", "outputs"]).await;
+    rig.archiving().await.stop().await;
+    let publisher = rig.archiving().await;
+    until_true("readiness", async || publisher.get("/readyz").await.0 == 200).await;
+    let client = connect(&rig).await;
+    assert!(client.block(0).await.unwrap().is_some());
+    s3.hang(|request| request.key.starts_with("fuel_outputs"));
+
+    let stuck = join_all((0..40).map(|_| client.read(Filter::<Output>::all(), 0..=5)));
+    let others = async {
+        until_true("a hung read", async || s3.take_reads().0 > 0).await;
+        for height in 1..20 {
+            assert_eq!(client.block(height).await.unwrap(), truth(&rig, height..=height).pop());
+        }
+    };
+    tokio::select! {
+        _ = stuck => panic!("the other stream's reads waited for those that hang"),
+        () = others => {}
+    }
+
+    publisher.metric_reaches("archive_failing", &["outputs"], 1.0).await;
+    publisher.metric_reaches("archive_readable", &["outputs"], 0.0).await;
+    publisher.logs("no answer for fuel_outputs_0_1/").await;
+    rig.buckets.status_says("outputs", "no answer for").await;
+    assert!(publisher.metric("archive_failed_reads_total", &["outputs"]).await > Some(0.0));
+    assert_eq!(publisher.metric("archive_readable", &["blocks"]).await, Some(1.0));
+    assert_eq!(publisher.get("/readyz").await.0, 200);
+
+    s3.hang(|_| false);
+    publisher.metric_reaches("archive_failing", &["outputs"], 0.0).await;
+    rig.assert_served().await;
+}
+
+#[tokio::test]
+async fn one_request_that_hangs_fails_no_read() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    rig.archiving().await.stop().await;
+    let _served = Served::of(rig.start(&["serve"], &[])).await;
+    let has_hung = AtomicBool::new(false);
+    s3.hang(move |request| request.reads_records() && !has_hung.swap(true, Relaxed));
+    s3.take_requests();
+    assert_eq!(connect(&rig).await.block(3).await.unwrap(), truth::<Block>(&rig, 3..=3).pop());
+    let (reads, distinct) = s3.take_reads();
+    assert_eq!(reads, distinct + 1);
+}
+
+#[tokio::test]
+async fn a_process_with_another_folder_is_not_ready_and_answers_for_no_archive() {
+    let rig = Archived::new(40, &["blocks"]).await;
+    let _publisher = rig.archiving().await;
+    let other = rig.folder.path().join("other");
+    std::fs::create_dir(&other).unwrap();
+    let env = [("ARCHIVE_URL", other.to_str().unwrap())];
+    let wrong = [rig.run(&env), rig.start(&["serve"], &env)];
+    for process in &wrong {
+        process.logs("does not hold the archive that the stream's state names").await;
+        let (status, why) = process.get("/readyz").await;
+        assert!(status == 503 && why.contains("ARCHIVE_URL"), "{status} {why}");
+        assert_eq!(process.metric("archive_readable", &[]).await, Some(0.0));
+    }
+    let client = connect(&rig).await;
+    for height in 0..25 {
+        assert_eq!(client.block(height).await.unwrap(), truth(&rig, height..=height).pop());
+    }
+
+    // The volume is mounted late.
+    std::os::unix::fs::symlink(rig.folder_of("blocks"), other.join("fuel_blocks_0_1")).unwrap();
+    for process in &wrong {
+        until_true("readiness", async || process.get("/readyz").await.0 == 200).await;
+    }
+}
+
+#[tokio::test]
+async fn a_process_with_wrong_keys_is_not_ready() {
+    let (rig, _s3) = on_s3(40, &["blocks"]).await;
+    let _publisher = rig.archiving().await;
+    let server = rig.start(&["serve"], &[("AWS_ACCESS_KEY_ID", "unknown")]);
+    server.logs("403").await;
+    assert_eq!(server.get("/readyz").await.0, 503);
+}
+
+#[tokio::test]
+async fn a_read_whose_answering_process_is_killed_goes_on_with_another() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    rig.archiving().await.stop().await;
+    let first = Served::of(rig.start(&["serve"], &[])).await;
+    let mut answers = rig.buckets.client.subscribe("_INBOX.>").await.unwrap();
+    s3.hang(S3Request::reads_records);
+    let client = connect(&rig).await;
+    let replace = async {
+        while !answers.next().await.unwrap().payload.starts_with(br#"{"working":true}"#) {}
+        let second = Served::of(rig.start(&["serve"], &[])).await;
+        first.process.kill();
+        s3.hang(|_| false);
+        second
+    };
+    let both = async { tokio::join!(client.block(3), replace) };
+    let (block, _second) = tokio::time::timeout(PATIENCE, both).await.unwrap();
+    // A point read is not tried again, so it would fail if the client only waited.
+    assert_eq!(block.unwrap(), truth::<Block>(&rig, 3..=3).pop());
+}
+
+#[tokio::test]
+async fn a_client_that_has_not_asked_for_heartbeats_gets_none() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    let _publisher = rig.archiving().await;
+    *s3.bucket.latency.lock() = std::time::Duration::from_millis(700);
+    let request = r#"{"from":0,"to":3,"filter":"*"}"#;
+    let answer = rig.buckets.client.request("fuelcast.archive.fuel_blocks_0_1", request.into());
+    let answer = answer.await.unwrap().payload;
+    let first_line = answer.split(|byte| *byte == b'\n').next().unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(first_line).unwrap()["to"], 3);
+}
+
+#[tokio::test]
+async fn replaced_files_go_from_a_store_with_no_bulk_delete() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    let _publisher = rig.archiving_with(&[("ARCHIVE_GRACE_SECONDS", "1")]).await;
+    let catalogs = || {
+        let files = s3.bucket.files.lock();
+        Vec::from_iter(files.keys().filter(|key| key.contains("/catalogs/")).cloned())
+    };
+    let first = until("a catalog", async || catalogs().pop()).await;
+    rig.node.grow(20);
+    until_true("the clean-up", async || !catalogs().contains(&first)).await;
+    assert!(
+        s3.take_requests()
+            .iter()
+            .all(|it| it.method != Method::POST && (it.method == Method::PUT || it.bytes == 0))
+    );
+}
+
+#[tokio::test]
+async fn keys_that_change_in_the_env_file_take_effect() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    let publisher = rig.archiving().await;
+    let served = Served::of(rig.start(&["serve"], &[])).await;
+    *s3.bucket.key_id.lock() = "second-key";
+    publisher.metric_reaches("archive_failing", &[], 1.0).await;
+    served.process.metric_reaches("archive_readable", &[], 0.0).await;
+    // Its reads of the window still work, so it stays in the balancer.
+    assert_eq!(served.process.get("/readyz").await.0, 200);
+
+    rig.write_env_file("AWS_ACCESS_KEY_ID=second-key\nAWS_SECRET_ACCESS_KEY=second-secret");
+    served.process.metric_reaches("archive_readable", &[], 1.0).await;
+    rig.node.grow(20);
+    rig.settled().await;
+    rig.assert_served().await;
+    assert!(!publisher.log().contains("second-secret"));
+}

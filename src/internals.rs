@@ -32,12 +32,13 @@ pub use crate::archive::{
     Archive, DirectReader, FileBuilder, Files, Listed, LocalArchives, Location, manifest,
 };
 pub use crate::layout::Head;
-pub use crate::reader::{ArchiveReader, ArchivedBlocks};
+pub use crate::reader::{ArchiveQuery, ArchiveReader, ArchivedBlocks};
 pub use crate::util::Failure;
 
 // To run the real publisher, client and mirror.
 pub use crate::app::{Daemon, Deployment, Settings};
-pub use crate::client::{RawSubscription, Source, Sources};
+pub use crate::batches::{Broadcast, Source, Sources};
+pub use crate::client::{RawSubscription, follow_for_all};
 pub use crate::mirror::{Database, RecordColumns, SqlRow};
 pub use crate::ops::verify::{Checked, Checker, Report};
 pub use crate::republisher::{

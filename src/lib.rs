@@ -50,6 +50,8 @@ mod abi;
 
 mod reader;
 
+mod batches;
+
 mod client;
 
 #[cfg(feature = "publisher")]

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeBounds;
 
 use super::pages::{self, Item, Itemise, Page};
-use super::sources::tx_id;
 use super::{Client, Error, Query, RawRecord};
+use crate::batches::tx_id;
 use crate::streams::records::{Input, InputKind, Output, OutputKind, Transaction, TransactionKind};
 use crate::streams::{Filter, Record};
 use crate::values::{Height, Id, Order, Status};
@@ -64,11 +64,12 @@ pub(super) async fn page(
         .order(Order::NewestFirst)
         .limit(limit);
     query.page = page.map(str::to_owned);
-    let Page { records, next, searched, corrected } =
-        pages::page(&query.sources(client, true).await?, &query, TRANSACTIONS).await?;
+    let mut page = pages::page(&query.sources(client, true).await?, &query, TRANSACTIONS).await?;
     let (mut items, mut base_assets) = (Vec::new(), BTreeMap::new());
-    for records in records {
-        let (transaction, mut amounts) = sum(&records)?;
+    for records in std::mem::take(&mut page.records) {
+        let Some((transaction, mut amounts)) = page.unless_unreadable(sum(&records))? else {
+            continue;
+        };
         if let Some(of_messages) = amounts.remove(&None) {
             let height = transaction.height;
             let base = match base_assets.get(&height) {
@@ -86,7 +87,7 @@ pub(super) async fn page(
             changes: amounts.into_iter().filter_map(change).collect(),
         });
     }
-    Ok(Page { records: items, next, searched, corrected })
+    Ok(page.with_records(items))
 }
 
 /// The transaction, and its net amount of each asset. A message names none.

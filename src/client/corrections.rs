@@ -1,7 +1,8 @@
 //! Finds out which of the heights that a cursor has passed have changed since.
 
-use super::view::View;
-use super::{Error, Source};
+use futures::future::try_join_all;
+
+use crate::batches::{BatchReader, Error, NotRead, Source, Sources, View};
 use crate::layout::{Cause, ChangelogEntry, Cursor, Run, Seen, Strategy, height_of};
 use crate::reader::{Detail, Kind, PublishedIds, stored};
 use crate::values::{Height, HeightRange, Hex, Ranges};
@@ -9,33 +10,84 @@ use crate::values::{Height, HeightRange, Hex, Ranges};
 const RESTORED: &str = "the bucket lost data, or was restored from a backup";
 const UNANNOUNCED: &str = "a record was written with no changelog entry";
 
-/// From the best to the worst.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outcome {
-    Continued,
-    /// The bucket is not the one that the cursor knew.
-    Restored,
-    /// A job began meanwhile, so the view is no good.
-    Disturbed,
+/// What else there is to know, once a cursor owes its corrections.
+#[derive(Default)]
+pub(super) struct CaughtUp {
+    /// A bucket may not be the one that the cursor knew, so nothing that is cached of its sequences holds.
+    pub is_restored: bool,
+    /// Delivered heights that have changed and have expired. No right records can follow, so they get no correction.
+    pub missed: Option<HeightRange>,
 }
 
-/// Makes `cursor` owe a correction for every change up to `view` of the stream at this place.
-pub(super) async fn bring_up_to(
+impl CaughtUp {
+    /// Has `cursor` owe a correction for the heights that are still held.
+    fn correct(&mut self, cursor: &mut Cursor, view: &View, changed: HeightRange, reason: &str) {
+        let held = HeightRange::new(view.held().from, Height::MAX);
+        let passed = cursor.next.checked_sub(1).map(|to| HeightRange::new(cursor.start, to));
+        let missed = changed.without(held).filter_map(|expired| expired.overlap(passed?));
+        self.missed = missed.chain(self.missed).reduce(HeightRange::hull);
+        changed.overlap(held).inspect(|changed| cursor.correct(*changed, reason));
+    }
+}
+
+impl Sources {
+    /// A cursor that has been given nothing yet.
+    pub(super) async fn cursor_at(&self, views: &[View], start: Height) -> Result<Cursor, Error> {
+        let seen = self.iter().zip(views).map(|(source, view)| seen(source, view, None));
+        let ((buckets, filters), seen) = (self.names(), try_join_all(seen).await?);
+        let chain_id = views.first().map_or(0, |view| view.published().chain_id);
+        Ok(Cursor::new(&buckets, &filters, chain_id, start, seen))
+    }
+
+    /// Makes `cursor` owe a correction for every change of any stream up to `views`. After an error it is of no use.
+    pub(super) async fn bring_up_to(
+        &self,
+        views: &[View],
+        cursor: &mut Cursor,
+    ) -> Result<CaughtUp, NotRead> {
+        let mut caught_up = CaughtUp::default();
+        for (place, (source, view)) in self.iter().zip(views).enumerate() {
+            bring_up_to(source, view, cursor, place, &mut caught_up).await?;
+        }
+        Ok(caught_up)
+    }
+}
+
+/// The same for the stream at this place.
+async fn bring_up_to(
     source: &Source,
     view: &View,
     cursor: &mut Cursor,
     place: usize,
-) -> Result<Outcome, Error> {
+    caught_up: &mut CaughtUp,
+) -> Result<(), NotRead> {
     let published = view.published();
     if published.chain_id != cursor.chain_id {
         let (bucket, held, saved) = (&source.bucket, published.chain_id, cursor.chain_id);
         return Err(Error::invalid(format!(
             "the cursor is for chain {saved}, but {bucket} holds chain {held}"
-        )));
+        ))
+        .into());
     }
     let before = cursor.seen_mut(place).clone();
     if before.history() == view.state.history() && before.sequence == view.sequence {
-        return Ok(Outcome::Continued);
+        return Ok(());
+    }
+    if let Some(changes) = view.recent.as_ref().and_then(|recent| recent.changes_since(&before)) {
+        // A shared follower has worked them out already.
+        for change in changes {
+            for wrong in &change.corrections {
+                caught_up.correct(
+                    cursor,
+                    view,
+                    HeightRange::new(wrong.from, wrong.to),
+                    &wrong.reason,
+                );
+            }
+            cursor.seen_mut(place).clone_from(&change.to);
+        }
+        caught_up.is_restored |= !before.history().shares_sequences_with(&view.state.history());
+        return Ok(());
     }
 
     let Some(entries) = entries_since(source, view, &before).await? else {
@@ -45,15 +97,14 @@ pub(super) async fn bring_up_to(
             cursor.correct(heights, RESTORED);
         }
         *cursor.seen_mut(place) = seen(source, view, None).await?;
-        return Ok(Outcome::Restored);
+        caught_up.is_restored = true;
+        return Ok(());
     };
     *cursor.seen_mut(place) = seen(source, view, Some(&before)).await?;
     for entry in &entries {
         let is_same_pass =
             |(pass, _): &(u64, Height)| (entry.number, entry.pass) == (before.changelog, *pass);
         let settled = before.job.filter(is_same_pass).map_or(0, |(_, settled)| settled);
-        warn_of_expired(entry, cursor.start.max(settled)..view.held().from.min(cursor.next));
-        let from = settled.max(view.held().from);
         let end = cursor
             .seen_mut(place)
             .job
@@ -62,7 +113,7 @@ pub(super) async fn bring_up_to(
         // Above `to` a job changes only what lay beyond the checkpoint, which nobody was given.
         let Some(news) = end
             .checked_sub(1)
-            .and_then(|to| HeightRange::new(from, to).overlap(HeightRange::new(0, entry.to)))
+            .and_then(|to| HeightRange::new(settled, to).overlap(HeightRange::new(0, entry.to)))
         else {
             continue;
         };
@@ -71,17 +122,15 @@ pub(super) async fn bring_up_to(
             .changed
             .iter()
             .filter_map(|changed| changed.overlap(news))
-            .for_each(|changed| cursor.correct(changed, &reason));
+            .for_each(|changed| caught_up.correct(cursor, view, changed, &reason));
     }
 
     let late = late_heights(source, view, cursor, before.sequence).await?;
     for heights in late.as_slice() {
-        if !source.confirms(view, *heights).await? {
-            return Ok(Outcome::Disturbed);
-        }
+        BatchReader::at(source.clone().into(), vec![view.clone()]).confirm(*heights).await?;
         cursor.correct(*heights, UNANNOUNCED);
     }
-    Ok(Outcome::Continued)
+    Ok(())
 }
 
 /// Makes `cursor` owe a correction for all that any job of the stream has changed.
@@ -130,17 +179,6 @@ fn was_restored(view: &View, before: &Seen) -> bool {
         !before.history().leads_to(&view.state.history()) || view.sequence < before.sequence;
     has_gone_back
         || view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref())
-}
-
-/// No right records can follow for heights that have expired, so they get no correction.
-fn warn_of_expired(entry: &ChangelogEntry, expired: std::ops::Range<Height>) {
-    let expired = expired.end.checked_sub(1).map(|to| HeightRange::new(expired.start, to));
-    let missed = entry.changed.iter().filter_map(|changed| changed.overlap(expired?));
-    if let Some(missed) = missed.reduce(HeightRange::hull) {
-        tracing::warn!(
-            "a job has changed {missed}, which expired before this subscription could be corrected"
-        );
-    }
 }
 
 fn tip(view: &View) -> Option<(Height, Hex)> {
@@ -252,7 +290,7 @@ async fn late_heights(
                 runs.push(*run);
             }
         }
-        let mut blocks = source.blocks(&runs.into_iter().collect(), heights, Detail::Keys);
+        let mut blocks = source.in_runs(&runs.into_iter().collect(), heights, Detail::Keys);
         while let Some((height, records)) = blocks.next().await? {
             let height = HeightRange::new(height, height);
             if !records.is_empty() && view.first_blocked(height).is_none() {

@@ -1,45 +1,40 @@
 //! What a DApp links. It only reads, and imports nothing of the publisher.
 
 mod activity;
-mod blocks;
 mod corrections;
-mod error;
 #[cfg(feature = "abi")]
 mod events;
 mod options;
 mod pages;
 mod query;
 mod reads;
-mod sources;
 mod status;
 mod subscription;
 #[cfg(feature = "mirror")]
 mod upgrade;
-mod version;
-mod view;
 
+use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
 pub use self::activity::{Activity, BalanceChange};
-pub use self::error::Error;
 #[cfg(feature = "abi")]
 pub use self::events::DecodedLog;
 pub use self::options::Options;
 pub use self::pages::Page;
 pub use self::query::Query;
 pub use self::reads::TransactionParts;
-#[cfg(feature = "internals")]
-pub use self::sources::Sources;
 pub use self::status::StreamStatus;
+#[cfg(feature = "publisher")]
+pub use self::subscription::follow_for_all;
 pub use self::subscription::{Event, Mirror, RawSubscription, Standing, Start, Subscription};
-use self::version::Deployment;
-pub use self::view::{RawRecord, Source, View};
+use crate::batches::{Broadcast, Deployment};
+pub use crate::batches::{Error, RawRecord, Source};
 use crate::layout::{
     ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, Pattern, VersionInfo,
 };
 use crate::reader::nats::Api;
-use crate::reader::{Migrator, Registry, StreamReader, stored};
+use crate::reader::{ArchiveReader, Migrator, Registry, StreamReader, stored};
 use crate::schema::Schema;
 use crate::streams::records::{AnyRecord, Block, Identifier, IdentifierKind};
 use crate::streams::{ChainOrder, Filter, Record, schema_of};
@@ -50,11 +45,17 @@ use crate::values::{Height, HeightRange, Id};
 #[derive(Clone)]
 pub struct Client {
     deployment: Deployment,
-    shared: Option<SharedReaders>,
+    shared: Option<SharedStreams>,
 }
 
-/// Makes the reader of a stream, where many requests share what is read of it.
-type SharedReaders = Arc<dyn Fn(&str) -> Option<Arc<dyn StreamReader>> + Send + Sync>;
+/// What a service's many requests share of one stream.
+pub struct SharedStream {
+    pub reader: Arc<dyn StreamReader>,
+    pub archive: Option<Arc<dyn ArchiveReader>>,
+    pub broadcast: Arc<Broadcast>,
+}
+
+type SharedStreams = Arc<BTreeMap<&'static str, SharedStream>>;
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -78,7 +79,7 @@ impl Client {
         Ok(Self { deployment, shared: None })
     }
 
-    pub(crate) fn through(registry: &Registry, version: ApiVersion, shared: SharedReaders) -> Self {
+    pub(crate) fn through(registry: &Registry, version: ApiVersion, shared: SharedStreams) -> Self {
         Self {
             deployment: Deployment { registry: registry.clone(), version },
             shared: Some(shared),
@@ -97,12 +98,16 @@ impl Client {
 
     /// Its records come as they are stored.
     pub(crate) fn source(&self, stream: &str, pattern: Pattern, order: ChainOrder) -> Source {
-        let shared = self.shared.as_ref().and_then(|reader_of| reader_of(stream));
-        let is_shared = shared.is_some();
-        let reader = shared.unwrap_or_else(|| Arc::new(self.deployment.reader(stream)));
-        let bucket = self.deployment.buckets().data(stream);
-        let mut source = Source::new(reader, bucket, pattern, order);
-        (source.deployment, source.is_shared) = (Some(self.deployment.clone()), is_shared);
+        let shared = self.shared.as_ref().and_then(|all| all.get(stream));
+        let own = || -> Arc<dyn StreamReader> { Arc::new(self.deployment.reader(stream)) };
+        let reader = shared.map_or_else(own, |shared| shared.reader.clone());
+        let mut source =
+            Source::new(reader, self.deployment.buckets().data(stream), pattern, order);
+        source.deployment = Some(self.deployment.clone());
+        if let Some(SharedStream { archive, broadcast, .. }) = shared {
+            (source.archive, source.broadcast) = (archive.clone(), Some(broadcast.clone()));
+            source.is_served = true;
+        }
         source
     }
 
@@ -176,13 +181,13 @@ impl Client {
             Start::First if query.heights.has_start() => Start::Height(heights.from),
             start => start,
         };
-        Ok(RawSubscription::open(query.sources(self, migrates).await?, start)
-            .await?
-            .until(heights.to))
+        let raw = RawSubscription::open(query.sources(self, migrates).await?, start).await?;
+        Ok(if query.rewinds { raw.rewinding() } else { raw }.until(heights.to))
     }
 
     pub(crate) async fn standing(&self, query: &Query, start: Start) -> Result<Standing, Error> {
-        Standing::of(&query.sources(self, false).await?, start).await
+        let last = query.heights.within(HeightRange::new(0, Height::MAX)).map_or(0, |all| all.to);
+        Standing::of(&query.sources(self, false).await?, start, last).await
     }
 
     /// One page of a query's answer, from the window and the archive.
@@ -196,8 +201,7 @@ impl Client {
     }
 
     async fn page_of(&self, query: &Query, migrates: bool) -> Result<Page<RawRecord>, Error> {
-        let sources = query.sources(self, migrates).await?;
-        pages::page(&sources, query, pages::RECORDS).await?.try_map(|mut item| Ok(item.remove(0)))
+        query.sources(self, migrates).await?.page(query).await
     }
 
     /// Up to `limit` of these heights' transactions that spend or make coins of `address`, newest first, each with the
@@ -229,12 +233,7 @@ impl Client {
         filter: Filter<R>,
         heights: impl RangeBounds<Height>,
     ) -> Result<Vec<R>, Error> {
-        self.source_of(&filter)
-            .read_whole(reads::bounds(heights))
-            .await?
-            .iter()
-            .map(RawRecord::parse)
-            .collect()
+        self.source_of(&filter).read_whole(heights).await?.iter().map(RawRecord::parse).collect()
     }
 
     /// The record with exactly this key, if the stream has published one.

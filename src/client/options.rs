@@ -17,14 +17,14 @@ use crate::util::urls;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options {
-    version: Option<Wanted>,
+    version: Option<VersionChoice>,
     bucket_prefix: Option<String>,
     access: Access,
     ignores_environment: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Wanted {
+enum VersionChoice {
     Exactly(ApiVersion),
     NewestLive,
 }
@@ -37,13 +37,13 @@ impl Options {
 
     /// Defaults to `API_VERSION`, and then to [`ApiVersion::CURRENT`].
     pub fn api_version(self, version: ApiVersion) -> Self {
-        Self { version: Some(Wanted::Exactly(version)), ..self }
+        Self { version: Some(VersionChoice::Exactly(version)), ..self }
     }
 
     /// Takes the newest version that is live at the time of connecting, and whose every stream this
     /// build can read. A [`Cursor`](crate::Cursor) belongs to one version.
     pub fn newest_live_version(self) -> Self {
-        Self { version: Some(Wanted::NewestLive), ..self }
+        Self { version: Some(VersionChoice::NewestLive), ..self }
     }
 
     /// Defaults to `BUCKET_PREFIX`, and then to `fuel`.
@@ -140,13 +140,13 @@ impl Options {
     }
 
     /// The version and the bucket prefix.
-    fn deployment(&self) -> Result<(Wanted, String), Error> {
+    fn deployment(&self) -> Result<(VersionChoice, String), Error> {
         let wanted = match (self.version, self.variable("API_VERSION")) {
             (Some(wanted), _) => wanted,
-            (None, Some(text)) => Wanted::Exactly(text.parse().map_err(|error| {
+            (None, Some(text)) => VersionChoice::Exactly(text.parse().map_err(|error| {
                 Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
             })?),
-            (None, None) => Wanted::Exactly(ApiVersion::CURRENT),
+            (None, None) => VersionChoice::Exactly(ApiVersion::CURRENT),
         };
         let prefix = self.bucket_prefix.clone().or_else(|| self.variable("BUCKET_PREFIX"));
         let prefix = prefix.unwrap_or(Buckets::DEFAULT_PREFIX.into());
@@ -158,10 +158,10 @@ impl Options {
     }
 }
 
-async fn open(api: Api, wanted: Wanted, prefix: String) -> Result<Client, Error> {
+async fn open(api: Api, wanted: VersionChoice, prefix: String) -> Result<Client, Error> {
     let version = match wanted {
-        Wanted::Exactly(version) => version,
-        Wanted::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
+        VersionChoice::Exactly(version) => version,
+        VersionChoice::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
     };
     Client::over(api, &Buckets { prefix, version }).await
 }

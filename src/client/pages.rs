@@ -8,13 +8,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::corrections::Outcome;
-use super::sources::{self, Block, Sources};
-use super::view::View;
-use super::{Error, Query, RawRecord, reads};
+use super::reads::patiently;
+use super::{Error, Query, RawRecord};
+use crate::batches::{BatchReader, BatchSize, Found, NotRead, Sources};
 use crate::layout::{Correction, Cursor, Seen};
 use crate::reader::Message;
-use crate::util::{Retry, packed};
+use crate::util::packed;
 use crate::values::{Height, HeightRange, Hex, Id, Order};
 
 /// A search that has not filled its page by then gives what it has, and a token.
@@ -34,16 +33,35 @@ pub struct Page<R> {
     pub searched: Option<HeightRange>,
     /// Heights of earlier pages that have changed since those were given.
     pub corrected: Vec<Correction>,
+    /// The keys of values that are no records, and that are left out for that reason. A repair mends them.
+    pub unreadable: Vec<String>,
 }
 
 impl<R> Page<R> {
-    pub(super) fn try_map<T>(
-        self,
-        read: impl FnMut(R) -> Result<T, Error>,
+    pub(super) fn with_records<T>(self, records: Vec<T>) -> Page<T> {
+        let Self { next, searched, corrected, unreadable, .. } = self;
+        Page { records, next, searched, corrected, unreadable }
+    }
+
+    /// Notes a value that is no record. As in a subscription, it must not keep the records after it from being read.
+    pub(super) fn unless_unreadable<T>(
+        &mut self,
+        read: Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        let Err(Error::NotARecord { key, .. }) = read else { return read.map(Some) };
+        self.unreadable.push(key);
+        Ok(None)
+    }
+
+    pub(crate) fn try_map<T>(
+        mut self,
+        read: impl Fn(R) -> Result<T, Error>,
     ) -> Result<Page<T>, Error> {
-        let Self { records, next, searched, corrected } = self;
-        let records = records.into_iter().map(read).collect::<Result<_, _>>()?;
-        Ok(Page { records, next, searched, corrected })
+        let mut records = Vec::new();
+        for record in std::mem::take(&mut self.records) {
+            records.extend(self.unless_unreadable(read(record))?);
+        }
+        Ok(self.with_records(records))
     }
 }
 
@@ -78,11 +96,11 @@ pub(super) type Item = (String, Vec<RawRecord>);
 pub(super) struct Itemise {
     /// Makes a block's items of its records, both in chain order.
     pub split: fn(Vec<RawRecord>) -> Vec<Item>,
-    /// How many those are at least, before anything is brought along.
+    /// How many those are at least, before their transactions are added.
     pub count: fn(&[(usize, Message)]) -> usize,
 }
 
-pub(super) const RECORDS: Itemise = Itemise { split: each_record, count: <[_]>::len };
+const RECORDS: Itemise = Itemise { split: each_record, count: <[_]>::len };
 
 fn each_record(records: Vec<RawRecord>) -> Vec<Item> {
     records
@@ -91,8 +109,16 @@ fn each_record(records: Vec<RawRecord>) -> Vec<Item> {
         .collect()
 }
 
+impl Sources {
+    /// A page of these streams. `query` gives the heights, the order, the limit and the page before.
+    pub async fn page(&self, query: &Query) -> Result<Page<RawRecord>, Error> {
+        page(self, query, RECORDS).await?.try_map(|mut item| Ok(item.remove(0)))
+    }
+}
+
 struct Search<'a> {
     sources: &'a Sources,
+    reader: BatchReader,
     order: Order,
     limit: usize,
     max_bytes: usize,
@@ -128,45 +154,35 @@ pub(super) async fn page(
     };
     let token = query.page.as_deref().map(parse).transpose()?;
     let deadline = Instant::now() + MAX_SEARCH_TIME;
-    let (mut retry, mut tries_left) = (Retry::up_to(reads::MAX_PAUSE), reads::MAX_TRIES);
-    loop {
-        let views = sources.published_views().await?;
-        let wanted = wanted_heights(sources, &views, query, token.as_ref())?;
+    let token = token.as_ref();
+    patiently(|| async move {
+        let reader = BatchReader::open(sources).await?.in_order(order);
+        let wanted = wanted_heights(&reader, query, token)?;
         let is_begun = |token: &&Token| {
             wanted.map(|wanted| order.start(wanted)) == Some(order.end(token.given))
         };
-        let last = token.as_ref().filter(is_begun).and_then(|token| token.last.clone());
         let mut search = Search {
             sources,
+            reader,
             order,
             limit,
             max_bytes: query.max_bytes.unwrap_or(MAX_PAGE_BYTES),
             itemise,
             deadline,
             left: wanted,
-            last,
+            last: token.filter(is_begun).and_then(|token| token.last.clone()),
             items: Vec::new(),
             bytes: 0,
         };
-        let obstacle = match search.run(&views).await? {
-            Some(obstacle) => obstacle,
-            None => match search.into_page(&views, wanted, token.as_ref()).await? {
-                Some(page) => return Ok(page),
-                None => sources[0].republishing(&views[0], sources::held(&views)),
-            },
-        };
-        tries_left -= 1;
-        if tries_left == 0 {
-            return Err(obstacle);
-        }
-        retry.wait().await;
-    }
+        search.run().await?;
+        search.into_page(wanted, token).await
+    })
+    .await
 }
 
 /// The query's heights that are published, less those that earlier pages gave whole.
 fn wanted_heights(
-    sources: &Sources,
-    views: &[View],
+    reader: &BatchReader,
     query: &Query,
     token: Option<&Token>,
 ) -> Result<Option<HeightRange>, Error> {
@@ -187,11 +203,11 @@ fn wanted_heights(
     let Some(left) = left else { return Ok(None) };
     // Heights that expire between two pages must not be passed over in silence.
     if query.heights.has_start() || (token.is_some() && query.order == Order::OldestFirst) {
-        sources.check_kept(views, left.from)?;
+        reader.check_kept(left.from)?;
     } else {
-        sources.check_kept(views, left.to)?;
+        reader.check_kept(left.to)?;
     }
-    Ok(left.overlap(sources::held(views)))
+    Ok(left.overlap(reader.held()))
 }
 
 impl Search<'_> {
@@ -199,75 +215,34 @@ impl Search<'_> {
         self.items.len() >= self.limit || self.bytes >= self.max_bytes
     }
 
-    /// Returns what is in the way, if that may pass in a moment.
-    async fn run(&mut self, views: &[View]) -> Result<Option<Error>, Error> {
-        let (sources, order, start) = (self.sources, self.order, self.left);
+    async fn run(&mut self) -> Result<(), NotRead> {
+        let start = self.left;
         while let Some(left) = self.left.filter(|_| !self.is_full())
             && (self.left == start || Instant::now() < self.deadline)
         {
-            let Some(heights) = sources::readable(views, left, order) else {
-                return self.blocked_at(views, order.start(left));
+            let size = BatchSize {
+                bytes: self.max_bytes - self.bytes,
+                max_bytes: self.max_bytes - self.bytes,
+                items: Some(self.limit - self.items.len()),
+                count_items: self.itemise.count,
+                deadline: Some(self.deadline),
             };
-            let (mut blocks, reached) = self.gather(views, heights).await?;
-            let read = order.through(heights, reached);
-            sources.bring_along(views, &mut blocks).await?;
-            let taken = self.take(blocks, reached).await;
-            if !sources.confirm(views, read).await? {
-                return Ok(Some(sources[0].republishing(&views[0], read)));
-            }
-            if !sources.agree(views, read.to).await? {
-                return Ok(Some(Error::NotReached { bucket: sources.names().0, height: read.to }));
-            }
-            taken?;
-        }
-        Ok(None)
-    }
-
-    fn blocked_at(&self, views: &[View], height: Height) -> Result<Option<Error>, Error> {
-        for (source, view) in self.sources.iter().zip(views) {
-            let Some(blocked) = view.first_blocked(HeightRange::single(height)) else { continue };
-            return match source.republishing(view, blocked) {
+            match self.reader.read(left, size).await {
+                Ok(batch) => self.take(batch.blocks, self.order.end(batch.heights))?,
                 // A backfill may take days, and what lies before it is of use meanwhile.
-                Error::Backfilling { .. } if !self.items.is_empty() => Ok(None),
-                error if view.absent().contains(height) => Err(error),
-                // A `put` is rewriting it.
-                error => Ok(Some(error)),
-            };
-        }
-        Ok(Some(Error::NotReached { bucket: self.sources.names().0, height }))
-    }
-
-    /// Blocks that may fill the page, and the last height that was searched.
-    async fn gather(
-        &self,
-        views: &[View],
-        heights: HeightRange,
-    ) -> Result<(Vec<Block>, Height), Error> {
-        let lacking = self.limit - self.items.len();
-        let mut reading = self.sources.read(self.order, |place| {
-            self.sources[place].read_for_page(&views[place], heights, self.order, lacking)
-        });
-        let (mut blocks, mut items, mut bytes) = (Vec::new(), 0, self.bytes);
-        while let Some((height, found)) = reading.next().await? {
-            items += (self.itemise.count)(&found);
-            bytes = bytes.saturating_add(self.sources.weight(&found));
-            blocks.push((height, found));
-            if items >= lacking || bytes >= self.max_bytes || Instant::now() >= self.deadline {
-                return Ok((blocks, height));
+                Err(NotRead::Failed(Error::Backfilling { .. })) if !self.items.is_empty() => break,
+                Err(not_read) => return Err(not_read),
             }
         }
-        Ok((blocks, self.order.end(heights)))
+        Ok(())
     }
 
     /// Adds items until the page is full.
-    async fn take(&mut self, blocks: Vec<Block>, reached: Height) -> Result<(), Error> {
+    fn take(&mut self, blocks: Vec<(Height, Vec<Found>)>, reached: Height) -> Result<(), Error> {
         let (order, Some(left)) = (self.order, self.left) else { return Ok(()) };
         let begun = self.last.take();
-        for (height, messages) in blocks {
-            let mut records = Vec::new();
-            for (place, message) in messages {
-                records.push(self.sources[place].whole(message).await?);
-            }
+        for (height, found) in blocks {
+            let records = found.into_iter().map(Found::whole).collect::<Result<_, _>>()?;
             let items: Vec<Item> =
                 order.arrange((self.itemise.split)(records).into_iter()).collect();
             // If that item is gone, the block was corrected, and all of it comes again.
@@ -297,14 +272,12 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// `None` if a job has begun meanwhile.
     async fn into_page(
         self,
-        views: &[View],
         wanted: Option<HeightRange>,
         token: Option<&Token>,
-    ) -> Result<Option<Page<Vec<RawRecord>>>, Error> {
-        let (sources, order) = (self.sources, self.order);
+    ) -> Result<Page<Vec<RawRecord>>, NotRead> {
+        let (sources, views, order) = (self.sources, self.reader.views(), self.order);
         let searched = match (wanted, self.left) {
             (Some(wanted), Some(left)) if self.last.is_some() => {
                 Some(order.through(wanted, order.start(left)))
@@ -319,9 +292,7 @@ impl Search<'_> {
                 let chain_id = views[0].published().chain_id;
                 let cursor = Cursor::new("", "", chain_id, given.from, seen.clone());
                 let mut cursor = Cursor { next: given.to.saturating_add(1), ..cursor };
-                if sources.bring_up_to(views, &mut cursor).await? == Outcome::Disturbed {
-                    return Ok(None);
-                }
+                sources.bring_up_to(views, &mut cursor).await?;
                 cursor
             }
         };
@@ -331,12 +302,8 @@ impl Search<'_> {
             let query = Token::query(sources, order);
             packed::pack(&Token { query, given, last: self.last, seen: cursor.all_seen() })
         });
-        Ok(Some(Page {
-            records: self.items,
-            next,
-            searched,
-            corrected: cursor.owed.drain(..).collect(),
-        }))
+        let corrected = cursor.owed.drain(..).collect();
+        Ok(Page { records: self.items, next, searched, corrected, unreadable: Vec::new() })
     }
 }
 

@@ -5,8 +5,8 @@ use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::reads::{self, Bounds};
-use super::sources::Sources;
 use super::{Client, Error, Source};
+use crate::batches::Sources;
 use crate::layout::{Allowed, MAX_KEY_BYTES, Pattern};
 use crate::reader::Migrator;
 use crate::schema::Schema;
@@ -34,21 +34,22 @@ use crate::values::{Height, Order};
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Query {
-    streams: Vec<Wanted>,
+    streams: Vec<QueriedStream>,
     pub(super) heights: Bounds,
     pub(super) order: Order,
     pub(super) limit: Option<usize>,
     pub(super) page: Option<String>,
     pub(super) max_bytes: Option<usize>,
+    pub(super) rewinds: bool,
 }
 
 #[derive(Clone, Debug)]
-struct Wanted {
+struct QueriedStream {
     stream: String,
     pattern: Pattern,
     /// What this build knows of the stream. Without it, the registered schema is asked.
     typed: Option<Typed>,
-    is_brought: bool,
+    follows_others: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +74,12 @@ impl Query {
     pub fn stream<R: Record>(mut self, filter: Filter<R>) -> Self {
         let typed = Some(Typed { order: R::ORDER, revision: R::REVISION, schema: schema_of::<R> });
         let stream = R::STREAM.into();
-        self.streams.push(Wanted { stream, pattern: filter.keys(), typed, is_brought: false });
+        self.streams.push(QueriedStream {
+            stream,
+            pattern: filter.keys(),
+            typed,
+            follows_others: false,
+        });
         self
     }
 
@@ -81,24 +87,29 @@ impl Query {
     /// migrated to this build's schema revision.
     pub fn raw_stream(mut self, stream: &str, pattern: &str) -> Self {
         let (stream, pattern) = (stream.into(), pattern.into());
-        self.streams.push(Wanted { stream, pattern, typed: None, is_brought: false });
+        self.streams.push(QueriedStream { stream, pattern, typed: None, follows_others: false });
         self
     }
 
     /// Adds `transactions`, but only those that a record of another stream belongs to. If that stream was
     /// added already, it keeps its place and its filter.
     pub fn with_transactions(mut self) -> Self {
-        let is_it = |wanted: &Wanted| wanted.stream == Transaction::STREAM;
+        let is_it = |wanted: &QueriedStream| wanted.stream == Transaction::STREAM;
         if !self.streams.iter().any(is_it) {
             self = self.stream(Filter::<Transaction>::all());
         }
-        self.streams.iter_mut().for_each(|wanted| wanted.is_brought |= is_it(wanted));
+        self.streams.iter_mut().for_each(|wanted| wanted.follows_others |= is_it(wanted));
         self
     }
 
     /// Only these heights. A subscription ends after them, and [`Start::First`](super::Start::First) is the first of them.
     pub fn heights(self, heights: impl RangeBounds<Height>) -> Self {
         Self { heights: reads::bounds(heights), ..self }
+    }
+
+    /// Makes a subscription of it [rewind](super::Subscription::rewind). Pages are not affected.
+    pub fn rewind(self) -> Self {
+        Self { rewinds: true, ..self }
     }
 
     /// The order of pages. A subscription is always in chain order.
@@ -134,7 +145,7 @@ impl Query {
         self
     }
 
-    /// A query as people write it. Transactions that are brought along take no filter.
+    /// A query as people write it. Transactions that are added for other records take no filter.
     #[cfg(feature = "publisher")]
     pub(crate) fn written(
         named: &[streams::StreamDef],
@@ -147,11 +158,11 @@ impl Query {
             (Self::new(), streams::patterns(&filtered, conditions)?.into_iter());
         for stream in named {
             match is_filtered(stream.name).then(|| patterns.next()).flatten() {
-                Some(pattern) => query.streams.push(Wanted {
+                Some(pattern) => query.streams.push(QueriedStream {
                     stream: stream.name.into(),
                     pattern,
                     typed: None,
-                    is_brought: false,
+                    follows_others: false,
                 }),
                 None => query = query.with_transactions(),
             }
@@ -161,9 +172,9 @@ impl Query {
 
     /// With `migrates`, typed streams' records come in this build's schema revision.
     pub(super) async fn sources(&self, client: &Client, migrates: bool) -> Result<Sources, Error> {
-        if self.streams.iter().all(|wanted| wanted.is_brought) {
+        if self.streams.iter().all(|wanted| wanted.follows_others) {
             return Err(Error::invalid(
-                "a query needs a stream, beside any transactions that it brings along",
+                "a query needs a stream, beside the transactions of its records",
             ));
         }
         let mut sources = Vec::<Source>::new();
@@ -176,7 +187,7 @@ impl Query {
                 None => wanted.registered_order(client).await?,
             };
             let mut source = client.source(&wanted.stream, wanted.pattern.clone(), order);
-            source.is_brought = wanted.is_brought;
+            source.follows_others = wanted.follows_others;
             source.migrator = wanted.typed.filter(|_| migrates).map(|typed| {
                 Arc::new(Migrator::new(source.reader.clone(), typed.revision, typed.schema))
             });
@@ -186,7 +197,7 @@ impl Query {
     }
 }
 
-impl Wanted {
+impl QueriedStream {
     /// Also checks that the pattern fits the stream's keys.
     async fn registered_order(&self, client: &Client) -> Result<ChainOrder, Error> {
         let Self { stream, pattern, .. } = self;

@@ -1,21 +1,24 @@
 //! Point reads. Each answers from whole blocks, or says why it cannot.
 
 use std::ops::{Bound, RangeBounds};
+use std::pin::pin;
 use std::time::Duration;
 
-use super::view::View;
+use futures::FutureExt;
+use futures::future::{Either, maybe_done, select};
+use tokio::time::timeout;
+
 use super::{Client, Error, RawRecord, Source};
+use crate::batches::{BatchReader, BatchSize, Found, Needs, NotRead};
 use crate::layout::{MAX_KEY_BYTES, height_of};
-use crate::reader::Kind;
 use crate::streams::records::{Input, Output, Receipt, Transaction};
 use crate::streams::{Filter, Record};
 use crate::util::Retry;
 use crate::util::text::excerpt;
-use crate::values::{Height, HeightRange, Id, Ranges};
+use crate::values::{Height, HeightRange, Id, Order, Ranges};
 
-/// With pauses between them, about three seconds: ample for `put` to rewrite a batch.
-pub(super) const MAX_TRIES: u32 = 8;
-pub(super) const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// How long the archive is searched for a transaction before the window is searched too.
+const ARCHIVE_HEAD_START: Duration = Duration::from_millis(250);
 
 /// A transaction and its parts, all from the same block.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
@@ -65,120 +68,113 @@ pub(super) fn is_token(token: &str) -> bool {
     !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-impl Source {
-    pub(super) fn republishing(&self, view: &View, heights: HeightRange) -> Error {
-        if let Some(heights) = view.published().archive_gaps().within(heights).next() {
-            return Error::Backfilling { bucket: self.bucket.clone(), heights };
+/// Tries a read again while a job is in its way. The pauses add up to about three seconds, which is ample for a
+/// `put` to rewrite a batch.
+pub(super) async fn patiently<T, F>(attempt: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, NotRead>>,
+{
+    const MAX_TRIES: u32 = 8;
+    let mut retry = Retry::up_to(Duration::from_secs(1));
+    for _ in 1..MAX_TRIES {
+        match attempt().await {
+            Err(NotRead::Yet(_)) => retry.wait().await,
+            done => return Ok(done?),
         }
-        let after_loss = view.published().running_job().is_some_and(|job| job.work.mends_loss());
-        Error::Republishing { bucket: self.bucket.clone(), heights, after_loss }
     }
+    Ok(attempt().await?)
+}
 
+/// All of the reader's records within `bounds`. It passes over the heights in `skipped`.
+async fn collect(
+    reader: BatchReader,
+    bounds: Bounds,
+    skipped: &Ranges,
+) -> Result<Vec<RawRecord>, NotRead> {
+    if let Some(from) = bounds.0.and_then(|from| Height::try_from(from).ok()) {
+        reader.check_kept(from)?;
+    }
+    let mut reader = reader.skipping_expired(!bounds.has_start());
+    let (mut left, mut blocks) = (bounds.within(reader.held()), Vec::new());
+    // A long read is not begun if it cannot be finished.
+    if let Some(absent) = left.and_then(|left| {
+        let absent = reader.views()[0].absent();
+        absent.within(left).find(|absent| !skipped.covers(*absent))
+    }) {
+        left = Some(absent);
+    }
+    while let Some(wanted) = left {
+        let passed = match skipped.around(wanted.from) {
+            Some(skipped) => skipped.to,
+            None => {
+                let batch = reader.read(wanted, BatchSize::USUAL).await?;
+                blocks.extend(batch.blocks);
+                batch.heights.to
+            }
+        };
+        left = Order::OldestFirst.after(wanted, passed).and_then(|it| it.overlap(reader.held()));
+    }
+    // Blocks that have expired since they were read would be followed by a hole.
+    let kept = blocks.into_iter().filter(|(height, _)| reader.held().contains(*height));
+    Ok(kept.flat_map(|(_, records)| records).map(Found::whole).collect::<Result<_, _>>()?)
+}
+
+impl Source {
     pub async fn get(&self, key: &str) -> Result<Option<RawRecord>, Error> {
         if key.len() > MAX_KEY_BYTES || !key.split('.').all(is_token) {
             return Err(Error::invalid(format!("{} is not a record's key", excerpt(key))));
         }
-        let heights = HeightRange::single(height_of(key));
-        for _ in 0..MAX_TRIES {
-            let view = self.published_view().await?;
-            self.check_kept(&view, heights.from)?;
-            if let Some(absent) = view.absent().around(heights.from) {
-                return Err(self.republishing(&view, absent));
-            }
-            if view.is_archived(heights.from) {
-                let only_it = self.with_pattern(key.into());
-                return Ok(only_it.read_whole(bounds(heights.from..=heights.to)).await?.pop());
-            }
-            if !view.kept.contains(heights.from) {
-                return Ok(None);
-            }
-            let record =
-                match self.reader.record(key).await?.filter(|message| message.kind == Kind::Record)
-                {
-                    Some(message) => self.whole(message).await.map(Some),
-                    None => Ok(None),
-                };
-            // A single key is whole even while `put` rewrites its height.
-            let only_put = view.first_blocked(heights).is_some()
-                && self.published_view().await?.state.absent().is_none();
-            if only_put || self.confirms(&view, heights).await? {
-                return record;
-            }
-        }
-        Err(self.republishing(&self.published_view().await?, heights))
+        let (only_it, height) = (self.with_pattern(key.into()), height_of(key));
+        Ok(only_it.read(bounds(height..=height), Needs::OneKey).await?.pop())
     }
 
-    pub(super) async fn read_whole(&self, bounds: Bounds) -> Result<Vec<RawRecord>, Error> {
-        Ok(self.read(bounds, false).await?.0)
-    }
-
-    /// With `around_absent`, heights that are withdrawn are left out and not an error.
-    async fn read(
+    pub async fn read_whole(
         &self,
-        bounds: Bounds,
-        around_absent: bool,
-    ) -> Result<(Vec<RawRecord>, View), Error> {
-        let mut retry = Retry::up_to(MAX_PAUSE);
-        let mut tries_left = MAX_TRIES;
-        loop {
-            let view = self.published_view().await?;
-            bounds
-                .0
-                .and_then(|from| Height::try_from(from).ok())
-                .map_or(Ok(()), |from| self.check_kept(&view, from))?;
-            let Some(heights) = bounds.within(view.held()) else { return Ok((Vec::new(), view)) };
-            let mut present = Ranges::of(heights);
-            for absent in
-                view.absent().as_slice().iter().filter(|absent| absent.overlap(heights).is_some())
-            {
-                if !around_absent {
-                    return Err(self.republishing(&view, *absent));
-                }
-                present.remove(*absent);
-            }
-            // The window first, since it may move on while a long search of the archive runs.
-            let archived = present.as_slice().iter().flat_map(|part| part.without(view.kept));
-            let parts: Vec<HeightRange> = present.within(view.kept).chain(archived).collect();
-            let skips_expired = bounds.0.is_none() && view.published().archive.is_none();
-            let blocked = parts.iter().find_map(|part| view.first_blocked(*part));
-            if blocked.is_none()
-                && let Some(records) = self.read_parts(&view, &parts, skips_expired).await?
-            {
-                return Ok((records, view));
-            }
-            tries_left -= 1;
-            if tries_left == 0 {
-                return Err(self.republishing(&view, blocked.unwrap_or(heights)));
-            }
-            retry.wait().await;
-        }
+        heights: impl RangeBounds<Height>,
+    ) -> Result<Vec<RawRecord>, Error> {
+        self.read(bounds(heights), Needs::WholeBlocks).await
     }
 
-    /// `None` if a job got in between. With `skips_expired`, heights that expire meanwhile are left out.
-    async fn read_parts(
-        &self,
-        view: &View,
-        parts: &[HeightRange],
-        skips_expired: bool,
-    ) -> Result<Option<Vec<RawRecord>>, Error> {
-        let mut records = Vec::new();
-        for part in parts {
-            let mut blocks = self.read_blocks(view, view.state.runs(), *part);
-            while let Some((height, messages)) = blocks.next().await? {
-                for message in messages {
-                    records.push((height, self.whole(message).await));
-                }
-            }
-            match self.confirms_from(view, *part).await? {
-                Some(first_block) if skips_expired => {
-                    records.retain(|(height, _)| *height >= first_block)
-                }
-                Some(first_block) if first_block <= part.from || view.is_archived(part.to) => {}
-                _ => return Ok(None),
-            }
+    async fn read(&self, bounds: Bounds, needs: Needs) -> Result<Vec<RawRecord>, Error> {
+        let sources = &self.clone().into();
+        patiently(|| async move {
+            let reader = BatchReader::open(sources).await?.needing(needs);
+            collect(reader, bounds, &Ranges::default()).await
+        })
+        .await
+    }
+
+    /// The one record that matches, at whatever height. Withdrawn heights are an error only if no other has it.
+    async fn find(&self) -> Result<Option<RawRecord>, NotRead> {
+        let view = self.published_view().await?;
+        let absent = view.absent();
+        let search = async |heights| {
+            let reader = BatchReader::at(self.clone().into(), vec![view.clone()]);
+            Ok::<_, NotRead>(collect(reader, heights, &absent).await?.pop())
+        };
+        let has_archive = view.published().archive.is_some();
+        let mut in_archive = pin!(maybe_done(async {
+            if has_archive { search(bounds(..view.kept.from)).await } else { Ok(None) }
+        }));
+        // The archive has an index, whereas the window is read key by key. But a store that hangs or fails must not
+        // hide what the window has, so the archive has only a head start.
+        let _ = timeout(ARCHIVE_HEAD_START, in_archive.as_mut()).await;
+        let in_archive = async {
+            in_archive.as_mut().await;
+            in_archive.take_output().unwrap_or(Ok(None))
+        };
+        let in_window = search(if has_archive { bounds(view.kept.from..) } else { bounds(..) });
+        let (first, other) = match select(in_archive.boxed(), in_window.boxed()).await {
+            Either::Left(ended) | Either::Right(ended) => ended,
+        };
+        if let Ok(Some(found)) = first {
+            return Ok(Some(found));
         }
-        records.sort_by_key(|(height, _)| *height);
-        records.into_iter().map(|(_, record)| record).collect::<Result<_, _>>().map(Some)
+        match (other.await?, absent.as_slice().first()) {
+            (Some(found), _) => Ok(Some(found)),
+            (None, Some(absent)) => first.and(Err(self.republishing(&view, *absent).into())),
+            (None, None) => first,
+        }
     }
 }
 
@@ -187,22 +183,8 @@ pub(super) async fn transaction(
     id: Id,
 ) -> Result<Option<TransactionParts>, Error> {
     let source = client.source_of(&Filter::<Transaction>::all().tx_id(id));
-    // The archive first: it has an index, and the window has to be read key by key.
-    let mut view = source.published_view().await?;
-    let mut found = Vec::new();
-    for heights in [bounds(..view.kept.from), Bounds::default()] {
-        if found.is_empty() {
-            (found, view) = source.read(heights, true).await?;
-        }
-    }
-    let Some(transaction) = found.first().map(RawRecord::parse::<Transaction>).transpose()? else {
-        // It may be in a range that is absent.
-        return view
-            .absent()
-            .as_slice()
-            .first()
-            .map_or(Ok(None), |absent| Err(source.republishing(&view, *absent)));
-    };
+    let Some(found) = patiently(|| source.find()).await? else { return Ok(None) };
+    let transaction: Transaction = found.parse()?;
     let (inputs, outputs, receipts) = tokio::try_join!(
         parts_of(client, &transaction, transaction.inputs_count, |input: &Input| input.block_id),
         parts_of(client, &transaction, transaction.outputs_count, |output: &Output| output
@@ -225,7 +207,7 @@ async fn parts_of<R: Record>(
     // By sequence and not by filter, which would make an old server search the rest of the stream.
     let source = client.source_of(&Filter::<R>::all());
     let prefix = format!("{}.{}.{}.", tx.height, tx.tx_index, tx.tx_id);
-    let block = source.read_whole(bounds(tx.height..=tx.height)).await?;
+    let block = source.read_whole(tx.height..=tx.height).await?;
     let parts = block.iter().filter(|record| record.key.starts_with(&prefix)).map(RawRecord::parse);
     let parts: Vec<R> = parts.collect::<Result<_, _>>()?;
     // The stream may be behind, or not have followed a reorg yet.

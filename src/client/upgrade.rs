@@ -1,7 +1,7 @@
 //! Carries a cursor from one API version to a newer one, so that what was derived so far can stay.
 
-use super::sources::{self, Sources};
-use super::{Client, Deployment, Error, Query, corrections};
+use super::{Client, Error, Query, corrections};
+use crate::batches::{Deployment, NotRead, Sources, held_by_all};
 use crate::layout::{ApiVersion, Cursor};
 use crate::values::{Height, HeightRange};
 
@@ -25,8 +25,10 @@ impl Client {
         let (old, new) = (query.sources(older, false).await?, query.sources(self, false).await?);
         let (cursor, old_views) = loop {
             let (views, mut cursor) = (old.published_views().await?, cursor.clone());
-            if old.bring_up_to(&views, &mut cursor).await? != corrections::Outcome::Disturbed {
-                break (cursor, views);
+            match old.bring_up_to(&views, &mut cursor).await {
+                Ok(_) => break (cursor, views),
+                Err(NotRead::Yet(_)) => {}
+                Err(NotRead::Failed(error)) => return Err(error),
             }
         };
         let new_views = new.published_views().await?;
@@ -38,12 +40,12 @@ impl Client {
         }
 
         let from = |height| HeightRange::new(height, Height::MAX);
-        let held = sources::held(&new_views);
+        let held = held_by_all(&new_views);
         cursor.correct(from(held.to.saturating_add(1)), NOT_THERE_YET);
         // The older publisher may have stopped on a fork that the newer one never saw.
         let newest = cursor.next.saturating_sub(1).min(held.to);
         let views: Vec<_> = old_views.into_iter().chain(new_views).collect();
-        let both = Sources::new(old.into_iter().chain(new).collect())?;
+        let both = Sources::new([&old[..], &new[..]].concat())?;
         if !both.agree(&views, newest).await? {
             let windows = views.iter().map(|view| view.kept.from);
             cursor.correct(from(windows.fold(newest, Height::min).max(held.from)), OTHER_BLOCKS);

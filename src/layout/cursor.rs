@@ -78,7 +78,7 @@ impl From<Scope> for String {
 
 /// The state of the stream that the rest of the cursor has been brought up to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Seen {
+pub struct Seen {
     pub generation: String,
     pub serial: u64,
     pub term: Option<String>,
@@ -241,6 +241,23 @@ impl Cursor {
         {
             self.next = last.from.min(self.next);
         }
+    }
+
+    /// Turns all that is to be corrected into one correction, which reaches from the lowest such height to the last
+    /// that was delivered. Everything from there on is then delivered again.
+    pub(crate) fn rewind(&mut self) {
+        if self.owed.is_empty() && self.replay.is_empty() {
+            return;
+        }
+        let from = self.owed.iter().map(|wrong| wrong.from).fold(self.wanted().from, Height::min);
+        let delivered = self.delivered().into_iter().map(|heights| heights.to);
+        let to = self.owed.iter().map(|wrong| wrong.to).chain(delivered).fold(from, Height::max);
+        let lowest = self.owed.drain(..).min_by_key(|wrong| wrong.from);
+        let reason = lowest.map_or("a correction was under way".into(), |wrong| wrong.reason);
+        self.owed.push_back(Correction { from, to, reason });
+        self.replay.clear();
+        self.partial.clear();
+        self.next = from;
     }
 
     /// All of the wanted heights below `height` are delivered.

@@ -29,8 +29,7 @@ pub use archive::{
 };
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};
-pub(crate) use cursor::Seen;
-pub use cursor::{Correction, Cursor};
+pub use cursor::{Correction, Cursor, Seen};
 pub use format::{Formats, UnknownFields, Unreadable, parse};
 pub use ids::{IdPage, ShortId};
 pub use job::{Cause, Job, Phase, Strategy, Work};

@@ -126,11 +126,7 @@ pub struct ArchivedBlocks {
 }
 
 impl ArchivedBlocks {
-    pub fn new(reader: Arc<dyn ArchiveReader>, heights: HeightRange, filter: Pattern) -> Self {
-        Self::of(reader, ArchiveQuery::new(heights, filter))
-    }
-
-    pub fn of(reader: Arc<dyn ArchiveReader>, mut query: ArchiveQuery) -> Self {
+    pub fn new(reader: Arc<dyn ArchiveReader>, mut query: ArchiveQuery) -> Self {
         let asked = query.filter.widened(ArchiveQuery::MAX_SET_VALUES);
         let filter = std::mem::replace(&mut query.filter, asked);
         let rest = Some(query).filter(|query| query.heights.len() > 0);

@@ -23,7 +23,7 @@ pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
 pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
 pub use self::registry::Registry;
-pub use self::snapshot::{Snapshot, with_span};
+pub use self::snapshot::Snapshot;
 use crate::layout::{self, Pattern};
 use crate::state::{BrokenInvariant, StreamState};
 use crate::util::Failure;

@@ -110,7 +110,7 @@ impl Snapshot {
 }
 
 /// The bucket's span, with a state that is of the same moment as far as it matters.
-pub async fn with_span(
+async fn with_span(
     reader: &dyn StreamReader,
     mut committed: Committed,
 ) -> Result<(Committed, Span)> {

@@ -21,6 +21,9 @@ struct Paging<'a> {
     searched: Option<HeightRange>,
     /// Heights of earlier pages that have changed since. Drop their rows, and ask for them again.
     corrected: &'a [Correction],
+    /// The keys of values that are no records, and that are left out for that reason. It is absent if there are none.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    unreadable: &'a [String],
 }
 
 /// A page of records.
@@ -39,7 +42,7 @@ struct Row<'a> {
     key: &'a str,
     /// The record, as it is stored.
     #[schemars(with = "serde_json::Value")]
-    value: Box<RawValue>,
+    value: &'a RawValue,
 }
 
 /// A page of an address's transactions, newest first.
@@ -72,12 +75,12 @@ pub struct Beginning {
 }
 
 fn paging<R>(page: &Page<R>) -> Paging<'_> {
-    Paging { next: page.next.as_deref(), searched: page.searched, corrected: &page.corrected }
+    let Page { next, searched, corrected, unreadable, .. } = page;
+    Paging { next: next.as_deref(), searched: *searched, corrected, unreadable }
 }
 
-fn row(record: &RawRecord, names_stream: bool) -> Result<Row<'_>, Problem> {
-    let stream = names_stream.then_some(&*record.stream);
-    Ok(Row { stream, key: &record.key, value: record.parse()? })
+fn row((record, value): &(RawRecord, Box<RawValue>), names_stream: bool) -> Row<'_> {
+    Row { stream: names_stream.then_some(&*record.stream), key: &record.key, value }
 }
 
 fn item(activity: &Activity) -> ActivityItem<'_> {
@@ -93,9 +96,10 @@ pub fn json(answer: &impl Serialize) -> Result<Vec<u8>, Problem> {
 pub async fn read(client: &Client, read: Read) -> Result<Vec<u8>, Problem> {
     match read {
         Read::Page { query, names_streams } => {
-            let page = client.page_raw(&query).await?;
+            let with_json = |record: RawRecord| record.parse().map(|json| (record, json));
+            let page = client.page_raw(&query).await?.try_map(with_json)?;
             let records = page.records.iter().map(|record| row(record, names_streams));
-            json(&RecordPage { records: records.collect::<Result<_, _>>()?, paging: paging(&page) })
+            json(&RecordPage { records: records.collect(), paging: paging(&page) })
         }
         Read::Activity { address, heights, limit, page } => {
             let page = client.activity_page(address, heights, limit, page.as_deref()).await?;

@@ -217,7 +217,8 @@ impl Parameters {
             (None, None, None) if !self.starts_at_first() => Start::Tip,
             (None, None, _) => Start::First,
         };
-        let (query, last) = (self.query(&self.streams()?)?, to.unwrap_or(Height::MAX));
+        let last = to.unwrap_or(Height::MAX);
+        let query = self.query(&self.streams()?)?.heights(..=last);
         Ok(question(Subscribe { query, last, values: self.values }, start))
     }
 }

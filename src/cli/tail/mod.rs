@@ -48,6 +48,9 @@ pub struct Args {
     /// Keep the place in this file. If it exists, go on from there, whatever --from says
     #[arg(long, value_name = "FILE")]
     cursor: Option<PathBuf>,
+    /// Have each correction reach up to the last height that was printed, so that all from it on comes again in order
+    #[arg(long)]
+    rewind: bool,
     /// Print one JSON object a line
     #[arg(long)]
     json: bool,
@@ -70,6 +73,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         (None, None, None) => Start::Tip,
     };
     let client = super::client().await?.0;
+    let query = if args.rewind { query.rewind() } else { query };
     let events = client.follow_raw(&query, start).await?;
     let mut events = events.until(args.to.unwrap_or(Height::MAX));
     let stop = super::stop_on_signal()?;

@@ -1,27 +1,20 @@
 //! Fetches what a subscription gives out next.
+//!
+//! A follower takes views of its streams, brings the cursor up to them, and reads all that they make readable. Then it
+//! waits for newer views. It gets those by asking NATS, from the messages that NATS pushes to its [`Tip`], or from a
+//! broadcast that serves many subscriptions.
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all, try_join_all};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Start;
 use super::tip::Tip;
-use crate::client::corrections::Outcome;
-use crate::client::sources::{self, Block, JoinedBlocks, Sources};
-use crate::client::version::Presence;
-use crate::client::view::View;
-use crate::client::{Error, RawRecord, Source};
+use crate::batches::{BatchReader, BatchSize, Found, NotRead, Presence, Source, Sources, View};
+use crate::client::{Error, RawRecord, corrections};
 use crate::layout::Cursor;
 use crate::util::Retry;
-use crate::util::text::{excerpt, printable};
 use crate::values::{Height, HeightRange, Order};
-
-/// A batch waits for no block beyond the one that takes it past this.
-const BATCH_BYTES: usize = 1 << 20;
-/// It takes what has arrived already up to this, since each confirmation queues behind the next read.
-const MAX_BATCH_BYTES: usize = 4 << 20;
 
 /// How often the streams are looked at when no commit is overheard.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -29,89 +22,45 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a subscription goes on asking, when its streams could not be pushed.
 const PUSH_RETRY_PAUSE: Duration = Duration::from_secs(10);
 
-pub(super) enum Batch {
+pub(super) enum Fetched {
     /// The cursor, brought up to newer views. It may owe corrections now.
-    Cursor(Box<Cursor>),
+    Cursor {
+        cursor: Box<Cursor>,
+        /// Heights that changed, and expired before they could be corrected.
+        missed: Option<HeightRange>,
+    },
     /// All that is left of the wanted heights up to `to`, each record with the place of its stream.
     Records {
         records: Vec<(usize, RawRecord)>,
         to: Height,
-        /// Brought up to the views that they are of, if those are newer.
-        cursor: Option<Box<Cursor>>,
     },
     End,
 }
 
-/// The half of a subscription that talks to NATS. It never moves the cursor: it hands back a batch, and
+/// The half of a subscription that reads. It never moves the cursor: it hands back what it has fetched, and
 /// the subscription moves the cursor as it gives that out.
 pub(super) struct Follower {
     sources: Sources,
-    /// The views that the cursor has been brought up to.
-    views: Option<Vec<View>>,
-    /// A read within `views`, and the heights that it has left.
-    reading: Option<(JoinedBlocks, HeightRange)>,
-    /// Made before `views` were taken, so that no commit is missed.
+    /// It reads by the views that the cursor has been brought up to.
+    reader: Option<BatchReader>,
+    /// NATS gave those views when asked, and nothing has been read since.
+    is_up_to_date: bool,
+    /// The next views must come from NATS, since a broadcast's may be the same as the last.
+    must_ask: bool,
+    /// Made before the views were taken, so that no commit is missed.
     next_commits: Vec<BoxFuture<'static, ()>>,
-    /// In each stream, no record at or above this height lies at or below this sequence, which saves a search per block.
+    /// The [`View::floor`] of each stream.
     floors: Vec<(Height, u64)>,
     /// The subscription starts at whichever height is the lowest when it first reads.
     starts_at_first: bool,
     presence: Vec<Presence>,
-    /// While there is one, it gives the batches.
+    /// While there is one, it gives the views.
     tip: Option<Tip>,
     next_push_try: Instant,
-    has_read: bool,
+    retry: Retry,
     has_told_of_loss: bool,
-    /// Its last batch was an error, which is not to be met again at once.
+    /// The last fetch failed, and the next must not meet the same error at once.
     has_failed: bool,
-}
-
-pub(super) async fn first_cursor(sources: &Sources, start: Start) -> Result<Cursor, Error> {
-    if let Start::Cursor(cursor) = start {
-        let (buckets, filters) = sources.names();
-        return if cursor.format > Cursor::FORMAT {
-            Err(Error::invalid("the cursor was saved by a newer fuelcast"))
-        } else if (&cursor.bucket, &cursor.filter.name) != (&buckets, &filters) {
-            let (bucket, filter) = (excerpt(&cursor.bucket), printable(&cursor.filter.name));
-            Err(Error::invalid(format!(
-                "the cursor is for {filter} in {bucket}, and not for {filters} in {buckets}"
-            )))
-        } else if !cursor.is_sound(sources.len()) {
-            Err(Error::invalid("the cursor is damaged"))
-        } else {
-            Ok(*cursor)
-        };
-    }
-    let views = sources.published_views().await?;
-    let start = match start {
-        Start::Height(height) => height,
-        Start::Tip => sources::held(&views).to.saturating_add(1).max(sources::held(&views).from),
-        _ => sources::held(&views).from,
-    };
-    sources.check_kept(&views, start)?;
-    sources.cursor_at(&views, start).await
-}
-
-/// Where a subscription would stand if it were opened now.
-pub struct Standing {
-    /// It owes a correction for all that has changed.
-    pub cursor: Cursor,
-    /// Whether its next height is published, and neither withdrawn nor waiting for the backfill.
-    pub can_read: bool,
-}
-
-impl Standing {
-    /// Fails where the subscription's first event would.
-    pub(in crate::client) async fn of(sources: &Sources, start: Start) -> Result<Self, Error> {
-        let given = first_cursor(sources, start).await?;
-        let (views, mut cursor) = (sources.published_views().await?, given.clone());
-        if sources.bring_up_to(&views, &mut cursor).await? == Outcome::Disturbed {
-            cursor = given;
-        }
-        sources.check_kept(&views, cursor.wanted().from)?;
-        let can_read = sources::readable(&views, cursor.wanted(), Order::OldestFirst).is_some();
-        Ok(Self { cursor, can_read })
-    }
 }
 
 impl Follower {
@@ -119,113 +68,147 @@ impl Follower {
         let presence =
             |source: &Source| Some(source.deployment.as_ref()?.show_presence(&source.stream));
         Self {
-            presence: sources
-                .iter()
-                .filter(|source| !source.is_shared)
-                .filter_map(presence)
-                .collect(),
+            presence: sources.iter().filter(|it| !it.is_served).filter_map(presence).collect(),
             floors: vec![(0, 0); sources.len()],
             sources,
             starts_at_first,
+            reader: None,
+            is_up_to_date: false,
+            must_ask: false,
+            next_commits: Vec::new(),
             tip: None,
             next_push_try: Instant::now(),
-            views: None,
-            reading: None,
-            next_commits: Vec::new(),
-            has_read: false,
+            retry: Retry::up_to(POLL_INTERVAL),
             has_told_of_loss: false,
             has_failed: false,
         }
     }
 
-    /// Waits for the next batch, however long NATS is away.
-    pub async fn next(&mut self, cursor: Cursor, last: Height) -> Result<Batch, Error> {
-        let mut retry = Retry::up_to(POLL_INTERVAL);
+    /// The views that the last fetch went by.
+    pub fn views(&self) -> &[View] {
+        self.reader.as_ref().map_or(&[], BatchReader::views)
+    }
+
+    /// Waits for the next thing to give out, however long NATS or the archive is away.
+    pub async fn next(&mut self, cursor: Cursor, last: Height) -> Result<Fetched, Error> {
         if std::mem::take(&mut self.has_failed) {
             sleep(POLL_INTERVAL).await;
         }
         loop {
             let error = match self.step(&cursor, last).await {
-                Ok(Some(batch)) => return Ok(batch),
+                Ok(Some(fetched)) => return Ok(fetched),
                 Ok(None) => continue,
-                Err(error) => error,
+                Err(NotRead::Yet(error)) => {
+                    // Streams that are on different forks agree only after one of them has committed.
+                    if matches!(error, Error::NotReached { .. }) {
+                        self.wait_for_any_commit().await;
+                    }
+                    self.ask_next();
+                    continue;
+                }
+                Err(NotRead::Failed(error)) => error,
             };
             self.start_anew();
             if !matches!(error, Error::Unavailable { .. }) {
                 self.has_failed = true;
                 return Err(error);
             }
-            retry.warn_and_wait(format!("{error}; the subscription waits")).await;
+            self.retry.warn_and_wait(format!("{error}; the subscription waits")).await;
         }
     }
 
+    fn ask_next(&mut self) {
+        (self.reader, self.tip, self.must_ask) = (None, None, true);
+    }
+
+    /// Forgets all that it knew of the buckets.
     fn start_anew(&mut self) {
-        (self.views, self.reading, self.tip) = (None, None, None);
+        self.ask_next();
         self.next_commits.clear();
         self.floors.fill((0, 0));
         self.sources.forget();
     }
 
-    async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Batch>, Error> {
-        if let Some(tip) = &mut self.tip {
-            let batch = tip.next(&self.sources, cursor, last).await?;
-            self.tip.take_if(|_| batch.is_none());
-            return Ok(batch);
-        }
-        let Some(views) = &self.views else { return self.look_again(cursor).await };
-        let (wanted, start) = (cursor.wanted(), sources::held(views).from);
+    /// `None` if it has nothing to give yet.
+    async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Fetched>, NotRead> {
+        let Some(reader) = &mut self.reader else { return self.take_views(cursor, last).await };
+        let start = reader.held().from;
         let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
         if self.starts_at_first && is_untouched && cursor.start < start {
-            return Ok(Some(Batch::Cursor(Box::new(Cursor {
-                start,
-                next: start,
-                ..cursor.clone()
-            }))));
+            let cursor = Box::new(Cursor { start, next: start, ..cursor.clone() });
+            return Ok(Some(Fetched::Cursor { cursor, missed: None }));
         }
-        let Some(wanted) = wanted.overlap(HeightRange::new(0, last)) else {
+        let Some(wanted) = cursor.wanted().overlap(HeightRange::new(0, last)) else {
             if cursor.start > last {
-                self.sources.check_kept(views, last)?;
+                reader.check_kept(last)?;
             }
-
+            if self.is_up_to_date {
+                return Ok(Some(Fetched::End));
+            }
             // A stranger may have replaced a record before it was read, which only a newer view shows.
-            if std::mem::take(&mut self.has_read) {
-                self.views = None;
-                return Ok(None);
-            }
-            return Ok(Some(Batch::End));
-        };
-        self.sources.check_kept(views, wanted.from)?;
-        let Some(heights) = sources::readable(views, wanted, Order::OldestFirst) else {
-            if Tip::is_reached(views, cursor) && self.next_push_try <= Instant::now() {
-                let shown: Vec<_> = self.presence.iter().map(Presence::show_otherwise).collect();
-                if let Some(tip) = Tip::open(&self.sources, views.clone(), shown).await? {
-                    self.start_anew();
-                    (self.tip, self.next_push_try) = (Some(tip), Instant::now() + POLL_INTERVAL);
-                    return Ok(None);
-                }
-                self.next_push_try = Instant::now() + PUSH_RETRY_PAUSE;
-            }
-            for (floor, view) in self.floors.iter_mut().zip(views) {
-                let next_block = view.published().next_block();
-                if next_block <= wanted.from && view.has_nothing_from(next_block) {
-                    *floor = (next_block, view.committed_at);
-                }
-            }
-            // All that lack the height have to commit before it is worth looking again.
-            let lacking =
-                views.iter().map(|view| view.readable(wanted, Order::OldestFirst).is_none());
-            let awaited = self.next_commits.drain(..).zip(lacking).filter(|(_, lacks)| *lacks);
-            let awaited = join_all(awaited.map(|(commit, _)| commit));
-            (self.views, self.reading) = (None, None);
-            let _ = timeout(POLL_INTERVAL, awaited).await;
+            self.ask_next();
             return Ok(None);
         };
-        self.has_read = true;
-        let batch = self.read(cursor, heights).await?;
-        if batch.is_none() {
-            (self.views, self.reading) = (None, None);
+        reader.check_kept(wanted.from)?;
+        if reader.readable(wanted).is_none() {
+            self.retry.reset();
+            return Ok(self.wait_for_views(cursor, wanted).await.map(|()| None)?);
         }
-        Ok(batch)
+        self.is_up_to_date = false;
+        let batch = reader.read(wanted, BatchSize::USUAL).await?;
+        self.retry.reset();
+
+        let (mut records, mut to) = (Vec::new(), batch.heights.to);
+        for (height, mut found) in batch.blocks {
+            let place_of =
+                |place, key| Some((place, self.sources.get::<usize>(place)?.order.place_of(key)));
+            if let Some(given) =
+                cursor.last_given_of(height).and_then(|(at, key)| place_of(at, key))
+            {
+                let is_new = |it: &Found| {
+                    (it.place, self.sources[it.place].order.place_of(&it.record.key)) > given
+                };
+                found.retain(is_new);
+            }
+            // What lies before a value that cannot be fetched is delivered first.
+            if height > wanted.from && found.iter().any(|it| it.is_damaged) {
+                to = height - 1;
+                break;
+            }
+            for found in found {
+                records.push((found.place, found.whole()?));
+            }
+        }
+        Ok(Some(Fetched::Records { records, to }))
+    }
+
+    /// Gives up the views, in which `wanted` cannot be read, and waits until newer ones are worth taking.
+    async fn wait_for_views(&mut self, cursor: &Cursor, wanted: HeightRange) -> Result<(), Error> {
+        let Some(reader) = self.reader.take().filter(|_| self.tip.is_none()) else { return Ok(()) };
+        let views = reader.views();
+        let may_be_pushed = self.sources.iter().all(|source| source.broadcast.is_none());
+        if may_be_pushed && Tip::is_reached(views, cursor) && self.next_push_try <= Instant::now() {
+            let shown: Vec<_> = self.presence.iter().map(Presence::show_otherwise).collect();
+            if let Some(tip) = Tip::open(&self.sources, views.to_vec(), shown).await? {
+                self.start_anew();
+                (self.tip, self.next_push_try) = (Some(tip), Instant::now() + POLL_INTERVAL);
+                return Ok(());
+            }
+            self.next_push_try = Instant::now() + PUSH_RETRY_PAUSE;
+        }
+        for (floor, view) in self.floors.iter_mut().zip(views) {
+            let next_block = view.published().next_block();
+            if next_block <= wanted.from && view.has_nothing_from(next_block) {
+                *floor = (next_block, view.committed_at);
+            }
+        }
+        // All that lack the height have to commit before it is worth looking again.
+        let lacking = views.iter().map(|view| view.readable(wanted, Order::OldestFirst).is_none());
+        let awaited = self.next_commits.drain(..).zip(lacking).filter(|(_, lacks)| *lacks);
+        let awaited = join_all(awaited.map(|(commit, _)| commit));
+        drop(reader);
+        let _ = timeout(POLL_INTERVAL, awaited).await;
+        Ok(())
     }
 
     async fn wait_for_any_commit(&mut self) {
@@ -234,110 +217,66 @@ impl Follower {
         }
     }
 
-    async fn look_again(&mut self, cursor: &Cursor) -> Result<Option<Batch>, Error> {
-        self.next_commits =
-            try_join_all(self.sources.iter().map(|source| source.reader.next_commit())).await?;
-        let views = try_join_all(self.sources.iter().map(Source::view)).await?;
-        if let Some(absent) = views.iter().position(Option::is_none) {
-            match self.sources[absent].absence().await {
-                retired @ Error::Retired { .. } => return Err(retired),
-                lost @ Error::DataLost { .. }
-                    if !std::mem::replace(&mut self.has_told_of_loss, true) =>
-                {
-                    tracing::warn!("{lost}; the subscription waits");
-                }
-                _ => {}
-            }
-            self.wait_for_any_commit().await;
-            self.start_anew();
-            return Ok(None);
-        }
-        let (views, mut cursor): (Vec<View>, _) =
-            (views.into_iter().flatten().collect(), cursor.clone());
-        match self.sources.bring_up_to(&views, &mut cursor).await? {
-            Outcome::Disturbed => return Ok(None),
-            Outcome::Restored => self.start_anew(),
-            Outcome::Continued => {}
-        }
-        (self.views, self.has_told_of_loss) = (Some(views), false);
-        Ok(Some(Batch::Cursor(Box::new(cursor))))
-    }
-
-    /// `None` if a job got in between, or the streams are on different forks.
-    async fn read(
+    /// Takes newer views, and gives the cursor as of those.
+    async fn take_views(
         &mut self,
         cursor: &Cursor,
-        heights: HeightRange,
-    ) -> Result<Option<Batch>, Error> {
-        let Some(views) = &self.views else { return Ok(None) };
-        let mut reading = match self.reading.take() {
-            Some((reading, left)) if left == heights => reading,
-            _ => self.sources.read(Order::OldestFirst, |place| {
-                let floor = Some(self.floors[place]).filter(|(height, _)| *height <= heights.from);
-                let ((height, sequence), view) = (floor.unwrap_or_default(), &views[place]);
-                self.sources[place].read_blocks(
-                    view,
-                    &view.state.runs().above(sequence, height),
-                    heights,
-                )
-            }),
-        };
-        let (mut blocks, reached) = gather(&mut reading, &self.sources).await?;
-        let mut to = reached.unwrap_or(heights.to);
-        self.sources.bring_along(views, &mut blocks).await?;
-
-        let mut records = Vec::new();
-        for (height, messages) in blocks {
-            let given = cursor.last_given_of(height).and_then(|(place, key)| {
-                Some((place, self.sources.get(place)?.order.place_of(key)))
-            });
-            for (place, message) in messages {
-                let source = &self.sources[place];
-                if given.is_none_or(|given| (place, source.order.place_of(&message.name)) > given) {
-                    records
-                        .push((height, source.whole(message).await.map(|record| (place, record))));
-                }
+        last: Height,
+    ) -> Result<Option<Fetched>, NotRead> {
+        let mut cursor = Box::new(cursor.clone());
+        if let Some(tip) = &mut self.tip {
+            let Some(views) = tip.next(&self.sources, &cursor, last).await? else {
+                self.ask_next();
+                return Ok(None);
+            };
+            // Pushed views differ from the last only by new blocks, so there is nothing to correct.
+            for (place, (source, view)) in self.sources.iter().zip(&views).enumerate() {
+                let seen = cursor.seen_mut(place);
+                *seen = corrections::seen(source, view, Some(seen)).await?;
             }
+            self.reader = Some(BatchReader::at(self.sources.clone(), views));
+            self.is_up_to_date = false;
+            return Ok(Some(Fetched::Cursor { cursor, missed: None }));
         }
-        let agree = self.sources.agree(views, to).await?;
-        if !self.sources.confirm(views, HeightRange::new(heights.from, to)).await? {
-            return Ok(None);
-        }
-        if !agree {
-            self.wait_for_any_commit().await;
-            return Ok(None);
-        }
-        // What lies before a value that cannot be fetched is delivered first.
-        match records.iter().find(|(_, record)| record.is_err()) {
-            Some((height, _)) if *height > heights.from => to = height - 1,
-            _ => self.reading = Order::OldestFirst.after(heights, to).map(|left| (reading, left)),
-        }
-        let records =
-            records.into_iter().filter(|(height, _)| *height <= to).map(|(_, record)| record);
-        Ok(Some(Batch::Records { records: records.collect::<Result<_, _>>()?, to, cursor: None }))
-    }
-}
 
-/// A batch's blocks, and the height that it reaches unless that is the read's last.
-async fn gather(
-    reading: &mut JoinedBlocks,
-    sources: &Sources,
-) -> Result<(Vec<Block>, Option<Height>), Error> {
-    let (mut blocks, mut bytes) = (Vec::new(), 0);
-    let mut next = reading.next().await?;
-    while let Some((height, records)) = next {
-        if records.is_empty() {
-            return Ok((blocks, Some(height)));
+        self.next_commits = try_join_all(self.sources.iter().map(Source::next_commit)).await?;
+        let (must_ask, mut views) = (std::mem::take(&mut self.must_ask), Vec::new());
+        for (source, seen) in self.sources.iter().zip(cursor.all_seen()) {
+            let shared = source.broadcast.as_ref().and_then(|it| it.view_after(&seen));
+            let shared = shared.filter(|_| !must_ask);
+            views.push(
+                async move { if shared.is_some() { Ok(shared) } else { source.view().await } },
+            );
         }
-        bytes += sources.weight(&records).min(MAX_BATCH_BYTES);
-        blocks.push((height, records));
-        let following = match bytes {
-            ..BATCH_BYTES => Some(reading.next().await),
-            BATCH_BYTES..MAX_BATCH_BYTES => reading.next().now_or_never(),
-            _ => None,
-        };
-        let Some(following) = following else { return Ok((blocks, Some(height))) };
-        next = following?;
+        let views = try_join_all(views).await?;
+        if let Some(absent) = views.iter().position(Option::is_none) {
+            return Ok(self.wait_for_stream(absent).await.map(|()| None)?);
+        }
+        let mut views: Vec<View> = views.into_iter().flatten().collect();
+        let caught_up = self.sources.bring_up_to(&views, &mut cursor).await?;
+        if caught_up.is_restored {
+            self.start_anew();
+        }
+        views.iter_mut().zip(&self.floors).for_each(|(view, floor)| view.floor = *floor);
+        self.is_up_to_date = views.iter().all(|view| view.recent.is_none());
+        self.reader = Some(BatchReader::at(self.sources.clone(), views));
+        self.has_told_of_loss = false;
+        Ok(Some(Fetched::Cursor { cursor, missed: caught_up.missed }))
     }
-    Ok((blocks, None))
+
+    /// Waits a while for a stream that has no view, unless it will never have one again.
+    async fn wait_for_stream(&mut self, place: usize) -> Result<(), Error> {
+        match self.sources[place].absence().await {
+            retired @ Error::Retired { .. } => return Err(retired),
+            lost @ Error::DataLost { .. }
+                if !std::mem::replace(&mut self.has_told_of_loss, true) =>
+            {
+                tracing::warn!("{lost}; the subscription waits");
+            }
+            _ => {}
+        }
+        self.wait_for_any_commit().await;
+        self.start_anew();
+        Ok(())
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::{Step, Subscription};
+use super::{Given, Subscription};
 use crate::client::{Correction, Cursor, Error};
 use crate::layout::height_of;
 use crate::values::Height;
@@ -66,14 +66,14 @@ impl<R> Subscription<R> {
         let (mut undone, mut unreadable, mut blocks) =
             (Vec::new(), Vec::new(), Vec::<(Height, Vec<R>)>::new());
         loop {
-            let step = poll_fn(|context| self.raw.poll_step(context));
+            let step = poll_fn(|context| self.raw.poll_given(context));
             // A batch's records and its end come without a wait, so this never cuts a block in two.
             let step = match undone.is_empty() {
                 true => step.await,
                 false => timeout(MAX_REFILL_WAIT, step).await.ok().flatten(),
             };
             match step {
-                Some(Ok(Step::Record(raw))) => {
+                Some(Ok(Given::Record(raw))) => {
                     match (height_of(&raw.key), (self.read)(raw), blocks.last_mut()) {
                         (_, Err(error), _) => unreadable.push(error),
                         (_, Ok(None), _) => {}
@@ -83,11 +83,11 @@ impl<R> Subscription<R> {
                         (height, Ok(Some(record)), _) => blocks.push((height, vec![record])),
                     }
                 }
-                Some(Ok(Step::Correction(wrong))) => undone.push(wrong),
+                Some(Ok(Given::Correction(wrong))) => undone.push(wrong),
                 Some(Err(error @ Error::DamagedValue { .. })) => tracing::warn!("{error}"),
                 Some(Err(error)) => return Err(error),
                 None if undone.is_empty() => return Ok(None),
-                None | Some(Ok(Step::BlockEnd)) => {
+                None | Some(Ok(Given::BlockEnd)) => {
                     return Ok(Some(Changes {
                         undone,
                         blocks,

@@ -1,7 +1,10 @@
 //! A subscription: records in chain order, progress, and corrections.
 
+#[cfg(feature = "publisher")]
+mod broadcast;
 mod follower;
 mod mirror;
+mod start;
 mod tip;
 
 use std::collections::VecDeque;
@@ -11,36 +14,18 @@ use std::task::{Context, Poll, ready};
 use futures::future::BoxFuture;
 use futures::{FutureExt, Stream, StreamExt};
 
-pub use self::follower::Standing;
-use self::follower::{Batch, Follower};
+#[cfg(feature = "publisher")]
+pub use self::broadcast::follow_for_all;
+use self::follower::{Fetched, Follower};
 pub use self::mirror::Mirror;
-use super::sources::Sources;
+pub use self::start::{Standing, Start};
 use super::{Correction, Cursor, Error, RawRecord};
+use crate::batches::Sources;
 use crate::layout::height_of;
 use crate::values::Height;
 
 /// Progress is told after the block that passes this, which keeps a mirror's transactions small.
 const PROGRESS_BYTES: usize = 1 << 20;
-
-/// Where a subscription starts.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Start {
-    /// At the lowest height that the stream has.
-    First,
-    /// At this height, which need not exist yet.
-    Height(Height),
-    /// With the next block that is published.
-    Tip,
-    /// Just after the last event that an earlier subscription gave out.
-    Cursor(Box<Cursor>),
-}
-
-impl From<Cursor> for Start {
-    fn from(cursor: Cursor) -> Self {
-        Self::Cursor(Box::new(cursor))
-    }
-}
 
 /// What a subscription gives out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +70,13 @@ impl<R> Subscription<R> {
         Self { raw: self.raw.until(height), ..self }
     }
 
+    /// Has each correction reach from its first height to the last that was delivered, after which all of that
+    /// comes again in order. A consumer whose state depends on the order of records, or that can only roll back,
+    /// needs this. Call it before the first event.
+    pub fn rewind(self) -> Self {
+        Self { raw: self.raw.rewinding(), ..self }
+    }
+
     /// Where it stands, just after the last event that it gave out.
     pub fn cursor(&self) -> &Cursor {
         self.raw.cursor()
@@ -119,40 +111,42 @@ impl<R> Stream for Subscription<R> {
 pub struct RawSubscription {
     cursor: Cursor,
     last: Height,
+    rewinds: bool,
     /// Each with the place of its stream.
     records: VecDeque<(usize, RawRecord)>,
     /// The height that is whole once `records` are given out.
     completes: Option<Height>,
     /// The size of the records since the last `BlockEnd`, and the height of the last.
     given: (usize, Height),
-    work: Work,
+    fetching: Fetching,
 }
 
-enum Step {
+enum Given {
     Record(RawRecord),
     Correction(Correction),
     /// Every block that was begun is whole. During a replay, that is no progress.
     BlockEnd,
 }
 
-enum Work {
+enum Fetching {
     Idle(Box<Follower>),
-    Reading(BoxFuture<'static, (Box<Follower>, Result<Batch, Error>)>),
+    Busy(BoxFuture<'static, (Box<Follower>, Result<Fetched, Error>)>),
     Ended,
 }
 
 impl RawSubscription {
     pub async fn open(sources: Sources, start: Start) -> Result<Self, Error> {
         let starts_at_first = matches!(start, Start::First);
-        let cursor = follower::first_cursor(&sources, start).await?;
-        let work = Work::Idle(Box::new(Follower::new(sources, starts_at_first)));
+        let cursor = start::first_cursor(&sources, start).await?;
+        let fetching = Fetching::Idle(Box::new(Follower::new(sources, starts_at_first)));
         Ok(Self {
             cursor,
             last: Height::MAX,
             records: VecDeque::new(),
             completes: None,
             given: (0, 0),
-            work,
+            fetching,
+            rewinds: false,
         })
     }
 
@@ -161,14 +155,21 @@ impl RawSubscription {
         Self { last, ..self }
     }
 
+    /// Has each correction reach up to the last height that was delivered.
+    #[must_use]
+    pub fn rewinding(mut self) -> Self {
+        self.cursor.rewind();
+        Self { rewinds: true, ..self }
+    }
+
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
     }
 
     /// The cursor moves here and nowhere else, so that it is right after every step.
-    fn give(&mut self) -> Option<Step> {
+    fn give(&mut self) -> Option<Given> {
         if let Some(correction) = self.cursor.owed.pop_front() {
-            return Some(Step::Correction(correction));
+            return Some(Given::Correction(correction));
         }
         let (bytes, height) = self.given;
         let ends_part = |(_, next): &(usize, RawRecord)| {
@@ -181,13 +182,13 @@ impl RawSubscription {
                 bytes + record.key.len() + record.value.len(),
                 self.cursor.note_given(place, &record.key),
             );
-            return Some(Step::Record(record));
+            return Some(Given::Record(record));
         } else {
             self.completes.take()?
         };
         self.given = (0, 0);
         self.cursor.reach(whole.saturating_add(1));
-        Some(Step::BlockEnd)
+        Some(Given::BlockEnd)
     }
 
     fn progress(&self) -> Option<Height> {
@@ -196,37 +197,46 @@ impl RawSubscription {
         self.cursor.height().filter(|_| !is_replaying).map(|height| height.min(self.last))
     }
 
-    fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Step, Error>>> {
+    fn poll_given(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Given, Error>>> {
         loop {
-            if let Some(step) = self.give() {
-                return Poll::Ready(Some(Ok(step)));
+            if let Some(given) = self.give() {
+                return Poll::Ready(Some(Ok(given)));
             }
-            if let Work::Reading(reading) = &mut self.work {
+            if let Fetching::Busy(reading) = &mut self.fetching {
                 let (follower, batch) = ready!(reading.poll_unpin(context));
-                self.work = Work::Idle(follower);
+                self.fetching = Fetching::Idle(follower);
                 match batch {
-                    Ok(Batch::Cursor(cursor)) => self.cursor = *cursor,
-                    Ok(Batch::Records { records, to, cursor }) => {
-                        if let Some(cursor) = cursor {
-                            self.cursor = *cursor;
+                    Ok(Fetched::Cursor { cursor, missed }) => {
+                        if let Some(missed) = missed {
+                            tracing::warn!(
+                                "a job has changed {missed}, which expired before this subscription could be corrected"
+                            );
                         }
+                        self.cursor = *cursor;
+                        if self.rewinds {
+                            self.cursor.rewind();
+                        }
+                    }
+                    Ok(Fetched::Records { records, to }) => {
                         (self.records, self.completes) = (records.into(), Some(to))
                     }
-                    Ok(Batch::End) => self.work = Work::Ended,
+                    Ok(Fetched::End) => self.fetching = Fetching::Ended,
                     Err(error) => {
                         if !matches!(error, Error::DamagedValue { .. }) {
-                            self.work = Work::Ended;
+                            self.fetching = Fetching::Ended;
                         }
                         return Poll::Ready(Some(Err(error)));
                     }
                 }
                 continue;
             }
-            let Work::Idle(mut follower) = std::mem::replace(&mut self.work, Work::Ended) else {
+            let Fetching::Idle(mut follower) =
+                std::mem::replace(&mut self.fetching, Fetching::Ended)
+            else {
                 return Poll::Ready(None);
             };
             let (cursor, last) = (self.cursor.clone(), self.last);
-            self.work = Work::Reading(Box::pin(async move {
+            self.fetching = Fetching::Busy(Box::pin(async move {
                 let batch = follower.next(cursor, last).await;
                 (follower, batch)
             }));
@@ -239,10 +249,10 @@ impl Stream for RawSubscription {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
-            let event = match ready!(self.poll_step(context)?) {
-                Some(Step::Record(record)) => Some(Event::Record(record)),
-                Some(Step::Correction(correction)) => Some(Event::Correction(correction)),
-                Some(Step::BlockEnd) => self.progress().map(Event::Progress),
+            let event = match ready!(self.poll_given(context)?) {
+                Some(Given::Record(record)) => Some(Event::Record(record)),
+                Some(Given::Correction(correction)) => Some(Event::Correction(correction)),
+                Some(Given::BlockEnd) => self.progress().map(Event::Progress),
                 None => return Poll::Ready(None),
             };
             if event.is_some() {

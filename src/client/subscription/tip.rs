@@ -15,15 +15,12 @@ use tokio::sync::mpsc::{self, error::TryRecvError};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::follower::Batch;
-use crate::client::blocks::in_chain_order;
-use crate::client::sources::{self, Sources};
-use crate::client::view::View;
-use crate::client::{Error, Source, corrections};
+use crate::batches::{Recent, Source, Sources, View, in_chain_order, readable_in_all};
+use crate::client::Error;
 use crate::layout::{self, Cursor, Pattern, control, height_of};
 use crate::reader::{Kind, Message, Pushed};
 use crate::state::{History, StreamState};
-use crate::values::{Height, HeightRange, Order};
+use crate::values::{Height, HeightRange, Order, Ranges};
 
 /// A subscriber that leaves more than this untaken reads by asking, at its own pace.
 const MAX_HELD_BYTES: usize = 8 << 20;
@@ -101,13 +98,13 @@ impl Tip {
         }))
     }
 
-    /// Waits for the next blocks. `None` if the follower has to ask.
+    /// Waits for the next blocks, and gives the views that hold them. `None` if the follower has to ask.
     pub async fn next(
         &mut self,
         sources: &Sources,
         cursor: &Cursor,
         last: Height,
-    ) -> Result<Option<Batch>, Error> {
+    ) -> Result<Option<Vec<View>>, Error> {
         let Some(wanted) = HeightRange::new(cursor.next, last).non_empty() else { return Ok(None) };
         loop {
             // All that has come is looked at first, so that nothing is given out which a job has touched since.
@@ -119,11 +116,10 @@ impl Tip {
                     return Ok(None);
                 }
                 Err(TryRecvError::Empty) => {
-                    if let Some(heights) =
-                        sources::readable(&self.views, wanted, Order::OldestFirst)
+                    if let Some(heights) = readable_in_all(&self.views, wanted, Order::OldestFirst)
                     {
                         self.check_due = Instant::now() + MAX_SILENCE;
-                        return self.batch(sources, cursor, heights).await;
+                        return Ok(Some(self.views_with(sources, heights)));
                     }
                     match timeout_at(self.check_due, self.commits.recv()).await {
                         Ok(Some(commit)) => commit,
@@ -150,49 +146,29 @@ impl Tip {
     /// A consumer may be gone, or sit on a replica that lags.
     async fn ask_leaders(&mut self, sources: &Sources, height: Height) -> Result<(), Error> {
         let lacking = sources.iter().zip(&self.views).filter(|(_, view)| view.kept.to < height);
-        let answers = try_join_all(lacking.map(|(source, view)| source.is_newest(view))).await?;
-        self.is_overdue = answers.contains(&false);
+        let (sources, views): (Vec<_>, Vec<_>) = lacking.unzip();
+        let states = try_join_all(sources.into_iter().map(Source::intact_state)).await?;
+        let newest = states.iter().map(|state| state.as_ref().map(StreamState::history));
+        self.is_overdue = newest.ne(views.into_iter().map(|view| Some(view.state.history())));
         self.check_due = Instant::now() + if self.is_overdue { PUSH_WAIT } else { MAX_SILENCE };
         Ok(())
     }
 
-    async fn batch(
-        &mut self,
-        sources: &Sources,
-        cursor: &Cursor,
-        heights: HeightRange,
-    ) -> Result<Option<Batch>, Error> {
-        let needs_confirming = std::mem::take(&mut self.has_gap);
-        if !sources.agree(&self.views, heights.to).await?
-            || (needs_confirming && !sources.confirm(&self.views, heights).await?)
-        {
-            return Ok(None);
-        }
-        let mut blocks = BTreeMap::<Height, Vec<Vec<Message>>>::new();
-        for (place, held) in self.records.iter_mut().enumerate() {
+    /// Moves the records of these heights into the views.
+    fn views_with(&mut self, sources: &Sources, heights: HeightRange) -> Vec<View> {
+        let (is_confirmed, mut views) = (!std::mem::take(&mut self.has_gap), self.views.clone());
+        for ((view, held), source) in views.iter_mut().zip(&mut self.records).zip(&**sources) {
+            let mut blocks = BTreeMap::<Height, Vec<Message>>::new();
             while let Some(record) = held.pop_front_if(|it| height_of(&it.name) <= heights.to) {
                 self.held_bytes.fetch_sub(bytes(&record), Relaxed);
-                let block = blocks.entry(height_of(&record.name));
-                block.or_insert_with(|| vec![Vec::new(); sources.len()])[place].push(record);
+                blocks.entry(height_of(&record.name)).or_default().push(record);
             }
+            let sorted = |(height, records)| (height, in_chain_order(records, source.order).into());
+            let (heights, blocks) = (Ranges::of(heights), blocks.into_iter().map(sorted).collect());
+            view.recent =
+                Some(Arc::new(Recent { heights, blocks, is_confirmed, ..Recent::default() }));
         }
-        let mut records = Vec::new();
-        for mut by_stream in blocks.into_values() {
-            sources.keep_touched(&mut by_stream);
-            for (place, (source, messages)) in sources.iter().zip(by_stream).enumerate() {
-                for message in in_chain_order(messages, source.order) {
-                    // A job may have removed an oversized value since.
-                    let Ok(record) = source.whole(message).await else { return Ok(None) };
-                    records.push((place, record));
-                }
-            }
-        }
-        let mut cursor = Box::new(cursor.clone());
-        for (place, (source, view)) in sources.iter().zip(&self.views).enumerate() {
-            let seen = cursor.seen_mut(place);
-            *seen = corrections::seen(source, view, Some(seen)).await?;
-        }
-        Ok(Some(Batch::Records { records, to: heights.to, cursor: Some(cursor) }))
+        views
     }
 }
 
@@ -287,14 +263,13 @@ impl Listened {
     /// `None` unless the state differs from the last only by the blocks that have come.
     fn commit(&mut self, place: usize, state: StreamState, sequence: u64) -> Option<Commit> {
         let before = std::mem::replace(&mut self.position, Position::of(&state));
-        let (now, kept) = (&self.position, state.published().kept()?);
+        let (now, view) = (&self.position, View::of(state, sequence)?);
         let commits =
             before.history.quiet_commits_until(&now.history).filter(|count| *count > 0)?;
-        let only_adds = state.published().republish.is_none()
-            && (kept.from..=now.next_block).contains(&before.next_block)
-            && self.records.last().is_none_or(|last| height_of(&last.name) <= kept.to);
+        let only_adds = view.published().republish.is_none()
+            && (view.kept.from..=now.next_block).contains(&before.next_block)
+            && self.records.last().is_none_or(|last| height_of(&last.name) <= view.kept.to);
         let has_gap = std::mem::take(&mut self.has_gap) || commits > 1;
-        let view = View { state, sequence, committed_at: sequence, kept };
         let records = std::mem::take(&mut self.records);
         only_adds.then_some(Commit { place, view, records, has_gap })
     }

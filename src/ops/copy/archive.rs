@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::converter::Converter;
 use super::{Copy, Error};
 use crate::archive::{Archive, FileBuilder, MANIFEST, manifest};
-use crate::client::{RawRecord, View};
+use crate::batches::{RawRecord, View};
 use crate::layout::{ArchiveState, Catalog, DataFile, Formats, Head, LastPublished, SchemaHistory};
 use crate::republisher::archiver::claim;
 use crate::streams::Encoded;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use crate::client::RawRecord;
+use crate::batches::RawRecord;
 use crate::layout::{MAX_KEY_BYTES, MAX_VALUE_BYTES, SchemaHistory};
 use crate::schema::{Comparison, Edit, revision_of};
 use crate::streams::{Encoded, StreamDef};

@@ -5,6 +5,7 @@
 mod archive;
 mod converter;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::converter::Converter;
 use crate::archive::Archive;
-use crate::client::{self, RawRecord, Source, View};
+use crate::batches::{self, BatchReader, BatchSize, Found, NotRead, Source, View};
 use crate::layout::{ApiVersion, LastPublished, OwnerStatus, ShortId};
 use crate::reader::{ByHeight, Detail, PublishedIds, StoreError, stored};
 use crate::republisher::Policy;
@@ -22,11 +23,11 @@ use crate::state::{ArchiveChange, Transition};
 use crate::store::{Journal, Lease, StreamStore};
 use crate::streams::StreamDef;
 use crate::util::unique_name;
-use crate::values::{Height, HeightRange, LAST_HEIGHT, Order};
+use crate::values::{Height, HeightRange, LAST_HEIGHT};
 
 // A part is held in memory and committed as a whole.
 const PART_BLOCKS: Height = 2_000;
-const PART_BYTES: usize = 4 << 20;
+const PART_SIZE: BatchSize = BatchSize { bytes: BatchSize::USUAL.max_bytes, ..BatchSize::USUAL };
 
 /// How long a job in the source may keep the next block from being read.
 const MAX_JOB_WAIT: Duration = Duration::from_secs(60);
@@ -36,7 +37,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Source(#[from] client::Error),
+    Source(#[from] batches::Error),
     #[error(transparent)]
     Archive(#[from] crate::archive::Error),
     #[error(transparent)]
@@ -80,13 +81,11 @@ pub struct Copy {
 struct SourceBlock {
     height: Height,
     id: ShortId,
-    records: Vec<Result<RawRecord, client::Error>>,
+    records: Vec<Found>,
 }
 
 enum Part {
     Blocks(Vec<SourceBlock>),
-    /// A job is in the way.
-    NotNow,
     /// The source no longer goes on from what was copied.
     Parted(String),
 }
@@ -201,21 +200,24 @@ impl Copy {
             && next <= view.kept.to
             && report.left.is_none()
         {
-            match self.read(&journal, HeightRange::new(next, view.kept.to)).await? {
-                Part::Blocks(blocks) => {
+            match self.read(&journal, HeightRange::new(next, view.kept.to)).await {
+                Ok(Part::Blocks(blocks)) => {
                     write(&mut journal, blocks, converter, report).await?;
                     moved_at = Instant::now();
                 }
-                Part::NotNow if moved_at.elapsed() < MAX_JOB_WAIT => {
+                Ok(Part::Parted(why)) => report.left = Some(why),
+                Err(NotRead::Failed(
+                    error @ (batches::Error::Unavailable { .. } | batches::Error::Invalid { .. }),
+                )) => return Err(error.into()),
+                Err(_) if moved_at.elapsed() < MAX_JOB_WAIT => {
                     sleep(Duration::from_millis(200)).await
                 }
-                Part::NotNow => {
+                Err(_) => {
                     report.left = Some(format!(
                         "a job keeps block {next} of version {} from being read",
                         self.from
                     ))
                 }
-                Part::Parted(why) => report.left = Some(why),
             }
             let published = journal.published();
             progress(
@@ -230,18 +232,12 @@ impl Copy {
     }
 
     /// The first blocks of `wanted`, all from one state of the source.
-    async fn read(&self, journal: &Journal, wanted: HeightRange) -> Result<Part, Error> {
-        let Some(view) = self.source.view().await? else { return Ok(Part::NotNow) };
-        let (from, version) = (wanted.from, self.from);
+    async fn read(&self, journal: &Journal, wanted: HeightRange) -> Result<Part, NotRead> {
+        let mut reader = BatchReader::open(&self.source.clone().into()).await?;
+        let (from, version, view) = (wanted.from, self.from, &reader.views()[0]);
         if from < view.kept.from {
             return Ok(Part::Parted(format!("version {version} no longer keeps block {from}")));
         }
-        let wanted = wanted.overlap(HeightRange::new(from, from.saturating_add(PART_BLOCKS - 1)));
-        let Some(heights) = wanted.and_then(|wanted| view.readable(wanted, Order::OldestFirst))
-        else {
-            return Ok(Part::NotNow);
-        };
-
         let mut ids = PublishedIds::new(self.source.reader.clone(), view.state.ids().clone());
         let parent = ids.get(from.saturating_sub(1)).await?;
         if journal.state().ids().last().zip(parent).is_some_and(|(copied, parent)| copied != parent)
@@ -250,32 +246,21 @@ impl Copy {
                 "the chain has forked below block {from}, which the publisher follows"
             )));
         }
-        let mut stored = self.source.blocks(view.state.runs(), heights, Detail::Values);
-        let (mut blocks, mut bytes, mut ahead) = (Vec::new(), 0, stored.next().await?);
-        for height in heights.from..=heights.to {
-            let Some(id) = ids.get(height).await?.filter(|_| bytes < PART_BYTES) else { break };
-            let mut records = Vec::new();
-            if let Some((_, messages)) = ahead.take_if(|(next, _)| *next == height) {
-                for message in messages {
-                    match self.source.whole(message).await {
-                        Err(error @ client::Error::Unavailable { .. }) => return Err(error.into()),
-                        record => {
-                            records.push(record.inspect(|record| bytes += record.value.len()))
-                        }
-                    }
-                }
-                ahead = stored.next().await?;
-            }
-            blocks.push(SourceBlock { height, id, records });
+        let wanted = HeightRange::new(from, wanted.to.min(from.saturating_add(PART_BLOCKS - 1)));
+        let batch = reader.read(wanted, PART_SIZE).await?;
+        let (mut found, mut blocks) = (BTreeMap::from_iter(batch.blocks), Vec::new());
+        for height in from..=batch.heights.to {
+            let lacking =
+                || batches::Error::NotReached { bucket: self.source.bucket.clone(), height };
+            let id = ids.get(height).await?.ok_or_else(lacking)?;
+            blocks.push(SourceBlock {
+                height,
+                id,
+                records: found.remove(&height).unwrap_or_default(),
+            });
         }
-        match blocks.last() {
-            Some(last)
-                if self.source.confirms(&view, HeightRange::new(from, last.height)).await? =>
-            {
-                Ok(Part::Blocks(blocks))
-            }
-            _ => Ok(Part::NotNow),
-        }
+        reader.confirm(batch.heights).await?;
+        Ok(Part::Blocks(blocks))
     }
 }
 
@@ -292,7 +277,8 @@ async fn write(
         let mut there = stored.at(height).await?;
         journal.begin_block(height, id).await?;
         for record in records {
-            let Some(record) = record.ok().and_then(|record| converter.convert(record)) else {
+            let Some(record) = record.whole().ok().and_then(|record| converter.convert(record))
+            else {
                 report.unreadable += 1;
                 continue;
             };

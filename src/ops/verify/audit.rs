@@ -38,7 +38,7 @@ pub async fn audit(
         }
         let kept = checkers
             .iter()
-            .map(|(checker, _)| checker.stream.state.published())
+            .map(|(checker, _)| checker.stream.view.published())
             .filter_map(|published| {
                 Some(HeightRange::new(published.lowest_block(), published.kept()?.to))
             })
@@ -79,7 +79,7 @@ async fn round(
     heights: HeightRange,
     status: &StatusHandle,
 ) -> Result<(), Error> {
-    let published = checker.stream.state.published();
+    let published = checker.stream.view.published();
     let heights = HeightRange::new(heights.from.max(published.lowest_block()), heights.to);
     let is_in_job =
         published.archive_jobs().iter().any(|job| job.work.range().overlap(heights).is_some());
@@ -110,7 +110,7 @@ async fn round(
         );
         let report = Report::new(
             checker.stream.checked.stream.name,
-            checker.stream.state.published(),
+            checker.stream.view.published(),
             heights,
             tally,
             Vec::new(),

@@ -77,7 +77,7 @@ impl Checker {
         progress: impl Fn(u64, u64),
     ) -> Result<Report, Error> {
         let node = self.node_near_checkpoint().await?;
-        let published = self.stream.state.published();
+        let published = self.stream.view.published();
         let name = self.stream.checked.stream.name;
         if node.chain_id != published.chain_id {
             return Err(republisher::Error::WrongChain {
@@ -86,7 +86,7 @@ impl Checker {
             }
             .into());
         }
-        let kept = self.stream.held();
+        let kept = self.stream.view.held();
         let mut heights = HeightRange::new(
             from.unwrap_or(0).max(kept.from),
             to.unwrap_or(NO_HEIGHT).min(kept.to),
@@ -139,7 +139,7 @@ impl Checker {
         let last = to.unwrap_or(NO_HEIGHT);
         tally.absorb(self.undisturbed(Part::BeyondChain { last }, |_| {}).await?);
         heights.from = heights.from.max(self.expired_below);
-        Ok(Report::new(name, self.stream.state.published(), heights, tally, notes))
+        Ok(Report::new(name, self.stream.view.published(), heights, tally, notes))
     }
 
     /// The node's first answer that reaches the checkpoint, or else its furthest.
@@ -151,7 +151,7 @@ impl Checker {
             let answer = self.feed.fresh_info().await;
             furthest = furthest.into_iter().chain(answer.clone()).max_by_key(|node| node.tip);
             let has_reached = furthest
-                .is_some_and(|node| Some(node.tip) >= self.stream.state.published().block_number);
+                .is_some_and(|node| Some(node.tip) >= self.stream.view.published().block_number);
             if has_reached
                 || Instant::now() > deadline
                 || matches!(answer, Err(NodeError::WrongChain { .. }))
@@ -164,17 +164,19 @@ impl Checker {
 
     /// Whether a node whose tip is below the checkpoint may be on the stream's own history.
     async fn is_only_behind(&self, node: &ChainInfo) -> Result<bool, Error> {
-        let published =
-            PublishedIds::new(self.stream.checked.reader.clone(), self.stream.state.ids().clone())
-                .get(node.tip)
-                .await?;
+        let published = PublishedIds::new(
+            self.stream.checked.reader.clone(),
+            self.stream.view.state.ids().clone(),
+        )
+        .get(node.tip)
+        .await?;
         Ok(published.is_none_or(|id| id == ShortId::from(node.tip_id)))
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.
     async fn undisturbed(&mut self, part: Part, progress: impl Fn(Height)) -> Result<Tally, Error> {
         for _ in 0..MAX_TRIES {
-            let first_block = self.stream.state.published().lowest_block();
+            let first_block = self.stream.view.published().lowest_block();
             let tally = match part {
                 Part::Blocks(heights) => self.compare(heights, &progress).await?,
                 Part::BeyondChain { last } => self.beyond_chain(last).await?,
@@ -196,8 +198,8 @@ impl Checker {
     async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         // A reorg or retention may have shortened the stream since the check began.
-        let Some(heights) = self.stream.held().overlap(part) else { return Ok(tally) };
-        let mut stored = Stored::new(&self.stream.checked, &self.stream.state, heights);
+        let Some(heights) = self.stream.view.held().overlap(part) else { return Ok(tally) };
+        let mut stored = Stored::new(&self.stream.checked, &self.stream.view, heights.to);
         let mut blocks = self.feed.read(heights.from, heights.to);
         for height in heights.from..=heights.to {
             let Ok(Some(block)) = timeout(MAX_NODE_WAIT, blocks.next()).await else {
@@ -214,7 +216,7 @@ impl Checker {
 
     async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {
         let (node, mut chain_end) =
-            (self.node_near_checkpoint().await?, self.stream.state.published().next_block());
+            (self.node_near_checkpoint().await?, self.stream.view.published().next_block());
         if node.tip >= chain_end || !self.is_only_behind(&node).await? {
             chain_end = node.tip.saturating_add(1);
         }
@@ -227,7 +229,7 @@ impl Checker {
         let committed = checkpoint(&*self.stream.checked.reader)
             .await?
             .map_or(0, |published| published.next_block());
-        match committed > self.stream.state.published().next_block() {
+        match committed > self.stream.view.published().next_block() {
             true => self.strays(HeightRange::new(chain_end.max(committed), last)).await,
             false => Ok(tally),
         }
@@ -239,7 +241,7 @@ impl Checker {
             // The runs end where the bucket did when the state was read.
             let mut stored = ByHeight::new(
                 &self.stream.checked.reader,
-                self.stream.state.runs(),
+                self.stream.view.state.runs(),
                 heights,
                 Detail::Keys,
             );

@@ -7,15 +7,13 @@ use bytes::Bytes;
 
 use super::{Error, Tally};
 use crate::archive::{Archive, DirectReader};
+use crate::batches::{self, BatchReader, EachHeight, Needs, Source, View};
 use crate::chain::Block;
 use crate::layout::MAX_VALUE_BYTES;
-use crate::reader::{
-    ArchiveReader, ArchivedBlocks, ByHeight, Detail, Message, NoPage, StreamReader,
-};
+use crate::reader::{NoPage, StreamReader};
 use crate::republisher::{self, Comparer};
-use crate::state::StreamState;
 use crate::streams::StreamDef;
-use crate::values::{Height, HeightRange};
+use crate::values::Height;
 
 /// A stream that is to be checked.
 #[derive(Clone)]
@@ -32,30 +30,25 @@ pub(super) struct Stored {
     stream: StreamDef,
     comparer: Comparer,
     first_block: Height,
-    window: ByHeight,
-    archive: Arc<dyn ArchiveReader>,
-    archived_to: Height,
-    archived: Option<ArchivedBlocks>,
-    /// The next archived height that has records, or up to which there are none.
-    ahead: Option<(Height, Vec<Message>)>,
+    heights: EachHeight,
+    /// The archive cannot give the heights up to this one, so they count as missing.
+    lacks_up_to: Option<Height>,
 }
 
 impl Stored {
-    pub fn new(checked: &Checked, state: &StreamState, heights: HeightRange) -> Self {
-        let (reader, first_block) = (checked.reader.clone(), state.published().first_block);
-        let in_window = HeightRange::new(heights.from.max(first_block), heights.to);
+    pub fn new(checked: &Checked, view: &View, last: Height) -> Self {
+        let Checked { stream, reader, archive } = checked.clone();
+        let mut source = Source::unfiltered(reader.clone(), stream.order);
+        if let Some(archive) = archive {
+            source.archive = Some(Arc::new(DirectReader { archive, reader: reader.clone() }));
+        }
+        let as_stored = BatchReader::at(source.into(), vec![view.clone()]).needing(Needs::Nothing);
         Self {
-            stream: checked.stream,
-            comparer: Comparer::new(checked.stream, reader.clone()),
-            first_block,
-            window: ByHeight::new(&reader, state.runs(), in_window, Detail::Values),
-            archive: match checked.archive.clone() {
-                Some(archive) => Arc::new(DirectReader { archive, reader }),
-                None => reader.archive(),
-            },
-            archived_to: heights.to.min(first_block.saturating_sub(1)),
-            archived: None,
-            ahead: None,
+            stream,
+            comparer: Comparer::new(stream, reader),
+            first_block: view.kept.from,
+            heights: EachHeight::new(as_stored, last),
+            lacks_up_to: None,
         }
     }
 
@@ -65,13 +58,22 @@ impl Stored {
 
     /// A height's values as they are stored, by key. Heights must come in rising order.
     pub async fn at(&mut self, height: Height, tally: &mut Tally) -> Result<Records, Error> {
-        let records = match height >= self.first_block {
-            true => {
-                let messages = self.window.at(height).await?.into_iter();
-                messages.map(|(key, message)| (key, message.value)).collect()
+        let mut records = Records::new();
+        if self.lacks_up_to < Some(height) {
+            match self.heights.at(height).await.map_err(batches::Error::from) {
+                Ok(found) => {
+                    records.extend(found.into_iter().map(|it| (it.record.key, it.record.value)))
+                }
+                Err(error) => match error.of_archive() {
+                    Some(NoPage::Damaged { path, heights }) => {
+                        tally.damaged_files.insert(path.clone());
+                        self.lacks_up_to = Some(heights.to);
+                    }
+                    Some(NoPage::NotHeld { .. }) => {}
+                    _ => return Err(Error::CannotCheck(error.to_string())),
+                },
             }
-            false => self.archived_at(height, tally).await?,
-        };
+        }
         tally.count_stored(records.iter());
         Ok(records)
     }
@@ -102,34 +104,5 @@ impl Stored {
         }
         tally.count_difference(&self.comparer.archived_difference(block, records).await?);
         Ok(())
-    }
-
-    /// What the archive cannot give counts as missing.
-    async fn archived_at(&mut self, height: Height, tally: &mut Tally) -> Result<Records, Error> {
-        while self.ahead.as_ref().is_none_or(|(next, _)| *next < height) {
-            let rest = HeightRange::new(height, self.archived_to);
-            let blocks = self.archived.get_or_insert_with(|| {
-                ArchivedBlocks::new(self.archive.clone(), rest, Default::default())
-            });
-            let lacking_to = match blocks.next().await {
-                Ok(next) => {
-                    self.ahead = next.or(Some((Height::MAX, Vec::new())));
-                    continue;
-                }
-                Err(NoPage::Damaged { path, heights }) => {
-                    tally.damaged_files.insert(path);
-                    heights.to.max(height)
-                }
-                Err(NoPage::NotHeld { .. }) => height,
-                Err(error) => return Err(Error::CannotCheck(error.to_string())),
-            };
-            (self.archived, self.ahead) = (None, Some((lacking_to, Vec::new())));
-        }
-        let records = self
-            .ahead
-            .take_if(|(next, _)| *next == height)
-            .into_iter()
-            .flat_map(|(_, records)| records);
-        Ok(records.map(|record| (record.name, record.value)).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{Checked, Error};
+use crate::batches::View;
 use crate::layout::Job;
 use crate::ops::stall::StallTimer;
 use crate::reader::stored::checkpoint;
@@ -30,37 +31,33 @@ pub fn parts(heights: &Ranges) -> Vec<HeightRange> {
 
 pub struct Watched {
     pub checked: Checked,
-    pub state: StreamState,
+    pub view: View,
     stalled_job: Option<Job>,
 }
 
-/// What the bucket holds now, or `None` if the stream has no block yet.
-async fn current_state(reader: &dyn StreamReader) -> Result<Option<StreamState>, StoreError> {
+/// What the bucket holds now, or `None` if the stream has no block yet. Unlike a client's view it goes by the
+/// checkpoint too, so that all which a bucket has lost is found missing.
+async fn current_view(reader: &dyn StreamReader) -> Result<Option<View>, StoreError> {
     let checkpoint = checkpoint(reader).await?;
-    let state = match Snapshot::take(reader, checkpoint.as_ref()).await {
-        // All that the checkpoint vouches for is missing.
-        Err(StoreError::NoBucket(_)) => checkpoint.as_ref().map(StreamState::from_checkpoint),
-        snapshot => Some(snapshot?.state),
-    };
-    Ok(state.filter(|state| state.published().block_number.is_some()))
+    Ok(match Snapshot::take(reader, checkpoint.as_ref()).await {
+        Ok(Snapshot { state, span, .. }) => View::of(state, span.last),
+        Err(StoreError::NoBucket(_)) => {
+            checkpoint.and_then(|it| View::of(StreamState::from_checkpoint(&it), 0))
+        }
+        Err(error) => return Err(error),
+    })
 }
 
 impl Watched {
     /// `None` if the stream has no block yet.
     pub async fn open(checked: Checked) -> Result<Option<Self>, Error> {
-        let state = current_state(&*checked.reader).await?;
-        Ok(state.map(|state| Self { checked, state, stalled_job: None }))
-    }
-
-    /// The heights that it answers for, in NATS or in its archive.
-    pub fn held(&self) -> HeightRange {
-        let published = self.state.published();
-        HeightRange::new(published.lowest_block(), published.block_number.unwrap_or(0))
+        let view = current_view(&*checked.reader).await?;
+        Ok(view.map(|view| Self { checked, view, stalled_job: None }))
     }
 
     /// Those of these heights that the archive is being filled with.
     pub fn unfilled(&self, heights: HeightRange) -> Vec<HeightRange> {
-        let published = self.state.published();
+        let published = self.view.published();
         let withdrawn = published.archive.iter().flat_map(|archive| archive.withdrawn());
         let withdrawn = withdrawn.filter_map(|withdrawn| withdrawn.overlap(heights));
         published.archive_gaps().within(heights).chain(withdrawn).collect()
@@ -69,9 +66,9 @@ impl Watched {
     /// Reads the state again, and says whether a job may have run since it was last read, or some of
     /// the `faulty` heights have expired.
     pub async fn was_disturbed(&mut self, faulty: Option<HeightRange>) -> Result<bool, Error> {
-        let Some(state) = current_state(&*self.checked.reader).await? else { return Ok(false) };
-        let before = std::mem::replace(&mut self.state, state);
-        let (before, now) = (before.published(), self.state.published());
+        let Some(view) = current_view(&*self.checked.reader).await? else { return Ok(false) };
+        let before = std::mem::replace(&mut self.view, view);
+        let (before, now) = (before.published(), self.view.published());
         let job_moves = now.republish.is_some() && now.republish != self.stalled_job;
         let has_expired = now.first_block > before.first_block
             && faulty.is_some_and(|faulty| {
@@ -85,7 +82,7 @@ impl Watched {
 
     pub async fn wait_for_job(&mut self) -> Result<(), Error> {
         let mut stall = StallTimer::from_now();
-        while let Some(job) = &self.state.published().republish {
+        while let Some(job) = &self.view.published().republish {
             if stall.length(Some(job)) > MAX_JOB_WAIT {
                 self.stalled_job = Some(job.clone());
                 break;

@@ -9,9 +9,9 @@ use super::node_blocks::check_link;
 use super::{Attempt, Duty, Interruption, NextRound, Part, Request, SessionLink, TUNING};
 use crate::archive::FileBuilder;
 use crate::chain::Feed;
-use crate::client::{self, Source};
+use crate::batches::{BatchReader, EachHeight, NotRead, Source, View};
 use crate::layout::{Catalog, Work};
-use crate::reader::{Detail, PublishedIds, StoreError, StreamReader};
+use crate::reader::{PublishedIds, StoreError, StreamReader};
 use crate::republisher::fork::archived_id;
 use crate::republisher::plan::{Move, next_move};
 use crate::republisher::{Error, Republisher, Window};
@@ -82,31 +82,23 @@ impl Mover {
     /// Reads the blocks that are due to leave the window, as far as they fit one file.
     async fn read_window(&self, state: &StreamState, heights: HeightRange) -> Attempt<FileBuilder> {
         let (stream, mut ids) = (&self.session.archive.stream, self.ids(state));
-        let source =
-            Source::new(self.nats.clone(), String::new(), Default::default(), stream.order);
-        let mut stored = source.blocks(state.runs(), heights, Detail::Values);
+        let source = Source::unfiltered(self.nats.clone(), stream.order);
+        let view = View::of(state.clone(), 0).ok_or(Interruption::Outdated)?;
+        let mut blocks = EachHeight::new(BatchReader::at(source.into(), vec![view]), heights.to);
         let (mut file, mut cut) = (FileBuilder::new(stream, heights.from)?, self.window.cut(state));
-        let mut ahead = stored.next().await?;
-        while !file.is_full() {
+        while !file.is_full() && heights.contains(file.next_block()) {
             let height = file.next_block();
-            let block = ahead.take_if(|(next, _)| *next == height);
-            if !cut.takes(height, block.as_ref().map_or(0, |(_, messages)| messages.len())) {
+            let found = blocks.at(height).await.map_err(|not_read| match not_read {
+                NotRead::Yet(_) => Interruption::Outdated,
+                NotRead::Failed(error) => StoreError::unavailable(error.to_string()).into(),
+            })?;
+            if !cut.takes(height, found.len()) {
                 break;
+            } else if found.iter().any(|it| it.is_damaged) {
+                self.ask_for_mending(state, height).await?;
+                return Err(Interruption::Outdated);
             }
-            let mut records = Vec::new();
-            if let Some((_, messages)) = block {
-                for message in messages {
-                    match source.whole(message).await {
-                        Ok(record) => records.push((record.key, record.value)),
-                        Err(client::Error::DamagedValue { .. }) => {
-                            self.ask_for_mending(state, height).await?;
-                            return Err(Interruption::Outdated);
-                        }
-                        Err(error) => return Err(StoreError::unavailable(error.to_string()).into()),
-                    }
-                }
-                ahead = stored.next().await?;
-            }
+            let records: Vec<_> = found.into_iter().map(|it| (it.record.key, it.record.value)).collect();
             file.add_block(ids.get(height).await?, &records, true)?;
             tokio::task::coop::consume_budget().await;
         }

@@ -17,13 +17,12 @@ use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::history_of;
 use crate::layout::Pattern;
 use crate::reader::{
-    ArchiveReader, Committed, Detail, Entry, Kind, Message, Result, SharedBucket, Span,
+    ArchiveReader, Committed, Detail, Entry, Kind, Message, Pushed, Result, SharedBucket, Span,
     StreamReader,
 };
-use crate::state::History;
+use crate::state::{History, StreamState};
 use crate::util::Retry;
 
 /// The newest so many sequences are indexed, in up to 40 MB.
@@ -56,6 +55,10 @@ struct Keys {
 struct Hashed {
     sequence: u64,
     tokens: [u32; TOKENS],
+}
+
+fn history_of(state: Option<&StreamState>) -> History {
+    state.map(StreamState::history).unwrap_or_default()
 }
 
 fn hash(token: &str) -> u32 {
@@ -250,6 +253,10 @@ impl StreamReader for IndexedReader {
 
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>> {
         self.direct.next_commit().await
+    }
+
+    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
+        self.direct.pushed(sequence).await
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

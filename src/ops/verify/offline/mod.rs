@@ -61,7 +61,7 @@ impl Offline {
         notes.sort();
         notes.dedup();
 
-        let stored = || vec![streams[0].state.published().chain_id];
+        let stored = || vec![streams[0].view.published().chain_id];
         let chain_ids = if self.chain_ids.is_empty() { stored() } else { self.chain_ids.clone() };
         let proof = Proof::new(heights, covers_contents, chain_ids);
         let mut found = Findings { proof, tallies: vec![Tally::default(); streams.len()] };
@@ -77,14 +77,14 @@ impl Offline {
         if unproved > 0 {
             notes.push(format!("{unproved} blocks were not compared, since they fail a check"));
         }
-        for (Watched { checked, state, .. }, mut tally) in streams.iter().zip(tallies) {
+        for (Watched { checked, view, .. }, mut tally) in streams.iter().zip(tallies) {
             let name = checked.stream.name;
             if let Some(archive) = &checked.archive {
                 tally
                     .damaged_files
                     .extend(files::damaged(archive, &*checked.reader, heights).await?);
             }
-            let mut report = Report::new(name, state.published(), heights, tally, notes.clone());
+            let mut report = Report::new(name, view.published(), heights, tally, notes.clone());
             // A hash does not say which of them is wrong.
             report.ok &= unproved == 0 || !SOURCES.contains(&name);
             reports.extend(self.wanted.contains(&name).then_some(report));
@@ -116,13 +116,13 @@ impl Offline {
     fn heights(&self, streams: &[Watched]) -> Result<(HeightRange, Vec<String>), Error> {
         let asked = HeightRange::new(self.from.unwrap_or(0), self.to.unwrap_or(NO_HEIGHT));
         let Some(heights) = held_by_all(streams, asked) else {
-            let held = |it: &Watched| format!("{} has {}", it.checked.stream.name, it.held());
+            let held = |it: &Watched| format!("{} has {}", it.checked.stream.name, it.view.held());
             let held = streams.iter().map(held).collect::<Vec<_>>().join(", ");
             return Err(Error::CannotCheck(format!(
                 "no block that was asked for is in all streams: {held}"
             )));
         };
-        let in_some = streams.iter().filter_map(|it| it.held().overlap(asked));
+        let in_some = streams.iter().filter_map(|it| it.view.held().overlap(asked));
         let left_out = in_some.fold(heights, HeightRange::hull).without(heights);
         let note = |left_out| format!("{left_out} was not checked: not all streams have it");
         Ok((heights, left_out.map(note).collect()))
@@ -163,7 +163,7 @@ impl Offline {
         // A reorg or retention may have shortened a stream since the check began.
         let Some(heights) = held_by_all(streams, part) else { return Ok(()) };
         let mut stored: Vec<_> =
-            streams.iter().map(|it| Stored::new(&it.checked, &it.state, heights)).collect();
+            streams.iter().map(|it| Stored::new(&it.checked, &it.view, heights.to)).collect();
         for height in heights.from..=heights.to {
             let reads = stored.iter_mut().zip(&mut found.tallies);
             let records = try_join_all(reads.map(|(it, tally)| it.at(height, tally))).await?;
@@ -187,5 +187,5 @@ impl Offline {
 }
 
 fn held_by_all(streams: &[Watched], heights: HeightRange) -> Option<HeightRange> {
-    streams.iter().try_fold(heights, |heights, stream| stream.held().overlap(heights))
+    streams.iter().try_fold(heights, |heights, stream| stream.view.held().overlap(heights))
 }

@@ -6,6 +6,7 @@ mod filters;
 mod pages;
 pub mod queries;
 mod reads;
+mod rewinding;
 mod subscriptions;
 mod tail_cursor;
 mod tip;

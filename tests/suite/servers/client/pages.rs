@@ -157,3 +157,25 @@ async fn an_addresss_activity_has_its_net_changes_newest_first() {
     }
     assert_eq!(found, expected.into_iter().rev().collect::<Vec<_>>());
 }
+
+#[tokio::test]
+async fn a_value_that_is_no_record_is_named_and_paging_goes_past_it() {
+    let rig = Rig::new(9, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    rig.buckets.kv("blocks").await.put("4", "no JSON".into()).await.unwrap();
+    let (client, query) = (connect(&rig).await, Query::new().stream(Filter::<Block>::all()));
+    let mut expected: Vec<_> = truth(&rig, 0..=9).into_iter().map(AnyRecord::Block).collect();
+    expected.remove(4);
+    assert_eq!(client.page(&query).await.unwrap().unreadable, ["4"]);
+    assert_eq!(all_pages(&client, query, 1, async || {}).await, expected);
+
+    let served = crate::servers::serve::serve(&rig, &[]).await;
+    let page = served.ok("/blocks?from_block=3&limit=3").await;
+    let keys: Vec<_> = page["records"].as_array().unwrap().iter().map(|row| &row["key"]).collect();
+    assert_eq!(
+        serde_json::json!([keys, page["unreadable"]]),
+        serde_json::json!([["3", "5"], ["4"]])
+    );
+    let next = served.ok(&format!("/blocks?page={}", page["next"].as_str().unwrap())).await;
+    assert!(next["records"][0]["key"] == "6" && next.get("unreadable").is_none());
+}

@@ -83,3 +83,27 @@ async fn a_withdrawn_range_is_refused_and_the_rest_is_answered() {
     );
     assert_eq!(client.read(Filter::<Transaction>::all(), ..10).await.unwrap(), truth(&rig, 0..=9));
 }
+
+#[tokio::test]
+async fn a_transaction_in_the_window_is_found_while_nobody_answers_for_the_archive() {
+    let rig = crate::servers::archive::Archived::new(
+        40,
+        &["transactions", "inputs", "outputs", "receipts"],
+    )
+    .await;
+    let _publisher = rig.archiving_with(&[("ARCHIVE_SERVE", "false")]).await;
+    let client = connect(&rig).await;
+    let [old, new] = [3, 40].map(|height| truth::<Transaction>(&rig, height..=height).remove(0));
+    assert_eq!(client.transaction(new.tx_id).await.unwrap().unwrap().transaction, new);
+    assert!(matches!(client.transaction(old.tx_id).await, Err(Error::Unavailable { .. })));
+
+    // A subscriber that waits for it says so once, and not at each of its tries.
+    let mut tries = rig.buckets.client.subscribe("fuelcast.archive.*").await.unwrap();
+    let tail = rig.start(&["tail", "outputs", "--from", "0"], &[]);
+    let refusal = r#"{"error":{"code":"unavailable","message":"the store is away"}}"#;
+    for _ in 0..4 {
+        let reply = futures::StreamExt::next(&mut tries).await.unwrap().reply.unwrap();
+        rig.buckets.client.publish(reply, refusal.into()).await.unwrap();
+    }
+    assert_eq!(tail.log().matches("the store is away").count(), 1, "{}", tail.log());
+}

@@ -105,6 +105,12 @@ async fn at_the_tip_many_subscribers_ask_no_more_of_nats_than_one() {
     rig.write_env_file("ALL_REPUBLISH_COUNT=1");
     join_all(rig.streams.iter().map(|stream| rig.buckets.finished(stream, 1))).await;
     let served = serve(&rig, &[("NATS_INBOX_PREFIX", "_SERVE")]).await;
+    let mut requests = rig.buckets.client.subscribe("$JS.API.>").await.unwrap();
+    let mut count_requests = || {
+        let next = || tokio::task::unconstrained(requests.next()).now_or_never().flatten();
+        let replies = std::iter::from_fn(next).filter_map(|request| request.reply);
+        replies.filter(|reply| reply.starts_with("_SERVE")).count()
+    };
     let open = |_| served.subscribe("streams=inputs,outputs&kind=coin", "");
     let mut all: Vec<EventSource> = join_all((0..200).map(open)).await;
     let mut deliver = async |blocks| {
@@ -115,14 +121,11 @@ async fn at_the_tip_many_subscribers_ask_no_more_of_nats_than_one() {
         }
     };
     deliver(2).await;
-    let mut requests = rig.buckets.client.subscribe("$JS.API.>").await.unwrap();
+    assert!(count_requests() >= 200);
     deliver(10).await;
-    let mut count = 0;
-    while let Some(Some(request)) = tokio::task::unconstrained(requests.next()).now_or_never() {
-        count += usize::from(request.reply.is_some_and(|reply| reply.starts_with("_SERVE")));
-    }
     // One request of each subscriber for each block would make 2,000.
-    assert!((20..1_000).contains(&count), "{count}");
+    let count = count_requests();
+    assert!(count < 1_000, "{count}");
     assert!(
         rig.buckets.kv("outputs").await.stream.get_info().await.unwrap().state.consumer_count < 10
     );

@@ -135,8 +135,13 @@ impl World {
         let reader = Arc::new(DirectReader { archive, reader: Arc::new(self.store("test")) });
         let heights = HeightRange { from: FIRST, to: at.first_block - 1 };
         for (filter, ending) in [("*.*.*", ""), ("*.*.1", ".1")] {
-            let (mut blocks, mut read) =
-                (ArchivedBlocks::new(reader.clone(), heights, filter.into()), Vec::new());
+            let (mut blocks, mut read) = (
+                ArchivedBlocks::new(
+                    reader.clone(),
+                    fuelcast::internals::ArchiveQuery::new(heights, filter.into()),
+                ),
+                Vec::new(),
+            );
             while let Some((height, found)) =
                 blocks.next().await.map_err(|error| error.to_string())?
             {

@@ -1,4 +1,4 @@
-//! Why the client cannot answer.
+//! Why a read has no answer.
 
 use crate::layout::ApiVersion;
 use crate::reader::{NoPage, StoreError};
@@ -135,6 +135,12 @@ impl Error {
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into(), source: None }
     }
+
+    /// The archive's own answer, if that is the cause.
+    pub(crate) fn of_archive(&self) -> Option<&NoPage> {
+        let Self::Unavailable { source, .. } = self else { return None };
+        source.as_ref()?.downcast_ref()
+    }
 }
 
 impl From<StoreError> for Error {
@@ -152,6 +158,34 @@ impl From<StoreError> for Error {
 
 impl From<NoPage> for Error {
     fn from(error: NoPage) -> Self {
-        Self::Unavailable { reason: printable(&error.to_string()), source: None }
+        let reason = printable(&error.to_string());
+        Self::Unavailable { reason, source: Failure::of(error).source }
+    }
+}
+
+/// Why there is no batch.
+#[derive(Debug)]
+pub enum NotRead {
+    /// A job is in the way or came in between, or the streams are on different forks. A read by newer views may
+    /// succeed in a moment, and a caller that gives up passes this error on.
+    Yet(Error),
+    Failed(Error),
+}
+
+impl From<Error> for NotRead {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<StoreError> for NotRead {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<NotRead> for Error {
+    fn from((NotRead::Yet(error) | NotRead::Failed(error)): NotRead) -> Self {
+        error
     }
 }

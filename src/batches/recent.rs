@@ -1,0 +1,98 @@
+//! The tier in memory: the newest blocks of a stream, which were pushed to a subscription or read once for many.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::{Notify, watch};
+
+use super::View;
+use crate::layout::{Correction, Pattern, Seen};
+use crate::reader::Message;
+use crate::values::{Height, HeightRange, Ranges};
+
+/// Whole blocks as of one view.
+#[derive(Clone, Default)]
+pub struct Recent {
+    pub heights: Ranges,
+    /// The records of those heights in chain order. A height that has none may be left out.
+    pub blocks: BTreeMap<Height, Arc<[Message]>>,
+    /// A later state has confirmed the blocks already, so a read of them needs no request.
+    pub is_confirmed: bool,
+    /// How the view follows from the few before it, oldest first.
+    pub changes: VecDeque<Arc<Change>>,
+}
+
+/// The step from one view of a stream to the next.
+pub struct Change {
+    pub from: Seen,
+    pub to: Seen,
+    /// What a cursor that has been given every height would be told.
+    pub corrections: Vec<Correction>,
+}
+
+impl Recent {
+    /// The matching records of these heights, leaving out the heights that have none.
+    pub(super) fn matching(
+        &self,
+        heights: HeightRange,
+        pattern: &Pattern,
+    ) -> Vec<(Height, Vec<Message>)> {
+        let matching = |(height, records): (&Height, &Arc<[Message]>)| {
+            let records: Vec<_> =
+                records.iter().filter(|record| pattern.matches(&record.name)).cloned().collect();
+            (!records.is_empty()).then_some((*height, records))
+        };
+        self.blocks.range(heights.from..=heights.to).filter_map(matching).collect()
+    }
+
+    /// The steps from the view that a cursor has seen to this one, if it has seen one of the last few.
+    pub fn changes_since(&self, seen: &Seen) -> Option<impl Iterator<Item = &Change>> {
+        let first = self.changes.iter().rposition(|change| change.from == *seen)?;
+        Some(self.changes.range(first..).map(|change| &**change))
+    }
+}
+
+/// Hands one follower's newest view, with its blocks, to all subscribers of a stream in this process.
+#[derive(Default)]
+pub struct Broadcast {
+    /// `None` while the follower has not started or has failed. Each subscriber then reads for itself.
+    newest: watch::Sender<Option<View>>,
+    is_wanted: Notify,
+}
+
+impl Broadcast {
+    /// Ends when the first subscriber has come.
+    pub async fn wanted(&self) {
+        self.is_wanted.notified().await;
+    }
+
+    pub fn send(&self, view: Option<View>) {
+        self.newest.send_replace(view);
+    }
+
+    /// The highest height that the follower has seen.
+    pub fn tip(&self) -> Option<Height> {
+        self.newest.borrow().as_ref().map(|view| view.kept.to)
+    }
+
+    /// The follower's view, unless it is older than the one that a cursor has seen. A cursor that went on from an
+    /// older view would take the stream for restored.
+    pub fn view_after(&self, seen: &Seen) -> Option<View> {
+        self.is_wanted.notify_one();
+        let view = self.newest.borrow().clone()?;
+        let (then, now) = (seen.history(), view.state.history());
+        let is_later = then.shares_sequences_with(&now)
+            && then.leads_to(&now)
+            && seen.sequence <= view.sequence;
+        (is_later || view.recent.as_ref()?.changes_since(seen).is_some()).then_some(view)
+    }
+
+    /// A future that ends with the follower's next view. `None` while it has none.
+    pub(super) fn next_view(&self) -> Option<BoxFuture<'static, ()>> {
+        let mut newest = self.newest.subscribe();
+        let is_following = newest.borrow().is_some();
+        is_following.then(|| async move { drop(newest.changed().await) }.boxed())
+    }
+}

@@ -1,0 +1,217 @@
+//! One stream as a read sees it: its view, its blocks from whichever tier holds them, and its whole values.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use super::window::{self, WindowBlocks};
+use super::{Broadcast, Deployment, Error, Found, Needs, RawRecord, View};
+use crate::layout::{Overflow, Pattern, Runs};
+use crate::reader::{
+    ArchiveQuery, ArchiveReader, ArchivedBlocks, ByHeight, Detail, Kind, Message, Migrator, Pushed,
+    Snapshot, StoreError, StreamReader, stored,
+};
+use crate::state::StreamState;
+use crate::streams::ChainOrder;
+use crate::values::{Height, HeightRange, Id, Order};
+
+/// Each height that has matching records, with those in chain order. A long search now and then gives a height with
+/// none, up to which it is done.
+pub(super) type Blocks = BoxStream<'static, Result<(Height, Vec<Message>), Error>>;
+
+/// One stream, and the keys that are wanted of it.
+#[derive(Clone)]
+pub struct Source {
+    pub reader: Arc<dyn StreamReader>,
+    /// The stream's archive, where this process reads it itself. Otherwise `reader` asks whoever answers for it.
+    pub archive: Option<Arc<dyn ArchiveReader>>,
+    pub stream: Arc<str>,
+    pub bucket: String,
+    pub pattern: Pattern,
+    pub order: ChainOrder,
+    /// The stream is `transactions`, and only those are wanted that records of the query's other streams belong to.
+    pub follows_others: bool,
+    /// Without one, records come as they are stored.
+    pub migrator: Option<Arc<Migrator>>,
+    pub deployment: Option<Deployment>,
+    /// The service reads it for a DApp, and counts its subscribers in a way of its own.
+    pub is_served: bool,
+    pub broadcast: Option<Arc<Broadcast>>,
+    /// The same as `reader`, but it may leave out the keys that do not match.
+    matching: Arc<dyn StreamReader>,
+}
+
+impl Source {
+    pub fn new(
+        reader: Arc<dyn StreamReader>,
+        bucket: String,
+        pattern: Pattern,
+        order: ChainOrder,
+    ) -> Self {
+        Self {
+            matching: reader.filtered(&pattern),
+            archive: None,
+            stream: reader.stream().into(),
+            reader,
+            bucket,
+            pattern,
+            order,
+            follows_others: false,
+            migrator: None,
+            deployment: None,
+            is_served: false,
+            broadcast: None,
+        }
+    }
+
+    /// All of a stream's records as they are stored, for a part of the publisher.
+    #[cfg(feature = "publisher")]
+    pub fn unfiltered(reader: Arc<dyn StreamReader>, order: ChainOrder) -> Self {
+        let name = reader.stream().to_owned();
+        Self::new(reader, name, Pattern::default(), order)
+    }
+
+    /// The same stream with other keys. It keeps nothing that was cached of the bucket's sequences.
+    #[must_use]
+    pub fn with_pattern(&self, pattern: Pattern) -> Self {
+        Self { matching: self.reader.filtered(&pattern), pattern, ..self.clone() }
+    }
+
+    /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
+    pub async fn view(&self) -> Result<Option<View>, StoreError> {
+        let committed = match self.reader.state().await {
+            Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
+            committed => committed?,
+        };
+        let Snapshot { state, span, committed_at, lost_from, .. } =
+            Snapshot::after(&*self.reader, committed, None).await?;
+        let view = View::of(state, committed_at).filter(|_| lost_from.is_none());
+        Ok(view.map(|view| View { sequence: span.last, ..view }))
+    }
+
+    /// The same, with the reason as an error where there is no view.
+    pub async fn published_view(&self) -> Result<View, Error> {
+        match self.view().await? {
+            Some(view) => Ok(view),
+            None => Err(self.absence().await),
+        }
+    }
+
+    /// The heights that the stream answers for now.
+    pub async fn held(&self) -> Result<HeightRange, Error> {
+        Ok(self.published_view().await?.held())
+    }
+
+    /// Why there is no view.
+    pub async fn absence(&self) -> Error {
+        let absence = match &self.deployment {
+            Some(deployment) => deployment.absence(self.bucket.clone()).await,
+            None => Error::not_published(self.bucket.clone()),
+        };
+        // A checkpoint is written only after a state that has blocks.
+        let had_blocks = async { stored::checkpoint(&*self.reader).await.ok()??.kept() };
+        match absence {
+            Error::NotPublished { bucket, .. }
+                if had_blocks.await.is_some() && matches!(self.view().await, Ok(None)) =>
+            {
+                Error::DataLost { bucket }
+            }
+            absence => absence,
+        }
+    }
+
+    /// The stream's state now, unless the bucket has lost messages that the state vouches for.
+    pub async fn intact_state(&self) -> Result<Option<StreamState>, StoreError> {
+        let ((_, state), span) = tokio::try_join!(self.reader.state(), self.reader.span())?;
+        Ok(state.filter(|state| !span.shows_purge(state)))
+    }
+
+    /// A future that is likely, not sure, to end when there is a newer view.
+    pub async fn next_commit(&self) -> Result<BoxFuture<'static, ()>, StoreError> {
+        match self.broadcast.as_ref().and_then(|broadcast| broadcast.next_view()) {
+            Some(next_view) => Ok(next_view),
+            None => self.reader.next_commit().await,
+        }
+    }
+
+    /// The messages start with the view's own state, unless a newer one has replaced that.
+    pub async fn pushed(&self, view: &View) -> Result<Option<Pushed>, StoreError> {
+        self.matching.pushed(view.committed_at).await
+    }
+
+    /// The error for heights that a job or the backfill keeps from being read.
+    pub fn republishing(&self, view: &View, heights: HeightRange) -> Error {
+        if let Some(heights) = view.published().archive_gaps().within(heights).next() {
+            return Error::Backfilling { bucket: self.bucket.clone(), heights };
+        }
+        let after_loss = view.published().running_job().is_some_and(|job| job.work.mends_loss());
+        Error::Republishing { bucket: self.bucket.clone(), heights, after_loss }
+    }
+
+    /// The matching records that lie in these runs of the bucket.
+    pub fn in_runs(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> WindowBlocks {
+        let stored = ByHeight::new(&self.matching, runs, heights, detail);
+        WindowBlocks::new(stored, self.pattern.clone(), self.order)
+    }
+
+    /// Reads heights that `view` has given as readable. The reader may stop after `enough` records.
+    pub(super) fn blocks(
+        &self,
+        view: &View,
+        heights: HeightRange,
+        order: Order,
+        enough: Option<usize>,
+    ) -> Blocks {
+        if let Some(recent) = view.recent_with(heights) {
+            let blocks = recent.matching(heights, &self.pattern);
+            return stream::iter(order.arrange(blocks.into_iter()).map(Ok)).boxed();
+        }
+        if view.is_archived(heights.from) {
+            let query = ArchiveQuery { heights, filter: self.pattern.clone(), order, enough };
+            let archive = self.archive.clone().unwrap_or_else(|| self.reader.archive());
+            let next = async |mut blocks: ArchivedBlocks| {
+                Ok(blocks.next().await?.map(|block| (block, blocks)))
+            };
+            return stream::try_unfold(ArchivedBlocks::new(archive, query), next)
+                .boxed();
+        }
+        if view.needs == Needs::OneKey {
+            let (reader, key) = (self.reader.clone(), self.pattern.to_string());
+            let only = async move {
+                let found = reader.record(&key).await?.filter(|it| it.kind == Kind::Record);
+                Ok((heights.to, Vec::from_iter(found)))
+            };
+            return stream::once(only).boxed();
+        }
+        let (source, runs) = (self.clone(), view.runs_from(heights.from));
+        let rising = move |heights| source.in_runs(&runs, heights, Detail::Values);
+        match order {
+            Order::OldestFirst => rising(heights).into_stream().err_into().boxed(),
+            Order::NewestFirst => window::newest_first(heights, rising).err_into().boxed(),
+        }
+    }
+
+    /// About how many bytes a record has once it is whole.
+    pub fn weight(message: &Message) -> usize {
+        let size = Overflow::pointed_to_by(&message.value)
+            .map(|overflow| overflow.size.min(u32::MAX.into()) as usize);
+        message.name.len() + size.unwrap_or(message.value.len())
+    }
+
+    /// Fetches and checks an oversized value, and migrates the record to the schema revision that is wanted.
+    pub(super) async fn complete(&self, found: &mut Found) -> Result<(), StoreError> {
+        let RawRecord { value, .. } = &mut found.record;
+        if let Some(overflow) = Overflow::pointed_to_by(value) {
+            match self.reader.object(&overflow.object).await? {
+                Some(whole) if Id::sha256(&[&whole]) == overflow.sha256 => *value = whole,
+                _ => found.is_damaged = true,
+            }
+        }
+        if let Some(migrator) = self.migrator.as_ref().filter(|_| !found.is_damaged) {
+            *value = migrator.migrate(std::mem::take(value)).await?;
+        }
+        Ok(())
+    }
+}

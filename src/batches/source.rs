@@ -174,8 +174,7 @@ impl Source {
             let next = async |mut blocks: ArchivedBlocks| {
                 Ok(blocks.next().await?.map(|block| (block, blocks)))
             };
-            return stream::try_unfold(ArchivedBlocks::new(archive, query), next)
-                .boxed();
+            return stream::try_unfold(ArchivedBlocks::new(archive, query), next).boxed();
         }
         if view.needs == Needs::OneKey {
             let (reader, key) = (self.reader.clone(), self.pattern.to_string());

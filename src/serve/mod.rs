@@ -64,7 +64,8 @@ impl Service {
     /// Reads from this NATS, and answers there. It returns only if one of its tasks has panicked.
     pub async fn run(self: &Arc<Self>, registry: Registry) {
         let mut tasks = JoinSet::new();
-        self.streams.get_or_init(|| Streams::new(&registry, self.version, &mut tasks));
+        self.streams
+            .get_or_init(|| Streams::new(&registry, self.version, self.archives.get(), &mut tasks));
         tasks.spawn(nats::serve(self.clone(), registry));
         tasks.join_next().await;
     }

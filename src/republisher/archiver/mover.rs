@@ -8,8 +8,8 @@ use super::committer::{Committer, swap_in};
 use super::node_blocks::check_link;
 use super::{Attempt, Duty, Interruption, NextRound, Part, Request, SessionLink, TUNING};
 use crate::archive::FileBuilder;
-use crate::chain::Feed;
 use crate::batches::{BatchReader, EachHeight, NotRead, Source, View};
+use crate::chain::Feed;
 use crate::layout::{Catalog, Work};
 use crate::reader::{PublishedIds, StoreError, StreamReader};
 use crate::republisher::fork::archived_id;
@@ -98,7 +98,8 @@ impl Mover {
                 self.ask_for_mending(state, height).await?;
                 return Err(Interruption::Outdated);
             }
-            let records: Vec<_> = found.into_iter().map(|it| (it.record.key, it.record.value)).collect();
+            let records: Vec<_> =
+                found.into_iter().map(|it| (it.record.key, it.record.value)).collect();
             file.add_block(ids.get(height).await?, &records, true)?;
             tokio::task::coop::consume_budget().await;
         }

@@ -11,6 +11,7 @@ use async_nats::connection::State;
 use tokio::task::JoinSet;
 
 use self::index::KeyIndex;
+use crate::archive::LocalArchives;
 use crate::batches::Broadcast;
 use crate::client::{Client, SharedStream, follow_for_all};
 use crate::layout::ApiVersion;
@@ -27,14 +28,19 @@ pub struct Streams {
 
 impl Streams {
     /// It works for as long as `tasks` run.
-    pub fn new(registry: &Registry, version: ApiVersion, tasks: &mut JoinSet<()>) -> Self {
+    pub fn new(
+        registry: &Registry,
+        version: ApiVersion,
+        archives: Option<&LocalArchives>,
+        tasks: &mut JoinSet<()>,
+    ) -> Self {
         let mut shared = BTreeMap::new();
         for stream in streams::ALL {
             let index = KeyIndex::new(Arc::new(registry.reader(version, stream.name)));
             let (reader, broadcast) = (index.reader(), Arc::<Broadcast>::default());
+            let archive = archives.and_then(|all| all.of(stream.name));
             tasks.spawn(index.follow());
-            shared
-                .insert(stream.name, SharedStream { archive: None, reader, broadcast });
+            shared.insert(stream.name, SharedStream { archive, reader, broadcast });
         }
         let shared = Arc::new(shared);
         let client = Client::through(registry, version, shared.clone());

@@ -47,7 +47,20 @@ impl Archive {
         })
     }
 
+    async fn id_page(&self, catalog: &Catalog, height: Height) -> Result<ArchivePage> {
+        let mut records = Vec::new();
+        if let Some(file) = catalog.file_at(height)
+            && let Some(id) = self.open(file).await?.id(height)
+        {
+            ArchivePage::push(&mut records, height.to_string().as_bytes(), |out| out.extend(id.0));
+        }
+        Ok(ArchivePage { to: height, records: records.into() })
+    }
+
     async fn search(&self, catalog: &Catalog, query: &ArchiveQuery) -> Result<ArchivePage> {
+        if query.only_id {
+            return self.id_page(catalog, query.order.start(query.heights)).await;
+        }
         let PagePlan { groups, heights } = self.plan(catalog, query).await?;
         let (order, query) = (query.order, &query.over(heights));
         let mut reads = Vec::new();

@@ -5,7 +5,6 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::joined::{JoinedBlocks, StoredBlock};
-use super::sources::is_mixed;
 use super::{Error, Found, Needs, NotRead, RawRecord, Sources, View, held_by_all, readable_in_all};
 use crate::reader::Message;
 use crate::values::{Height, HeightRange, Order};
@@ -111,10 +110,10 @@ impl BatchReader {
             let (mut stored, end) = gather(&self.sources, &mut reading, size).await?;
             let heights = end.map_or(readable, |end| self.order.through(readable, end));
             let rest = self.order.after(readable, self.order.end(heights));
-            self.sources.add_transactions(&self.views, &mut stored).await?;
-            let has_archived = self.views.iter().any(|view| view.is_archived(start));
-            let agree = self.sources.agree(&self.views, heights.to).await?
-                && !(has_archived && stored.iter().any(|(_, records)| is_mixed(records)));
+            let ((), agree) = tokio::try_join!(
+                self.sources.add_transactions(&self.views, &mut stored),
+                self.sources.agree(&self.views, heights.to),
+            )?;
             let mut blocks = complete(&self.sources, &self.views, stored).await?;
 
             // Only a later state can tell whether a job has removed a missing value.

@@ -8,10 +8,10 @@ use futures::{StreamExt, TryStreamExt};
 
 use super::window::{self, WindowBlocks};
 use super::{Broadcast, Deployment, Error, Found, Needs, RawRecord, View};
-use crate::layout::{Overflow, Pattern, Runs};
+use crate::layout::{Overflow, Pattern, Runs, ShortId};
 use crate::reader::{
-    ArchiveQuery, ArchiveReader, ArchivedBlocks, ByHeight, Detail, Kind, Message, Migrator, Pushed,
-    Snapshot, StoreError, StreamReader, stored,
+    ArchiveQuery, ArchiveReader, ArchivedBlocks, ByHeight, Detail, Kind, Message, Migrator,
+    PublishedIds, Pushed, Snapshot, StoreError, StreamReader, stored,
 };
 use crate::state::StreamState;
 use crate::streams::ChainOrder;
@@ -150,6 +150,24 @@ impl Source {
         Error::Republishing { bucket: self.bucket.clone(), heights, after_loss }
     }
 
+    fn archive(&self) -> Arc<dyn ArchiveReader> {
+        self.archive.clone().unwrap_or_else(|| self.reader.archive())
+    }
+
+    /// Which block the stream has at `height`, in the tier that a read would get it from. `None` if that is not known.
+    pub(super) async fn block_id(
+        &self,
+        view: &View,
+        height: Height,
+    ) -> Result<Option<ShortId>, Error> {
+        Ok(match view.is_archived(height) {
+            true => self.archive().block_id(height).await?,
+            false => {
+                PublishedIds::new(self.reader.clone(), view.state.ids().clone()).get(height).await?
+            }
+        })
+    }
+
     /// The matching records that lie in these runs of the bucket.
     pub fn in_runs(&self, runs: &Runs, heights: HeightRange, detail: Detail) -> WindowBlocks {
         let stored = ByHeight::new(&self.matching, runs, heights, detail);
@@ -169,12 +187,12 @@ impl Source {
             return stream::iter(order.arrange(blocks.into_iter()).map(Ok)).boxed();
         }
         if view.is_archived(heights.from) {
-            let query = ArchiveQuery { heights, filter: self.pattern.clone(), order, enough };
-            let archive = self.archive.clone().unwrap_or_else(|| self.reader.archive());
+            let query =
+                ArchiveQuery { order, enough, ..ArchiveQuery::new(heights, self.pattern.clone()) };
             let next = async |mut blocks: ArchivedBlocks| {
                 Ok(blocks.next().await?.map(|block| (block, blocks)))
             };
-            return stream::try_unfold(ArchivedBlocks::new(archive, query), next).boxed();
+            return stream::try_unfold(ArchivedBlocks::new(self.archive(), query), next).boxed();
         }
         if view.needs == Needs::OneKey {
             let (reader, key) = (self.reader.clone(), self.pattern.to_string());

@@ -8,13 +8,12 @@ use std::sync::Arc;
 
 use futures::TryStreamExt;
 use futures::future::try_join_all;
-use serde::Deserialize;
 
 use super::joined::StoredBlock;
-use super::{Error, Source, View, held_by_all, in_chain_order};
+use super::{Error, Source, View, in_chain_order};
 use crate::layout::Pattern;
-use crate::reader::{ArchiveQuery, Message, PublishedIds};
-use crate::values::{Height, HeightRange, Id, Order};
+use crate::reader::{ArchiveQuery, Message};
+use crate::values::{Height, HeightRange, Order};
 
 /// Where `tx_id` stands in every key that has one.
 const TX_ID_TOKEN: usize = 2;
@@ -127,58 +126,14 @@ impl Sources {
         Ok(())
     }
 
-    /// Whether all streams have the same blocks up to `height`, as far as their windows tell. A block's id stands
-    /// for all blocks below it.
+    /// Whether all streams have the same blocks up to `height`. Each tier of each stream follows a fork by itself, but
+    /// within one unbroken range of a tier, a block's id stands for all blocks below it.
     pub async fn agree(&self, views: &[View], height: Height) -> Result<bool, Error> {
         if self.len() == 1 {
             return Ok(true);
         }
-        // The lowest height in all windows stands in for an archived one.
-        let in_all = views.iter().map(|view| view.kept.from).fold(height, Height::max);
-        let height = in_all.min(held_by_all(views).to).max(height);
-        let mut reads = Vec::new();
-        for (source, view) in self.iter().zip(views).filter(|(_, view)| view.kept.contains(height))
-        {
-            let mut ids = PublishedIds::new(source.reader.clone(), view.state.ids().clone());
-            reads.push(async move { ids.get(height).await });
-        }
-        let ids: Vec<_> = try_join_all(reads).await?.into_iter().flatten().collect();
+        let ids = self.iter().zip(views).map(|(source, view)| source.block_id(view, height));
+        let ids: Vec<_> = try_join_all(ids).await?.into_iter().flatten().collect();
         Ok(ids.windows(2).all(|pair| pair[0] == pair[1]))
-    }
-}
-
-/// Whether a height's records of different streams name different blocks.
-///
-/// Each stream's archive follows a fork by itself, so the windows can agree while an archive still has the old blocks.
-pub(super) fn is_mixed(records: &[(usize, Message)]) -> bool {
-    #[derive(Deserialize, PartialEq)]
-    struct OfBlock {
-        block_id: Id,
-    }
-    if records.first().map(|(place, _)| place) == records.last().map(|(place, _)| place) {
-        return false;
-    }
-    let by_stream = records.chunk_by(|one, other| one.0 == other.0);
-    let mut ids =
-        by_stream.filter_map(|own| serde_json::from_slice::<OfBlock>(&own[0].1.value).ok());
-    ids.next().is_some_and(|first| ids.any(|id| id != first))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::reader::Kind;
-
-    #[test]
-    fn a_block_is_mixed_if_two_streams_name_different_ids() {
-        let block = |ids: &[(usize, u8)]| {
-            let record = |(place, id): &(usize, u8)| {
-                let value = serde_json::json!({ "block_id": Id([*id; 32]) }).to_string().into();
-                (*place, Message { sequence: 0, kind: Kind::Record, name: "7".into(), value })
-            };
-            is_mixed(&ids.iter().map(record).collect::<Vec<_>>())
-        };
-        assert!(!block(&[]) && !block(&[(0, 1), (0, 1), (1, 1), (2, 1)]));
-        assert!(block(&[(0, 1), (1, 2)]) && block(&[(0, 1), (0, 1), (1, 1), (2, 2)]));
     }
 }

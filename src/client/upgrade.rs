@@ -45,8 +45,13 @@ impl Client {
         // The older publisher may have stopped on a fork that the newer one never saw.
         let newest = cursor.next.saturating_sub(1).min(held.to);
         let views: Vec<_> = old_views.into_iter().chain(new_views).collect();
-        let both = Sources::new([&old[..], &new[..]].concat())?;
-        if !both.agree(&views, newest).await? {
+        // Nobody may answer for its archive any more, so the lowest height in all windows stands in for an archived one.
+        let compared = views.iter().map(|view| view.kept.from).fold(newest, Height::max);
+        let compared = compared.min(held_by_all(&views).to).max(newest);
+        let streams = old.iter().chain(&*new).cloned().zip(views.iter().cloned());
+        let (both, in_window): (Vec<_>, Vec<_>) =
+            streams.filter(|(_, view)| view.kept.contains(compared)).unzip();
+        if !both.is_empty() && !Sources::new(both)?.agree(&in_window, compared).await? {
             let windows = views.iter().map(|view| view.kept.from);
             cursor.correct(from(windows.fold(newest, Height::min).max(held.from)), OTHER_BLOCKS);
         }

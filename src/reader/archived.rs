@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
 use super::{Kind, Message};
-use crate::layout::{Pattern, height_of};
+use crate::layout::{Pattern, ShortId, height_of};
 use crate::values::{Height, HeightRange, Order};
 
 /// The records of these heights whose keys match.
@@ -24,6 +24,9 @@ pub struct ArchiveQuery {
     /// The page may end once it has this many records.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enough: Option<usize>,
+    /// The page is to have, in the place of records, the id of the block at which the query starts. Its key is the height.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_id: bool,
 }
 
 impl ArchiveQuery {
@@ -31,7 +34,7 @@ impl ArchiveQuery {
     pub const MAX_SET_VALUES: usize = 256;
 
     pub fn new(heights: HeightRange, filter: Pattern) -> Self {
-        Self { heights, filter, order: Order::OldestFirst, enough: None }
+        Self { heights, filter, order: Order::OldestFirst, enough: None, only_id: false }
     }
 
     #[must_use]
@@ -113,6 +116,14 @@ impl NoPage {
 #[async_trait]
 pub trait ArchiveReader: Send + Sync {
     async fn page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage>;
+
+    /// Which block the archive has at `height`. `None` from a service that does not know the question.
+    async fn block_id(&self, height: Height) -> Result<Option<ShortId>, NoPage> {
+        let query = ArchiveQuery::new(HeightRange::single(height), "no_key".into());
+        let blocks = self.page(ArchiveQuery { only_id: true, ..query }).await?.blocks();
+        let id = || blocks?.front()?.1.first()?.value[..].try_into().ok();
+        Ok(id().map(ShortId))
+    }
 }
 
 /// The matching records of a range, a height at a time. The next page is fetched while one is used.

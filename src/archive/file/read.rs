@@ -240,7 +240,9 @@ impl Archive {
     /// A file's block ids, with none of its records read yet.
     pub async fn open<'a>(&'a self, file: &'a DataFile) -> Result<FileBlocks<'a>> {
         let directory = self.directory(file).await?;
-        let ids = self.read(&file.path, directory.ids).await?;
+        let (place, read) =
+            ((self.path(&file.path), directory.ids.offset), self.read(&file.path, directory.ids));
+        let ids = cache::through(self.caches.row_groups.as_ref(), place, read).await?;
         Ok(FileBlocks {
             archive: self,
             file,

@@ -159,7 +159,8 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
                     "{filter} in {heights}"
                 );
                 let (order, enough) = (Order::NewestFirst, Some(700));
-                let down = ArchiveQuery { heights, filter: filter.into(), order, enough };
+                let down =
+                    ArchiveQuery { order, enough, ..ArchiveQuery::new(heights, filter.into()) };
                 assert_eq!(case.search(&down).unwrap().0, expected, "{filter} down {heights}");
             }
         }

@@ -30,6 +30,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Fails unless the node's chain is the stream's.
+    pub fn check_chain(expected: u64, found: u64) -> Result<(), Self> {
+        if found == expected { Ok(()) } else { Err(Self::WrongChain { expected, found }) }
+    }
+
     /// Whether the process should stop, because trying again cannot help. A bucket that is unfit
     /// stops the start, but later only its own stream.
     pub fn is_fatal(&self) -> bool {

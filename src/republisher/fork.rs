@@ -15,7 +15,7 @@ use crate::archive::{self, Archive};
 use crate::chain::{ChainInfo, Feed, Need, NodeError};
 use crate::layout::{ArchiveState, Catalog, ShortId};
 use crate::reader::{PublishedIds, StreamReader};
-use crate::state::StreamState;
+use crate::state::{History, StreamState};
 use crate::values::{Height, HeightRange, Ranges};
 
 /// New blocks may be waiting for a search, so it gives up on a store that takes longer to answer.
@@ -62,6 +62,8 @@ pub(super) struct Search {
 }
 
 pub(super) struct Findings {
+    /// What was searched.
+    pub history: History,
     pub window: Option<Fork>,
     /// `None` if the archive was not searched. A store that fails does not fail the window's search.
     pub archive: Option<Result<Comparison, Error>>,
@@ -78,9 +80,7 @@ impl Search {
     pub async fn run(self) -> Result<Findings, Error> {
         let (node, published) = (self.feed.fresh_info().await?, self.state.published());
         let (first_block, ids) = (published.first_block, self.state.ids());
-        if node.chain_id != published.chain_id {
-            return Err(NodeError::failed(format!("the node is on chain {}", node.chain_id)).into());
-        }
+        Error::check_chain(published.chain_id, node.chain_id)?;
         // A range whose `from` is above its `to` is empty.
         let kept = match ids.next().checked_sub(1) {
             Some(newest) => HeightRange::new(first_block, newest),
@@ -118,7 +118,7 @@ impl Search {
             false => fork_at(height, &Ranges::of(in_window)),
         };
         let archive = archived.map(|forked| forked.map(of_archive));
-        Ok(Findings { window: window.fork().map(of_window), archive })
+        Ok(Findings { history: published.history(), window: window.fork().map(of_window), archive })
     }
 
     async fn forked_in_archive(

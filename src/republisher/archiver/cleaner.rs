@@ -5,24 +5,23 @@
 //! use those files.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::committer::Committer;
+use super::ownership::check_ownership;
 use super::{Attempt, Duty, NextRound, Part, SessionLink, TUNING};
 use crate::archive::{self, Archive, MANIFEST};
 use crate::layout::Contents;
 use crate::state::ArchiveChange;
 
 pub(super) struct Cleaner {
-    session: SessionLink,
-    ownership: super::OwnershipKeeper,
-    committer: Committer,
-    grace: Duration,
+    pub session: SessionLink,
+    pub committer: Committer,
+    pub grace: Duration,
     /// When each file that no commit names was first seen to be unused.
-    unused: BTreeMap<String, Instant>,
+    pub unused: BTreeMap<String, Instant>,
 }
 
 impl Duty for Cleaner {
@@ -53,16 +52,6 @@ impl Duty for Cleaner {
 }
 
 impl Cleaner {
-    pub fn new(
-        task: &crate::republisher::Republisher,
-        session: &SessionLink,
-        committer: &Committer,
-        grace: Duration,
-    ) -> Self {
-        let (ownership, unused) = (super::OwnershipKeeper::new(task, session), BTreeMap::new());
-        Self { session: session.clone(), ownership, committer: committer.clone(), grace, unused }
-    }
-
     async fn delete_unused(&mut self, listed: impl Iterator<Item = &str>) -> Attempt {
         let (store, used) = (self.session.archive.clone(), self.in_use().await?);
         let since = |path: &str| {
@@ -75,7 +64,7 @@ impl Cleaner {
         let due = self.unused.iter().filter(|(_, since)| since.elapsed() >= self.grace);
         let due: BTreeSet<String> = due.map(|(path, _)| path.clone()).collect();
         if !due.is_empty() {
-            self.ownership.check().await?;
+            check_ownership(&self.session).await?;
             self.session.propose(ArchiveChange::Confirm).await?;
             for path in due.difference(&self.in_use().await?) {
                 store.delete(path).await?;
@@ -97,7 +86,7 @@ impl Cleaner {
 }
 
 /// The paths of a catalog and of all its files.
-async fn named_by(store: &Arc<Archive>, contents: &Contents) -> Attempt<Vec<String>> {
+async fn named_by(store: &Archive, contents: &Contents) -> Attempt<Vec<String>> {
     let catalog = store.catalog(contents).await?;
     let own = contents.catalog.iter().flat_map(|name| Archive::with_copy(&name.path));
     Ok(own.chain(catalog.stored().map(|(path, ..)| path.to_owned())).collect())

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::ownership::OwnershipKeeper;
+use super::ownership::check_ownership;
 use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
 use crate::archive::{self, MANIFEST, NewFile};
 use crate::layout::{Catalog, Contents, DataFile, Formats, Head, LastPublished};
 use crate::reader::{StreamReader, stored};
-use crate::republisher::Republisher;
 use crate::state::ArchiveChange;
 
 /// Changes the newest catalog, and says whether the change still fits it. It owns the new files, which keeps
@@ -29,16 +28,11 @@ pub(super) struct Committer(mpsc::UnboundedSender<(Order, oneshot::Sender<Attemp
 impl Committer {
     /// Also returns the task, which the caller runs.
     pub fn new(
-        task: &Republisher,
-        session: &SessionLink,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
+        session: SessionLink,
+        nats: Arc<dyn StreamReader>,
+    ) -> (Self, impl Future<Output = ()>) {
         let (sender, mut orders) = mpsc::unbounded_channel();
-        let mut writer = CommitWriter {
-            session: session.clone(),
-            ownership: OwnershipKeeper::new(task, session),
-            nats: task.store.clone(),
-            stored: None,
-        };
+        let mut writer = CommitWriter { session, nats, stored: None };
         (Self(sender), async move {
             while let Some((order, mut answer)) = orders.recv().await {
                 tokio::select! {
@@ -97,7 +91,6 @@ impl Duty for HeadKeeper {
 
 struct CommitWriter {
     session: SessionLink,
-    ownership: OwnershipKeeper,
     nats: Arc<dyn StreamReader>,
     /// The head that was stored last, and its path.
     stored: Option<(Head, String)>,
@@ -118,7 +111,7 @@ impl CommitWriter {
                 }
                 let serial = archive.contents.serial + 1;
                 let contents = self.session.archive.store_catalog(catalog, serial).await?;
-                self.ownership.check().await?;
+                check_ownership(&self.session).await?;
                 self.session.propose(change(contents)).await?;
             }
         }
@@ -142,7 +135,7 @@ impl CommitWriter {
             schemas: stored::schemas(&*self.nats).await?.1,
         };
         let catalog = store.catalog(&head.archive.contents).await?;
-        self.ownership.check().await?;
+        check_ownership(&self.session).await?;
         let path = store.store_head(&head, published.serial).await?;
         let listed = |head: &Head| (head.archive.contents.serial, head.archive.served());
         if self.stored.as_ref().map(|(before, _)| listed(before)) != Some(listed(&head)) {

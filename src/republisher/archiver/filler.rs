@@ -11,15 +11,15 @@ use super::{Attempt, Duty, NextRound, Part, TUNING};
 use crate::archive::{FileBuilder, NewFile};
 use crate::layout::{Catalog, Cause, DataFile, Job, Strategy};
 use crate::republisher::plan::{Fill, next_fill};
-use crate::republisher::{Comparer, Error, Policy, Republisher};
+use crate::republisher::{Comparer, Error, Policy};
 use crate::state::{ArchiveChange, Rewritten};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 pub(super) struct Filler {
-    source: BlockSource,
-    committer: Committer,
-    comparer: Comparer,
-    policy: Policy,
+    pub source: BlockSource,
+    pub committer: Committer,
+    pub comparer: Comparer,
+    pub policy: Policy,
 }
 
 /// What a job has done since its last commit.
@@ -60,11 +60,6 @@ impl Duty for Filler {
 }
 
 impl Filler {
-    pub fn new(task: &Republisher, source: BlockSource, committer: &Committer) -> Self {
-        let comparer = Comparer::new(task.stream, task.store.clone());
-        Self { source, committer: committer.clone(), comparer, policy: task.policy.clone() }
-    }
-
     /// Heights that the archive does not hold yet are left to the backfill.
     async fn run_job(&self, job: &Job) -> Attempt {
         let (left, catalog) =
@@ -103,7 +98,7 @@ impl Filler {
                 commit_due = Instant::now() + TUNING.progress_interval;
             }
         }
-        self.source.status.forget_audit_faults_within(job.work.range());
+        self.source.session.status.forget_audit_faults_within(job.work.range());
         self.commit_up_to(job, left.to, progress).await
     }
 

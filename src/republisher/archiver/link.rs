@@ -1,6 +1,7 @@
 //! The archiver's end of its session: the last commit, and a way to propose the next.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::timeout;
@@ -8,16 +9,10 @@ use tokio::time::timeout;
 use super::{Attempt, Interruption, TUNING};
 use crate::archive::Archive;
 use crate::layout::{ArchiveState, Catalog, ShortId, Work};
+use crate::republisher::StatusHandle;
 use crate::republisher::fork::archived_id;
 use crate::state::{ArchiveChange, StreamState};
 use crate::values::Height;
-
-/// What the archiver tells the session.
-pub enum Message {
-    Proposal(Box<Proposal>),
-    /// The node's block at this height is not the stored one, so there may be a fork.
-    Diverged(Height),
-}
 
 pub struct Proposal {
     pub request: Request,
@@ -25,11 +20,13 @@ pub struct Proposal {
     pub answer: oneshot::Sender<bool>,
 }
 
-/// What the archiver asks the session to commit.
+/// What the archiver asks of the session. It is served only while the window has no job and no fork.
 pub enum Request {
     Change(ArchiveChange),
     /// A job for blocks of the window that cannot be archived as they are.
     Mend(Work),
+    /// The node's block at this height is not the stored one.
+    LookForFork(Height),
 }
 
 #[derive(Clone)]
@@ -37,7 +34,9 @@ pub struct SessionLink {
     /// The store that the commits name files in.
     pub archive: Arc<Archive>,
     pub commits: watch::Receiver<Arc<StreamState>>,
-    pub messages: mpsc::UnboundedSender<Message>,
+    pub proposals: mpsc::UnboundedSender<Proposal>,
+    pub status: StatusHandle,
+    pub lease_lifetime: Duration,
 }
 
 impl SessionLink {
@@ -82,15 +81,11 @@ impl SessionLink {
     pub(super) async fn ask(&self, request: Request) -> Attempt {
         let (answer, answered) = oneshot::channel();
         // A session that has ended drops the proposal, which counts as a refusal.
-        let _ = self.messages.send(Message::Proposal(Box::new(Proposal { request, answer })));
+        let _ = self.proposals.send(Proposal { request, answer });
         if answered.await == Ok(true) { Ok(()) } else { Err(Interruption::Outdated) }
     }
 
     pub(super) async fn propose(&self, change: ArchiveChange) -> Attempt {
         self.ask(Request::Change(change)).await
-    }
-
-    pub(super) fn report_divergence(&self, height: Height) {
-        let _ = self.messages.send(Message::Diverged(height));
     }
 }

@@ -50,7 +50,7 @@ impl Mender {
             "the archive's file {}/{path} is damaged or missing, and is made again",
             store.name()
         );
-        self.source.status.measure(Measurement::Error(ErrorCause::Damage));
+        self.source.session.status.measure(Measurement::Error(ErrorCause::Damage));
         if let Some(file) = catalog.files.iter().find(|file| file.path == path) {
             return self.rebuild(file.clone()).await;
         }

@@ -33,10 +33,10 @@ fn short_files<'a>(catalog: &'a Catalog, archive: &ArchiveState) -> Option<&'a [
 }
 
 pub(super) struct Merger {
-    session: SessionLink,
-    committer: Committer,
+    pub session: SessionLink,
+    pub committer: Committer,
     /// The serial of the last catalog that had nothing to merge, and the number of jobs then.
-    merged_to: Option<(u64, usize)>,
+    pub merged_to: Option<(u64, usize)>,
 }
 
 impl Duty for Merger {
@@ -59,10 +59,6 @@ impl Duty for Merger {
 }
 
 impl Merger {
-    pub fn new(session: &SessionLink, committer: &Committer) -> Self {
-        Self { session: session.clone(), committer: committer.clone(), merged_to: None }
-    }
-
     async fn merge_segments(&self, segments: Vec<Segment>) -> Attempt {
         let (merged, _uncommitted) = self.session.archive.merge_segments(&segments).await?;
         let swap = move |catalog: &mut Catalog| {

@@ -37,6 +37,8 @@ mod ownership;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{Instrument, debug};
@@ -44,14 +46,14 @@ use tracing::{Instrument, debug};
 use self::cleaner::Cleaner;
 use self::committer::{Committer, HeadKeeper};
 use self::filler::Filler;
-pub(super) use self::link::{Message, Proposal, Request, SessionLink};
+pub(super) use self::link::{Proposal, Request, SessionLink};
 use self::mender::Mender;
 use self::merger::Merger;
 use self::mover::Mover;
 use self::node_blocks::BlockSource;
 pub use self::open::claim;
 use self::ownership::OwnershipKeeper;
-use super::{Error, ErrorCause, Measurement, Republisher, StatusHandle};
+use super::{Background, Comparer, Error, ErrorCause, Measurement, Republisher};
 use crate::archive::{self, Archive};
 use crate::util::Retry;
 
@@ -168,9 +170,7 @@ pub(super) async fn run(task: Republisher, grace: Duration, session: SessionLink
             {
                 return error;
             }
-            Err(Interruption::Failed(error)) => {
-                report(Part::Ownership, &error, &session, &task.status);
-            }
+            Err(Interruption::Failed(error)) => report(Part::Ownership, error, &session).await,
             Err(Interruption::Outdated | Interruption::Displaced) => {}
         }
         retry.wait().await;
@@ -178,38 +178,45 @@ pub(super) async fn run(task: Republisher, grace: Duration, session: SessionLink
 }
 
 /// A task of the set ends only if the archive has to be opened again.
-fn start_duties(task: &Republisher, grace: Duration, session: &SessionLink) -> JoinSet<()> {
-    let mut tasks = JoinSet::new();
-    let (committer, commits) = Committer::new(task, session);
-    let source = |part| BlockSource::new(task, session, part);
-    tasks.spawn(commits.in_current_span());
-    spawn(&mut tasks, OwnershipKeeper::new(task, session), task, session);
-    spawn(&mut tasks, HeadKeeper(committer.clone()), task, session);
-    spawn(&mut tasks, Filler::new(task, source(Part::Filler), &committer), task, session);
-    spawn(
-        &mut tasks,
-        Mender { source: source(Part::Mender), committer: committer.clone() },
-        task,
-        session,
-    );
+fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> JoinSet<()> {
+    let (committer, commits) = Committer::new(link.clone(), task.store.clone());
+    let Background { feed, reader, .. } = task.background.clone();
+    let (session, committer, policy) = (|| link.clone(), || committer.clone(), task.policy.clone());
+    let source = |part| BlockSource { session: session(), feed: feed.clone(), part };
+    let (comparer, window) = (Comparer::new(task.stream, task.store.clone()), policy.window);
+    let mut duties = vec![
+        commits.boxed(),
+        repeat(link, OwnershipKeeper(session())),
+        repeat(link, HeadKeeper(committer())),
+        repeat(
+            link,
+            Filler { source: source(Part::Filler), committer: committer(), comparer, policy },
+        ),
+        repeat(link, Mender { source: source(Part::Mender), committer: committer() }),
+    ];
     // A command that stands in for a publisher only runs jobs.
     if task.policy.is_publisher {
-        spawn(&mut tasks, Mover::new(task, session, &committer), task, session);
-        spawn(&mut tasks, Merger::new(session, &committer), task, session);
-        spawn(&mut tasks, Cleaner::new(task, session, &committer, grace), task, session);
+        let unused = Default::default();
+        duties.extend([
+            repeat(
+                link,
+                Mover { session: session(), committer: committer(), reader, feed, window },
+            ),
+            repeat(link, Merger { session: session(), committer: committer(), merged_to: None }),
+            repeat(link, Cleaner { session: session(), committer: committer(), grace, unused }),
+        ]);
     }
-    tasks
+    duties.into_iter().map(Instrument::in_current_span).collect()
 }
 
-fn spawn<D: Duty>(tasks: &mut JoinSet<()>, mut duty: D, task: &Republisher, session: &SessionLink) {
-    let (status, session) = (task.status.clone(), session.clone());
-    let mut retry = Retry::up_to(TUNING.max_retry_pause);
-    let repeat = async move {
+fn repeat<D: Duty>(session: &SessionLink, mut duty: D) -> BoxFuture<'static, ()> {
+    let (session, mut retry) = (session.clone(), Retry::up_to(TUNING.max_retry_pause));
+    Box::pin(async move {
         loop {
             let before = session.state();
-            match Box::pin(duty.round()).await {
+            match duty.round().await {
                 Ok(next) => {
-                    status.show_archive_problem(D::PART, None);
+                    session.status.show_archive_problem(D::PART, None);
                     retry.reset();
                     match next {
                         NextRound::Now => {}
@@ -219,24 +226,21 @@ fn spawn<D: Duty>(tasks: &mut JoinSet<()>, mut duty: D, task: &Republisher, sess
                     continue;
                 }
                 Err(Interruption::Displaced) => return,
-                Err(Interruption::Outdated) => {
-                    debug!("the archive has changed, so a round starts again")
-                }
-                Err(Interruption::Failed(error)) => report(D::PART, &error, &session, &status),
+                Err(Interruption::Outdated) => debug!("the archive has changed meanwhile"),
+                Err(Interruption::Failed(error)) => report(D::PART, error, &session).await,
             }
             retry.wait().await;
         }
-    };
-    tasks.spawn(repeat.in_current_span());
+    })
 }
 
 /// Shows a failure, and passes it on to whoever can mend its cause.
-fn report(part: Part, error: &Error, session: &SessionLink, status: &StatusHandle) {
+async fn report(part: Part, error: Error, session: &SessionLink) {
+    session.status.measure(Measurement::Error(ErrorCause::Archive));
+    session.status.show_archive_problem(part, Some(error.to_string()));
     match error {
-        Error::Archive(archive::Error::Damaged { path }) => session.archive.suspect(path),
-        Error::Diverged(height) => session.report_divergence(*height),
+        Error::Archive(archive::Error::Damaged { path }) => session.archive.suspect(&path),
+        Error::Diverged(height) => drop(session.ask(Request::LookForFork(height)).await),
         _ => {}
     }
-    status.measure(Measurement::Error(ErrorCause::Archive));
-    status.show_archive_problem(part, Some(error.to_string()));
 }

@@ -14,16 +14,16 @@ use crate::layout::{Catalog, Work};
 use crate::reader::{PublishedIds, StoreError, StreamReader};
 use crate::republisher::fork::archived_id;
 use crate::republisher::plan::{Move, next_move};
-use crate::republisher::{Error, Republisher, Window};
+use crate::republisher::{Error, Window};
 use crate::state::{ArchiveChange, StreamState, WindowRead};
 use crate::values::{Height, HeightRange};
 
 pub(super) struct Mover {
-    session: SessionLink,
-    committer: Committer,
-    nats: Arc<dyn StreamReader>,
-    feed: Feed,
-    window: Window,
+    pub session: SessionLink,
+    pub committer: Committer,
+    pub reader: Arc<dyn StreamReader>,
+    pub feed: Feed,
+    pub window: Window,
 }
 
 impl Duty for Mover {
@@ -41,18 +41,8 @@ impl Duty for Mover {
 }
 
 impl Mover {
-    pub fn new(task: &Republisher, session: &SessionLink, committer: &Committer) -> Self {
-        Self {
-            session: session.clone(),
-            committer: committer.clone(),
-            nats: task.background.reader.clone(),
-            feed: task.background.feed.clone(),
-            window: task.policy.window,
-        }
-    }
-
     fn ids(&self, state: &StreamState) -> PublishedIds {
-        PublishedIds::new(self.nats.clone(), state.ids().clone())
+        PublishedIds::new(self.reader.clone(), state.ids().clone())
     }
 
     async fn archive(&self, state: &StreamState, heights: HeightRange) -> Attempt {
@@ -82,7 +72,7 @@ impl Mover {
     /// Reads the blocks that are due to leave the window, as far as they fit one file.
     async fn read_window(&self, state: &StreamState, heights: HeightRange) -> Attempt<FileBuilder> {
         let (stream, mut ids) = (&self.session.archive.stream, self.ids(state));
-        let source = Source::unfiltered(self.nats.clone(), stream.order);
+        let source = Source::unfiltered(self.reader.clone(), stream.order);
         let view = View::of(state.clone(), 0).ok_or(Interruption::Outdated)?;
         let mut blocks = EachHeight::new(BatchReader::at(source.into(), vec![view]), heights.to);
         let (mut file, mut cut) = (FileBuilder::new(stream, heights.from)?, self.window.cut(state));

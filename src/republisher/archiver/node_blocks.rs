@@ -9,7 +9,7 @@ use super::{Attempt, Part, SessionLink, TUNING};
 use crate::archive::{FileBuilder, NewFile};
 use crate::chain::{Block, Feed, Need, Reader};
 use crate::layout::{DataFile, ShortId};
-use crate::republisher::{Error, Republisher, StatusHandle};
+use crate::republisher::Error;
 use crate::state::Rewritten;
 use crate::streams::{Encoded, StreamDef};
 use crate::values::{Height, Ranges};
@@ -17,18 +17,12 @@ use crate::values::{Height, Ranges};
 /// One duty's way to the node.
 pub(super) struct BlockSource {
     pub session: SessionLink,
-    pub status: StatusHandle,
-    feed: Feed,
+    pub feed: Feed,
     /// Whose problem it is if the node fails.
-    part: Part,
+    pub part: Part,
 }
 
 impl BlockSource {
-    pub fn new(task: &Republisher, session: &SessionLink, part: Part) -> Self {
-        let (status, feed) = (task.status.clone(), task.background.feed.clone());
-        Self { session: session.clone(), status, feed, part }
-    }
-
     pub fn up_to(&self, last: Height) -> NodeBlocks<'_> {
         NodeBlocks { source: self, last, reading: None }
     }
@@ -52,7 +46,8 @@ pub(super) struct NodeBlocks<'a> {
 impl NodeBlocks<'_> {
     /// Waits for as long as it takes. The block follows the last one given, or else the archive's. Cancel safe.
     pub async fn at(&mut self, height: Height) -> Attempt<Arc<Block>> {
-        let BlockSource { session, status, feed, part } = self.source;
+        let (BlockSource { session, feed, part }, status) =
+            (self.source, &self.source.session.status);
         let (reader, next, parent) = match self.reading.take_if(|(_, next, _)| *next == height) {
             Some(kept) => self.reading.insert(kept),
             None => {
@@ -75,10 +70,7 @@ impl NodeBlocks<'_> {
                 }
             }
         };
-        let expected = session.state().published().chain_id;
-        if block.chain_id != expected {
-            return Err(Error::WrongChain { expected, found: block.chain_id }.into());
-        }
+        Error::check_chain(session.state().published().chain_id, block.chain_id)?;
         let before = parent.replace(block.id.into());
         if before.zip(block.parent_id).is_some_and(|(before, parent)| before != parent.into()) {
             return Err(Error::Diverged(height - 1).into());

@@ -2,8 +2,8 @@
 
 use tracing::{info, warn};
 
-use super::ownership::{OwnershipKeeper, held_by, is_running};
-use super::{Attempt, Interruption, Part, SessionLink};
+use super::ownership::{check_ownership, held_by, is_running};
+use super::{Attempt, Interruption, SessionLink};
 use crate::archive::{self, Archive};
 use crate::layout::{ArchiveState, Catalog, Head, LastPublished, Strategy};
 use crate::reader::stored;
@@ -115,7 +115,7 @@ pub(super) async fn open(task: &Republisher, session: &SessionLink) -> Attempt {
     while let state = session.state()
         && state.published().block_number.is_none()
     {
-        OwnershipKeeper::new(task, session).check().await?;
+        check_ownership(session).await?;
         session.commit_after(&state).await;
     }
     check_catalog(session).await?;
@@ -126,7 +126,6 @@ pub(super) async fn open(task: &Republisher, session: &SessionLink) -> Attempt {
             session.propose(ArchiveChange::SetStart(start)).await?;
         }
     }
-    task.status.show_archive_problem(Part::Ownership, None);
     Ok(())
 }
 

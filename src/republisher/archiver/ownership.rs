@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
 use crate::archive::Archive;
 use crate::layout::Ownership;
-use crate::republisher::{Error, Republisher};
+use crate::republisher::Error;
 
 /// A claim stands for this many of the holder's looks.
 const LOOKS_AT_A_CLAIM: u32 = 3;
@@ -53,33 +53,22 @@ pub(super) async fn is_running(
     Ok(true)
 }
 
-/// Strikes out other deployments' claims, and notices if one of them has taken the archive.
-pub(super) struct OwnershipKeeper {
-    session: SessionLink,
-    lease_lifetime: Duration,
-}
-
-impl OwnershipKeeper {
-    pub fn new(task: &Republisher, session: &SessionLink) -> Self {
-        Self { session: session.clone(), lease_lifetime: task.policy.lease_lifetime }
-    }
-
-    /// Fails if another deployment has the archive, and else strikes out any claim.
-    pub async fn check(&self) -> Attempt {
-        let store = &self.session.archive;
-        let own = held_by(&self.session.archive_state()?.owner, self.lease_lifetime);
-        match store.ownership().await? {
-            Some(found) if found.holder != own.holder => Err(Interruption::Displaced),
-            Some(found) if found == own => Ok(()),
-            _ => Ok(store.store_ownership(&own).await?),
-        }
+/// Fails if another deployment has the archive, and else strikes out any claim.
+pub(super) async fn check_ownership(session: &SessionLink) -> Attempt {
+    let own = held_by(&session.archive_state()?.owner, session.lease_lifetime);
+    match session.archive.ownership().await? {
+        Some(found) if found.holder != own.holder => Err(Interruption::Displaced),
+        Some(found) if found == own => Ok(()),
+        _ => Ok(session.archive.store_ownership(&own).await?),
     }
 }
+
+pub(super) struct OwnershipKeeper(pub SessionLink);
 
 impl Duty for OwnershipKeeper {
     const PART: Part = Part::Ownership;
 
     async fn round(&mut self) -> Attempt<NextRound> {
-        self.check().await.map(|()| NextRound::After(self.lease_lifetime / 2))
+        check_ownership(&self.0).await.map(|()| NextRound::After(self.0.lease_lifetime / 2))
     }
 }

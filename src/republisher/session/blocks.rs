@@ -67,10 +67,8 @@ impl StreamWriter<'_> {
 
     /// A block that extends the stream's history must follow its last one.
     fn check_link(&self, link: Link) -> Result<(), Error> {
-        let (expected, ids) = (self.published().chain_id, self.state().ids());
-        if link.chain_id != expected {
-            return Err(Error::WrongChain { expected, found: link.chain_id });
-        }
+        Error::check_chain(self.published().chain_id, link.chain_id)?;
+        let ids = self.state().ids();
         match (ids.last().filter(|_| link.height == ids.next()), link.parent_id) {
             (Some(last), Some(parent)) if ShortId::from(parent) != last => {
                 Err(Error::Diverged(link.height - 1))

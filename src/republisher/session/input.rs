@@ -43,16 +43,6 @@ pub(super) struct Input {
 }
 
 impl Input {
-    /// Waits for ever if there is no input, or it has ended. Cancel safe.
-    pub async fn next_piece(input: &mut Option<Self>) -> Result<Piece, Error> {
-        if let Some(input) = input
-            && let Some(piece) = input.pieces.next().await
-        {
-            return piece;
-        }
-        std::future::pending().await
-    }
-
     /// Why the node does not give this input its blocks.
     pub fn trouble(&self) -> Option<NodeError> {
         (self.trouble)()

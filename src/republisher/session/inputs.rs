@@ -2,11 +2,12 @@
 
 use std::pin::pin;
 
+use futures::StreamExt;
 use tracing::info;
 
 use super::StreamWriter;
 use super::input::{Input, Piece};
-use super::turns::Turns;
+use super::turns::{Turns, or_never};
 use crate::chain::NodeError;
 use crate::layout::{LastPublished, Phase};
 use crate::republisher::Error;
@@ -55,8 +56,8 @@ impl Situation {
 impl Inputs {
     /// The inputs take turns, so that neither catching up nor a long job starves the other. Cancel safe.
     pub async fn next(&mut self) -> Result<Piece, Error> {
-        let [new_blocks, job, proof] =
-            [&mut self.new_blocks, &mut self.job, &mut self.proof].map(Input::next_piece);
+        let [new_blocks, job, proof] = [&mut self.new_blocks, &mut self.job, &mut self.proof]
+            .map(|input| or_never(async { input.as_mut()?.pieces.next().await }));
         let piece = self.turns.next([pin!(new_blocks), pin!(job), pin!(proof)]).await?;
         match &piece {
             Piece::NewBlock(block) => self.made_for.next_block = block.link.height + 1,

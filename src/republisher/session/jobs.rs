@@ -5,7 +5,7 @@ use tracing::info;
 
 use super::StreamWriter;
 use super::input::{Input, Piece};
-use crate::layout::{IdPage, Work, height_of};
+use crate::layout::{IdPage, Job, Work, height_of};
 use crate::reader::PublishedIds;
 use crate::republisher::fork::Fork;
 use crate::republisher::{Error, Measurement};
@@ -106,15 +106,22 @@ impl StreamWriter<'_> {
         }
         self.journal.delete_unused_objects(touched).await?;
         self.apply_and_commit(Transition::FinishJob { now: clock::now() }).await?;
-
-        self.task.status.measure(Measurement::FinishedJob(work.cause));
         self.task.status.forget_audit_faults_within(work.range());
-        let published = self.published();
-        if let Some(job) = &published.republish {
-            let (number, written, removed) = (published.changelog, job.written, job.removed);
-            info!("job {number} is finished: {written} records written, {removed} removed");
-        }
+        self.report_finished_job();
         Ok(())
+    }
+
+    /// Logs and counts the entry that the last commit has finished, if it has finished one.
+    pub fn report_finished_job(&self) {
+        let Some(Job { work, written, removed, in_archive, .. }) = &self.published().republish
+        else {
+            return;
+        };
+        let place =
+            if *in_archive { format!(" in the archive's {}", work.range()) } else { String::new() };
+        let number = self.published().changelog;
+        info!("job {number} is finished{place}: {written} records written, {removed} removed");
+        self.task.status.measure(Measurement::FinishedJob(work.cause));
     }
 
     /// Removes the keys that no block accounts for.

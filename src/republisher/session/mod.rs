@@ -24,29 +24,29 @@ use self::archive_link::ArchiveLink;
 use self::bucket_watch::BucketWatch;
 use self::input::Piece;
 use self::inputs::Inputs;
-use self::node_watch::{NodeWatch, Searched};
+use self::node_watch::NodeWatch;
 use self::retention::Retention;
-use self::turns::Turns;
+use self::turns::{Turns, or_never};
 use self::writer::StreamWriter;
-use super::fork::Fork;
+use super::archiver::{Proposal, Request};
+use super::fork::{Findings, Fork};
 use super::plan::{self, Action, Facts, Notice, Plan};
 use super::{Error, RepublishSettings, Republisher};
 use crate::chain::NodeReport;
 use crate::layout::LastPublished;
 use crate::state::Transition;
 use crate::store::Lease;
-use crate::values::Height;
 
 /// What a session waits for.
 enum Event {
     Stop,
     NewSettings,
-    CommitDue,
-    CheckDue,
+    /// A commit is due, or else a look at the buckets.
+    Timer,
     NodeReport(NodeReport),
-    Searched(Result<Searched, Error>),
-    FromArchiver(Result<Option<Height>, Error>),
-    FromInputs(Result<Piece, Error>),
+    Searched(Result<Findings, Error>),
+    Proposal(Result<Proposal, Error>),
+    Piece(Result<Piece, Error>),
 }
 
 /// The loop of a stream's owner: wait for an event, hand it to the part that it is for, and ask the
@@ -96,24 +96,18 @@ impl<'a> Session<'a> {
         retention.allow_for_replay(&writer).await?;
         let (inputs, node, plan) = Default::default();
         let settings = task.settings.borrow().clone();
-        let access = task
-            .archive
-            .as_ref()
-            .filter(|_| task.policy.is_publisher || writer.published().archive.is_some());
+        let keeps_archive = task.policy.is_publisher || writer.published().archive.is_some();
+        let access = task.archive.as_ref().filter(|_| keeps_archive);
         let archive = access.map(|access| ArchiveLink::start(access, &mut writer));
         Ok(Self { task, settings, writer, inputs, node, buckets, retention, archive, plan })
     }
 
     async fn work(&mut self) -> Result<(), Error> {
-        let (mut settings, mut node_reports) =
-            (self.task.settings.clone(), self.task.feed.reports());
+        let (mut settings, mut reports) = (self.task.settings.clone(), self.task.feed.reports());
         settings.mark_changed();
         let mut turns = Turns::default();
         loop {
             self.follow_plan().await?;
-            if self.serve_archiver().await? {
-                continue;
-            }
             let needs_room = self.is_settled()
                 && self.archive.as_mut().is_some_and(|archive| archive.needs_room(&self.writer));
             if needs_room && self.writer.commit_due().is_some() {
@@ -121,46 +115,37 @@ impl<'a> Session<'a> {
                 self.writer.commit().await?;
             }
             let commit_due = self.writer.commit_due().filter(|due| *due <= self.buckets.check_due);
-            let (wake_at, timer) = match commit_due {
-                Some(due) => (due, Event::CommitDue),
-                None => (self.buckets.check_due, Event::CheckDue),
-            };
-            let inputs = &mut self.inputs;
+            let is_free = self.is_settled() && self.writer.published().has_no_job();
+            let link = self.archive.as_mut().filter(|_| is_free);
+            let inputs = Some(&mut self.inputs).filter(|_| !needs_room);
             let event = turns
                 .next([
                     pin!(self.task.stop.cancelled().map(|()| Event::Stop)),
-                    pin!(only_if_ok(settings.changed()).map(|()| Event::NewSettings)),
-                    pin!(sleep_until(wake_at).map(|()| timer)),
-                    pin!(node_reports.next().map(Event::NodeReport)),
-                    pin!(self.node.searched().map(Event::Searched)),
-                    pin!(ArchiveLink::hear(self.archive.as_mut()).map(Event::FromArchiver)),
-                    pin!(async {
-                        if needs_room {
-                            std::future::pending().await
-                        } else {
-                            Event::FromInputs(inputs.next().await)
-                        }
-                    }),
+                    pin!(or_never(async {
+                        settings.changed().await.ok().map(|()| Event::NewSettings)
+                    })),
+                    pin!(
+                        sleep_until(commit_due.unwrap_or(self.buckets.check_due))
+                            .map(|()| Event::Timer)
+                    ),
+                    pin!(reports.next().map(Event::NodeReport)),
+                    pin!(or_never(self.node.searched()).map(Event::Searched)),
+                    pin!(or_never(async { Some(Event::Proposal(link?.next_proposal().await)) })),
+                    pin!(or_never(async { Some(Event::Piece(inputs?.next().await)) })),
                 ])
                 .await;
             match event {
                 Event::Stop => return Ok(()),
                 Event::NewSettings => self.settings = settings.borrow_and_update().clone(),
-                Event::CommitDue => self.writer.commit().await?,
-                Event::CheckDue => self.look_after_buckets().await?,
+                Event::Timer if commit_due.is_some() => self.writer.commit().await?,
+                Event::Timer => self.look_after_buckets().await?,
                 Event::NodeReport(report) => {
-                    self.node
-                        .hear(report, &mut self.writer, self.inputs.reads_new_blocks())
-                        .await?;
+                    let reads_new_blocks = self.inputs.reads_new_blocks();
+                    self.node.hear(report, &mut self.writer, reads_new_blocks).await?;
                 }
-                Event::Searched(searched) => self.node.confirm(searched?, &mut self.writer).await?,
-                Event::FromArchiver(suspect) => {
-                    if let Some(height) = suspect? {
-                        self.task.background.feed.forget();
-                        self.node.suspect_archived(height);
-                    }
-                }
-                Event::FromInputs(piece) => match self.take(piece).await {
+                Event::Searched(found) => self.node.confirm(found, &mut self.writer).await?,
+                Event::Proposal(proposal) => self.serve_archiver(proposal?).await?,
+                Event::Piece(piece) => match self.take(piece).await {
                     Err(Error::Diverged(height)) => {
                         self.inputs = Inputs::default();
                         self.node.diverged_at(height, &mut self.writer).await?;
@@ -186,20 +171,26 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// Returns whether it has dealt with a proposal.
-    async fn serve_archiver(&mut self) -> Result<bool, Error> {
-        let is_free = self.is_settled() && self.writer.published().has_no_job();
-        let Some(archive) =
-            self.archive.as_mut().filter(|archive| is_free && archive.has_proposal())
-        else {
-            return Ok(false);
-        };
+    /// Commits or refuses what the archiver asks for.
+    async fn serve_archiver(
+        &mut self,
+        Proposal { request, answer }: Proposal,
+    ) -> Result<(), Error> {
         // What the archiver has read counts only if the bucket has lost nothing meanwhile.
         self.buckets.check(&mut self.writer).await?;
-        if self.writer.published().has_no_job() {
-            archive.decide(&mut self.writer).await?;
+        let mut is_granted = self.writer.published().has_no_job() && !answer.is_closed();
+        match request {
+            _ if !is_granted => {}
+            Request::Change(change) => is_granted = self.writer.change_archive(change).await?,
+            Request::Mend(work) => self.writer.apply_and_commit(Transition::Enqueue(work)).await?,
+            Request::LookForFork(height) => {
+                self.task.background.feed.forget();
+                self.node.archive_suspect = Some(height);
+            }
         }
-        Ok(true)
+        // The archiver may have moved on meanwhile.
+        let _ = answer.send(is_granted);
+        Ok(())
     }
 
     /// Whether blocks may expire. Those that a proof is reading, or that a fork takes back, must stay.
@@ -299,12 +290,5 @@ impl<'a> Session<'a> {
             }
         }
         self.plan.notices = notices;
-    }
-}
-
-/// Waits for ever after an error, as when nobody is left who could change the settings.
-async fn only_if_ok<E>(outcome: impl Future<Output = Result<(), E>>) {
-    if outcome.await.is_err() {
-        std::future::pending().await
     }
 }

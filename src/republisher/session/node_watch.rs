@@ -33,9 +33,9 @@ pub(super) struct NodeWatch {
     /// Why it is not known whether the window has a fork.
     trouble: Option<NodeError>,
     archive: Option<ArchiveComparison>,
-    /// A height at which the archiver has met a block that does not link.
-    archive_suspect: Option<Height>,
-    routine_search: Option<AbortOnDropHandle<Searched>>,
+    /// A height at which the archiver has met a block that does not link. The next search compares it too.
+    pub archive_suspect: Option<Height>,
+    routine_search: Option<AbortOnDropHandle<Result<Findings, Error>>>,
 }
 
 /// The outcome of the archive's last search.
@@ -45,9 +45,6 @@ struct ArchiveComparison {
     history: History,
     due_again: Instant,
 }
-
-/// A search's findings, and the history that it searched.
-pub(super) type Searched = (Result<Findings, Error>, History);
 
 impl NodeWatch {
     pub fn report(&self) -> Option<&NodeReport> {
@@ -85,11 +82,6 @@ impl NodeWatch {
         self.trouble = None;
     }
 
-    /// The next search compares this archived height too.
-    pub fn suspect_archived(&mut self, height: Height) {
-        self.archive_suspect = Some(height);
-    }
-
     /// Takes a report, and starts a search if one is due.
     pub async fn hear(
         &mut self,
@@ -100,9 +92,7 @@ impl NodeWatch {
         let had_answer = matches!(self.report, Some(Ok(_)));
         let Ok(node) = *self.report.insert(report) else { return Ok(()) };
         let (published, ids) = (writer.published(), writer.state().ids());
-        if node.chain_id != published.chain_id {
-            return Err(Error::WrongChain { expected: published.chain_id, found: node.chain_id });
-        }
+        Error::check_chain(published.chain_id, node.chain_id)?;
 
         // A fork that adds a block shows when that block does not link. One that adds none shows only here.
         let agrees = ids.get(node.tip) == Some(ShortId::from(node.tip_id));
@@ -119,44 +109,41 @@ impl NodeWatch {
         if is_window_due && !had_answer {
             // A raise that was made for a fork while nobody listened must not be accepted before that is known.
             self.compared = compared;
-            self.search_now(None, writer).await?;
+            self.search_now(None, false, writer).await?;
         } else if (is_window_due || is_archive_due) && self.routine_search.is_none() {
             self.compared = compared;
             let suspect = self.archive_suspect.take();
-            let search = self.search(suspect, is_archive_due, writer).await?;
-            let task = writer.task.background.runtime.spawn(search.in_current_span());
-            self.routine_search = Some(AbortOnDropHandle::new(task));
+            let search =
+                self.search(suspect, is_archive_due, writer).await?.run().in_current_span();
+            let search = writer.task.background.runtime.spawn(search);
+            self.routine_search = Some(AbortOnDropHandle::new(search));
         }
         Ok(())
     }
 
-    /// Waits for the end of a routine search. Cancel safe.
-    pub async fn searched(&mut self) -> Result<Searched, Error> {
-        let Some(search) = &mut self.routine_search else { return std::future::pending().await };
-        let searched = search.await.map_err(|_| Error::Panicked);
+    /// Waits for the end of the routine search, if one runs. Cancel safe.
+    pub async fn searched(&mut self) -> Option<Result<Findings, Error>> {
+        let found = self.routine_search.as_mut()?.await;
         self.routine_search = None;
-        searched
+        Some(found.unwrap_or(Err(Error::Panicked)))
     }
 
     /// Takes a routine search's findings. A fork that is news is searched for again, in the present state.
     pub async fn confirm(
         &mut self,
-        searched: Searched,
+        found: Result<Findings, Error>,
         writer: &mut StreamWriter<'_>,
     ) -> Result<(), Error> {
-        let Ok(Findings { window, archive }) = &searched.0 else {
-            return self.note(searched, writer);
+        let Ok(Findings { window, archive, .. }) = &found else { return self.note(found, writer) };
+        let place = |fork: Fork| (fork.height, fork.depth);
+        let news = |found: Option<Fork>, known: Option<Fork>| {
+            found.filter(|found| Some(place(*found)) != known.map(place))
         };
         let archived = archive.iter().flatten().find_map(|comparison| comparison.fork());
-        let place = |fork: Option<Fork>| fork.map(|fork| (fork.height, fork.depth));
-        let is_news = |found: Option<Fork>, known| found.is_some() && place(found) != place(known);
-        if is_news(archived, self.archive_comparison(writer.published()).fork()) {
-            let search = self.search(archived.map(|fork| fork.height), true, writer).await?;
-            self.note(search.await, writer)
-        } else if is_news(*window, self.fork) {
-            self.search_now(window.map(|fork| fork.height), writer).await
-        } else {
-            self.note(searched, writer)
+        let archived = news(archived, self.archive_comparison(writer.published()).fork());
+        match archived.or(news(*window, self.fork)) {
+            Some(fork) => self.search_now(Some(fork.height), archived.is_some(), writer).await,
+            None => self.note(found, writer),
         }
     }
 
@@ -171,7 +158,7 @@ impl NodeWatch {
             writer.task.feed.forget();
         }
         self.compared = None;
-        self.search_now(Some(height), writer).await?;
+        self.search_now(Some(height), false, writer).await?;
         if self.fork.is_none() {
             sleep(PAUSE_AFTER_CONTRADICTION).await;
         }
@@ -181,11 +168,12 @@ impl NodeWatch {
     async fn search_now(
         &mut self,
         suspect: Option<Height>,
+        is_archive_due: bool,
         writer: &mut StreamWriter<'_>,
     ) -> Result<(), Error> {
         self.routine_search = None;
-        let search = self.search(suspect, false, writer).await?;
-        self.note(search.await, writer)
+        let search = self.search(suspect, is_archive_due, writer).await?;
+        self.note(search.run().await, writer)
     }
 
     /// A search of the present state, which also looks at each fork that is known.
@@ -194,27 +182,29 @@ impl NodeWatch {
         suspect: Option<Height>,
         is_archive_due: bool,
         writer: &mut StreamWriter<'_>,
-    ) -> Result<impl Future<Output = Searched> + use<>, Error> {
+    ) -> Result<Search, Error> {
         writer.journal.flush().await?;
         let (task, published) = (writer.task, writer.published());
         let archived = self.archive_comparison(published).fork();
         let known = self.fork.into_iter().chain(archived).map(|fork| fork.height);
         let noted = published.archive.as_ref().and_then(|archive| archive.deep_fork);
-        let search = Search {
+        Ok(Search {
             feed: task.feed.clone(),
             state: writer.state().clone(),
             reader: writer.journal.reader(),
             archive: task.archive.as_ref().map(|access| access.archive.clone()),
             suspects: known.chain(noted).chain(suspect).collect(),
             includes_archive: is_archive_due || archived.is_some(),
-        };
-        let history = published.history();
-        Ok(async { (search.run().await, history) })
+        })
     }
 
-    fn note(&mut self, (found, history): Searched, writer: &StreamWriter<'_>) -> Result<(), Error> {
+    fn note(
+        &mut self,
+        found: Result<Findings, Error>,
+        writer: &StreamWriter<'_>,
+    ) -> Result<(), Error> {
         let task = writer.task;
-        let Findings { mut window, archive } = match found {
+        let Findings { history, mut window, archive } = match found {
             Err(Error::Node(error)) => {
                 if self.trouble.is_none() {
                     warn!("cannot compare the stream's history with the node's: {error}");

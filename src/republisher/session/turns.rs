@@ -27,3 +27,11 @@ impl Turns {
         .await
     }
 }
+
+/// A source that has ended, or is switched off, has no event. It then waits for ever.
+pub(super) async fn or_never<T>(event: impl Future<Output = Option<T>>) -> T {
+    match event.await {
+        Some(event) => event,
+        None => std::future::pending().await,
+    }
+}

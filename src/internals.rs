@@ -41,6 +41,7 @@ pub use crate::batches::{Broadcast, Source, Sources};
 pub use crate::client::{RawSubscription, follow_for_all};
 pub use crate::mirror::{Database, RecordColumns, SqlRow};
 pub use crate::ops::verify::{Checked, Checker, Report};
+pub use crate::republisher::archiver::adopt;
 pub use crate::republisher::{
     ArchiveAccess, Background, Policy, RepublishSettings, Republisher, Scope, StatusHandle, Window,
 };

@@ -135,7 +135,7 @@ impl Bench {
             self.raises += 1;
             let (count, before) = (self.raises, self.manifest());
             let raise = format!(
-                "OUTPUTS_REPUBLISH_COUNT={count}\nOUTPUTS_REPUBLISH_START_BLOCK={corrected}\nOUTPUTS_REPUBLISH_END_BLOCK={corrected}"
+                "OUTPUTS_REPUBLISH_COUNT={count}\nOUTPUTS_REPUBLISH_STRATEGY=delete\nOUTPUTS_REPUBLISH_START_BLOCK={corrected}\nOUTPUTS_REPUBLISH_END_BLOCK={corrected}"
             );
             correction_ms
                 .add(self.stage.raise(publisher, 1, count, raise).await.as_secs_f64() * 1e3);

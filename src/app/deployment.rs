@@ -16,6 +16,7 @@ use crate::client::{self, Client};
 use crate::layout::ApiVersion;
 use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
+use crate::republisher::archiver::{Adoption, adopt};
 use crate::republisher::{ArchiveAccess, Background, Policy, Republisher, StatusHandle};
 use crate::store::StreamStore;
 use crate::store::nats::{BucketOptions, NatsStore};
@@ -114,6 +115,24 @@ impl Deployment {
     pub fn archive_access(&self, stream: StreamDef) -> Result<Option<ArchiveAccess>, StoreError> {
         let grace = self.settings.archive_grace;
         Ok(self.archive(stream)?.map(|archive| ArchiveAccess { archive, grace }))
+    }
+
+    /// Makes each stream's archive this deployment's, unless its holder is running.
+    pub async fn adopt_archives(&self) -> anyhow::Result<Vec<(&'static str, Adoption)>> {
+        let chain_id = match self.feed_if_set().await? {
+            Some(feed) => feed.info().await.ok().map(|node| node.chain_id),
+            None => None,
+        };
+        let policy = self.policy(false)?;
+        let adopt_one = async |stream: &StreamDef| {
+            let archive = self.archive(*stream)?.ok_or(anyhow::anyhow!(Archives::NOT_SET))?;
+            Ok((stream.name, adopt(&archive, &*self.store(stream), &policy, chain_id).await?))
+        };
+        // No stream's claim is abandoned because another's has failed.
+        futures::future::join_all(self.settings.streams.iter().map(adopt_one))
+            .await
+            .into_iter()
+            .collect()
     }
 
     /// The same over a second connection, which threads of a lower priority serve. If NATS allows none, over this one.

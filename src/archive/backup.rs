@@ -187,7 +187,7 @@ impl Archive {
         } else if copy.get(MANIFEST).await?.as_ref() == Some(&manifest) {
             return Ok(());
         }
-        copy.put(MANIFEST, vec![manifest]).await
+        copy.store_manifest(&commit.catalog, &commit.head.archive).await
     }
 
     /// The commit before the newest is kept too, for queries that are still reading its files.

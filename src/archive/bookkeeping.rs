@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Archive, Error, Result, new_path, sha256};
+use super::{Archive, Error, FileBuilder, Result, new_path, sha256};
 use crate::layout::{
     self, ArchiveState, Catalog, CatalogName, Contents, DataFile, Head, Ownership, Unreadable,
 };
@@ -18,13 +18,17 @@ use crate::values::Height;
 pub const MANIFEST: &str = "manifest.jsonl";
 pub(super) const OWNER: &str = "owner.json";
 pub(super) const HEADS: &str = "heads/";
+const EMPTY_FILE: &str = "empty.parquet";
+const EMPTY_MANIFEST: &str =
+    "{\"path\":\"empty.parquet\",\"from\":null,\"to\":null,\"rows\":0,\"sha256\":null}\n";
 const SUBFOLDERS: [&str; 4] = ["data/", "index/", "catalogs/", HEADS];
 
 fn to_json(value: &impl Serialize) -> Result<Bytes> {
     serde_json::to_vec(value).map(Bytes::from).map_err(Error::unusable)
 }
 
-/// A line for each file that SQL engines may read. One with any withdrawn height is left out.
+/// A line for each file that has any height which is served. With no such file it lists one that has no rows,
+/// since SQL engines refuse an empty list.
 pub fn manifest(catalog: &Catalog, archive: &ArchiveState) -> Result<Bytes> {
     #[derive(Serialize)]
     struct Line<'a> {
@@ -36,13 +40,13 @@ pub fn manifest(catalog: &Catalog, archive: &ArchiveState) -> Result<Bytes> {
     }
     let (mut lines, served) = (Vec::new(), archive.served());
     for DataFile { path, from, to, rows, sha256, .. } in
-        catalog.files.iter().filter(|file| served.covers(file.heights()))
+        catalog.files.iter().filter(|file| served.within(file.heights()).next().is_some())
     {
         let line = Line { path, from: *from, to: *to, rows: *rows, sha256 };
         serde_json::to_writer(&mut lines, &line).map_err(Error::unusable)?;
         lines.push(b'\n');
     }
-    Ok(lines.into())
+    Ok(if lines.is_empty() { EMPTY_MANIFEST.into() } else { lines.into() })
 }
 
 impl Archive {
@@ -88,15 +92,22 @@ impl Archive {
     /// Whether this folder holds the archive that a stream's state describes. It asks the store, and no cache.
     /// No two catalogs have one name, so the catalog proves it. Until there is one, the owner's name does.
     pub(super) async fn is_named_by(&self, state: &ArchiveState) -> Result<bool> {
-        let Some(name) = &state.contents.catalog else {
-            return Ok(self.ownership().await?.is_some_and(|found| found.holder == state.owner));
-        };
-        for path in Self::with_copy(&name.path) {
-            if self.files.get(&self.path(&path), Some(0..1)).await?.is_some() {
-                return Ok(true);
-            }
+        match state.contents.catalog {
+            Some(_) => self.has_catalog(&state.contents).await,
+            None => Ok(self.ownership().await?.is_some_and(|found| found.holder == state.owner)),
         }
-        Ok(false)
+    }
+
+    /// Whether the store has a file now, whatever has been cached of it.
+    pub async fn has(&self, path: &str) -> Result<bool> {
+        Ok(self.files.get(&self.path(path), Some(0..1)).await?.is_some())
+    }
+
+    /// The same for either copy of a catalog. An archive that has no file yet needs none.
+    pub async fn has_catalog(&self, contents: &Contents) -> Result<bool> {
+        let Some(name) = &contents.catalog else { return Ok(true) };
+        let [first, second] = Self::with_copy(&name.path);
+        Ok(self.has(&first).await? || self.has(&second).await?)
     }
 
     /// It counts only once a commit names what this returns.
@@ -135,8 +146,21 @@ impl Archive {
             }
         }
         // A manifest is stored only after its head.
-        let is_listed = self.get(MANIFEST).await?.is_some_and(|manifest| !manifest.is_empty());
+        let is_listed =
+            self.get(MANIFEST).await?.is_some_and(|it| !it.is_empty() && it != EMPTY_MANIFEST);
         damaged.or(is_listed.then(|| Error::damaged(HEADS))).map_or(Ok(None), Err)
+    }
+
+    pub async fn store_manifest(&self, catalog: &Catalog, archive: &ArchiveState) -> Result<()> {
+        let manifest = manifest(catalog, archive)?;
+        if manifest == EMPTY_MANIFEST {
+            FileBuilder::new(&self.stream, 1)?.store_as(self, EMPTY_FILE.into()).await?;
+        }
+        self.put(MANIFEST, vec![manifest]).await
+    }
+
+    pub fn is_head(path: &str) -> bool {
+        path.starts_with(HEADS)
     }
 
     /// Whether a path lies where fuelcast keeps its own files. Anything else in the folder is left alone.
@@ -154,6 +178,7 @@ impl Archive {
     /// The owner's file goes last, so that a second try still finds the folder to be its own.
     pub async fn delete_all(&self) -> Result<()> {
         self.delete(MANIFEST).await?;
+        self.delete(EMPTY_FILE).await?;
         self.delete_unfinished(Duration::ZERO).await?;
         let listed = self.list("").await?;
         let own = listed.iter().filter(|file| Self::is_own(&file.path));

@@ -32,6 +32,9 @@ pub enum Command {
         #[command(flatten)]
         chosen: ChosenStreams,
     },
+    /// Let the deployment at NATS_URL write an archive that another has written, as after the loss of NATS
+    #[command(after_help = "Example:\n  ARCHIVE_URL=/var/lib/fuelcast fuelcast archive adopt")]
+    Adopt(super::adopt::Args),
 }
 
 #[derive(clap::Args)]
@@ -47,6 +50,7 @@ pub struct ChosenStreams {
 pub async fn command(command: Command) -> anyhow::Result<ExitCode> {
     let settings = super::settings()?;
     match command {
+        Command::Adopt(args) => super::adopt::command(args).await,
         Command::Check(chosen) => {
             let check = async |archive: &Archive| {
                 checksums::check(archive, output::progress(archive.stream.name, "bytes")).await

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::app::dev::{LocalDeployment, SimulatedChain};
-use crate::app::{Daemon, Server};
+use crate::app::{Daemon, Deployment, Server};
 use crate::archive::Location;
 use crate::layout::OwnerStatus;
 use crate::republisher::StatusHandle;
@@ -41,6 +41,11 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let chain =
         SimulatedChain { seed, block_interval: Duration::from_millis(block_ms), reorg_every };
     let local = LocalDeployment::start(chain, nats_port, websocket_port).await?;
+    if let Some(location) = &local.settings.archive {
+        // A folder that is kept between runs meets a new NATS each time.
+        location.make_folder()?;
+        Deployment::open(local.settings.clone()).await?.adopt_archives().await?;
+    }
     let daemon = Daemon::new(local.settings.clone())?;
     let server = Server::new(local.settings.clone())?;
     super::print(welcome(&local, daemon.http_addr()?, &server.url()?))?;

@@ -1,6 +1,7 @@
 //! The command line: arguments in, and text out.
 
 mod abi;
+mod adopt;
 mod archive;
 mod cancel;
 mod changelog;
@@ -77,7 +78,7 @@ enum Command {
     )]
     Plan(plan::Args),
     /// End a mistaken job, and refill what it has withdrawn
-    #[command(after_help = "Example:\n  fuelcast cancel outputs")]
+    #[command(after_help = "Examples:\n  fuelcast cancel outputs\n  fuelcast cancel all")]
     Cancel(cancel::Args),
     /// Recompute records from the node and compare them with the buckets
     #[command(

@@ -59,3 +59,20 @@ pub fn spinner(name: &str, message: &'static str) -> ProgressBar {
     spinner.enable_steady_tick(Duration::from_millis(100));
     spinner
 }
+
+/// Says what is about to happen, and fails unless the user then types `word`.
+pub async fn confirm(what: &str, word: &str) -> anyhow::Result<()> {
+    use std::io::{IsTerminal, Write};
+    anyhow::ensure!(
+        std::io::stdin().is_terminal(),
+        "{what}. There is no terminal to ask on, so pass --yes"
+    );
+    write!(std::io::stderr(), "{what}.\nType {word} to go on: ")?;
+    let answer =
+        tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
+    anyhow::ensure!(
+        answer.is_some_and(|it| it.trim() == word),
+        "that was not {word}, so nothing is changed"
+    );
+    Ok(())
+}

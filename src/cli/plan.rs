@@ -68,7 +68,7 @@ fn readable(preview: &Preview) -> String {
         if jobs.is_empty() {
             lines.push(format!("{stream:<12} no new job"));
         }
-        for JobPreview { heights, strategy, records, archived, because, .. } in jobs {
+        for JobPreview { heights, strategy, records, withdrawn, archived, because, .. } in jobs {
             let records = HumanCount(*records);
             lines.push(format!(
                 "{stream:<12} would {strategy} blocks {heights}, about {records} records"
@@ -76,12 +76,15 @@ fn readable(preview: &Preview) -> String {
             lines.extend(because.iter().map(|because| format!("  for {because}")));
             lines.extend(archived.iter().map(|part| {
                 let (blocks, bytes) = (HumanCount(part.blocks), HumanBytes(part.bytes));
-                let files = if *strategy == Strategy::Delete { "are written again" } else { "are read" };
+                let files = if part.strategy == Strategy::Delete { "are written again" } else { "are compared, and stay readable" };
                 format!("  {blocks} of the blocks are archived: each is fetched from the node, and {bytes} of files {files}")
             }));
-            lines.push(match strategy {
-                Strategy::Delete => "  the range is absent until the job refills it, and DApps aggregate all of it again".into(),
-                Strategy::Put => "  only records that differ are written, and the range stays readable".into(),
+            lines.push(match withdrawn {
+                Some(heights) => format!(
+                    "  blocks {heights} are absent until the job refills them. Subscribers drop those records and wait: \
+                     they get no new block meanwhile, even if the job has an end block"
+                ),
+                None => "  only records that differ are written, and the range stays readable".into(),
             });
         }
         lines.extend(running.iter().map(|running| format!("  running: {running}")));

@@ -1,6 +1,5 @@
 //! `fuelcast versions`.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
@@ -15,7 +14,7 @@ use super::{keys, output};
 use crate::app::Deployment;
 use crate::layout::{ApiVersion, VersionStatus};
 use crate::ops::copy::{self, Copy};
-use crate::ops::lifecycle;
+use crate::ops::lifecycle::{self, VersionArchive};
 use crate::ops::usage::{self, Usage};
 use crate::streams::StreamDef;
 use crate::util::dates;
@@ -63,7 +62,7 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Delete a version's buckets, for good
+    /// Delete a version's buckets for good, and its archive if a live version has the same heights
     #[command(after_help = "Example:\n  fuelcast versions retire 0.1")]
     Retire {
         /// The version
@@ -74,6 +73,9 @@ pub enum Command {
         /// Also before its sunset, and while a publisher holds it, which then stops
         #[arg(long)]
         force: bool,
+        /// Also delete an archive with heights that no live version has. It may be their only copy
+        #[arg(long)]
+        delete_archive: bool,
         /// Print the outcome as JSON
         #[arg(long)]
         json: bool,
@@ -90,8 +92,8 @@ pub async fn command(command: Command) -> anyhow::Result<ExitCode> {
         Command::Deprecate { version, sunset, note, json } => {
             deprecate(&deployment, version, sunset, note.as_deref(), json).await
         }
-        Command::Retire { version, yes, force, json } => {
-            retire(&deployment, version, yes, force, json).await
+        Command::Retire { version, yes, force, delete_archive, json } => {
+            retire(&deployment, version, yes, force, delete_archive, json).await
         }
     }?;
     Ok(ExitCode::SUCCESS)
@@ -253,6 +255,7 @@ async fn retire(
     version: ApiVersion,
     yes: bool,
     force: bool,
+    delete_archive: bool,
     as_json: bool,
 ) -> anyhow::Result<()> {
     let registry = deployment.registry();
@@ -275,45 +278,42 @@ async fn retire(
     let all = deployment.archives()?;
     let archive_of = |stream| Some(all.as_ref()?.of(&registry.buckets_of(version), stream));
     let archives = lifecycle::archives(&registry, version, archive_of).await?;
+    let is_deleted = |it: &VersionArchive| delete_archive || it.only_here.count() == 0;
+    let (doomed, kept): (Vec<_>, Vec<_>) = archives.into_iter().partition(is_deleted);
+    let kept_lines: String = kept.iter().map(|it| format!("\nKept: {}", describe(it))).collect();
     if !yes {
-        confirm(&usage::one(&registry, info).await?).await?;
+        let lines: String =
+            doomed.iter().map(|it| format!("\nDeleted too: {}", describe(it))).collect();
+        confirm(&usage::one(&registry, info).await?, &(lines + &kept_lines)).await?;
         // The answer may have taken a while.
         info = check().await?;
     }
-    let deleted = lifecycle::retire(&registry, &info, &archives).await?;
-    output::report(
-        as_json,
-        &json!({ "version": version, "status": VersionStatus::Retired, "deleted": deleted }),
-        || {
-            format!(
-                "API version {version} is retired. Deleted: {}\n",
-                if deleted.is_empty() { "nothing".into() } else { deleted.join(", ") }
-            )
-        },
-    )
+    let deleted = lifecycle::retire(&registry, &info, &doomed).await?;
+    let kept: Vec<String> = kept.iter().map(|it| it.archive.name()).collect();
+    let outcome = json!({ "version": version, "status": VersionStatus::Retired, "deleted": deleted, "kept": kept });
+    output::report(as_json, &outcome, || {
+        let deleted = if deleted.is_empty() { "nothing".into() } else { deleted.join(", ") };
+        format!("API version {version} is retired. Deleted: {deleted}{kept_lines}\n")
+    })
 }
 
-async fn confirm(usage: &Usage) -> anyhow::Result<()> {
-    let (version, records, bytes) = (
-        usage.info.version,
-        HumanCount(usage.records + usage.archived_records),
-        HumanBytes(usage.bytes + usage.archive_bytes),
-    );
+fn describe(VersionArchive { archive, contents, only_here }: &VersionArchive) -> String {
+    let (records, bytes) = (HumanCount(contents.records), HumanBytes(contents.bytes));
+    let heights: Vec<String> = only_here.as_slice().iter().map(ToString::to_string).collect();
+    let copies = match &heights[..] {
+        [] => "A live version has all its blocks".into(),
+        _ => format!("No live version has its blocks {}", heights.join(", ")),
+    };
+    format!("the archive at {}, with {records} records, {bytes}. {copies}", archive.name())
+}
+
+/// `archives` has a line for each of the version's archives.
+async fn confirm(usage: &Usage, archives: &str) -> anyhow::Result<()> {
+    let (version, records, bytes) =
+        (usage.info.version, HumanCount(usage.records), HumanBytes(usage.bytes));
     let what = format!(
-        "This deletes API version {version} for good: {records} records, {bytes}; consumers connected: {}",
+        "This deletes the buckets of API version {version} for good: {records} records, {bytes}; consumers connected: {}{archives}",
         usage.consumers
     );
-    if !std::io::stdin().is_terminal() {
-        bail!("{what}. There is no terminal to ask on, so pass --yes");
-    }
-    std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("{what}.\nType {version} to go on: ").as_bytes(),
-    )?;
-    let answer =
-        tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
-    if answer.and_then(|answer| answer.trim().parse().ok()) != Some(version) {
-        bail!("that was not {version}, so nothing is deleted");
-    }
-    Ok(())
+    output::confirm(&what, &version.to_string()).await
 }

@@ -69,6 +69,10 @@ pub struct Work {
     /// Only such a raise is an operator's word that the fork is right.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allows_fork: Option<Height>,
+    /// A `delete` that withdraws only the window's heights, and treats archived ones as `put` does. A raise
+    /// with no strategy is one: the archive may be the only copy of its blocks, and refilling it can take days.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub spares_archive: bool,
     /// It follows a reorg or mends a loss, so it cannot be cancelled, and its range is not whole until it has passed.
     #[serde(default)]
     pub is_required: bool,
@@ -94,6 +98,7 @@ impl Work {
             min_release: None,
             repair: None,
             allows_fork: None,
+            spares_archive: false,
             is_required: true,
             is_cancelled: false,
             unknown: UnknownFields::new(),
@@ -110,6 +115,11 @@ impl Work {
     /// Whether it begins by removing its range.
     pub fn withdraws(&self) -> bool {
         self.strategy == Strategy::Delete && !self.is_cancelled
+    }
+
+    /// The strategy for its archived heights.
+    pub fn archive_strategy(&self) -> Strategy {
+        if self.spares_archive { Strategy::Put } else { self.strategy }
     }
 
     /// Whether the heights that it has yet to pass are withdrawn or lost, and not merely to be compared.
@@ -135,7 +145,10 @@ impl Work {
             && other.min_release.is_none()
             && self.is_required == other.is_required
             && match self.strategy.cmp(&other.strategy) {
-                Ordering::Equal => reach(self).overlap(reach(other)).is_some(),
+                Ordering::Equal => {
+                    self.spares_archive == other.spares_archive
+                        && reach(self).overlap(reach(other)).is_some()
+                }
                 Ordering::Greater => reach(self).covers(reach(other)),
                 Ordering::Less => reach(other).covers(reach(self)),
             }
@@ -145,6 +158,11 @@ impl Work {
     pub fn joined_with(self, newer: Self) -> Self {
         let range = self.range().hull(newer.range());
         let min_release = self.min_release().max(newer.min_release());
+        // A reorg's `delete` is for the window. The archive follows a fork in a job of its own.
+        let withdraws_archive =
+            |work: &Self| work.archive_strategy() == Strategy::Delete && !work.is_required;
+        let spares_archive = (self.spares_archive || newer.spares_archive)
+            && !(withdraws_archive(&self) || withdraws_archive(&newer));
         let reason = match (self.reason, newer.reason) {
             (Some(older), Some(newer))
                 if !older.split("; ").any(|part| part == newer)
@@ -166,6 +184,7 @@ impl Work {
             min_release: min_release.map(|release| release.to_string()),
             repair: newer.repair.or(self.repair),
             allows_fork: newer.allows_fork.or(self.allows_fork),
+            spares_archive,
             is_required: self.is_required || newer.is_required,
             is_cancelled: false,
             unknown: self.unknown.into_iter().chain(newer.unknown).collect(),

@@ -121,6 +121,16 @@ pub mod keys {
         format!("cancel.{stream}")
     }
 
+    /// The name by which the archive's `owner.json` knows this deployment, for as long as no state has it.
+    pub fn archive_owner(stream: &str) -> String {
+        format!("archive_owner.{stream}")
+    }
+
+    /// Since when files of the archive have been unused.
+    pub fn unused_files(stream: &str) -> String {
+        format!("unused_files.{stream}")
+    }
+
     /// It follows the version, as in `0_1.schema.blocks`.
     pub fn schema(stream: &str) -> String {
         format!("schema.{stream}")

@@ -107,6 +107,17 @@ mod tests {
     }
 
     #[test]
+    fn joining_raises_withdraws_no_archived_height_that_was_not_asked_for() {
+        let unset = Work { spares_archive: true, ..Work::example(Delete, 1, 100) };
+        for (other, expected) in [(Put, vec![Put]), (Delete, vec![Put, Delete])] {
+            let mut queue = Queue::default();
+            queue.add(unset.clone());
+            queue.add(Work::example(other, 50, 60));
+            assert_eq!(Vec::from_iter(queue.works().map(Work::archive_strategy)), expected);
+        }
+    }
+
+    #[test]
     fn a_stored_queue_reads_back_whole_and_has_a_summary() {
         let queue = queue(&[(Delete, 50, 60), (Put, 1, 10)]);
         let stored = json!(queue);

@@ -21,6 +21,17 @@ pub struct Cancelled {
     pub entry: Option<ChangelogEntry>,
 }
 
+/// Why a stream has no work that can be cancelled.
+#[derive(Debug, thiserror::Error)]
+pub enum NothingToCancel {
+    #[error(
+        "{0} has no job. To take back a raise that is refused or pending, lower its counter again"
+    )]
+    NoJob(String),
+    #[error("the job of {0} follows a reorg or mends lost data, so it has to finish")]
+    HasToFinish(String),
+}
+
 /// Files the request, and waits until the stream's owner has made every block whole. If there is no
 /// owner, `standby` becomes it. `None` if the stream has no block yet.
 pub async fn cancel(
@@ -33,12 +44,8 @@ pub async fn cancel(
     let (request, name) = (CancelRequest::of(&before), store.stream());
     match before.running_job().or(before.archive_jobs().first()) {
         _ if request.is_open(&before) => request_cancel(store, &request).await?,
-        Some(_) => {
-            bail!("the job of {name} follows a reorg or mends lost data, so it has to finish")
-        }
-        None => bail!(
-            "{name} has no job. To take back a raise that is refused or pending, lower its counter again"
-        ),
+        Some(_) => bail!(NothingToCancel::HasToFinish(name.to_owned())),
+        None => bail!(NothingToCancel::NoJob(name.to_owned())),
     }
 
     let ended = wait_for_end(store, &request, progress);

@@ -10,13 +10,14 @@ use tracing::{debug, info, warn};
 
 use super::usage;
 use crate::archive::Archive;
-use crate::layout::{ApiVersion, VersionInfo, VersionStatus};
+use crate::layout::{ApiVersion, Contents, VersionInfo, VersionStatus};
 use crate::reader::nats::bucket_of;
 use crate::reader::{Registry, Result, StoreError, stored};
 use crate::store::versions::{begin, delete_nats_stream, retired, update};
 use crate::streams::{self, StreamDef};
 use crate::util::clock;
 use crate::util::text::excerpt;
+use crate::values::Ranges;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -130,13 +131,22 @@ pub async fn objections(
     Ok(objections)
 }
 
+/// One stream's archive in a version that is to be retired.
+pub struct VersionArchive {
+    pub archive: Arc<Archive>,
+    pub contents: Contents,
+    /// Its heights that no other live version has. Nodes prune, so this may be their only copy.
+    pub only_here: Ranges,
+}
+
 /// The archives that go with a version. A folder that another deployment has taken over is not among them.
 pub async fn archives(
     registry: &Registry,
     version: ApiVersion,
     archive_of: impl Fn(StreamDef) -> Option<Arc<Archive>>,
-) -> anyhow::Result<Vec<Arc<Archive>>> {
-    let mut own = Vec::new();
+) -> anyhow::Result<Vec<VersionArchive>> {
+    let (mut own, mut live) = (Vec::new(), registry.all().await?);
+    live.retain(|other| other.version != version && other.status == VersionStatus::Live);
     for stream in streams::ALL {
         let published = stored::checkpoint(&registry.reader(version, stream.name)).await?;
         let Some(state) = published.and_then(|published| published.archive) else { continue };
@@ -144,7 +154,20 @@ pub async fn archives(
             format!("API version {version} has an archive, which would be left behind. Set ARCHIVE_URL to it")
         })?;
         match archive.ownership().await? {
-            Some(ownership) if ownership.holder == state.owner => own.push(archive),
+            Some(ownership) if ownership.holder == state.owner => {
+                let mut only_here = state.contents.held.clone();
+                for other in &live {
+                    let theirs =
+                        stored::checkpoint(&registry.reader(other.version, stream.name)).await?;
+                    let theirs = theirs.unwrap_or_default();
+                    let archived =
+                        theirs.archive.as_ref().map(|it| it.served()).unwrap_or_default();
+                    for heights in archived.as_slice().iter().copied().chain(theirs.kept()) {
+                        only_here.remove(heights);
+                    }
+                }
+                own.push(VersionArchive { archive, contents: state.contents, only_here });
+            }
             _ => warn!(
                 "{} is not this version's archive, or is gone already, so it is left as it is",
                 archive.name()
@@ -158,7 +181,7 @@ pub async fn archives(
 pub async fn retire(
     registry: &Registry,
     info: &VersionInfo,
-    archives: &[Arc<Archive>],
+    archives: &[VersionArchive],
 ) -> anyhow::Result<Vec<String>> {
     let version = info.version;
     let retire = |before: Option<VersionInfo>| {
@@ -176,7 +199,7 @@ pub async fn retire(
 
     // Before the buckets, which are what a second try would find them by.
     let mut deleted = Vec::new();
-    for archive in archives {
+    for VersionArchive { archive, .. } in archives {
         archive.delete_all().await?;
         deleted.push(archive.name());
     }

@@ -115,6 +115,10 @@ impl<const MAX: usize> RangeSet<MAX> {
         self.0.get(at).copied().filter(|range| range.contains(height))
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn as_slice(&self) -> &[HeightRange] {
         &self.0
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Ownership, Segment};
 use super::{Cause, Job, Strategy, UnknownFields};
-use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
+use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// All of them are in every state message. Beyond this many, the oldest are joined.
 const MAX_CHANGES: usize = 12;
@@ -31,6 +31,10 @@ pub struct ArchiveState {
     /// read that one, so if NATS is lost before the window has followed, they may have the old blocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unlike_window: Option<Height>,
+    /// Heights of the window that someone else has written to, and no job has compared since. They are compared
+    /// with the node before they are archived, since the archive may become their only copy.
+    #[serde(default, skip_serializing_if = "CoarseRanges::is_empty")]
+    pub tampered: CoarseRanges,
     /// The changelog in short, oldest first. It is stored with the files too, so it outlives NATS.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) changes: Vec<Change>,

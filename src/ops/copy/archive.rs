@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::converter::Converter;
 use super::{Copy, Error};
-use crate::archive::{Archive, FileBuilder, MANIFEST, manifest};
+use crate::archive::{Archive, FileBuilder};
 use crate::batches::{RawRecord, View};
 use crate::layout::{ArchiveState, Catalog, DataFile, Formats, Head, LastPublished, SchemaHistory};
 use crate::republisher::archiver::claim;
@@ -35,8 +35,8 @@ impl Copy {
         converter: &Converter,
         report: &mut super::Report,
     ) -> Result<(View, Head), Error> {
-        let (owner, chain_id) = (&self.policy.owner, view.published().chain_id);
-        let earlier = claim(target, &*self.target, &self.policy, owner, chain_id, false).await?;
+        let chain_id = view.published().chain_id;
+        let (owner, earlier) = claim(target, &*self.target, &self.policy, None, chain_id).await?;
         let contents = earlier.map(|head| head.archive.contents).unwrap_or_default();
         let (mut catalog, mut serial) =
             (Catalog::clone(&*target.catalog(&contents).await?), contents.serial);
@@ -69,7 +69,7 @@ impl Copy {
                 catalog.unindexed.add(file.heights());
                 if committed_at.elapsed() > COMMIT_INTERVAL {
                     serial += 1;
-                    self.store_head(target, &catalog, serial, &published).await?;
+                    Self::store_head(target, &owner, &catalog, serial, &published).await?;
                     committed_at = Instant::now();
                 }
             }
@@ -94,7 +94,7 @@ impl Copy {
                 _ => {
                     return Ok((
                         view,
-                        self.store_head(target, &catalog, serial + 1, &published).await?,
+                        Self::store_head(target, &owner, &catalog, serial + 1, &published).await?,
                     ));
                 }
             }
@@ -126,14 +126,14 @@ impl Copy {
     }
 
     async fn store_head(
-        &self,
         target: &Archive,
+        owner: &str,
         catalog: &Catalog,
         serial: u64,
         source: &LastPublished,
     ) -> Result<Head, Error> {
         let mut archive = ArchiveState::default();
-        (archive.owner, archive.start) = (self.policy.owner.clone(), source.lowest_block());
+        (archive.owner, archive.start) = (owner.to_owned(), source.lowest_block());
         archive.contents = target.store_catalog(catalog.clone(), serial).await?;
         let head = Head {
             formats: Formats::WITH_ARCHIVE,
@@ -144,7 +144,7 @@ impl Copy {
             schemas: SchemaHistory::default(),
         };
         target.store_head(&head, 0).await?;
-        target.put(MANIFEST, vec![manifest(catalog, &head.archive)?]).await?;
+        target.store_manifest(catalog, &head.archive).await?;
         Ok(head)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::ArchivedPart;
 use crate::archive::Archive;
-use crate::layout::{LastPublished, Runs, height_of};
+use crate::layout::{LastPublished, Runs, Work, height_of};
 use crate::reader::{ByHeight, Detail, Result, StreamReader};
 use crate::values::{Height, HeightRange};
 
@@ -39,10 +39,11 @@ pub async fn records(
 pub async fn archived(
     archive: Option<&Arc<Archive>>,
     published: &LastPublished,
-    heights: HeightRange,
+    work: &Work,
 ) -> Option<ArchivedPart> {
     let contents = &published.archive.as_ref()?.contents;
-    let heights = heights.overlap(HeightRange::new(0, published.first_block.checked_sub(1)?))?;
+    let heights =
+        work.range().overlap(HeightRange::new(0, published.first_block.checked_sub(1)?))?;
     let blocks = contents.held.within(heights).map(HeightRange::len).sum::<u64>();
     let share = |of: u64, part: u64, whole: u64| {
         (u128::from(of) * u128::from(part) / u128::from(whole.max(1))) as u64
@@ -60,5 +61,10 @@ pub async fn archived(
             .map(|all| share(all, blocks, contents.held.count()))
             .into(),
     };
-    (blocks > 0).then_some(ArchivedPart { blocks, records, bytes })
+    (blocks > 0).then_some(ArchivedPart {
+        strategy: work.archive_strategy(),
+        blocks,
+        records,
+        bytes,
+    })
 }

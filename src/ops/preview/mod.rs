@@ -60,6 +60,8 @@ pub struct JobPreview {
     reason: Option<String>,
     /// About how many records the range holds now.
     pub records: u64,
+    /// The heights that it stops serving until it has refilled them.
+    pub withdrawn: Option<HeightRange>,
     /// The part of it that lies in the archive.
     pub archived: Option<ArchivedPart>,
     /// What asks for it, and where each setting comes from.
@@ -69,6 +71,7 @@ pub struct JobPreview {
 /// What a job costs in the archive.
 #[derive(Clone, Copy, Serialize)]
 pub struct ArchivedPart {
+    pub strategy: Strategy,
     /// Each is read from the node.
     pub blocks: u64,
     pub records: u64,
@@ -140,13 +143,18 @@ impl Candidate {
         for (work, because) in waiting {
             let (heights, strategy) = (work.range(), work.strategy);
             let archive = self.archives.iter().find(|archive| archive.stream.name == stream);
-            let archived = estimate::archived(archive, before.published(), heights).await;
+            let archived = estimate::archived(archive, before.published(), &work).await;
             let in_window = match heights.overlap(kept) {
                 Some(heights) => estimate::records(reader.clone(), before.runs(), heights).await?,
                 None => 0,
             };
             let records = in_window + archived.map_or(0, |part| part.records);
+            let withdrawn = match work.archive_strategy() {
+                Strategy::Delete => Some(heights),
+                Strategy::Put => heights.overlap(kept).filter(|_| strategy == Strategy::Delete),
+            };
             jobs.push(JobPreview {
+                withdrawn,
                 heights,
                 strategy,
                 reason: work.reason,

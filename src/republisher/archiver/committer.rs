@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::ownership::check_ownership;
 use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
-use crate::archive::{self, MANIFEST, NewFile};
+use crate::archive::NewFile;
 use crate::layout::{Catalog, Contents, DataFile, Formats, Head, LastPublished};
 use crate::reader::{StreamReader, stored};
 use crate::state::ArchiveChange;
@@ -139,7 +139,7 @@ impl CommitWriter {
         let path = store.store_head(&head, published.serial).await?;
         let listed = |head: &Head| (head.archive.contents.serial, head.archive.served());
         if self.stored.as_ref().map(|(before, _)| listed(before)) != Some(listed(&head)) {
-            store.put(MANIFEST, vec![archive::manifest(&catalog, &head.archive)?]).await?;
+            store.store_manifest(&catalog, &head.archive).await?;
         }
         self.stored = Some((head, path.clone()));
         Ok(path)

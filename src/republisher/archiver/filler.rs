@@ -140,7 +140,18 @@ impl Filler {
         if swaps.is_empty() {
             return self.source.session.propose(change(None)).await;
         }
+        let refilled = swaps
+            .first()
+            .and_then(|(old, _)| old.heights().overlap(job.work.remaining(LAST_HEIGHT)));
+        let (refilled, end) = (refilled.filter(|_| job.work.withdraws()), job.work.to);
         let swap = move |catalog: &mut Catalog| {
+            if let Some(refilled) = refilled {
+                // A `delete` indexes each height anew, so the old parts of the index in its range are of no use.
+                let left = HeightRange::new(refilled.from, end);
+                let old = catalog.index.extract_if(.., |segment| left.covers(segment.heights));
+                old.for_each(|segment| catalog.unindexed.add(segment.heights));
+                catalog.unindexed.remove(refilled);
+            }
             swaps.iter().all(|(old, new)| swap_in(catalog, std::slice::from_ref(old), new))
         };
         self.committer.commit(swap, |contents| change(Some(contents))).await

@@ -21,7 +21,7 @@ impl Duty for Mender {
     /// A file that cannot be made again does not keep the others from being mended.
     async fn round(&mut self) -> Attempt<NextRound> {
         let session = &self.source.session;
-        let (catalog, suspects) = (session.current().await?.1, session.archive.suspects());
+        let ((archive, catalog), suspects) = (session.current().await?, session.archive.suspects());
         let (mut first_failure, mut cleared) = (None, suspects.clone());
         // In the order of their heights, since each has to link to the one before.
         for (path, _, hash) in catalog.stored().filter(|(path, ..)| suspects.contains(*path)) {
@@ -31,7 +31,10 @@ impl Duty for Mender {
             }
         }
         cleared.iter().for_each(|path| session.archive.clear_suspect(path));
-        let next = match catalog.unindexed.as_slice().first() {
+        // The job that has withdrawn heights indexes them as it refills them.
+        let mut unindexed = catalog.unindexed.clone();
+        archive.withdrawn().for_each(|withdrawn| unindexed.remove(withdrawn));
+        let next = match unindexed.as_slice().first() {
             Some(heights) => self.index_again(&catalog, *heights).await.map(|()| NextRound::Now)?,
             None => NextRound::After(TUNING.idle_pause / 4),
         };

@@ -33,6 +33,7 @@ mod mover;
 mod node_blocks;
 mod open;
 mod ownership;
+mod restore;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,6 +54,7 @@ use self::mover::Mover;
 use self::node_blocks::BlockSource;
 pub use self::open::claim;
 use self::ownership::OwnershipKeeper;
+pub use self::ownership::{Adoption, adopt};
 use super::{Background, Comparer, Error, ErrorCause, Measurement, Republisher};
 use crate::archive::{self, Archive};
 use crate::util::Retry;
@@ -84,6 +86,8 @@ pub(super) struct Tuning {
     pub delivery_time: Duration,
     /// The longest pause between the cleaner's listings, each of which takes many requests in a large archive.
     pub max_listing_pause: Duration,
+    /// For how many unused files NATS keeps the start of the grace, in one value. For others a restart begins it anew.
+    pub remembered_unused_files: usize,
 }
 
 pub(super) const TUNING: Tuning = Tuning {
@@ -99,6 +103,7 @@ pub(super) const TUNING: Tuning = Tuning {
     records_per_purge: 100_000,
     delivery_time: Duration::from_millis(100),
     max_listing_pause: Duration::from_secs(600),
+    remembered_unused_files: 5_000,
 };
 
 /// What a stream's task needs to keep an archive.
@@ -196,14 +201,17 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
     ];
     // A command that stands in for a publisher only runs jobs.
     if task.policy.is_publisher {
-        let unused = Default::default();
+        let (nats, unused) = (task.store.clone(), None);
         duties.extend([
             repeat(
                 link,
                 Mover { session: session(), committer: committer(), reader, feed, window },
             ),
             repeat(link, Merger { session: session(), committer: committer(), merged_to: None }),
-            repeat(link, Cleaner { session: session(), committer: committer(), grace, unused }),
+            repeat(
+                link,
+                Cleaner { session: session(), committer: committer(), nats, grace, unused },
+            ),
         ]);
     }
     duties.into_iter().map(Instrument::in_current_span).collect()

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use tokio::time::sleep;
+use tracing::error;
 
 use super::committer::{Committer, swap_in};
 use super::node_blocks::check_link;
 use super::{Attempt, Duty, Interruption, NextRound, Part, Request, SessionLink, TUNING};
-use crate::archive::FileBuilder;
+use crate::archive::{self, FileBuilder};
 use crate::batches::{BatchReader, EachHeight, NotRead, Source, View};
 use crate::chain::Feed;
 use crate::layout::{Catalog, Work};
@@ -16,7 +17,7 @@ use crate::republisher::fork::archived_id;
 use crate::republisher::plan::{Move, next_move};
 use crate::republisher::{Error, Window};
 use crate::state::{ArchiveChange, StreamState, WindowRead};
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, LAST_HEIGHT};
 
 pub(super) struct Mover {
     pub session: SessionLink,
@@ -57,7 +58,9 @@ impl Mover {
             let in_window = self.ids(state).get(heights.from).await?;
             check_link(&self.feed, Some(archived), heights.from, in_window).await?;
         }
-        let new = self.read_window(state, heights).await?.store(store).await?;
+        let file = self.read_window(state, heights).await?;
+        self.check_untampered(state, HeightRange::new(heights.from, file.next_block() - 1)).await?;
+        let new = file.store(store).await?;
         let read = WindowRead::new(state.published(), new.file.heights());
         // If the backfill has added the file below meanwhile, the two have not been checked to link.
         let held_below = holds_below(&catalog);
@@ -85,8 +88,8 @@ impl Mover {
             if !cut.takes(height, found.len()) {
                 break;
             } else if found.iter().any(|it| it.is_damaged) {
-                self.ask_for_mending(state, height).await?;
-                return Err(Interruption::Outdated);
+                let heights = HeightRange::single(height);
+                return self.have_mended(state, heights, "an oversized value is damaged").await;
             }
             let records: Vec<_> =
                 found.into_iter().map(|it| (it.record.key, it.record.value)).collect();
@@ -96,31 +99,67 @@ impl Mover {
         if file.is_empty() { Err(Interruption::Outdated) } else { Ok(file) }
     }
 
-    async fn ask_for_mending(&self, state: &StreamState, height: Height) -> Attempt {
-        // A job that has run since `state` may have replaced the value, and one that waits may do so.
-        let (then, now) = (state.published(), self.session.state());
-        if !state.history().is_undisturbed_until(&now.history())
-            || then.queue.waiting.iter().any(|work| work.is_required)
-        {
+    /// Has those of these heights that a stranger has written to compared with the node, before they leave NATS.
+    async fn check_untampered(&self, state: &StreamState, heights: HeightRange) -> Attempt {
+        let archive = state.published().archive.as_ref().ok_or(Interruption::Outdated)?;
+        let Some(tampered) = archive.tampered.within(heights).reduce(HeightRange::hull) else {
             return Ok(());
+        };
+        let node_has = HeightRange::new(self.feed.fresh_info().await?.first, LAST_HEIGHT);
+        if let Some(comparable) = archive
+            .tampered
+            .within(tampered)
+            .filter_map(|it| it.overlap(node_has))
+            .reduce(HeightRange::hull)
+        {
+            return self
+                .have_mended(state, comparable, "another writer has changed these heights")
+                .await;
         }
-        let work = Work::mend(HeightRange::single(height), "an oversized value is damaged");
-        self.session.ask(Request::Mend(work)).await
+        // Waiting would only fill NATS, since a node does not get pruned blocks back.
+        error!(
+            "another writer has changed {tampered}, which the node no longer has, so they are archived as they are"
+        );
+        Ok(())
+    }
+
+    /// Asks for a job in the window. It always ends the round, since that job outdates what was read.
+    async fn have_mended<T>(
+        &self,
+        state: &StreamState,
+        heights: HeightRange,
+        why: &str,
+    ) -> Attempt<T> {
+        // A job that has run since `state` may have mended the heights, and one that waits may do so.
+        if state.history().is_undisturbed_until(&self.session.state().history())
+            && !state.published().queue.waiting.iter().any(|work| work.is_required)
+        {
+            self.session.ask(Request::Mend(Work::mend(heights, why))).await?;
+        }
+        Err(Interruption::Outdated)
     }
 
     async fn expire(&self, state: &StreamState, heights: HeightRange) -> Attempt {
         let kept = state.published().kept().map_or(0, |kept| kept.len());
         let blocks = TUNING.records_per_purge.saturating_mul(kept) / state.records().max(1);
         let last = heights.from + (blocks.clamp(1, heights.len()) - 1) as Height;
+        let heights = HeightRange::new(heights.from, last);
+        self.check_untampered(state, heights).await?;
         // A reorg may have reached these blocks in NATS since they were archived.
         let in_window = self.ids(state).get(last).await?;
         let archived = self.session.linked_id(Some(last)).await?;
         if in_window.zip(archived).is_some_and(|(in_window, archived)| in_window != archived) {
             return Err(Error::Diverged(last).into());
         }
+        // A file that was written while its volume was away is not in the store, though a commit names it.
+        for file in self.session.current().await?.1.touching(heights) {
+            if !self.session.archive.has(&file.path).await? {
+                return Err(archive::Error::Damaged { path: file.path.clone() }.into());
+            }
+        }
         self.committer.store_head().await?;
         self.wait_for_gap_between_blocks().await;
-        let read = WindowRead::new(state.published(), HeightRange::new(heights.from, last));
+        let read = WindowRead::new(state.published(), heights);
         self.session.propose(ArchiveChange::Expire(read)).await
     }
 

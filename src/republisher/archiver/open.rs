@@ -2,10 +2,11 @@
 
 use tracing::{info, warn};
 
-use super::ownership::{check_ownership, held_by, is_running};
-use super::{Attempt, Interruption, SessionLink};
+use super::ownership::{check_ownership, held_by, holder, stored_name};
+use super::restore::recover_catalog;
+use super::{Attempt, SessionLink};
 use crate::archive::{self, Archive};
-use crate::layout::{ArchiveState, Catalog, Head, LastPublished, Strategy};
+use crate::layout::{ArchiveState, Head, LastPublished, Ownership};
 use crate::reader::stored;
 use crate::republisher::{Error, Policy, Republisher, StartBlock};
 use crate::state::ArchiveChange;
@@ -14,73 +15,89 @@ use crate::util::text::excerpt;
 use crate::util::unique_name;
 use crate::values::HeightRange;
 
-/// Takes the archive for `owner`, and returns its newest head.
-///
-/// `has_catalog` if the stream's state names one. Also registers the schemas of the archive's records again, if NATS has lost them.
-pub async fn claim(
-    archive: &Archive,
-    store: &dyn StreamStore,
-    policy: &Policy,
-    owner: &str,
-    chain_id: u64,
+/// The archive's newest head, unless it is of another chain. `has_catalog` if the stream's state names one.
+pub(super) async fn newest_head(
+    store: &Archive,
+    chain_id: Option<u64>,
     has_catalog: bool,
 ) -> Result<Option<Head>, Error> {
-    let head = async || {
-        let head = match archive.newest_head().await {
-            // It is only a copy of what NATS has, and is stored again.
-            Err(archive::Error::Damaged { .. }) if has_catalog => None,
-            Err(archive::Error::Damaged { path }) => {
-                return Err(Error::Refused(format!(
-                    "the archive at {} has files, but {path} is damaged or missing, so they cannot be told from orphans. \
-                     Restore that, or use another ARCHIVE_URL",
-                    archive.name()
-                )));
-            }
-            head => head?,
-        };
-        match head.as_ref().map(|head| head.chain_id).filter(|other| *other != chain_id) {
-            None => Ok(head),
-            Some(other) => Err(Error::Refused(format!(
-                "the archive at {} holds chain {other}, and this is chain {chain_id}. Give it its own ARCHIVE_URL",
-                archive.name()
-            ))),
+    let refusal = match store.newest_head().await {
+        Ok(head) => match head.as_ref().map(|head| head.chain_id).zip(chain_id) {
+            Some((other, own)) if other != own => format!(
+                "the archive at {} holds chain {other}, and this is chain {own}. Give it its own ARCHIVE_URL",
+                store.name()
+            ),
+            _ => return Ok(head),
+        },
+        // A head is only a copy of what NATS has, and is stored again.
+        Err(archive::Error::Damaged { .. }) if has_catalog => return Ok(None),
+        Err(archive::Error::Damaged { path }) => format!(
+            "the archive at {} has files, but {path} is damaged or missing, so they cannot be told from orphans. \
+             Restore that, or use another ARCHIVE_URL",
+            store.name()
+        ),
+        Err(error) if error.is_refusal() => {
+            format!(
+                "{error}. Check AWS_ACCESS_KEY_ID, its secret, and what it may do in that bucket"
+            )
         }
+        Err(error) => return Err(error.into()),
     };
-    let found = archive.ownership().await.map_err(|error| match error.is_refusal() {
-        true => Error::Refused(format!(
-            "{error}. Check AWS_ACCESS_KEY_ID, its secret, and what it may do in that bucket"
-        )),
-        false => error.into(),
-    })?;
-    if let Some(other) = found.as_ref().filter(|found| found.holder != owner) {
-        head().await?;
-        info!("another deployment has written the archive, and is asked whether it still does");
-        if is_running(archive, other, owner).await? {
-            return Err(Error::Refused(format!(
-                "another deployment, begun by {}, is writing the archive at {}. Give this one its own ARCHIVE_URL or BUCKET_PREFIX",
-                excerpt(&other.holder),
-                archive.name()
-            )));
-        }
+    Err(Error::Refused(refusal))
+}
+
+/// Checks that this deployment may write the archive. Returns the deployment's name, and a head: the newest
+/// whole one, if the store is ahead of NATS.
+///
+/// `own` is the archive as the stream's state has it. If NATS has lost the schemas of the archive's records,
+/// they are registered again.
+pub async fn claim(
+    store: &Archive,
+    nats: &dyn StreamStore,
+    policy: &Policy,
+    own: Option<&ArchiveState>,
+    chain_id: u64,
+) -> Result<(String, Option<Head>), Error> {
+    let has_catalog = own.is_some_and(|own| own.contents.catalog.is_some());
+    let mut head = newest_head(store, Some(chain_id), has_catalog).await?;
+    let name = match own {
+        Some(own) => own.owner.clone(),
+        None => stored_name(nats, policy).await?,
+    };
+    if let Some(Ownership { holder, .. }) = holder(store, head.as_ref(), policy).await?
+        && holder != name
+        && holder != stored_name(nats, policy).await?
+    {
+        return Err(Error::Refused(format!(
+            "another deployment, begun by {}, has written the archive at {}. Give this one its own ARCHIVE_URL or \
+             BUCKET_PREFIX. If it takes that one's place, as after the loss of NATS, run `fuelcast archive adopt`",
+            excerpt(&holder),
+            store.name()
+        )));
     }
-    if found != Some(held_by(owner, policy.lease_lifetime)) {
-        archive.store_ownership(&held_by(owner, policy.lease_lifetime)).await?;
+    // A folder with no head, for a stream that has files, may be the mount point of a volume that is away.
+    let ownership = held_by(&name, policy.lease_lifetime);
+    if (head.is_some() || !has_catalog) && store.ownership().await?.as_ref() != Some(&ownership) {
+        store.store_ownership(&ownership).await?;
     }
-    let head = head().await?;
+    if head.as_ref().is_some_and(|head| is_ahead(head, own)) {
+        // A copy that was made while the archive was written may lack what its newest head names.
+        head = store.newest_whole_head().await?.map(|whole| whole.head).or(head);
+    }
     if let Some(head) = &head {
-        let refused = |why| stored::unusable(&format!("the archive at {}", archive.name()), why);
+        let refused = |why| stored::unusable(&format!("the archive at {}", store.name()), why);
         head.formats.check_writable().map_err(refused)?;
-        let catalog = match archive.catalog(&head.archive.contents).await {
+        let catalog = match store.catalog(&head.archive.contents).await {
             // A later commit has replaced it, or it is told of when the archive is opened.
             Err(archive::Error::Damaged { .. }) => Default::default(),
             catalog => catalog?,
         };
         let is_used =
             |revision| catalog.files.iter().any(|file| file.schema_revisions.contains(&revision));
-        restore_schemas(store, head.schemas.schemas().filter(|schema| is_used(schema.revision)))
+        restore_schemas(nats, head.schemas.schemas().filter(|schema| is_used(schema.revision)))
             .await?;
     }
-    Ok(head)
+    Ok((name, head))
 }
 
 /// Whether the store has a commit that the state lacks.
@@ -95,9 +112,7 @@ fn is_ahead(head: &Head, own: Option<&ArchiveState>) -> bool {
 pub(super) async fn open(task: &Republisher, session: &SessionLink) -> Attempt {
     let (state, policy, store) = (session.state(), &task.policy, &session.archive);
     let (published, own) = (state.published(), state.published().archive.as_ref());
-    let owner = own.map_or(&policy.owner, |archive| &archive.owner).clone();
-    let has_catalog = own.is_some_and(|archive| archive.contents.catalog.is_some());
-    let head = claim(store, &*task.store, policy, &owner, published.chain_id, has_catalog).await?;
+    let (owner, head) = claim(store, &*task.store, policy, own, published.chain_id).await?;
     let head = head.filter(|head| is_ahead(head, own));
     if let Some(head) = &head {
         check_adoptable(task, store, head, published).await?;
@@ -118,7 +133,7 @@ pub(super) async fn open(task: &Republisher, session: &SessionLink) -> Attempt {
         check_ownership(session).await?;
         session.commit_after(&state).await;
     }
-    check_catalog(session).await?;
+    recover_catalog(session).await?;
     let archive = session.current().await?.0;
     if let Some(StartBlock::At(start)) = policy.start_block.filter(|_| policy.is_publisher) {
         let lowest_held = archive.contents.held.hull().map_or(published.first_block, |it| it.from);
@@ -153,29 +168,4 @@ async fn check_adoptable(
         "the archive at {} is ahead of NATS, but lacks some of the blocks {heights}, which NATS holds. {advice}",
         store.name()
     )))
-}
-
-/// A volume that is not mounted looks just like an archive that is lost, so only an operator gives one up.
-async fn check_catalog(session: &SessionLink) -> Attempt {
-    let Err(Interruption::Failed(Error::Archive(archive::Error::Damaged { path }))) =
-        session.current().await
-    else {
-        return Ok(());
-    };
-    let (archive, store) = (session.archive_state()?, &session.archive);
-    let is_asked_for = archive
-        .jobs
-        .iter()
-        .any(|job| job.work.strategy == Strategy::Delete && !job.work.is_required);
-    if !is_asked_for || archive.served().hull().is_some() {
-        return Err(Error::Refused(format!(
-            "the archive at {} lacks {path}, which lists its files. Point ARCHIVE_URL at the stream's archive, or \
-             restore that. If it is lost, raise the stream's counter with the strategy `delete` and no range",
-            store.name()
-        ))
-        .into());
-    }
-    warn!("the archive's catalog is lost, so it is filled anew");
-    let contents = store.store_catalog(Catalog::default(), archive.contents.serial + 1).await?;
-    session.propose(ArchiveChange::Replace(contents)).await
 }

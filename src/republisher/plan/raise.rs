@@ -173,9 +173,11 @@ fn request(
         return Err(Notice::Pending { what, until });
     }
 
-    let strategy = strategy.unwrap_or(Strategy::Delete);
+    let (spares_archive, strategy) = (strategy.is_none(), strategy.unwrap_or(Strategy::Delete));
+    let has_two = spares_archive && facts.published.archive.is_some();
+    let tiers = if has_two { " in the window and put in the archive" } else { "" };
     let mut why = format!(
-        "{what}, with start {} ({start_source}), end {} ({end_source}), strategy {strategy} ({strategy_source})",
+        "{what}, with start {} ({start_source}), end {} ({end_source}), strategy {strategy}{tiers} ({strategy_source})",
         asked.from, asked.to
     );
     if let Some(reason) = &reason {
@@ -193,6 +195,7 @@ fn request(
         counters,
         min_release: min_release.map(|release| release.to_string()),
         allows_fork: deep_fork.or(facts.published.archive.as_ref().and_then(|it| it.deep_fork)),
+        spares_archive,
         is_required: false,
         ..Work::mend(heights, "")
     };

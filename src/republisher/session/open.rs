@@ -54,31 +54,20 @@ impl<'a> StreamWriter<'a> {
         let (task, chain_id) = (self.task, node.chain_id);
         let (mut counters, generation) =
             (task.settings.borrow().counters(task.stream.name), unique_name());
-        let (first_block, archive) = match task
-            .archive
-            .as_ref()
-            .filter(|_| task.policy.is_publisher)
-        {
-            None => (start::first_block(&task.policy, &node)?, Vec::new()),
+        let (policy, mut archive) = (&task.policy, Vec::new());
+        let first_block = match task.archive.as_ref().filter(|_| policy.is_publisher) {
+            None => start::first_block(policy, &node)?,
             Some(access) => {
-                let policy = &task.policy;
-                let head =
-                    claim(&access.archive, &*task.store, policy, &policy.owner, chain_id, false)
-                        .await?;
+                let (owner, head) =
+                    claim(&access.archive, &*task.store, policy, None, chain_id).await?;
                 let (start, first_block) = start::with_archive(task, &node, head.as_ref()).await?;
-                // A raise that the archive has not carried out still has to be.
-                counters = head.as_ref().map_or(counters, |head| head.counters);
-                let adopt = |head| ArchiveChange::Adopt {
-                    head: Box::new(head),
-                    generation: generation.clone(),
-                };
-                (
-                    first_block,
-                    [ArchiveChange::Open { owner: policy.owner.clone(), start }]
-                        .into_iter()
-                        .chain(head.map(adopt))
-                        .collect(),
-                )
+                archive.push(ArchiveChange::Open { owner, start });
+                if let Some(head) = head.map(Box::new) {
+                    // A raise that the archive has not carried out still has to be.
+                    counters = head.counters;
+                    archive.push(ArchiveChange::Adopt { head, generation: generation.clone() });
+                }
+                first_block
             }
         };
         info!("starting at block {first_block} of chain {chain_id}");

@@ -22,11 +22,14 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
             .or_else(|| node.trouble().cloned())
             .map(|error| error.to_string())
     });
+    // Subscribers wait for withdrawn heights, so the stream is not live for them.
+    let withholds_archive =
+        published.archive.iter().any(|archive| archive.withdrawn().next().is_some());
     let activity = match plan.action {
         Action::Halt => Activity::Halted,
         _ if problem.is_some() => Activity::Waiting,
         Action::Prove(_) => Activity::Republishing,
-        _ if published.republish.is_some() => Activity::Republishing,
+        _ if published.republish.is_some() || withholds_archive => Activity::Republishing,
         _ if writer.is_behind() => Activity::CatchingUp,
         _ => Activity::Live,
     };

@@ -28,6 +28,12 @@ pub enum ArchiveChange {
     NoteFork(Option<Height>),
     /// Files that change nothing which a consumer was given: backfilled, merged, or of the index.
     Replace(Contents),
+    /// The store has lost the newest commits, and these are the contents of an earlier one. The backfill adds
+    /// the heights that they lack, and a `put` job compares those that may be `outdated`.
+    GoBack {
+        contents: Contents,
+        outdated: Option<HeightRange>,
+    },
     /// A file of the window's oldest blocks.
     TakeFromWindow {
         contents: Contents,
@@ -110,9 +116,9 @@ impl StreamState {
         };
         match change {
             ArchiveChange::Open { .. } => false,
-            ArchiveChange::Replace(contents) | ArchiveChange::Rebuild { contents, .. } => {
-                follows(contents)
-            }
+            ArchiveChange::Replace(contents)
+            | ArchiveChange::GoBack { contents, .. }
+            | ArchiveChange::Rebuild { contents, .. } => follows(contents),
             ArchiveChange::TakeFromWindow { contents, read } => {
                 follows(contents) && is_untouched(read)
             }
@@ -155,6 +161,14 @@ impl StreamState {
             }
             ArchiveChange::Replace(contents) => {
                 archive.contents = contents;
+                None
+            }
+            ArchiveChange::GoBack { contents, outdated } => {
+                archive.contents = contents;
+                archive.jobs.extend(outdated.map(|heights| {
+                    let mend = Work::mend(heights, "the archive went back to an earlier commit");
+                    Job::of_archive(Work { is_required: false, ..mend }, &entry)
+                }));
                 None
             }
             ArchiveChange::TakeFromWindow { contents, .. } => {
@@ -265,13 +279,14 @@ impl StreamState {
         archive.jobs.extend(own.jobs.into_iter().filter(|job| !reached.covers(job.work.counters)));
         archive.contents.serial = archive.contents.serial.saturating_add(1);
         (archive.owner, archive.term_starts) = (own.owner, own.term_starts);
+        archive.tampered = own.tampered;
         archive.start = archive.start.min(own.start);
         (published.archive, published.generation) = (Some(archive), generation);
         if above > published.first_block { self.give_up_below(above) } else { Ok(()) }
     }
 
     /// Hands the archived heights of a raise or a repair to the archive, and returns what is left for
-    /// the job in hand. A `delete` keeps its whole range there, so that one entry announces all of it.
+    /// the job in hand. A `delete` of both tiers keeps its whole range there, so that one entry announces all of it.
     pub(super) fn split_off_archived(&mut self, work: Work, entry: &NewEntry) -> Option<Work> {
         let published = &mut self.published;
         let (first_block, Some(archive)) = (published.first_block, &mut published.archive) else {
@@ -283,6 +298,8 @@ impl StreamState {
         };
         let part = Work {
             cause: work.cause.min(Cause::Republish),
+            strategy: work.archive_strategy(),
+            spares_archive: false,
             to,
             next_block: work.from,
             open_ended: false,
@@ -290,7 +307,7 @@ impl StreamState {
             ..work.clone()
         };
         let next_block = work.next_block.max(first_block);
-        let rest = match work.strategy {
+        let rest = match part.strategy {
             Strategy::Delete => {
                 archive.note_change(&published.generation, Some(entry.number), part.range());
                 Some(Work { next_block, ..work })

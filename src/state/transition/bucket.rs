@@ -2,7 +2,7 @@
 
 use super::{Applied, require};
 use crate::layout::{
-    Cause, IdPage, LastPublished, Live, Peaks, Phase, Runs, ShortId, UnknownFields,
+    Cause, IdPage, Job, LastPublished, Live, Peaks, Phase, Runs, ShortId, UnknownFields,
 };
 use crate::state::{Objects, StreamState};
 use crate::values::{Height, HeightRange, NO_HEIGHT};
@@ -30,6 +30,14 @@ impl StreamState {
 
     /// Notes a record or a delete marker. Every one must be noted, in order of sequence.
     pub fn note_write(&mut self, height: Height, sequence: u64, is_marker: bool) {
+        // An owner writes to a height below its checkpoint only for a job, which announces that first.
+        let is_jobs =
+            |job: &Job| job.changed.contains(height) && job.work.remaining(height).contains(height);
+        let is_strangers = self.published.kept().is_some_and(|kept| kept.contains(height))
+            && !self.published.running_job().is_some_and(is_jobs);
+        if let Some(archive) = self.published.archive.as_mut().filter(|_| is_strangers) {
+            archive.tampered.add(HeightRange::single(height));
+        }
         let running = self.published.republish.as_mut().filter(|job| job.phase != Phase::Finished);
         if let Some(job) = running {
             if job.changed.contains(height) || (height == NO_HEIGHT && is_marker) {
@@ -136,10 +144,11 @@ impl StreamState {
         require(first_block >= published.first_block, "first_block never goes back")?;
         require(published.has_no_job(), "a job's range stays whole until the job is done")?;
         if let Some(archive) =
-            published.archive.as_ref().filter(|_| first_block > published.first_block)
+            published.archive.as_mut().filter(|_| first_block > published.first_block)
         {
             let leaving = HeightRange::new(published.first_block, first_block - 1);
             require(archive.contents.held.covers(leaving), "nothing leaves NATS unarchived")?;
+            archive.tampered.remove(HeightRange::new(0, leaving.to));
         }
         published.first_block = first_block;
         self.change_live(|live| live.kept_from = live.kept_from.max(kept_from));

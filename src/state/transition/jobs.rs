@@ -209,6 +209,9 @@ impl StreamState {
         )?;
         job.work.next_block = height.saturating_add(1);
         job.rewriting_to.take_if(|to| *to <= height);
+        if let Some(archive) = &mut self.published.archive {
+            archive.tampered.remove(HeightRange::single(height));
+        }
         if self.published.block_number == Some(height) {
             self.published.block_time = Some(time);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fuelcast::internals::{
     Archive, ArchiveAccess, Background, Feed, Policy, RepublishSettings, Republisher, StatusHandle,
-    StreamDef, Window,
+    StreamDef, Window, adopt,
 };
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
@@ -30,6 +30,8 @@ pub const GRACE: Duration = Duration::from_secs(2);
 pub struct Keeping {
     pub window: Window,
     pub disk: Option<Arc<Mutex<Disk>>>,
+    /// No operator runs `archive adopt` when the archive is refused.
+    pub never_adopts: bool,
 }
 
 /// Dropping it is `kill -9`.
@@ -82,15 +84,13 @@ impl Instance {
         let (status, stop) = (republisher.status.clone(), republisher.stop.clone());
         let frozen = frozen_until.clone();
         let thaw = move || *frozen.lock();
-        let mut running = Box::pin(republisher.run().instrument(span));
+        let mut running =
+            Box::pin(run_with_operator(republisher, !keeping.never_adopts).instrument(span));
         let task = tokio::spawn(async move {
             // While it is frozen it is not polled, and the clock goes on.
             while let Err(until) = poll_fn(|context| match thaw() {
                 until if until > Instant::now() => Poll::Ready(Err(until)),
-                _ => running
-                    .as_mut()
-                    .poll(context)
-                    .map(|ended| ended.map_err(|error| panic!("{error}"))),
+                _ => running.as_mut().poll(context).map(Ok),
             })
             .await
             {
@@ -106,5 +106,39 @@ impl Instance {
 
     pub fn has_ended(&self) -> bool {
         self.task.is_finished()
+    }
+}
+
+/// Runs a publisher, and `archive adopt` whenever that asks for it. One that was refused is started again.
+async fn run_with_operator(republisher: Republisher, adopts: bool) {
+    const ADVICE: &str = "fuelcast archive adopt";
+    let Republisher { archive, store, policy, status, .. } = republisher.clone();
+    let adopt_archive = async || {
+        if let Some(access) = archive.as_ref().filter(|_| adopts) {
+            let outcome = adopt(&access.archive, &*store, &policy, None).await;
+            tracing::info!("an operator adopts the archive: {outcome:?}");
+        }
+    };
+    let publish = async {
+        while let Err(error) = republisher.clone().run().await {
+            assert!(error.to_string().contains(ADVICE), "{error}");
+            status.update(|status| status.problem = Some(error.to_string()));
+            adopt_archive().await;
+            tokio::time::sleep(LEASE / 3).await;
+        }
+    };
+    let watch_status = async {
+        loop {
+            tokio::time::sleep(LEASE).await;
+            if status.get().archive.and_then(|it| it.problem).is_some_and(|it| it.contains(ADVICE))
+            {
+                adopt_archive().await;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        () = publish => {}
+        never = watch_status => never,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use fuelcast::records::Output;
+use fuelcast::records::{Id, Output};
 
 use crate::servers::archive::Archived;
 use crate::servers::client::truth;
@@ -18,7 +18,7 @@ fn recipe(first_line: &str) -> &'static str {
 async fn both_count_a_replaced_file_once_and_keep_every_digit() {
     let rig = Archived::new(60, &["outputs"]).await;
     let _publisher = rig.archiving().await;
-    rig.write_env_file("ALL_REPUBLISH_COUNT=1");
+    rig.write_env_file("ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_STRATEGY=delete");
     rig.carried_out(1).await;
     crate::support::until_true("the manifest", async || {
         rig.manifest("outputs").last().is_some_and(|last| last["to"] == 50)
@@ -36,6 +36,19 @@ async fn both_count_a_replaced_file_once_and_keep_every_digit() {
         outputs.iter().filter_map(|output| output.amount).map(|amount| u128::from(amount.0)).sum();
     assert!(total > u128::from(u64::MAX));
 
+    assert_both_print(&rig, owner, &format!("{} {total}", outputs.len()));
+}
+
+#[tokio::test]
+#[ignore = "needs DuckDB and Spark: scripts/test --all"]
+async fn both_count_nothing_in_an_archive_that_has_no_file_yet() {
+    let rig = Archived::new(5, &["outputs"]).await;
+    let _publisher = rig.archiving().await;
+    crate::support::until_true("the manifest", async || !rig.manifest("outputs").is_empty()).await;
+    assert_both_print(&rig, Id::ZERO, "0 None");
+}
+
+fn assert_both_print(rig: &Archived, owner: Id, expected: &str) {
     let duckdb =
         format!("import duckdb\nprint(*duckdb.execute({:?}).fetchone())", recipe("-- DuckDB"));
     let spark = format!("{}\nprint(*result.first())", recipe("# Spark"));
@@ -61,7 +74,7 @@ async fn both_count_a_replaced_file_once_and_keep_every_digit() {
         let printed = String::from_utf8_lossy(&ran.stdout);
         assert_eq!(
             printed.lines().last(),
-            Some(&*format!("{} {total}", outputs.len())),
+            Some(expected),
             "{}",
             String::from_utf8_lossy(&ran.stderr)
         );

@@ -35,17 +35,24 @@ async fn an_archive_lives_through_all_of_its_life_and_the_stores_absence() {
     s3.resume().await;
     rig.settled().await;
 
-    rig.write_env_file("ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_END_BLOCK=70");
+    rig.write_env_file(
+        "ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_STRATEGY=delete\nALL_REPUBLISH_END_BLOCK=70",
+    );
     rig.carried_out(1).await;
     publisher.kill();
-    rig.nats().lose_everything().await;
+    rig.move_to_new_nats().await;
     let publisher = rig.archiving().await;
     rig.assert_served().await;
     assert_eq!(rig.verify(&[]).await.code, 0);
     publisher.stop().await;
 
     assert_eq!(rig.command(&["versions", "copy", "0.1", "0.2"]).await.code, 0);
-    assert_eq!(rig.command(&["versions", "retire", "0.1", "--force", "--yes"]).await.code, 0);
+    assert_eq!(
+        rig.command(&["versions", "retire", "0.1", "--force", "--yes", "--delete-archive"])
+            .await
+            .code,
+        0
+    );
     rig.command(&["archive", "check"]).await.assert_refused(&["holds no fuel_*_0_1"]);
     let check = async || {
         rig.start(&["archive", "check"], &[("API_VERSION", "0.2")]).ended().await.code == 0

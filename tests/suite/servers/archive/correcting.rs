@@ -25,12 +25,17 @@ async fn with_wrong_blocks() -> (Archived, Process) {
                 .await
                 .unwrap();
         }
+        // The node cannot mend a block that it has pruned, so the wrong one is archived.
+        rig.node.sim.with_chain(|chain| chain.serve_from(chain.tip()));
         rig.node.grow(10);
         // In one go, so that it makes one file.
         rig.archiving_with(&[("RETENTION_BLOCKS", "100")]).await.stop().await;
         publisher = rig.archiving().await;
     }
     assert_eq!(rig.manifest("blocks").len(), 3);
+    publisher.stop().await;
+    rig.node.sim.with_chain(|chain| chain.serve_from(0));
+    let publisher = rig.archiving().await;
     (rig, publisher)
 }
 
@@ -107,12 +112,11 @@ async fn delete_stops_serving_at_once_and_holds_up_no_new_block() {
     let away = cursor_at_the_tip(&rig).await;
     rig.node.withhold(0..=20);
     rig.write_env_file(
-        "ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_START_BLOCK=3\nALL_REPUBLISH_END_BLOCK=12",
+        "ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_STRATEGY=delete\nALL_REPUBLISH_START_BLOCK=3\nALL_REPUBLISH_END_BLOCK=12",
     );
     rig.buckets.finished("blocks", 1).await;
     rig.command(&["get", "blocks", "5"]).await.assert_refused(&["is republishing 3 to 12"]);
     assert_eq!(rig.command(&["get", "blocks", "13"]).await.code, 0);
-    until_true("the manifest", async || rig.manifest("blocks").len() == 1).await;
     rig.node.grow(20);
     rig.caught_up().await;
     assert!(rig.command(&["status"]).await.stdout.contains("archive job: delete has 3 to 12 left"));
@@ -130,7 +134,7 @@ async fn a_mistaken_delete_is_cancelled_with_no_node() {
     let rig = Archived::new(50, &["blocks"]).await;
     let _publisher = rig.archiving().await;
     rig.node.withhold(0..=30);
-    rig.write_env_file("ALL_REPUBLISH_COUNT=1");
+    rig.write_env_file("ALL_REPUBLISH_COUNT=1\nALL_REPUBLISH_STRATEGY=delete");
     rig.buckets.finished("blocks", 1).await;
     assert_eq!(rig.json(&["cancel", "blocks"]).await["entry"]["cancelled"], true);
     rig.assert_served().await;

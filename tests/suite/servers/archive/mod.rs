@@ -4,7 +4,9 @@ mod bad_store;
 mod copying;
 mod correcting;
 mod costs;
+mod keeping;
 mod reading;
+mod restoring;
 mod safety;
 mod versions;
 mod writing;
@@ -112,6 +114,12 @@ impl Archived {
             })
             .await;
         }
+    }
+
+    /// Replaces NATS with an empty one, and gives it the archive.
+    pub async fn move_to_new_nats(&mut self) {
+        self.nats().lose_everything().await;
+        self.json(&["archive", "adopt", "--yes"]).await;
     }
 
     pub async fn carried_out(&self, count: u64) {

@@ -131,7 +131,7 @@ async fn a_new_nats_goes_on_from_the_archive_and_corrects_only_the_window() {
     up_to(&mut events, 60).await;
     let before = rig.manifest("outputs");
     publisher.kill();
-    rig.nats().lose_everything().await;
+    rig.move_to_new_nats().await;
     rig.node.grow(40);
 
     let asked = rig.node.asked().len();
@@ -190,7 +190,7 @@ async fn an_archive_that_is_gone_is_given_up_only_on_an_operators_word() {
     rig.buckets.status_says("blocks", "Point ARCHIVE_URL at the stream's archive").await;
     assert_eq!(rig.buckets.checkpoint("blocks").await["first_block"], 31);
 
-    rig.write_env_file("BLOCKS_REPUBLISH_COUNT=1");
+    rig.write_env_file("BLOCKS_REPUBLISH_COUNT=1\nBLOCKS_REPUBLISH_STRATEGY=delete");
     rig.carried_out(1).await;
     rig.assert_served().await;
 }

@@ -19,7 +19,7 @@ async fn in_a_later_revision(streams: &[&'static str]) -> Archived {
 #[tokio::test]
 async fn another_revision_is_migrated_on_reading_also_after_the_loss_of_nats() {
     let mut rig = in_a_later_revision(&["blocks"]).await;
-    rig.nats().lose_everything().await;
+    rig.move_to_new_nats().await;
     let _publisher = rig.archiving().await;
     assert_eq!(
         connect(&rig).await.read(Filter::<Block>::all(), ..).await.unwrap(),
@@ -51,7 +51,7 @@ async fn a_copy_rewrites_only_what_must_change_and_retiring_removes_only_its_own
 
     let notes = rig.folder_of("blocks").join("notes.txt");
     std::fs::write(&notes, "the operator's").unwrap();
-    let retire = ["versions", "retire", "0.1", "--force", "--yes"];
+    let retire = ["versions", "retire", "0.1", "--force", "--yes", "--delete-archive"];
     rig.start(&retire, &[("ARCHIVE_URL", "")]).ended().await.assert_refused(&["has an archive"]);
     assert_eq!(rig.command(&retire).await.code, 0);
     assert!(!rig.folder_of("outputs").exists());

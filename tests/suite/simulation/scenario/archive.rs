@@ -119,6 +119,7 @@ impl World {
             serde_json::Deserializer::from_slice(&manifest).into_iter::<serde_json::Value>();
         let is_listed = listed
             .map(|line| line.unwrap()["path"].clone())
+            .filter(|path| path != "empty.parquet")
             .eq(catalog.files.iter().map(|file| serde_json::json!(file.path)));
         if stored != used || !is_listed || state.start != FIRST {
             return Err(format!(
@@ -224,7 +225,7 @@ async fn a_deep_fork_is_not_forgotten_when_new_blocks_are_archived_above_a_damag
 async fn new_blocks_reorgs_and_later_raises_do_not_wait_for_the_archives_part_of_a_job() {
     let mut world = World::archived().await;
     world.node.change(|chain| chain.withholds_below = FIRST + 20);
-    world.raise("TEST", Scope::default());
+    world.raise("TEST", Scope { strategy: Some(Strategy::Delete), ..Scope::default() });
     sleep(Duration::from_secs(2)).await;
     world.node.change(|chain| chain.fork(1, 2));
     sleep(Duration::from_secs(2)).await;
@@ -248,7 +249,10 @@ async fn new_blocks_reorgs_and_later_raises_do_not_wait_for_the_archives_part_of
 async fn a_cancelled_delete_serves_the_old_files_again_with_no_node_and_no_store() {
     let mut world = World::archived().await;
     world.node.change(|chain| chain.withholds_below = FIRST + 20);
-    world.raise("TEST", Scope { end_block: Some(FIRST + 30), ..Scope::default() });
+    world.raise(
+        "TEST",
+        Scope { end_block: Some(FIRST + 30), strategy: Some(Strategy::Delete), ..Scope::default() },
+    );
     sleep(Duration::from_secs(2)).await;
     let disk = world.keeping.disk.clone().unwrap();
     assert_eq!(
@@ -275,8 +279,13 @@ async fn the_head_of_a_repair_names_its_heights_for_consumers_that_outlive_nats(
         .lock()
         .write(STRANGER, Bucket::Data, Kind::Record, &format!("{height}.9.0"), "wrong".into())
         .unwrap();
-    world.node.change(|chain| chain.grow(20));
+    // The node has pruned that block, so the stranger's record is archived.
+    world.node.change(|chain| {
+        chain.prune_below(height + 1);
+        chain.grow(20);
+    });
     world.assert_all_is_right().await;
+    world.node.change(|chain| chain.first = FIRST);
     let heights = HeightRange { from: height, to: height };
     request_repair(&world.store("verify"), heights).await.unwrap();
     world.settle().await.unwrap();

@@ -3,6 +3,7 @@
 mod archive;
 mod both_tiers;
 mod directed;
+mod keeping;
 mod losses;
 mod outcome;
 mod planner;
@@ -144,7 +145,7 @@ impl World {
             backup: None,
             ends_before_losses: Vec::new(),
             has_stranger,
-            keeping: Keeping { window, disk },
+            keeping: Keeping { window, disk, never_adopts: false },
             archive_hazard: archive,
         };
         world.start_instance(0, 1);

@@ -22,7 +22,7 @@ macro_rules! on_both_stores {
             $(#[tokio::test(start_paused = true)]
             async fn $case() {
                 let server = Server::new(fastrand::Rng::with_seed(1));
-                super::$case(Arc::new(MemoryStore { server, client: "test".into() })).await;
+                super::$case(Arc::new(MemoryStore::new(&server, "test"))).await;
             })*
         }
         mod on_nats {

@@ -19,7 +19,7 @@ pub const FIRST: u32 = 990;
 
 pub const STREAM: StreamDef = StreamDef {
     name: "test",
-    tokens: &["height", "tx_index", "flavour"],
+    tokens: &["height", "tx_index", "tx_id", "flavour"],
     fields: &[],
     order: ChainOrder::USUAL,
     spell_token: |_, text| Ok(text.into()),
@@ -33,11 +33,16 @@ fn encode(block: &Block) -> Result<Vec<Encoded>, NotUnderstood> {
     Ok(records(block.height, block.id))
 }
 
+/// A block's records of one flavour belong to one transaction.
+pub fn key(height: u32, index: u8, flavour: u8) -> String {
+    format!("{height}.{index}.{height}{flavour}.{flavour}")
+}
+
 /// Up to three records. Two forks share some keys, and now and then a value is in the object store.
 pub fn records(height: u32, id: Id) -> Vec<Encoded> {
     let [count, flavour, size, ..] = id.0;
     let record = |index: u8| {
-        let (key, whole) = (format!("{height}.{index}.{}", flavour % 2), id.0.to_vec());
+        let (key, whole) = (key(height, index, (flavour >> index) % 2), id.0.to_vec());
         if index > 0 || size % 12 > 0 {
             return Encoded { key, value: whole.into(), object: None };
         }
@@ -75,6 +80,15 @@ impl Chain {
 
     pub fn id(&self, height: u32) -> Id {
         self.ids[(height - FIRST) as usize]
+    }
+
+    pub fn id_if_any(&self, height: u32) -> Option<Id> {
+        self.ids.get(height.checked_sub(FIRST)? as usize).copied()
+    }
+
+    /// Whether a block at this height has ever been taken back.
+    pub fn has_forked_at(&self, height: u32) -> bool {
+        self.ever.get(&height).is_some_and(|ever| ever.len() > 1 || height > self.tip())
     }
 
     pub fn grow(&mut self, blocks: u32) {

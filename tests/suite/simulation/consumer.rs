@@ -1,77 +1,125 @@
-//! A DApp on the real client: it sums amounts per height, obeys corrections, and is often restarted.
+//! A DApp that subscribes: it keeps a digest of each height, obeys corrections, and is often restarted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use fuelcast::RawRecord;
-use fuelcast::internals::{RawSubscription, Source, Sources, height_of};
-use fuelcast::{Cursor, Error, Event, Start};
+use fuelcast::internals::{RawSubscription, height_of};
+use fuelcast::{Cursor, Error, Event, RawRecord, Start};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::chain::{FIRST, STREAM, records};
-use super::promise::Promise;
-use super::store::MemoryStore;
-
-/// The sum of a block's amounts.
-pub fn true_total(height: u32, id: fuelcast::records::Id) -> u64 {
-    records(height, id)
-        .into_iter()
-        .map(|record| amount(&record.object.map_or(record.value, |object| object.bytes)))
-        .sum()
-}
-
-fn amount(value: &[u8]) -> u64 {
-    value.iter().fold(1, |sum, byte| sum + u64::from(*byte))
-}
+use super::chain::FIRST;
+use super::question::{Digest, Question};
 
 #[derive(Clone, Default)]
 pub struct Totals {
     pub start: u32,
-    pub by_height: BTreeMap<u32, u64>,
+    by_height: BTreeMap<u32, Digest>,
     pub progress: Option<u32>,
     pub lowest_corrected: Option<u32>,
-    /// The highest height that an event has spoken of, and the last key.
+    /// The highest height that an event has spoken of, and where the last record stood.
     highest: Option<u32>,
-    last_key: Option<String>,
+    last_record: Option<(u32, (bool, String))>,
     /// Heights that were corrected, and may come out of order.
     corrected: Vec<u32>,
     /// Heights of which it was told that a value is gone.
     damaged: Vec<u32>,
+    /// Only a consumer that has asked for rewinding has one.
+    fold: Option<Fold>,
     complaint: Option<String>,
 }
 
-impl Totals {
-    fn apply(&mut self, event: Event<RawRecord>, promise: &Promise) -> Result<(), String> {
+/// A state that depends on the order of all records so far, and that can only be rolled back.
+#[derive(Clone, Default)]
+struct Fold {
+    /// The state after each record, with that record's height.
+    states: Vec<(u32, Digest)>,
+    /// The last height that was delivered, in whole or in part, and not rolled back.
+    reached: Option<u32>,
+}
+
+impl Fold {
+    fn state_below(&self, height: u32) -> Digest {
+        let earlier = self.states.iter().rfind(|(at, _)| *at < height);
+        earlier.map(|(_, state)| *state).unwrap_or_default()
+    }
+
+    fn apply(&mut self, event: &Event<RawRecord>) -> Result<(), String> {
         match event {
-            Event::Record(RawRecord { key, value, .. }) => {
-                let height = height_of(&key);
-                let is_next = self.progress < Some(height)
-                    && self
-                        .last_key
-                        .as_ref()
-                        .is_none_or(|last| height_of(last) < height || *last < key);
+            Event::Record(record) if Some(height_of(&record.key)) < self.reached => {
+                return Err(format!("{} comes after a later block, with no rewind", record.key));
+            }
+            Event::Record(record) => {
+                let height = height_of(&record.key);
+                self.states.push((height, self.state_below(u32::MAX).then(record)));
+                self.reached = Some(height);
+            }
+            Event::Progress(height) => self.reached = self.reached.max(Some(*height)),
+            Event::Correction(wrong) if Some(wrong.to) < self.reached => {
+                return Err(format!("{wrong:?} does not reach the last height that was delivered"));
+            }
+            Event::Correction(wrong) => {
+                self.states.retain(|(height, _)| *height < wrong.from);
+                self.reached = self.reached.min(wrong.from.checked_sub(1));
+            }
+            _ => unreachable!(),
+        }
+        Ok(())
+    }
+
+    /// Whether the state went through this height as the chain's block there takes it.
+    fn is_right_at(&self, height: u32, question: &Question) -> bool {
+        let (before, id) = (self.state_below(height), question.chain.lock().id_if_any(height));
+        let after = id.map_or(before, |id| question.answer_after(before, height, id));
+        self.state_below(height + 1) == after || question.is_tampered(height)
+    }
+}
+
+impl Totals {
+    fn starting_at(start: u32, rewinds: bool) -> Self {
+        Self { start, fold: rewinds.then(Fold::default), ..Self::default() }
+    }
+
+    fn is_right_at(&self, height: u32, question: &Question) -> bool {
+        question.is_right(height, self.digest(height))
+            && self.fold.as_ref().is_none_or(|fold| fold.is_right_at(height, question))
+    }
+
+    fn digest(&self, height: u32) -> Digest {
+        self.by_height.get(&height).copied().unwrap_or_default()
+    }
+
+    fn apply(&mut self, event: Event<RawRecord>, question: &Question) -> Result<(), String> {
+        self.fold.iter_mut().try_for_each(|fold| fold.apply(&event))?;
+        match event {
+            Event::Record(record) => {
+                let height = height_of(&record.key);
+                let place = Some((height, Question::place_of(&record)));
+                let is_next = self.progress < Some(height) && self.last_record < place;
                 if height < self.start || !(is_next || self.corrected.contains(&height)) {
-                    return Err(format!("{key} is out of order"));
+                    return Err(format!("{} is out of order", record.key));
                 }
-                *self.by_height.entry(height).or_default() += amount(&value);
-                self.highest = self.highest.max(Some(height));
-                self.last_key = Some(key);
+                self.by_height.insert(height, self.digest(height).then(&record));
+                (self.highest, self.last_record) = (self.highest.max(Some(height)), place);
             }
             Event::Progress(height) => {
-                let total = |height: &u32| self.by_height.get(height).copied().unwrap_or(0);
+                // A filtered push does not show a purge, which is a stated limit. The correction follows.
+                let lost_to = question.streams[0].promise.lock().lost_to;
+                let lost_to = lost_to.filter(|_| !question.filter.takes_all());
                 let mut newly_whole =
                     self.progress.map_or(self.start, |before| before + 1)..=height;
                 if let Some(height) = newly_whole.find(|height| {
-                    !self.damaged.contains(height) && !promise.could_total(*height, total(height))
+                    !self.damaged.contains(height)
+                        && Some(*height) > lost_to
+                        && !question.could_be_whole(*height, self.digest(*height))
                 }) {
                     return Err(format!("it was given only a part of {height}"));
                 }
-                (self.progress, self.highest, self.last_key) =
+                (self.progress, self.highest, self.last_record) =
                     (Some(height), self.highest.max(Some(height)), None);
                 self.corrected.retain(|corrected| *corrected > height);
             }
@@ -92,30 +140,19 @@ impl Totals {
 }
 
 pub struct Consumer {
+    question: Question,
     totals: Arc<Mutex<Totals>>,
     is_calm: Arc<AtomicBool>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Consumer {
-    pub fn start(
-        store: MemoryStore,
-        mut rng: fastrand::Rng,
-        promise: Arc<Mutex<Promise>>,
-        blocks_expire: bool,
-    ) -> Self {
+    pub fn start(question: Question, rewinds: bool, mut rng: fastrand::Rng) -> Self {
         let start = FIRST + rng.u32(..2);
-        let totals = Arc::new(Mutex::new(Totals { start, ..Totals::default() }));
+        let totals = Arc::new(Mutex::new(Totals::starting_at(start, rewinds)));
         let is_calm = Arc::new(AtomicBool::new(false));
-        let task = tokio::spawn(consume(
-            store,
-            rng,
-            promise,
-            totals.clone(),
-            is_calm.clone(),
-            blocks_expire,
-        ));
-        Self { totals, is_calm, _task: AbortOnDropHandle::new(task) }
+        let task = tokio::spawn(consume(question.clone(), rng, totals.clone(), is_calm.clone()));
+        Self { question, totals, is_calm, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn complaint(&self) -> Option<String> {
@@ -131,25 +168,40 @@ impl Consumer {
         self.is_calm.store(true, Relaxed);
         sleep(Duration::from_secs(4)).await;
     }
+
+    /// Once the streams are right, a consumer that has obeyed its corrections has exactly the chain.
+    pub async fn check_has_chain(&self) -> Result<(), String> {
+        self.settle().await;
+        self.complaint().map_or(Ok(()), Err)?;
+        let (totals, tip) = (self.totals(), self.question.chain.lock().tip());
+        if totals.progress != Some(tip) {
+            return Err(format!("the consumer ends at {:?}", totals.progress));
+        }
+        let mut heights = totals.start.max(self.question.lowest_block())..=tip + 20;
+        match heights.find(|height| !totals.is_right_at(*height, &self.question)) {
+            Some(height) => Err(format!("in the end, the consumer has {height} wrong")),
+            None => Ok(()),
+        }
+    }
 }
 
 async fn consume(
-    store: MemoryStore,
+    question: Question,
     mut rng: fastrand::Rng,
-    promise: Arc<Mutex<Promise>>,
     totals: Arc<Mutex<Totals>>,
     is_calm: Arc<AtomicBool>,
-    blocks_expire: bool,
 ) {
-    let mut saved: Option<String> = None;
+    let (mut saved, rewinds) = (None::<String>, totals.lock().fold.is_some());
     loop {
-        let source =
-            Source::new(Arc::new(store.clone()), "test".into(), "*.*.*".into(), STREAM.order);
         let first = Start::Height(totals.lock().start);
         let start = saved
             .as_ref()
             .map_or(first, |saved| serde_json::from_str::<Cursor>(saved).unwrap().into());
-        let opened = RawSubscription::open(Sources::new(vec![source]).unwrap(), start).await;
+        // A cursor can move between the service and NATS.
+        let sources =
+            if rng.u32(..4) == 0 { question.direct().sources() } else { question.sources() };
+        let opened = RawSubscription::open(sources, start).await;
+        let opened = opened.map(|events| if rewinds { events.rewinding() } else { events });
         let mut left_behind_at = opened.as_ref().err().and_then(lowest_height);
         if let Ok(mut events) = opened {
             // It is stopped after some events, in the middle of a block as likely as not, or while it waits.
@@ -173,12 +225,12 @@ async fn consume(
                     event.as_ref().map(|event| event.as_ref().map(brief))
                 );
                 let applied = match event {
-                    Some(Ok(event)) => totals.lock().apply(event, &promise.lock()),
+                    Some(Ok(event)) => totals.lock().apply(event, &question),
                     Some(Err(Error::DamagedValue { key, .. })) => {
                         totals.lock().damaged.push(height_of(&key));
                         Ok(())
                     }
-                    Some(Err(error @ Error::BelowFirstBlock { .. })) if blocks_expire => {
+                    Some(Err(error @ Error::BelowFirstBlock { .. })) if question.blocks_expire => {
                         left_behind_at = lowest_height(&error);
                         break;
                     }
@@ -189,10 +241,11 @@ async fn consume(
                     return;
                 }
             }
+            assert_eq!(events.cursor().first_height(), totals.lock().start);
             saved = Some(serde_json::to_string(events.cursor()).unwrap());
         }
         if let Some(start) = left_behind_at {
-            (*totals.lock(), saved) = (Totals { start, ..Totals::default() }, None);
+            (*totals.lock(), saved) = (Totals::starting_at(start, rewinds), None);
             continue;
         }
         let longest_ms = [10, 100, 3_000][rng.usize(..3)];

@@ -3,13 +3,16 @@
 //! `SIMULATION_SEED=n` runs one seed with its log, `SIMULATION_SEEDS=n` sets how many are run, and
 //! `SIMULATION_FIRST=n` where they start. With `SIMULATION_ARCHIVE=0` none has an archive, which is quicker.
 
+mod asker;
 mod chain;
 mod consumer;
 mod disk;
 mod instance;
 mod job_rules;
 mod log;
+mod pages;
 mod promise;
+mod question;
 mod scenario;
 pub mod store;
 

@@ -36,7 +36,9 @@ pub struct Promise {
     pub jobs: JobRules,
     pub disk: Option<Arc<Mutex<Disk>>>,
     /// Heights whose rewriting a restore has taken back.
-    undone: BTreeSet<u32>,
+    pub undone: BTreeSet<u32>,
+    /// The highest block that there had been when the data bucket last lost anything.
+    pub lost_to: Option<u32>,
     /// Data was lost, and no owner has started anew since.
     is_loss_unnoticed: bool,
     /// The heights that were written to, with the number of the newest entry at the time.
@@ -80,6 +82,7 @@ impl Promise {
             jobs: JobRules::default(),
             disk: None,
             undone: BTreeSet::new(),
+            lost_to: None,
             is_loss_unnoticed: false,
             touched: BTreeSet::new(),
             last_state: bytes::Bytes::new(),
@@ -93,6 +96,7 @@ impl Promise {
         self.has_lost = true;
         if bucket == Bucket::Data {
             self.is_loss_unnoticed = true;
+            self.lost_to = self.chain.lock().ever.keys().last().copied();
             self.note_damage();
         }
     }
@@ -169,12 +173,9 @@ impl Promise {
         }
     }
 
-    /// Whether a whole block at this height could have given a consumer this total.
-    pub fn could_total(&self, height: u32, total: u64) -> bool {
-        let is_whole = |id: &Id| super::consumer::true_total(height, *id) == total;
-        self.tampered.contains(&height)
-            || self.undone.contains(&height)
-            || self.chain.lock().ever[&height].iter().any(is_whole)
+    /// The last height of the checkpoint, unless a loss may have taken the bucket back.
+    pub fn surely_published(&self) -> Option<u32> {
+        self.checkpoint.as_ref().filter(|checkpoint| !self.is_damaged(checkpoint))?.block_number
     }
 
     fn is_damaged(&self, checkpoint: &LastPublished) -> bool {

@@ -130,9 +130,21 @@ fn timed_out() -> StoreError {
 pub struct MemoryStore {
     pub server: Arc<Mutex<Server>>,
     pub client: String,
+    /// The server sends only the keys that match this.
+    filter: Option<Pattern>,
 }
 
 impl MemoryStore {
+    pub fn new(server: &Arc<Mutex<Server>>, client: &str) -> Self {
+        Self { server: server.clone(), client: client.to_owned(), filter: None }
+    }
+
+    fn sends(&self, message: &Message) -> bool {
+        let matches =
+            |filter: &Pattern| message.kind != Kind::Control && filter.matches(&message.name);
+        self.filter.as_ref().is_none_or(matches)
+    }
+
     async fn request<T>(
         &self,
         act: impl FnOnce(&mut Server) -> Result<T> + Send + 'static,
@@ -255,9 +267,10 @@ impl StreamReader for MemoryStore {
                             })
                             .collect::<Vec<_>>()
                     };
-                let batch =
+                let mut batch =
                     if next > last { Vec::new() } else { store.read(Bucket::Data, read).await? };
                 let next = batch.last().map(|message| message.sequence + 1);
+                batch.retain(|message| store.sends(message));
                 Ok::<_, StoreError>(
                     next.map(|next| (futures::stream::iter(batch).map(Ok), (store, next))),
                 )
@@ -266,8 +279,10 @@ impl StreamReader for MemoryStore {
         futures::TryStreamExt::try_flatten(batches).boxed()
     }
 
-    fn filtered(&self, _: &Pattern) -> Arc<dyn StreamReader> {
-        Arc::new(self.clone())
+    /// As NATS does, it filters only by the tokens that have one value.
+    fn filtered(&self, pattern: &Pattern) -> Arc<dyn StreamReader> {
+        let filter = Some(pattern.widened(1)).filter(|filter| !filter.takes_all());
+        Arc::new(Self { filter, ..self.clone() })
     }
 
     fn archive(&self) -> Arc<dyn ArchiveReader> {
@@ -292,7 +307,7 @@ impl StreamReader for MemoryStore {
             .await?;
         let batches =
             futures::stream::unfold((self.clone(), sequence), move |(store, next)| async move {
-                let (batch, pause_ms) = store
+                let (mut batch, pause_ms) = store
                     .request(move |server| {
                         if server.log(Bucket::Data)?.lost_tails != lost_tails {
                             return Err(timed_out());
@@ -308,9 +323,13 @@ impl StreamReader for MemoryStore {
                     .ok()?;
                 sleep(Duration::from_millis(pause_ms)).await;
                 let next = batch.last().map_or(next, |last| last.sequence + 1);
+                batch.retain(|message| message.name == "state" || store.sends(message));
                 Some((futures::stream::iter(batch), (store, next)))
             });
-        Ok(has_room.then(|| Pushed { messages: batches.flatten().boxed(), is_filtered: false }))
+        Ok(has_room.then(|| Pushed {
+            messages: batches.flatten().boxed(),
+            is_filtered: self.filter.is_some(),
+        }))
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {
@@ -369,7 +388,7 @@ impl StreamStore for MemoryStore {
     async fn pipe(&self) -> Result<Box<dyn Pipe>> {
         let (writes, mut sent) = mpsc::unbounded_channel::<(u32, Message)>();
         let (answer, answers) = mpsc::unbounded_channel();
-        let Self { server, client } = self.clone();
+        let Self { server, client, .. } = self.clone();
         // What was sent still arrives after its sender has died.
         tokio::spawn(async move {
             while let Some((restarts, Message { sequence, kind, name, value })) = sent.recv().await

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::internals::{ArchivedBlocks, DirectReader, Kind, Scope, Window, request_repair};
+use fuelcast::internals::{
+    ArchiveQuery, ArchivedBlocks, DirectReader, Kind, Scope, Window, request_repair,
+};
 use fuelcast::{Cause, HeightRange, Strategy};
 use tokio::time::sleep;
 use tracing::info;
 
 use super::{Hazards, World};
-use crate::simulation::chain::{FIRST, records};
+use crate::simulation::chain::{FIRST, key, records};
 use crate::simulation::disk::MemoryFiles;
 use crate::simulation::instance::GRACE;
 use crate::simulation::promise::STRANGER;
@@ -121,7 +123,7 @@ impl World {
             .map(|line| line.unwrap()["path"].clone())
             .filter(|path| path != "empty.parquet")
             .eq(catalog.files.iter().map(|file| serde_json::json!(file.path)));
-        if stored != used || !is_listed || state.start != FIRST {
+        if stored != used || !is_listed || state.start > self.highest_node_start {
             return Err(format!(
                 "the archive's folder has {stored:?} and {manifest:?}, for {state:?}"
             ));
@@ -134,15 +136,10 @@ impl World {
         }
 
         let reader = Arc::new(DirectReader { archive, reader: Arc::new(self.store("test")) });
-        let heights = HeightRange { from: FIRST, to: at.first_block - 1 };
-        for (filter, ending) in [("*.*.*", ""), ("*.*.1", ".1")] {
-            let (mut blocks, mut read) = (
-                ArchivedBlocks::new(
-                    reader.clone(),
-                    fuelcast::internals::ArchiveQuery::new(heights, filter.into()),
-                ),
-                Vec::new(),
-            );
+        let heights = HeightRange { from: state.start, to: at.first_block - 1 };
+        for (filter, ending) in [("*.*.*.*", ""), ("*.*.*.1", ".1")] {
+            let query = ArchiveQuery::new(heights, filter.into());
+            let (mut blocks, mut read) = (ArchivedBlocks::new(reader.clone(), query), Vec::new());
             while let Some((height, found)) =
                 blocks.next().await.map_err(|error| error.to_string())?
             {
@@ -277,7 +274,7 @@ async fn the_head_of_a_repair_names_its_heights_for_consumers_that_outlive_nats(
     world
         .server
         .lock()
-        .write(STRANGER, Bucket::Data, Kind::Record, &format!("{height}.9.0"), "wrong".into())
+        .write(STRANGER, Bucket::Data, Kind::Record, &key(height, 9, 0), "wrong".into())
         .unwrap();
     // The node has pruned that block, so the stranger's record is archived.
     world.node.change(|chain| {

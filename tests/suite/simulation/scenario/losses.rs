@@ -1,15 +1,14 @@
 //! Losses that land at the one moment at which they are hard to notice, or to recover from.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use fuelcast::internals::{Kind, RawSubscription, Source, Sources, height_of};
+use fuelcast::internals::{Kind, RawSubscription, height_of};
 use fuelcast::{Event, Start};
 use futures::StreamExt;
 use tokio::time::{sleep, timeout};
 
 use super::World;
-use crate::simulation::chain::{FIRST, STREAM, records};
+use crate::simulation::chain::{FIRST, key, records};
 use crate::simulation::promise::STRANGER;
 use crate::simulation::store::Bucket;
 
@@ -26,11 +25,9 @@ async fn a_subscriber_gets_the_record_that_takes_the_sequence_of_a_lost_write() 
             let lost = world
                 .server
                 .lock()
-                .write(STRANGER, Bucket::Data, Kind::Marker, "5000.0.0", "".into())
+                .write(STRANGER, Bucket::Data, Kind::Marker, &key(5_000, 0, 0), "".into())
                 .unwrap();
-            let reader = Arc::new(world.store("consumer"));
-            let source = Source::new(reader, "test".into(), "*.*.*".into(), STREAM.order);
-            let sources = Sources::new(vec![source]).unwrap();
+            let sources = world.question.sources();
             let mut events = RawSubscription::open(sources, Start::Tip).await.unwrap();
             timeout(Duration::from_millis(head_start_ms), events.next()).await.unwrap_err();
             world.damage(Bucket::Data, |log| log.lose_tail(1));

@@ -2,9 +2,11 @@
 
 mod archive;
 mod both_tiers;
+mod dapps;
 mod directed;
 mod keeping;
 mod losses;
+mod node;
 mod outcome;
 mod planner;
 mod two_streams;
@@ -18,15 +20,19 @@ use fuelcast::internals::{
 };
 use fuelcast::{HeightRange, Strategy};
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::info;
 
 use self::archive::ArchiveHazard;
-use super::chain::{FIRST, MemoryNode, STREAM};
+use self::node::NodeHazard;
+use super::asker::Asker;
+use super::chain::{FIRST, MemoryNode, STREAM, key};
 use super::consumer::Consumer;
 use super::disk::{Disk, MemoryFiles};
 use super::instance::{Instance, Keeping, LEASE};
 use super::promise::{Promise, STRANGER};
+use super::question::{Question, Stream};
 use super::store::{Bucket, Log, MemoryStore, Server};
 use crate::support::number_in;
 
@@ -49,9 +55,18 @@ struct World {
     has_stranger: bool,
     keeping: Keeping,
     archive_hazard: Option<ArchiveHazard>,
+    node_hazard: Option<NodeHazard>,
+    /// A stream that begins on a node without the old blocks may start as high as this.
+    highest_node_start: u32,
     /// No request to the store ever fails.
     is_reliable: bool,
+    /// Asks for all of the stream.
+    question: Question,
     consumer: Consumer,
+    /// Shares the service's followers with `consumer`.
+    second_consumer: Option<Consumer>,
+    followers: JoinSet<()>,
+    asker: Option<Asker>,
 }
 
 /// What a seed may do to its stream.
@@ -63,6 +78,7 @@ struct Hazards {
     window: Window,
     /// With any, the stream has an archive.
     archive: Option<ArchiveHazard>,
+    node: Option<NodeHazard>,
 }
 
 pub async fn run(seed: u64) -> Result<u64, String> {
@@ -84,8 +100,10 @@ pub async fn run(seed: u64) -> Result<u64, String> {
         has_stranger: rng.bool(),
         window,
         archive: has_archive.then(|| ArchiveHazard::ALL[rng.usize(..ArchiveHazard::ALL.len())]),
+        node: NodeHazard::at_random(&mut rng),
     };
     let mut world = World::new(rng, hazards);
+    world.start_dapps(world.question.clone());
     for _ in 0..STEPS {
         world.step().await;
         // Mostly short, so that the next blow lands in the middle of what the last one set off.
@@ -106,7 +124,8 @@ impl World {
 
     /// With another world, it publishes that one's chain.
     fn beside(other: Option<&Self>, mut rng: fastrand::Rng, hazards: Hazards) -> Self {
-        let Hazards { fault_rate, fragile, has_stranger, window, archive } = hazards;
+        let Hazards { fault_rate, fragile, has_stranger, window, archive, node: node_hazard } =
+            hazards;
         // The product's own clock and jitter.
         follow_virtual_time();
         fastrand::seed(rng.u64(..));
@@ -124,16 +143,27 @@ impl World {
         promise.lock().disk.clone_from(&disk);
         node.change(|chain| chain.grow(rng.u32(0..12)));
         let settings = vec![RepublishSettings { allow: true, scopes: Default::default() }];
-        let consumer = Consumer::start(
-            MemoryStore { server: server.clone(), client: "consumer".into() },
-            rng.fork(),
-            promise.clone(),
-            window != Window::default() && disk.is_none(),
-        );
+        let question = Question {
+            streams: vec![Stream {
+                store: MemoryStore::new(&server, "consumer"),
+                promise: promise.clone(),
+                broadcast: None,
+            }],
+            chain: node.chain.clone(),
+            filter: "*.*.*.*".into(),
+            with_transactions: false,
+            blocks_expire: (window != Window::default() && disk.is_none())
+                || node_hazard.is_some_and(|hazard| hazard != NodeHazard::Slow),
+        };
+        let consumer = Consumer::start(question.clone(), false, rng.fork());
         let is_reliable = fault_rate == 0.0;
         let mut world = Self {
             is_reliable,
+            question,
             consumer,
+            second_consumer: None,
+            followers: JoinSet::new(),
+            asker: None,
             rng,
             server,
             node,
@@ -147,13 +177,15 @@ impl World {
             has_stranger,
             keeping: Keeping { window, disk, never_adopts: false },
             archive_hazard: archive,
+            node_hazard,
+            highest_node_start: FIRST,
         };
         world.start_instance(0, 1);
         world
     }
 
     fn store(&self, client: &str) -> MemoryStore {
-        MemoryStore { server: self.server.clone(), client: client.to_owned() }
+        MemoryStore::new(&self.server, client)
     }
 
     fn latest_settings(&self) -> RepublishSettings {
@@ -186,12 +218,16 @@ impl World {
         if self.instances.iter().any(|instance| panicked(instance) || died(instance)) {
             return Err("an instance panicked or gave up".into());
         }
-        self.promise.lock().broken.clone().or(self.consumer.complaint()).map_or(Ok(()), Err)
+        let complaint = self.consumers().find_map(Consumer::complaint);
+        self.promise.lock().broken.clone().or(complaint).map_or(Ok(()), Err)
     }
 
     async fn step(&mut self) {
         self.instances.retain(|instance| !instance.has_ended());
         self.pass_on_damage();
+        if let Some(hazard) = self.node_hazard.filter(|_| self.rng.u32(..10) == 0) {
+            return self.trouble_node(hazard);
+        }
         let (rng, count) = (&mut self.rng, self.instances.len());
         match rng.u32(..if self.archive_hazard.is_some() { 27 } else { 22 }) {
             _ if count == 0 => self.start_instance(self.settings.len() - 1, 1),
@@ -274,8 +310,8 @@ impl World {
         let height = self.height();
         let key = match self.rng.u32(..10) {
             0 => "junk".to_owned(),
-            1 => "5000.0.0".to_owned(),
-            _ => format!("{height}.{}.{}", self.rng.u32(..3), self.rng.u32(..2)),
+            1 => key(5_000, 0, 0),
+            _ => key(height, self.rng.u8(..3), self.rng.u8(..2)),
         };
         let kind = [Kind::Record, Kind::Marker][self.rng.usize(..2)];
         let mut server = self.server.lock();
@@ -353,15 +389,30 @@ impl World {
         sleep(LEASE * 3).await;
         self.instances.clear();
         self.start_instance(self.settings.len() - 1, 2);
-        self.settle().await
+        if self.node_hazard == Some(NodeHazard::Slow) {
+            self.finish_jobs_on_a_slow_node().await?;
+        }
+        self.settle().await?;
+        if self.node_hazard == Some(NodeHazard::Prunes) {
+            // A fork of archived blocks that the node has pruned shows only at the next look with a full node.
+            self.node.change(|chain| chain.first = FIRST);
+            if self.keeping.disk.is_some() {
+                sleep(LEASE * 11).await;
+                self.settle().await?;
+            }
+        }
+        Ok(())
     }
 
     async fn settle(&mut self) -> Result<(), String> {
         let (mut has_authorised, mut has_authorised_archive) = (false, false);
-        for _ in 0..120 {
+        for round in 0..120 {
             sleep(Duration::from_millis(500)).await;
             self.unbroken()?;
             self.pass_on_damage();
+            if round >= 10 && self.node_hazard.is_some() {
+                self.bring_old_blocks_if_asked();
+            }
             let status = self.instances[0].status.get();
             let archive_problem =
                 status.archive.as_ref().and_then(|archive| archive.problem.as_ref());
@@ -373,7 +424,10 @@ impl World {
                     && !is_halted
                     && !std::mem::replace(&mut has_authorised_archive, true))
             {
-                self.raise("TEST", Scope::default());
+                let chain = self.node.chain.clone();
+                let start_block = Some(chain.lock().first);
+                let start_block = start_block.filter(|first| chain.lock().is_genesis(*first));
+                self.raise("TEST", Scope { start_block, ..Scope::default() });
             }
             let (tip, counters) =
                 (self.node.chain.lock().tip(), self.latest_settings().counters(STREAM.name));

@@ -11,7 +11,6 @@ use tokio::time::sleep;
 
 use super::World;
 use crate::simulation::chain::{STREAM, records};
-use crate::simulation::consumer::true_total;
 use crate::simulation::promise::holds;
 use crate::simulation::store::Bucket;
 
@@ -42,7 +41,7 @@ impl World {
         self.check_archive().await?;
         self.check_records()?;
         self.check_changelog()?;
-        self.check_consumer().await?;
+        self.check_dapps().await?;
         if self.has_stranger {
             let strategy = Some([Strategy::Put, Strategy::Delete][self.rng.usize(..2)]);
             self.raise("ALL", Scope { strategy, ..Scope::default() });
@@ -85,30 +84,6 @@ impl World {
             Some(height) => Err(format!("in the end, there is a stray at {height}")),
             None => Ok(()),
         }
-    }
-
-    /// A consumer that only sums per height and obeys corrections ends with the chain's true totals.
-    async fn check_consumer(&self) -> Result<(), String> {
-        self.consumer.settle().await;
-        self.unbroken()?;
-        let (totals, first_block) = (
-            self.consumer.totals(),
-            self.promise.lock().checkpoint.as_ref().unwrap().lowest_block(),
-        );
-        let (promise, chain) = (self.promise.lock(), self.node.chain.lock());
-        if totals.progress != Some(chain.tip()) {
-            return Err(format!("the consumer ends at {:?}", totals.progress));
-        }
-        for height in (totals.start.max(first_block)..=chain.tip() + 20)
-            .filter(|height| !promise.tampered.contains(height))
-        {
-            let expected =
-                if height <= chain.tip() { true_total(height, chain.id(height)) } else { 0 };
-            if totals.by_height.get(&height).copied().unwrap_or(0) != expected {
-                return Err(format!("the consumer's total for {height} is wrong"));
-            }
-        }
-        Ok(())
     }
 
     fn check_changelog(&self) -> Result<(), String> {

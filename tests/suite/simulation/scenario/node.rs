@@ -1,0 +1,98 @@
+//! What a seed may do to its node, beyond failing and lagging.
+
+use std::time::Duration;
+
+use fuelcast::internals::Activity;
+use tokio::time::sleep;
+use tracing::info;
+
+use super::World;
+use crate::simulation::chain::{FIRST, STREAM};
+
+/// Longer than the time between two blocks, and than that between two looks at the node's tip.
+const SLOW_ANSWER: Duration = Duration::from_millis(1_200);
+const BLOCK_TIME: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NodeHazard {
+    Slow,
+    Prunes,
+    StartsAnew,
+}
+
+impl NodeHazard {
+    /// Most seeds have none, since a node that lacks blocks or is slow keeps much else from happening.
+    pub fn at_random(rng: &mut fastrand::Rng) -> Option<Self> {
+        [Self::Slow, Self::Prunes, Self::StartsAnew].get(rng.usize(..12)).copied()
+    }
+}
+
+impl World {
+    pub(super) fn trouble_node(&mut self, hazard: NodeHazard) {
+        let rng = &mut self.rng;
+        self.node.change(|chain| match hazard {
+            NodeHazard::Slow => {
+                chain.answer_time = SLOW_ANSWER.mul_f32([0.0, 0.1, 0.3, 1.0][rng.usize(..4)]);
+                info!("the node takes {:?} for each answer", chain.answer_time);
+            }
+            NodeHazard::Prunes => {
+                match rng.u32(..3) {
+                    0 => chain.first = FIRST,
+                    _ => chain.prune_below(rng.u32(FIRST..=chain.tip())),
+                }
+                info!("the node starts at {}", chain.first);
+            }
+            NodeHazard::StartsAnew => {
+                // A genesis links to nothing, so no stream could know that it has dead blocks below one.
+                let forked = (FIRST..=chain.tip()).find(|height| chain.has_forked_at(*height));
+                let height = rng.u32(FIRST + 1..=forked.unwrap_or(chain.tip() + 1));
+                info!("the chain starts anew at {height}");
+                chain.start_anew(height);
+                chain.grow(rng.u32(..4));
+            }
+        });
+        self.highest_node_start = self.highest_node_start.max(self.node.chain.lock().first);
+    }
+
+    /// The jobs that the trouble has left must end, although a slow node always has news.
+    pub(super) async fn finish_jobs_on_a_slow_node(&mut self) -> Result<(), String> {
+        self.node.change(|chain| chain.answer_time = SLOW_ANSWER);
+        let counters = self.latest_settings().counters(STREAM.name);
+        for _ in 0..600 {
+            self.node.change(|chain| chain.grow(1));
+            sleep(BLOCK_TIME).await;
+            self.pass_on_damage();
+            let at = self.promise.lock().checkpoint.clone();
+            let is_done = at.is_some_and(|at| at.counters == counters && at.has_no_job());
+            if is_done || self.waits_for_a_raise() {
+                self.node.change(|chain| chain.answer_time = Duration::ZERO);
+                return Ok(());
+            }
+        }
+        Err(format!("a slow node starves a job: {:?}", self.instances[0].status.get()))
+    }
+
+    fn waits_for_a_raise(&self) -> bool {
+        let status = self.instances[0].status.get();
+        let problem = status.archive.and_then(|archive| archive.problem);
+        status.activity == Activity::Halted
+            || problem.is_some_and(|problem| problem.contains("MAX_REORG_DEPTH"))
+    }
+
+    /// An operator finds a node with the old blocks, but only for a stream that says that it is held up.
+    pub(super) fn bring_old_blocks_if_asked(&self) {
+        let status = self.instances[0].status.get();
+        let archive_problem = status.archive.and_then(|archive| archive.problem);
+        let mut told = status.notices.iter().chain(&status.problem).chain(&archive_problem);
+        self.node.change(|chain| {
+            // No fork lies below a genesis.
+            let is_mistaken = |text: &str| {
+                text.contains("may have forked below") && chain.is_genesis(chain.first)
+            };
+            if chain.first > FIRST && told.any(|text| !is_mistaken(text)) {
+                info!("the operator finds a node with the old blocks");
+                chain.first = FIRST;
+            }
+        });
+    }
+}

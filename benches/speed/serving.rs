@@ -28,7 +28,9 @@ WITH coins AS MATERIALIZED (
 SELECT * FROM transactions JOIN newest USING (height, tx_index)";
 
 async fn serve(stage: &Stage, env: &[(&str, &str)]) -> Served {
-    Served::of(stage.start(&["serve"], &[env, &[("NATS_INBOX_PREFIX", "_SERVE")]].concat())).await
+    // All subscribers come from one address.
+    let usual = [("NATS_INBOX_PREFIX", "_SERVE"), ("SERVE_MAX_PER_CLIENT", "10000")];
+    Served::of(stage.start(&["serve"], &[env, &usual].concat())).await
 }
 
 /// The wallets have a few dozen of the chain's trades, so a page's rows lie all over the archive.

@@ -13,6 +13,7 @@ use tracing::{error, info, warn};
 
 use super::archives::Archives;
 use super::background;
+use super::server::QueryService;
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
 use super::{Deployment, Settings};
@@ -31,6 +32,7 @@ pub struct Daemon {
     settings: Settings,
     pub monitor: Arc<Monitor>,
     listener: TcpListener,
+    answers_queries: bool,
 }
 
 impl Daemon {
@@ -41,7 +43,13 @@ impl Daemon {
         let listener = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
         let monitor =
             Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;
-        Ok(Self { monitor: Arc::new(monitor), listener, settings })
+        let answers_queries = settings.serves_archive;
+        Ok(Self { monitor: Arc::new(monitor), listener, settings, answers_queries })
+    }
+
+    /// For a process that has a [`Server`](super::Server) too, which answers them.
+    pub fn without_queries(self) -> Self {
+        Self { answers_queries: false, ..self }
     }
 
     pub fn http_addr(&self) -> std::io::Result<SocketAddr> {
@@ -50,7 +58,7 @@ impl Daemon {
 
     /// Publishes until `stop`, or an error that waiting cannot mend.
     pub async fn publish(self, stop: CancellationToken) -> anyhow::Result<()> {
-        let Self { settings, monitor, listener } = self;
+        let Self { settings, monitor, listener, answers_queries } = self;
         let names = settings.stream_names();
         let (release, buckets) = (env!("CARGO_PKG_VERSION"), settings.buckets().data("*"));
         info!("fuelcast {release} publishes {} to {buckets}", names.join(", "));
@@ -127,6 +135,16 @@ impl Daemon {
                 (local, behind.registry().api.client, settings.serves_archive, background()?),
                 |(local, client, answers, runtime)| Box::pin(local.run(client, *answers, runtime)),
             );
+        }
+        if answers_queries {
+            let service = QueryService {
+                settings: settings.clone(),
+                registry: behind.registry(),
+                archives: monitor.archives.get().cloned().unwrap_or_default(),
+                runtime: background()?,
+                stop: stop.clone(),
+            };
+            helpers.spawn("DApps' queries", service, |service| Box::pin(service.run()));
         }
         if let Some(pace) = std::num::NonZero::new(settings.audit_blocks_per_minute) {
             helpers.spawn("the audit", (audited, feed.clone(), pace), |(streams, feed, pace)| {

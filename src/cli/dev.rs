@@ -46,7 +46,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         location.make_folder()?;
         Deployment::open(local.settings.clone()).await?.adopt_archives().await?;
     }
-    let daemon = Daemon::new(local.settings.clone())?;
+    let daemon = Daemon::new(local.settings.clone())?.without_queries();
     let server = Server::new(local.settings.clone())?;
     super::print(welcome(&local, daemon.http_addr()?, &server.url()?))?;
     let mut tasks =

@@ -183,7 +183,7 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Schema(command) => schema::command(command).await,
         Command::Archive(command) => archive::command(command).await,
         Command::Serve => {
-            stop_on_signal()?.run_until_cancelled(app::serve(settings()?)).await.transpose()?;
+            app::serve(settings()?, stop_on_signal()?).await?;
             Ok(ExitCode::SUCCESS)
         }
         Command::Health => health::command().await,

@@ -216,6 +216,14 @@ impl Client {
         activity::page(self, address, heights, limit, page).await
     }
 
+    #[cfg(feature = "publisher")]
+    pub(crate) async fn schema_history(
+        &self,
+        stream: &str,
+    ) -> Result<crate::layout::SchemaHistory, Error> {
+        Ok(stored::schemas(&self.deployment.reader(stream)).await?.1)
+    }
+
     /// A stream's registered schema revisions, lowest first. Each is there before its first record.
     pub async fn schemas(&self, stream: &str) -> Result<Vec<Schema>, Error> {
         let source = self.source_named(stream)?;

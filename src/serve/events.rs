@@ -1,22 +1,31 @@
 //! One subscriber's events, in batches.
 //!
-//! All that a subscriber needs is its cursor. So whenever it has to wait, for its own connection or for a
-//! turn at reading history, the subscription and what that has read ahead are dropped, and opened again later.
+//! All that a subscriber needs is its cursor. So whenever it has to wait, for its own connection, for a turn at
+//! reading history or for room in memory, the subscription and what that has read ahead are dropped, and opened again later.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::lines::{Line, json_line};
+use super::Service;
+use super::cursors::{self, GivenCorrections};
+use super::limits::{Allowance, Held, Resource};
+use super::lines::{Line, Warning, json_line};
+use super::presence::Present;
 use super::problem::{Code, Problem};
-use super::request::Subscribe;
-use super::{Service, cursors};
-use crate::client::{Event, RawRecord, Standing, Start, Subscription};
-use crate::layout::Cursor;
+use super::request::{Ids, Subscribe};
+use super::revisions::RevisionConverter;
+use super::versions::{self, AllVersions};
+use crate::client::{Error, Event, RawRecord, Start, Subscription};
+use crate::layout::{Correction, Cursor};
 use crate::values::Height;
+
+/// A subscriber that has not taken its last batch by then is slow, and should [`Events::rest`].
+pub const SLOW: Duration = Duration::from_secs(1);
 
 /// A subscriber that is further behind reads history, and needs a turn.
 const NEAR_BLOCKS: Height = 10;
@@ -25,84 +34,164 @@ const TURN: Duration = Duration::from_secs(2);
 const SILENT_TURN: Duration = Duration::from_secs(10);
 /// Between tries while NATS is away, or the next height is withdrawn or not backfilled.
 const PAUSE: Duration = Duration::from_secs(2);
+/// A larger batch needs room among the answers that are on their way.
+const SMALL_BATCH_BYTES: usize = 96 << 10;
+
+/// Records, and after them one other event or all corrections. Or else one warning.
+pub struct Batch {
+    pub events: Vec<EventText>,
+    pub is_warning: bool,
+    /// Whoever sends a large batch keeps this until its bytes have left the process.
+    pub room: Option<Held>,
+}
+
+pub struct EventText {
+    pub json: String,
+    /// The cursor just after the event. The last of a batch always has one.
+    pub id: Option<String>,
+}
 
 pub struct Events {
     service: Arc<Service>,
+    allowance: Allowance,
     asked: Subscribe,
     /// Just after the last batch. It owes no correction that was found here, since their reasons may be long.
     cursor: Cursor,
     subscription: Option<Subscription<RawRecord>>,
+    converter: Option<RevisionConverter>,
     /// With the time at which it began.
-    turn: Option<(OwnedSemaphorePermit, Instant)>,
-    has_ended: bool,
-    _place: OwnedSemaphorePermit,
+    turn: Option<(Held, Instant)>,
+    /// Set aside for a large batch that found no room when it was first read.
+    room: Option<Held>,
+    warnings: Warnings,
+    is_complete: bool,
+    _counted: (Held, Present),
+}
+
+/// What a subscriber has yet to be warned of, and what it need not hear again.
+struct Warnings {
+    due: VecDeque<Warning>,
+    versions: watch::Receiver<AllVersions>,
+    of_version: Option<Warning>,
+    /// Why it has been waiting since its last event.
+    waits_for: Option<Code>,
 }
 
 impl Events {
     /// Fails for all that can be known to be wrong before the first event.
     pub async fn open(
         service: Arc<Service>,
+        allowance: Allowance,
         asked: Subscribe,
         start: Start,
     ) -> Result<Self, Problem> {
-        let _place = service.limits.place_for(asked.values)?;
-        let client = &service.streams()?.for_subscribers;
-        let Standing { cursor, .. } = client.standing(&asked.query, start.clone()).await?;
-        let has_ended = cursor.owed.is_empty() && cursor.wanted().from > asked.last;
-        let cursor = match start {
-            Start::Cursor(given) if !cursor.owed.is_empty() => *given,
-            // It fails, since all that was asked for has expired.
-            Start::First if has_ended => {
-                client.standing(&asked.query, Start::Height(asked.last)).await?.cursor
-            }
-            _ => cursor,
-        };
-        Ok(Self { service, asked, cursor, subscription: None, turn: None, has_ended, _place })
+        let counted = allowance.take_subscription(asked.values)?;
+        let mut due = VecDeque::new();
+        let (cursor, owes_corrections) = first_cursor(&service, &asked, start, &mut due).await?;
+        let mut versions = service.versions.watch().await;
+        versions.mark_changed();
+        Ok(Self {
+            is_complete: !owes_corrections && cursor.wanted().from > asked.last,
+            _counted: (counted, service.presence.enter(asked.query.stream_names())),
+            converter: asked.revision.map(RevisionConverter::new),
+            warnings: Warnings { due, versions, of_version: None, waits_for: None },
+            subscription: None,
+            turn: None,
+            room: None,
+            service,
+            allowance,
+            asked,
+            cursor,
+        })
     }
 
     /// What goes on after the last batch.
-    pub fn cursor(&self) -> String {
-        cursors::to_id(&self.cursor)
+    pub fn id(&self) -> String {
+        cursors::to_id_within(&self.cursor, self.asked.given_corrections)
+    }
+
+    /// The height before the first that it gives, if it starts at the tip and has given nothing yet.
+    pub fn tip_at_start(&self) -> Option<Height> {
+        self.cursor.start.checked_sub(1).filter(|_| self.asked.starts_at_tip)
     }
 
     pub fn has_ended(&self) -> bool {
-        self.has_ended
+        self.is_complete && self.warnings.due.is_empty()
     }
 
     /// Gives up its turn, and all memory but its cursor.
     pub fn rest(&mut self) {
-        (self.subscription, self.turn) = (None, None);
+        (self.subscription, self.turn, self.room) = (None, None, None);
     }
 
-    /// The next events as JSON: records up to about `max_bytes`, and after them one other event or all corrections.
-    /// There are none only at the end. Cancel safe.
-    pub async fn next(&mut self, max_bytes: usize) -> Vec<String> {
-        while !self.has_ended {
-            match self.try_next(max_bytes).await {
-                Ok(lines) if lines.is_empty() => {}
-                Ok(lines) => return lines,
-                Err(problem) if problem.may_pass() => {
-                    self.rest();
-                    sleep(PAUSE).await;
+    /// The next batch, whose records end after about `max_bytes`. `None` only at the end. Cancel safe.
+    pub async fn next(&mut self, max_bytes: usize) -> Option<Batch> {
+        while !self.has_ended() {
+            if let Some(warning) = self.warnings.due.pop_front() {
+                return Some(Batch { is_warning: true, ..self.batch_of(&Line::Warning(&warning)) });
+            }
+            let mut versions = self.warnings.versions.clone();
+            let read = tokio::select! {
+                biased;
+                Ok(()) = versions.changed() => {
+                    self.note_version();
+                    continue;
                 }
-                Err(problem) => {
-                    self.has_ended = true;
-                    return vec![Line::Problem(&problem).text()];
+                read = self.read(max_bytes) => read,
+            };
+            match read {
+                Ok(None) => {}
+                Ok(Some(batch)) => {
+                    self.warnings.waits_for = None;
+                    return Some(batch);
                 }
+                Err(problem) if problem.may_pass() => self.wait(problem).await,
+                Err(problem) => match pass_expired(&self.asked, &mut self.cursor, problem) {
+                    Ok(warning) => self.warnings.due.extend(warning),
+                    Err(problem) => {
+                        self.is_complete = true;
+                        return Some(self.batch_of(&Line::Problem(&problem)));
+                    }
+                },
             }
         }
-        Vec::new()
+        None
+    }
+
+    fn batch_of(&self, line: &Line<'_>) -> Batch {
+        let events = vec![EventText { json: line.text(), id: Some(self.id()) }];
+        Batch { events, is_warning: false, room: None }
+    }
+
+    fn note_version(&mut self) {
+        let all = self.warnings.versions.borrow_and_update().clone().unwrap_or_default();
+        let warning = versions::warning(&all, self.service.version);
+        if warning != self.warnings.of_version {
+            self.warnings.due.extend(warning.clone());
+            self.warnings.of_version = warning;
+        }
+    }
+
+    /// The first time, it only says why. A height that the chain has yet to reach is no news.
+    async fn wait(&mut self, problem: Problem) {
+        self.rest();
+        let is_news = self.warnings.waits_for.replace(problem.code) != Some(problem.code);
+        if is_news && problem.code != Code::NotReached {
+            self.warnings.due.push_back(Warning::Problem(problem));
+        } else {
+            sleep(PAUSE).await;
+        }
     }
 
     async fn take_turn(&mut self) -> Result<(), Problem> {
         let tip = self.service.streams()?.next_block(self.asked.query.stream_names());
-        let turns = self.service.limits.catching_up.clone();
-        let is_over = |began: &Instant| began.elapsed() > TURN && turns.available_permits() == 0;
+        let is_over =
+            |began: &Instant| began.elapsed() > TURN && self.allowance.is_used_up(Resource::Turns);
         if tip.saturating_sub(self.cursor.wanted().from) <= NEAR_BLOCKS {
             self.turn = None;
         } else if self.turn.as_ref().is_none_or(|(_, began)| is_over(began)) {
-            self.rest();
-            self.turn = turns.acquire_owned().await.ok().map(|turn| (turn, Instant::now()));
+            (self.subscription, self.turn) = (None, None);
+            self.turn = Some((self.allowance.take(Resource::Turns, 1).await, Instant::now()));
         }
         Ok(())
     }
@@ -119,37 +208,214 @@ impl Events {
         Ok(client.follow_raw(query, self.cursor.clone().into()).await?.until(self.asked.last))
     }
 
-    async fn try_next(&mut self, max_bytes: usize) -> Result<Vec<String>, Problem> {
+    /// `None` if it has to be called again. The cursor moves only when a batch is complete, so a call that
+    /// fails or is dropped loses nothing.
+    async fn read(&mut self, max_bytes: usize) -> Result<Option<Batch>, Problem> {
         self.take_turn().await?;
         let mut subscription = match self.subscription.take() {
             Some(subscription) => subscription,
             None => self.reopen().await?,
         };
-        let mut next = match self.turn {
-            None => Some(subscription.next().await),
-            Some(_) => timeout(SILENT_TURN, subscription.next()).await.ok(),
+        let first = match self.turn {
+            None => subscription.next().await,
+            Some(_) => match timeout(SILENT_TURN, subscription.next()).await {
+                Ok(first) => first,
+                Err(_) => return Ok(None),
+            },
         };
-        let names_stream = self.asked.query.stream_names().count() > 1;
-        let (mut lines, mut bytes) = (Vec::new(), 0);
-        while let Some(event) = next {
-            let Some(event) = event else {
-                self.has_ended = true;
-                break;
-            };
-            let is_record = matches!(event, Ok(Event::Record(_)));
-            let line = event.and_then(|event| json_line(&event, names_stream));
-            let line = line.map_err(Problem::from).unwrap_or_else(|problem| {
-                self.has_ended = problem.code != Code::Damaged;
-                Line::Problem(&problem).text()
-            });
-            bytes += line.len();
-            lines.push(line);
-            let goes_on =
-                (is_record && bytes < max_bytes) || !subscription.cursor().owed.is_empty();
-            next = goes_on.then(|| subscription.next().now_or_never()).flatten();
+        let Gathered { mut events, bytes, end } =
+            self.gather(&mut subscription, first, max_bytes).await;
+        let mut room = self.room.take().filter(|room| room.amount >= bytes);
+        if bytes > SMALL_BATCH_BYTES && room.is_none() {
+            room = self.allowance.try_take(Resource::Leaving, bytes).ok();
+            if room.is_none() {
+                drop((events, subscription));
+                self.rest();
+                // When the batch is read again, more records may have arrived for it.
+                self.room = Some(self.allowance.take(Resource::Leaving, bytes + max_bytes).await);
+                return Ok(None);
+            }
         }
-        self.cursor.clone_from(subscription.cursor());
-        self.subscription = Some(subscription);
-        Ok(lines)
+        match end {
+            // The events before the failure are given first, and the next read meets it again.
+            End::Failure { problem, .. } if events.is_empty() => return Err(problem),
+            End::Failure { cursor, .. } => self.cursor = *cursor,
+            End::Batch | End::Subscription => {
+                self.cursor.clone_from(subscription.cursor());
+                self.subscription = Some(subscription);
+                self.is_complete = matches!(end, End::Subscription);
+            }
+        }
+        self.asked.given_corrections = None;
+        let Some(last) = events.last_mut() else { return Ok(None) };
+        last.id = Some(self.id());
+        Ok(Some(Batch { events, is_warning: false, room }))
     }
+
+    /// Makes a batch of `first` and of the events that are ready behind it.
+    async fn gather(
+        &mut self,
+        subscription: &mut Subscription<RawRecord>,
+        first: Option<Result<Event<RawRecord>, Error>>,
+        max_bytes: usize,
+    ) -> Gathered {
+        let mut gathered = Gathered { events: Vec::new(), bytes: 0, end: End::Batch };
+        let mut next = Some(first);
+        while let Some(event) = next.take() {
+            match event {
+                None => gathered.end = End::Subscription,
+                Some(Ok(Event::Correction(first))) => {
+                    self.add_corrections(&mut gathered, subscription, first)
+                }
+                Some(Ok(mut event)) => {
+                    if let Err(problem) = self.convert(&mut event).await {
+                        // The subscription has moved past the record, so the whole batch is read again.
+                        let cursor = Box::new(self.cursor.clone());
+                        let end = End::Failure { problem, cursor };
+                        return Gathered { events: Vec::new(), bytes: 0, end };
+                    }
+                    let names_stream = self.asked.query.stream_names().count() > 1;
+                    match json_line(&event, names_stream) {
+                        Err(error) => gathered.add(Line::Problem(&error.into()).text(), None),
+                        Ok(json) if matches!(event, Event::Record(_)) => {
+                            let has_id = self.asked.ids == Ids::Events;
+                            gathered
+                                .add(json, has_id.then(|| cursors::to_id(subscription.cursor())));
+                            if gathered.bytes < max_bytes {
+                                next = subscription.next().now_or_never();
+                            }
+                        }
+                        Ok(json) => gathered.add(json, None),
+                    }
+                }
+                Some(Err(error)) => match Problem::from(error) {
+                    problem if problem.code == Code::Damaged => {
+                        gathered.add(Line::Problem(&problem).text(), None)
+                    }
+                    problem => {
+                        let cursor = Box::new(subscription.cursor().clone());
+                        gathered.end = End::Failure { problem, cursor };
+                    }
+                },
+            }
+        }
+        gathered
+    }
+
+    async fn convert(&mut self, event: &mut Event<RawRecord>) -> Result<(), Problem> {
+        if let (Event::Record(record), Some(converter)) = (event, &mut self.converter) {
+            converter.convert(&self.service.streams()?.for_pages, record).await?;
+        }
+        Ok(())
+    }
+
+    /// Adds all corrections that are owed, but for those that an earlier connection has given already.
+    fn add_corrections(
+        &self,
+        gathered: &mut Gathered,
+        subscription: &mut Subscription<RawRecord>,
+        first: Correction,
+    ) {
+        let mut corrections = vec![first];
+        while !subscription.cursor().owed.is_empty()
+            && let Some(Some(Ok(Event::Correction(next)))) = subscription.next().now_or_never()
+        {
+            corrections.push(next);
+        }
+        let counts = GivenCorrections::after_each(&corrections);
+        let last_id = gathered.events.last().and_then(|record| record.id.as_ref());
+        let after_records = last_id.and_then(|id| cursors::from_id(id.as_bytes()));
+        let before = after_records.as_ref().map_or(&self.cursor, |(cursor, _)| cursor);
+        let given = self.asked.given_corrections.filter(|_| gathered.events.is_empty());
+        let skipped = counts.iter().position(|count| Some(*count) == given).map_or(0, |at| at + 1);
+        for (correction, count) in corrections.iter().zip(counts).skip(skipped) {
+            let has_id = self.asked.ids == Ids::Events;
+            let id = has_id.then(|| cursors::to_id_within(before, Some(count)));
+            gathered.add(Line::Correction(correction).text(), id);
+        }
+    }
+}
+
+struct Gathered {
+    events: Vec<EventText>,
+    bytes: usize,
+    end: End,
+}
+
+/// What has ended a batch.
+enum End {
+    /// More events follow.
+    Batch,
+    /// All is delivered up to the last height.
+    Subscription,
+    /// The subscription cannot go on. `cursor` is just after the batch.
+    Failure { problem: Problem, cursor: Box<Cursor> },
+}
+
+impl Gathered {
+    fn add(&mut self, json: String, id: Option<String>) {
+        self.bytes += json.len() + id.as_ref().map_or(0, String::len);
+        self.events.push(EventText { json, id });
+    }
+}
+
+/// Where a subscription begins, and whether it begins with corrections. It adds to `warnings` what the subscriber has missed.
+async fn first_cursor(
+    service: &Service,
+    asked: &Subscribe,
+    mut start: Start,
+    warnings: &mut VecDeque<Warning>,
+) -> Result<(Cursor, bool), Problem> {
+    let client = &service.streams()?.for_subscribers;
+    loop {
+        let standing = client.standing(&asked.query, start.clone()).await.map_err(Problem::from);
+        start = match (standing, start) {
+            (Ok(standing), Start::Cursor(given)) if !standing.cursor.owed.is_empty() => {
+                return Ok((*given, true));
+            }
+            // All that was asked for has expired, which is an error when it is asked for by height.
+            (Ok(standing), Start::First) if standing.cursor.start > asked.last => {
+                let standing = client.standing(&asked.query, Start::Height(asked.last)).await?;
+                return Ok((standing.cursor, false));
+            }
+            (Ok(standing), _) => return Ok((standing.cursor, false)),
+            (Err(problem), _) if problem.code != Code::Expired => return Err(problem),
+            // A cursor that has reached its end needs none of what has expired.
+            (Err(_), Start::Cursor(given))
+                if given.start <= asked.last && given.wanted().from > asked.last =>
+            {
+                let owes_corrections = !given.owed.is_empty();
+                return Ok((*given, owes_corrections));
+            }
+            (Err(expired), Start::Cursor(mut given)) => {
+                warnings.extend(pass_expired(asked, &mut given, expired)?);
+                Start::Cursor(given)
+            }
+            (Err(expired), Start::Height(_)) if asked.skips_expired => {
+                warnings.push_back(Warning::Problem(expired));
+                Start::First
+            }
+            (Err(expired), _) => return Err(expired),
+        };
+    }
+}
+
+/// Moves `cursor` past heights that have expired, if that is the problem and the subscriber allows it.
+fn pass_expired(
+    asked: &Subscribe,
+    cursor: &mut Cursor,
+    problem: Problem,
+) -> Result<Option<Warning>, Problem> {
+    let Some(first_block) = problem.first_block.filter(|first| cursor.wanted().from < *first)
+    else {
+        return Err(problem);
+    };
+    // A subscriber that asked for the lowest height, and holds nothing yet, loses nothing.
+    let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
+    let is_harmless = asked.starts_at_first && is_untouched && first_block <= asked.last;
+    if !(is_harmless || asked.skips_expired) {
+        return Err(problem);
+    }
+    cursor.skip_expired(first_block);
+    Ok((!is_harmless).then_some(Warning::Problem(problem)))
 }

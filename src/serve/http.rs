@@ -1,52 +1,36 @@
-//! The way in over HTTP, with server-sent events for subscriptions.
+//! The way in over HTTP.
 
 use std::convert::Infallible;
-use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use axum::Router;
 use axum::body::{Body, HttpBody};
 use axum::extract::{self, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use axum::{Extension, Router};
 use futures::TryStreamExt;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
-use tokio_io_timeout::TimeoutWriter;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::timeout;
 use tower_http::cors::{AllowOrigin, Any, CorsLayer};
 
-use super::events::Events;
-use super::limits::MAX_REQUEST_BYTES;
+use super::clients::Clients;
+use super::connections::{self, Connection, READ_TIMEOUT};
+use super::limits::{Allowance, Held, RequestSize};
 use super::problem::{Code, Problem};
-use super::request::Request;
+use super::request::{Ids, Request, Way};
 use super::routes::{self, Route};
-use super::{Answer, Service};
+use super::{Answer, Service, sse};
+use crate::layout::{VersionInfo, VersionStatus};
 use crate::telemetry::http::{metrics_response, readiness_response};
-use crate::util::Retry;
+use crate::util::dates;
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
-
-/// For a request's head, which includes the wait for it on an idle connection; and again for its body.
-const READ_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that takes no byte for this long is closed.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_HEAD_BYTES: usize = 128 << 10;
-/// Past the limit, this many connections at once are told why, and the others just closed.
-const REFUSED_AT_ONCE: usize = 128;
-
-const BATCH_BYTES: usize = 64 << 10;
-/// A subscriber that has not taken its last batch by then is slow.
-const SLOW: Duration = Duration::from_secs(1);
-/// Proxies close a connection that is silent for long.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const DEPRECATION: HeaderName = HeaderName::from_static("deprecation");
+const SUNSET: HeaderName = HeaderName::from_static("sunset");
+const EVENT_STREAM: &str = "text/event-stream";
 
 /// The web pages that may read the answers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +39,13 @@ pub enum Origins {
     Only(Vec<HeaderValue>),
 }
 
-/// Answers until it is dropped.
-pub async fn serve(listener: TcpListener, service: Arc<Service>, origins: Origins) -> Infallible {
+/// Answers until it is dropped. `client_header` is where a trusted proxy names each request's client.
+pub async fn serve(
+    listener: TcpListener,
+    service: Arc<Service>,
+    origins: Origins,
+    client_header: Option<HeaderName>,
+) -> Infallible {
     let cors = CorsLayer::new()
         .allow_origin(match origins {
             Origins::Any => AllowOrigin::any(),
@@ -64,48 +53,33 @@ pub async fn serve(listener: TcpListener, service: Arc<Service>, origins: Origin
         })
         .allow_methods([Method::GET, Method::POST])
         .allow_headers(Any)
-        .expose_headers([header::RETRY_AFTER])
+        .expose_headers([header::RETRY_AFTER, DEPRECATION, SUNSET])
         .max_age(Duration::from_secs(3_600));
-    let refuse = async |State(service): State<Arc<Service>>, uri: Uri, headers: HeaderMap| {
-        service.metrics.count("http", None, 429, Duration::ZERO);
-        let is_subscription = uri.path().trim_end_matches('/').ends_with(Route::Subscribe.path());
-        refusal(
-            Problem::busy("connections"),
-            is_subscription && headers.contains_key(LAST_EVENT_ID),
-        )
+    let clients = Arc::new(Clients::new(client_header));
+    let admission = from_fn_with_state((service.clone(), clients.clone()), admit);
+    let router = probes().fallback(handle).layer(admission).layer(cors).with_state(service.clone());
+    let allowance_of = |peer| match clients.of_connection(peer) {
+        Some(client) => service.limits.of_client(client),
+        None => service.limits.of_anyone(),
     };
-    let [answering, refusing] =
-        [probes().fallback(handle), Router::new().fallback(refuse)].map(|router| {
-            TowerToHyperService::new(router.layer(cors.clone()).with_state(service.clone()))
-        });
-    let (refusals, mut connections) = (Arc::new(Semaphore::new(REFUSED_AT_ONCE)), JoinSet::new());
-    let mut retry = Retry::up_to(Duration::from_secs(1));
-    loop {
-        let socket = match listener.accept().await {
-            Ok((socket, _)) => socket,
-            Err(error) => {
-                retry.warn_and_wait(format!("cannot take a connection: {error}")).await;
-                continue;
-            }
-        };
-        retry.reset();
-        while connections.try_join_next().is_some() {}
-        let place = service.limits.connections.clone().try_acquire_owned();
-        let is_admitted = place.is_ok();
-        let Ok(place) = place.or_else(|_| refusals.clone().try_acquire_owned()) else { continue };
-        // It fails only for a connection that is gone already.
-        let _ = socket.set_nodelay(true);
-        let mut socket = TimeoutWriter::new(socket);
-        socket.set_timeout(Some(WRITE_TIMEOUT));
-        let router = if is_admitted { &answering } else { &refusing };
-        let connection = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(READ_TIMEOUT)
-            .max_buf_size(MAX_HEAD_BYTES)
-            .keep_alive(is_admitted)
-            .serve_connection(TokioIo::new(Box::pin(socket)), router.clone());
-        connections.spawn(async move { drop((connection.await, place)) });
-    }
+    connections::accept(listener, router, allowance_of).await
+}
+
+/// Refuses the request of a connection that is past a limit, and gives any other its client's allowance.
+async fn admit(
+    State((service, clients)): State<(Arc<Service>, Arc<Clients>)>,
+    Extension(connection): Extension<Connection>,
+    mut request: extract::Request,
+    next: Next,
+) -> Response {
+    let client = clients.of_request(connection.peer, request.headers());
+    let Some(problem) = connection.refusal else {
+        request.extensions_mut().insert(service.limits.of_client(client));
+        return next.run(request).await;
+    };
+    service.metrics.count("http", None, problem.status(), Duration::ZERO);
+    let path = request.uri().path().trim_end_matches('/');
+    refusal(problem, path.ends_with(Route::Subscribe.path()), request.headers())
 }
 
 /// They are on the public port too, which is the one that a balancer checks.
@@ -128,23 +102,55 @@ pub fn private_router(service: Arc<Service>) -> Router {
     probes().route("/metrics", get(metrics)).with_state(service)
 }
 
-async fn handle(State(service): State<Arc<Service>>, request: extract::Request) -> Response {
+async fn handle(
+    State(service): State<Arc<Service>>,
+    Extension(allowance): Extension<Allowance>,
+    request: extract::Request,
+) -> Response {
     let (started, path) = (Instant::now(), request.uri().path().to_owned());
     let found = match path.strip_prefix(&routes::prefix(service.version)) {
         Some(below) => Route::of(below).filter(|_| below.starts_with('/')),
         None => Route::of(&path).filter(|(route, _)| matches!(route, Route::OpenApi)),
     };
-    let response = match found {
-        Some((route, value)) => respond(&service, route, value, request).await.into_response(),
+    let mut response = match found {
+        Some((route, value)) => {
+            respond(&service, allowance, route, value, request).await.into_response()
+        }
         None => Problem::no_route(&path, service.version).into_response(),
     };
+    if service.streams.get().is_some() {
+        let all = service.versions.all().await;
+        let own = all.iter().filter(|info| info.version == service.version);
+        response.headers_mut().extend(own.flat_map(sunset_headers));
+    }
     let status = response.status().as_u16();
     service.metrics.count("http", found.map(|(route, _)| route), status, started.elapsed());
     response
 }
 
+/// `Deprecation` of RFC 9745 and `Sunset` of RFC 8594, as far as they apply to this version.
+fn sunset_headers(version: &VersionInfo) -> Vec<(HeaderName, HeaderValue)> {
+    /// The end of the year 9999, after which HTTP has no dates.
+    const LAST_SECOND: u64 = 253_402_300_799;
+    if version.status != VersionStatus::Deprecated {
+        return Vec::new();
+    }
+    let day = version.sunset.as_deref().and_then(|day| dates::day(day).ok());
+    let sunset =
+        day.and_then(|day| u64::try_from(day.midnight().assume_utc().unix_timestamp()).ok());
+    let sunset = sunset.map(|seconds| UNIX_EPOCH + Duration::from_secs(seconds.min(LAST_SECOND)));
+    [
+        (DEPRECATION, Some(format!("@{}", version.since))),
+        (SUNSET, sunset.map(httpdate::fmt_http_date)),
+    ]
+    .into_iter()
+    .filter_map(|(name, text)| Some((name, text?.try_into().ok()?)))
+    .collect()
+}
+
 async fn respond(
     service: &Arc<Service>,
+    allowance: Allowance,
     route: Route,
     value: &str,
     request: extract::Request,
@@ -155,65 +161,71 @@ async fn respond(
         let problem = Problem::new(Code::MethodNotAllowed, format!("this path takes {allowed}"));
         return Ok(([(header::ALLOW, allowed)], problem).into_response());
     }
-    let form = timeout(READ_TIMEOUT, read_form(service, body)).await;
+    let form = timeout(READ_TIMEOUT, read_form(&allowance, body)).await;
     let (form, _room) = form.map_err(|_| Problem::bad("the request's body came too slowly"))??;
     let parameters = [head.uri.query().unwrap_or_default().as_bytes(), &form];
+    let accepted = head.headers.get(header::ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or("");
+    let ids = if accepted.contains("ids=batches") { Ids::Batches } else { Ids::Events };
     let last_event_id = head.headers.get(LAST_EVENT_ID).map(HeaderValue::as_bytes);
-    let is_resumed = last_event_id.is_some() && matches!(route, Route::Subscribe);
-    match service.answer(Request { route, value, parameters, last_event_id }).await {
-        Ok(Answer::Json(json)) => Ok(json_response(service.limits.counted(json)?.into())),
+    let way = Way::Http { last_event_id, ids };
+    match service.answer(Request { route, value, parameters, way }, allowance.clone()).await {
+        Ok(Answer::Json(json)) => Ok(json_response(allowance.counted(json)?.into())),
         // Only this keeps a browser from connecting again.
         Ok(Answer::Events(events)) if events.has_ended() => {
             Ok(StatusCode::NO_CONTENT.into_response())
         }
-        Ok(Answer::Events(events)) => Ok(event_response(event_body(events))),
-        Err(problem) => Ok(refusal(problem, is_resumed)),
+        Ok(Answer::Events(events)) => {
+            let knows_named_events = accepted.contains(EVENT_STREAM);
+            Ok(event_response(sse::body(events, allowance, knows_named_events)))
+        }
+        Err(problem) => Ok(refusal(problem, matches!(route, Route::Subscribe), &head.headers)),
     }
 }
 
 /// Its bytes count as they arrive, so that announcing them takes no room from others.
-async fn read_form(
-    service: &Service,
-    body: Body,
-) -> Result<(Vec<u8>, Option<OwnedSemaphorePermit>), Problem> {
-    if body.size_hint().lower() > MAX_REQUEST_BYTES as u64 {
-        return Err(Problem::too_long());
-    }
+async fn read_form(allowance: &Allowance, body: Body) -> Result<(Vec<u8>, Option<Held>), Problem> {
+    RequestSize::OVER_HTTP
+        .check_bytes(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
     let (mut parts, mut form, mut room) = (body.into_data_stream(), Vec::new(), None);
     while let Some(part) =
         parts.try_next().await.map_err(|_| Problem::bad("the request's body broke off"))?
     {
-        if form.len() + part.len() > MAX_REQUEST_BYTES {
-            return Err(Problem::too_long());
-        }
+        RequestSize::OVER_HTTP.check_bytes(form.len() + part.len())?;
         form.extend(part);
         drop(room.take());
-        room = Some(service.limits.room_for_request(form.len())?);
+        room = Some(allowance.room_for_request(form.len())?);
     }
     Ok((form, room))
 }
 
 /// A browser that resumes a subscription would give up after any status but 200, also one that passes.
-fn refusal(problem: Problem, is_resumed: bool) -> Response {
-    if !(is_resumed && problem.may_pass()) {
-        return problem.into_response();
+fn refusal(problem: Problem, is_subscription: bool, headers: &HeaderMap) -> Response {
+    match headers.get(LAST_EVENT_ID).and_then(|id| id.to_str().ok()) {
+        Some(id) if is_subscription && problem.may_pass() => {
+            event_response(sse::retry_later(&problem, id))
+        }
+        _ => problem.into_response(),
     }
-    let seconds = problem.retry_after().unwrap_or(1);
-    event_response(format!("retry: {seconds}000\n{}\n", problem_event(&problem)).into())
 }
 
-/// Any answer can be corrected, so no cache may keep one unasked.
-const NO_CACHE: (HeaderName, &str) = (header::CACHE_CONTROL, "no-cache");
-
 fn json_response(json: Body) -> Response {
-    let never_a_page = (header::X_CONTENT_TYPE_OPTIONS, "nosniff");
-    ([(header::CONTENT_TYPE, "application/json"), NO_CACHE, never_a_page], json).into_response()
+    let headers = [
+        (header::CONTENT_TYPE, "application/json"),
+        // Any answer can be corrected, so no cache may keep one unasked.
+        (header::CACHE_CONTROL, "no-cache"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (headers, json).into_response()
 }
 
 fn event_response(events: Body) -> Response {
-    // nginx would hold the events back.
-    let unbuffered = (HeaderName::from_static("x-accel-buffering"), "no");
-    ([(header::CONTENT_TYPE, "text/event-stream"), NO_CACHE, unbuffered], events).into_response()
+    let headers = [
+        (header::CONTENT_TYPE, EVENT_STREAM),
+        // A proxy that compresses would hold the events back, and so would nginx by default.
+        (header::CACHE_CONTROL, "no-cache, no-transform"),
+        (HeaderName::from_static("x-accel-buffering"), "no"),
+    ];
+    (headers, events).into_response()
 }
 
 impl IntoResponse for Problem {
@@ -221,41 +233,5 @@ impl IntoResponse for Problem {
         let status = StatusCode::from_u16(self.status()).unwrap_or(StatusCode::BAD_REQUEST);
         let retry = self.retry_after().map(|seconds| [(header::RETRY_AFTER, seconds)]);
         (status, retry, json_response(self.json().into())).into_response()
-    }
-}
-
-fn problem_event(problem: &Problem) -> String {
-    format!("data: {}\n", super::lines::Line::Problem(problem).text())
-}
-
-fn event_body(events: Box<Events>) -> Body {
-    let (sender, batches) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(tokio::spawn(send_events(events, sender)));
-    Body::from_stream(futures::stream::unfold((batches, task), async |(mut batches, task)| {
-        let text = timeout(KEEP_ALIVE, batches.recv()).await.unwrap_or(Some(":\n\n".into()))?;
-        Some((Ok::<_, Infallible>(text), (batches, task)))
-    }))
-}
-
-/// It runs beside the connection, which polls nothing while its client does not read.
-async fn send_events(mut events: Box<Events>, sender: mpsc::Sender<String>) -> Option<()> {
-    // A subscriber that reconnects before its first event must not start at a later tip.
-    sender.send(format!("retry: 1000\nid: {}\n\n", events.cursor())).await.ok()?;
-    loop {
-        let room = match timeout(SLOW, sender.reserve()).await {
-            Ok(room) => room,
-            Err(_) => {
-                events.rest();
-                sender.reserve().await
-            }
-        };
-        let (room, mut text) = (room.ok()?, String::new());
-        let lines = events.next(BATCH_BYTES).await;
-        let (last, others) = lines.split_last()?;
-        for line in others {
-            text.extend(["data: ", line, "\n\n"]);
-        }
-        write!(text, "id: {}\ndata: {last}\n\n", events.cursor()).ok()?;
-        room.send(text);
     }
 }

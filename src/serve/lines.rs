@@ -30,6 +30,18 @@ pub(super) enum Line<'a> {
     Correction(&'a Correction),
     /// The subscription goes on after `damaged`, and ends after any other.
     Problem(&'a Problem),
+    /// The subscription goes on. As a server-sent event it has the name `warning`.
+    Warning(&'a Warning),
+}
+
+/// Something that a subscriber should know, and that does not end its subscription.
+#[derive(Clone, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(super) enum Warning {
+    /// Why it waits, or that it has gone past heights that have expired.
+    Problem(Problem),
+    /// `code` is `syncing`, `deprecated` or `missed_correction`.
+    Notice { code: &'static str, message: String },
 }
 
 impl Line<'_> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Result};
 
-use super::limits::{CATCHING_UP_AT_ONCE, Limits};
+use super::limits::{Limits, Resource};
 use super::routes::Route;
 use crate::layout::ApiVersion;
 use crate::telemetry::metrics::{LATENCY_BUCKETS, Metrics};
@@ -52,12 +52,12 @@ impl ServiceMetrics {
     }
 
     pub fn text(&self, limits: &Limits) -> Result<String> {
-        for (gauge, free, all) in [
-            (&self.connections, &limits.connections, limits.max_connections),
-            (&self.subscriptions, &limits.subscriptions, Limits::places(limits.max_connections)),
-            (&self.catching_up, &limits.catching_up, CATCHING_UP_AT_ONCE),
+        for (gauge, resource) in [
+            (&self.connections, Resource::Connections),
+            (&self.subscriptions, Resource::Subscriptions),
+            (&self.catching_up, Resource::Turns),
         ] {
-            gauge.set((all - free.available_permits()) as i64);
+            gauge.set(limits.in_use(resource) as i64);
         }
         self.all.text()
     }

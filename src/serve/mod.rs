@@ -4,6 +4,8 @@
 //! readers that [`shared`] puts before NATS.
 
 mod answers;
+mod clients;
+mod connections;
 mod cursors;
 mod events;
 pub mod http;
@@ -12,23 +14,30 @@ pub mod lines;
 mod metrics;
 mod nats;
 mod openapi;
+mod presence;
 mod problem;
+mod push;
 mod request;
+mod revisions;
 mod routes;
 mod shared;
+mod sse;
+mod versions;
 
 use std::sync::{Arc, OnceLock};
 
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use self::events::Events;
-use self::limits::Limits;
+use self::limits::{Allowance, Limits, Resource};
 use self::metrics::ServiceMetrics;
+use self::presence::Presence;
 use self::problem::{Code, Problem};
 use self::request::{Question, Request};
 use self::shared::Streams;
+use self::versions::Versions;
 use crate::archive::LocalArchives;
 use crate::layout::ApiVersion;
 use crate::reader::Registry;
@@ -41,6 +50,8 @@ pub struct Service {
     streams: OnceLock<Streams>,
     /// Unset until then too.
     pub archives: OnceLock<LocalArchives>,
+    versions: Versions,
+    presence: Presence,
     limits: Limits,
     metrics: ServiceMetrics,
 }
@@ -51,23 +62,31 @@ enum Answer {
 }
 
 impl Service {
-    pub fn new(version: ApiVersion, max_connections: usize) -> prometheus::Result<Arc<Self>> {
+    pub fn new(version: ApiVersion, limits: Limits) -> prometheus::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             version,
             streams: OnceLock::new(),
             archives: OnceLock::new(),
-            limits: Limits::new(max_connections),
+            versions: Versions::default(),
+            presence: Presence::new(),
+            limits,
             metrics: ServiceMetrics::new(version)?,
         }))
     }
 
-    /// Reads from this NATS, and answers there. It returns only if one of its tasks has panicked.
-    pub async fn run(self: &Arc<Self>, registry: Registry) {
+    /// Reads from this NATS, and answers there. It returns after `stop`, or if one of its tasks has panicked.
+    ///
+    /// Until the first request, it only listens.
+    pub async fn run(self: &Arc<Self>, registry: Registry, stop: CancellationToken) {
         let mut tasks = JoinSet::new();
         self.streams
             .get_or_init(|| Streams::new(&registry, self.version, self.archives.get(), &mut tasks));
-        tasks.spawn(nats::serve(self.clone(), registry));
-        tasks.join_next().await;
+        tasks.spawn(nats::serve(self.clone(), registry.clone(), stop));
+        tokio::select! {
+            _ = tasks.join_next() => {}
+            () = self.versions.follow(&registry) => {}
+            () = self.presence.show(&registry, self.version) => {}
+        }
     }
 
     fn metrics(&self) -> prometheus::Result<String> {
@@ -79,13 +98,17 @@ impl Service {
         streams.ok_or_else(|| Problem::new(Code::Unavailable, "NATS is away"))
     }
 
-    async fn turn(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        let turn = timeout(limits::MAX_WAIT, self.limits.requests.clone().acquire_owned()).await;
-        turn.ok().and_then(Result::ok).ok_or_else(|| Problem::busy("requests"))
-    }
-
-    async fn answer(self: &Arc<Self>, request: Request<'_>) -> Result<Answer, Problem> {
-        let _turn = self.turn().await?;
+    async fn answer(
+        self: &Arc<Self>,
+        request: Request<'_>,
+        allowance: Allowance,
+    ) -> Result<Answer, Problem> {
+        let _admitted = match timeout(limits::MAX_WAIT, allowance.take(Resource::Requests, 1)).await
+        {
+            Ok(admitted) => admitted,
+            // This says whether the client's limit is in the way, or the service's.
+            Err(_) => allowance.try_take(Resource::Requests, 1)?,
+        };
         let answer = async {
             match request.question()? {
                 Question::OpenApi => answers::json(&openapi::document(self.version)),
@@ -95,7 +118,7 @@ impl Service {
                     answers::json(&answers::Beginning { cursor: cursors::to_id(&standing.cursor) })
                 }
                 Question::Subscribe(asked, start) => {
-                    let events = Events::open(self.clone(), asked, start).await?;
+                    let events = Events::open(self.clone(), allowance, asked, start).await?;
                     return Ok(Answer::Events(Box::new(events)));
                 }
             }

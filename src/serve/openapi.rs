@@ -186,6 +186,14 @@ fn parameter(parameter: Parameter) -> Described {
         Parameter::Cursor => {
             ("Goes on after the event with this `id`", json!({ "type": "string" }))
         }
+        Parameter::SkipExpired => (
+            "Goes on at the lowest height that is held when the next has expired, with a warning in the place of the error",
+            json!({ "type": "boolean" }),
+        ),
+        Parameter::Revision => (
+            "For one stream: gives records in this schema revision, or else in the nearest that is registered",
+            json!({ "type": "integer", "minimum": 1, "maximum": u32::MAX }),
+        ),
     };
     (parameter.name().into(), description.into(), schema)
 }

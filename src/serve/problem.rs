@@ -3,7 +3,6 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::limits::MAX_REQUEST_BYTES;
 use super::routes;
 use crate::client::Error;
 use crate::layout::ApiVersion;
@@ -42,23 +41,22 @@ pub struct Problem {
     /// With `expired`: the lowest height that is held.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_block: Option<Height>,
+    /// With `damaged`: the key of a value that is no record, and that a subscription has gone past.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skipped: Option<String>,
 }
 
 impl Problem {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), searched: None, first_block: None }
+        Self { code, message: message.into(), searched: None, first_block: None, skipped: None }
     }
 
     pub fn bad(message: impl Into<String>) -> Self {
         Self::new(Code::BadRequest, message)
     }
 
-    pub fn busy(with: &str) -> Self {
-        Self::new(Code::Busy, format!("the service has as many {with} as it may"))
-    }
-
-    pub fn too_long() -> Self {
-        Self::new(Code::TooLarge, format!("a request has at most {} MiB", MAX_REQUEST_BYTES >> 20))
+    pub fn busy(who: &str, with: &str) -> Self {
+        Self::new(Code::Busy, format!("{who} has as many {with} as it may"))
     }
 
     pub fn no_route(path: &str, version: ApiVersion) -> Self {
@@ -131,7 +129,11 @@ impl From<Error> for Problem {
             Error::Republishing { .. } => Code::Republishing,
             Error::Backfilling { .. } => Code::Backfilling,
             Error::NotReached { .. } => Code::NotReached,
-            Error::NotARecord { .. } | Error::DamagedValue { .. } => Code::Damaged,
+            Error::NotARecord { ref key, .. } => {
+                let damaged = Self::new(Code::Damaged, error.to_string());
+                return Self { skipped: Some(key.clone()), ..damaged };
+            }
+            Error::DamagedValue { .. } => Code::Damaged,
         };
         Self::new(code, error.to_string())
     }

@@ -1,11 +1,12 @@
 //! Reads a request's parameters into a question. Nothing in them is trusted.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::ops::Bound;
 use std::str::FromStr;
 
-use super::cursors;
-use super::limits::{MAX_VALUES, PAGE_BYTES};
+use super::cursors::{self, GivenCorrections};
+use super::limits::{PAGE_BYTES, RequestSize};
 use super::problem::{Code, Problem};
 use super::routes::{Parameter, Route};
 use crate::client::{Query, Start};
@@ -20,8 +21,18 @@ pub struct Request<'a> {
     pub value: &'a str,
     /// A URL's query, and a form.
     pub parameters: [&'a [u8]; 2],
-    /// It wins over `cursor`, which a browser sends again unchanged when it reconnects.
-    pub last_event_id: Option<&'a [u8]>,
+    pub way: Way<'a>,
+}
+
+/// How a request came.
+#[derive(Clone, Copy)]
+pub enum Way<'a> {
+    Http {
+        /// It wins over `cursor`, which a browser sends again unchanged when it reconnects.
+        last_event_id: Option<&'a [u8]>,
+        ids: Ids,
+    },
+    Nats,
 }
 
 pub enum Question {
@@ -50,8 +61,25 @@ pub enum Read {
 pub struct Subscribe {
     pub query: Query,
     pub last: Height,
-    /// How many values its filters have.
+    /// How many values its filters have. A filter that is for several streams is kept, and counted, once for each.
     pub values: usize,
+    /// It names no start, and has no cursor.
+    pub starts_at_tip: bool,
+    /// It asks for the lowest height that is held, with a cursor or without.
+    pub starts_at_first: bool,
+    pub skips_expired: bool,
+    pub revision: Option<u32>,
+    pub ids: Ids,
+    /// Set if its cursor is the id of a correction that others followed.
+    pub given_corrections: Option<GivenCorrections>,
+}
+
+/// Which events get an id.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ids {
+    Events,
+    /// Only the last of each batch, which about halves the bytes.
+    Batches,
 }
 
 #[derive(Default)]
@@ -77,8 +105,17 @@ impl Request<'_> {
         let id = || parsed("id", self.value, "64 hex digits, with or without 0x");
         Ok(Question::Read(match self.route {
             Route::OpenApi => return Ok(Question::OpenApi),
-            Route::Subscribe => return given.subscription(self.last_event_id, Question::Subscribe),
-            Route::Cursor => return given.subscription(None, Question::Cursor),
+            Route::Subscribe => {
+                let (asked, start) = match self.way {
+                    Way::Http { last_event_id, ids } => given.subscription(last_event_id, ids)?,
+                    Way::Nats => given.subscription(None, Ids::Batches)?,
+                };
+                return Ok(Question::Subscribe(asked, start));
+            }
+            Route::Cursor => {
+                let (asked, start) = given.subscription(None, Ids::Batches)?;
+                return Ok(Question::Cursor(asked, start));
+            }
             Route::Stream(stream) => {
                 Read::Page { query: given.page(&[*stream])?, names_streams: false }
             }
@@ -100,6 +137,10 @@ impl Request<'_> {
 impl Parameters {
     fn read(request: &Request<'_>) -> Result<Self, Problem> {
         let (mut given, known) = (Self::default(), request.route.parameters());
+        let max_values = match request.way {
+            Way::Http { .. } => RequestSize::OVER_HTTP.values,
+            Way::Nats => RequestSize::OVER_NATS.values,
+        };
         for (name, value) in request.parameters.into_iter().flat_map(url::form_urlencoded::parse) {
             match known.iter().find(|known| known.name() == name) {
                 // As a form or a template leaves it.
@@ -111,9 +152,9 @@ impl Parameters {
                 },
                 None if request.route.takes_filters() => {
                     given.values += value.split(',').count();
-                    if given.values > MAX_VALUES {
+                    if given.values > max_values {
                         let message =
-                            format!("a request's filters have at most {MAX_VALUES} values");
+                            format!("a request's filters have at most {max_values} values");
                         return Err(Problem::new(Code::TooLarge, message));
                     }
                     let values = value.split(',').map(str::to_owned).collect();
@@ -205,21 +246,41 @@ impl Parameters {
     fn subscription(
         &self,
         last_event_id: Option<&[u8]>,
-        question: fn(Subscribe, Start) -> Question,
-    ) -> Result<Question, Problem> {
+        ids: Ids,
+    ) -> Result<(Subscribe, Start), Problem> {
         let cursor = self.named.get(&Parameter::Cursor).map(String::as_bytes);
-        let [from, to] = self.heights()?;
-        let start = match (last_event_id.filter(|id| !id.is_empty()).or(cursor), from, to) {
-            (Some(cursor), ..) => cursors::from_id(cursor)
-                .ok_or_else(|| Problem::bad("the cursor is not the `id` of an earlier event"))?
-                .into(),
+        let id = last_event_id.filter(|id| !id.is_empty());
+        let not_an_id = || Problem::bad("the cursor is not the `id` of an earlier event");
+        let resumed = id.or(cursor).map(|id| cursors::from_id(id).ok_or_else(not_an_id));
+        let ((cursor, given_corrections), [from, to]) =
+            (resumed.transpose()?.unzip(), self.heights()?);
+        let start = match (cursor, from, to) {
+            (Some(cursor), ..) => cursor.into(),
             (None, Some(from), _) => Start::Height(from),
             (None, None, None) if !self.starts_at_first() => Start::Tip,
             (None, None, _) => Start::First,
         };
         let last = to.unwrap_or(Height::MAX);
         let query = self.query(&self.streams()?)?.heights(..=last);
-        Ok(question(Subscribe { query, last, values: self.values }, start))
+        let streams = query.stream_names().count();
+        let revision =
+            self.get(Parameter::Revision, |text| match text.parse().map(NonZero::get) {
+                Ok(revision) if streams == 1 => Ok(revision),
+                _ => Err("a whole number from 1, for one stream".into()),
+            })?;
+        let copies = |condition: &Condition| if condition.name.contains('.') { 1 } else { streams };
+        let asked = Subscribe {
+            last,
+            values: self.conditions.iter().map(|it| it.values.len() * copies(it)).sum(),
+            starts_at_tip: matches!(start, Start::Tip),
+            starts_at_first: self.starts_at_first() || matches!(start, Start::First),
+            skips_expired: self.get(Parameter::SkipExpired, text::boolean)?.unwrap_or(false),
+            ids,
+            given_corrections: given_corrections.flatten(),
+            revision,
+            query,
+        };
+        Ok((asked, start))
     }
 }
 
@@ -231,13 +292,13 @@ mod tests {
 
     fn ask(path: &str, query: &str) -> Result<Question, Problem> {
         let (route, value) = Route::of(path).unwrap();
-        Request { route, value, parameters: [query.as_bytes(), &[]], last_event_id: None }
-            .question()
+        let way = Way::Http { last_event_id: None, ids: Ids::Events };
+        Request { route, value, parameters: [query.as_bytes(), &[]], way }.question()
     }
 
     #[test]
     fn a_refusal_names_its_cause() {
-        let many = format!("index={}", vec!["1"; MAX_VALUES + 1].join(","));
+        let many = format!("index={}", vec!["1"; RequestSize::OVER_HTTP.values + 1].join(","));
         for (path, query, status, words) in [
             ("outputs", "colour=red", 400, "cannot be filtered by colour"),
             ("outputs", "owner=", 400, "64 hex digits"),
@@ -251,6 +312,8 @@ mod tests {
             ("subscribe", "", 400, "streams="),
             ("subscribe", "streams=logs&cursor=x", 400, "cursor"),
             ("subscribe", "streams=logs&outputs.kind=coin", 400, "no stream that is read"),
+            ("subscribe", "streams=logs&revision=0", 400, "revision=0"),
+            ("subscribe", "streams=logs,blocks&revision=1", 400, "one stream"),
             ("blocks/-1", "", 400, "height=-1"),
             ("blocks/1", "limit=1", 400, "takes no limit"),
         ] {

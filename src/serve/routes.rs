@@ -26,6 +26,8 @@ pub enum Parameter {
     Limit,
     Page,
     Cursor,
+    SkipExpired,
+    Revision,
 }
 
 impl Parameter {
@@ -39,6 +41,8 @@ impl Parameter {
             Self::Limit => "limit",
             Self::Page => "page",
             Self::Cursor => "cursor",
+            Self::SkipExpired => "skip_expired",
+            Self::Revision => "revision",
         }
     }
 }
@@ -81,7 +85,9 @@ impl Route {
             Self::Stream(_) => &[FromBlock, ToBlock, Order, Limit, Page],
             Self::Records => &[Streams, WithTransactions, FromBlock, ToBlock, Order, Limit, Page],
             Self::Activity => &[FromBlock, ToBlock, Limit, Page],
-            Self::Subscribe => &[Streams, WithTransactions, FromBlock, ToBlock, Cursor],
+            Self::Subscribe => {
+                &[Streams, WithTransactions, FromBlock, ToBlock, Cursor, SkipExpired, Revision]
+            }
             Self::Cursor => &[Streams, WithTransactions, FromBlock],
             Self::Block | Self::Transaction | Self::OpenApi => &[],
         }

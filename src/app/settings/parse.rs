@@ -216,6 +216,10 @@ pub fn origins(text: &str) -> Parsed<Origins> {
     .ok_or_else(|| "*, none, or origins such as https://dapp.example with commas between".into())
 }
 
+pub fn header_name(text: &str) -> Parsed<reqwest::header::HeaderName> {
+    text.parse().map_err(|_| "the name of a header, such as X-Forwarded-For".into())
+}
+
 pub fn is_json(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "json" => Ok(true),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderName};
 use url::Url;
 
 use super::Source;
@@ -79,6 +79,8 @@ settings! {
     serve_addr: Option<SocketAddr> = SERVE_ADDR as value(parse::address);
     serve_origins: Origins = SERVE_CORS_ORIGINS as value(parse::origins) or Origins::Any;
     serve_max_connections: usize = SERVE_MAX_CONNECTIONS as number(1..=1_000_000) or 10_000;
+    serve_max_per_client: Option<usize> = SERVE_MAX_PER_CLIENT as number(1..=1_000_000);
+    serve_client_header: Option<HeaderName> = SERVE_CLIENT_HEADER as value(parse::header_name);
     stuck_after: Duration = STUCK_SECONDS as seconds(1..=86_400) or Duration::from_secs(60);
     logs_json: bool = LOG_FORMAT as value(parse::is_json) or false;
 }

@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::time::{Duration, sleep};
+use tokio::sync::watch;
+use tokio::time::{Duration, sleep, timeout};
 
 use super::consumer::Consumer;
 use super::{NatsReader, unavailable};
@@ -19,18 +20,25 @@ pub const SUBSCRIPTION_DESCRIPTION: &str = "fuelcast subscription";
 
 /// A server forgets the consumer when it restarts.
 const RENEWAL_INTERVAL: Duration = Duration::from_secs(10);
+/// The least time between two updates of the number that a consumer stands for.
+const UPDATE_PAUSE: Duration = Duration::from_millis(500);
 const REMOVED_AFTER: Duration = Duration::from_secs(2);
 
 impl NatsReader {
     /// Keeps a consumer that gets no messages, until this is dropped or its process dies.
     pub async fn be_present(&self) -> Result<()> {
+        let one = watch::Sender::new(1);
+        self.be_present_for(one.subscribe()).await
+    }
+
+    /// The same for a changing number of subscriptions, which the consumer has at the end of its description.
+    pub async fn be_present_for(&self, mut count: watch::Receiver<u64>) -> Result<()> {
         let (inbox, name) = (self.api.client.new_inbox(), format!("fuelcast-{}", unique_name()));
         let _interest = self.api.client.subscribe(inbox.clone()).await.map_err(unavailable)?;
-        let request = json!({
+        let mut request = json!({
             "stream_name": self.data.stream,
             "config": {
                 "name": name,
-                "description": SUBSCRIPTION_DESCRIPTION,
                 "deliver_subject": inbox,
                 "deliver_policy": "new",
                 "filter_subject": format!("{}{}", self.control_prefix, control::PRESENCE),
@@ -43,12 +51,17 @@ impl NatsReader {
         let consumer = format!("{}.{name}", self.data.stream);
         let _removal = Consumer::named(self.api.clone(), self.data.stream.clone(), name);
         loop {
+            request["config"]["description"] = match *count.borrow_and_update() {
+                1 => SUBSCRIPTION_DESCRIPTION.into(),
+                count => format!("{SUBSCRIPTION_DESCRIPTION} for {count}").into(),
+            };
             if let Err(error) =
                 self.api.call::<IgnoredAny>("CONSUMER.CREATE", &consumer, &request).await
             {
                 tracing::debug!("the subscription is not counted: {error}");
             }
-            sleep(RENEWAL_INTERVAL).await;
+            sleep(UPDATE_PAUSE).await;
+            let _ = timeout(RENEWAL_INTERVAL, count.changed()).await;
         }
     }
 
@@ -66,10 +79,7 @@ impl NatsReader {
                 .call("CONSUMER.LIST", &self.data.stream, &json!({ "offset": offset }))
                 .await?;
             let listed = page.consumers.unwrap_or_default();
-            count += listed
-                .iter()
-                .filter(|consumer| consumer["config"]["description"] != READ_DESCRIPTION)
-                .count() as u64;
+            count += listed.iter().map(stands_for).sum::<u64>();
             offset += listed.len();
             if listed.is_empty() || offset >= page.total {
                 return Ok(count);
@@ -91,5 +101,17 @@ impl NatsReader {
         let Counted { total, state } =
             self.api.call("STREAM.INFO", &self.data.stream, &request).await?;
         Ok(state.messages.saturating_sub(total))
+    }
+}
+
+/// How many subscriptions a listed consumer counts as.
+fn stands_for(consumer: &Value) -> u64 {
+    match consumer["config"]["description"].as_str().unwrap_or_default() {
+        READ_DESCRIPTION => 0,
+        description => {
+            let count = description.strip_prefix(SUBSCRIPTION_DESCRIPTION);
+            let count = count.and_then(|rest| rest.strip_prefix(" for ")?.parse::<u32>().ok());
+            count.map_or(1, u64::from)
+        }
     }
 }

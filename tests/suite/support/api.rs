@@ -19,7 +19,7 @@ impl Served {
             async || Some(process.log().split_once("DApps at ")?.1.split_once("/\n")?.0.to_owned());
         let url = until("the service's address", url).await;
         until_true("readiness", async || process.get("/readyz").await.0 == 200).await;
-        // The service closes a connection that has been idle for twice as long.
+        // A service that is short of connections closes one that has been idle for twice as long.
         let http = reqwest::Client::builder().pool_idle_timeout(std::time::Duration::from_secs(5));
         Self { process, url, http: http.no_proxy().tls_certs_only([]).build().unwrap() }
     }
@@ -65,6 +65,15 @@ impl EventSource {
         Self { response, unread: Vec::new(), last_id: String::new() }
     }
 
+    /// The id of the event with which a subscription from the tip starts.
+    pub async fn first_id(mut self) -> String {
+        while self.last_id.is_empty() {
+            let _ =
+                tokio::time::timeout(std::time::Duration::from_millis(50), self.next_text()).await;
+        }
+        self.last_id
+    }
+
     /// The `data` of the next event that has any.
     pub async fn next_text(&mut self) -> Option<String> {
         loop {
@@ -75,8 +84,10 @@ impl EventSource {
             };
             let event = String::from_utf8(self.unread.drain(..end + 2).collect()).unwrap();
             let field = |name| event.lines().find_map(|line| line.strip_prefix(name));
+            // Firefox ignores an event that has no data, and its id with it.
+            let Some(data) = field("data: ") else { continue };
             field("id: ").inspect(|id| self.last_id = id.to_string());
-            if let Some(data) = field("data: ") {
+            if field("event: ") != Some("start") {
                 return Some(data.to_owned());
             }
         }

@@ -17,7 +17,8 @@ async fn all_of(mut socket: TcpStream) -> String {
 async fn past_its_connections_it_refuses_and_those_that_hang_are_closed() {
     let rig = Rig::new(3, &["blocks"]).await;
     let _publisher = rig.running(&[]).await;
-    let served = serve(&rig, &[("SERVE_MAX_CONNECTIONS", "10")]).await;
+    let served =
+        serve(&rig, &[("SERVE_MAX_CONNECTIONS", "10"), ("SERVE_MAX_PER_CLIENT", "10")]).await;
     let mut subscribers = Vec::new();
     for _ in 0..9 {
         subscribers.push(served.subscribe("streams=blocks", "").await);

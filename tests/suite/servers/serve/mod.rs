@@ -2,7 +2,9 @@
 
 mod limits;
 pub mod over_nats;
+mod push;
 mod reads;
+mod strangers;
 mod subscriptions;
 mod untrusted;
 

@@ -65,7 +65,7 @@ async fn one_request_gets_what_http_gives() {
 #[tokio::test]
 async fn a_subscription_is_a_request_for_each_batch_which_any_copy_answers() {
     let rig = Rig::new(20, &["outputs"]).await;
-    let _publisher = rig.running(&[]).await;
+    let _publisher = rig.running(&[("ARCHIVE_SERVE", "false")]).await;
     let copies = [serve(&rig, &[]).await, serve(&rig, &[]).await];
     let (mut held, mut cursor) = (Vec::new(), String::new());
     loop {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use fuelcast::internals::Traffic;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt};
+use serde_json::Value;
 
 use super::{apply, rows, serve};
 use crate::servers::archive::Archived;
@@ -176,26 +177,50 @@ async fn a_subscriber_that_comes_back_while_nats_is_away_is_told_to_try_again() 
 }
 
 #[tokio::test]
-async fn scattered_corrections_with_a_long_reason_leave_ids_that_resume() {
+async fn a_break_after_any_event_repeats_and_loses_nothing() {
+    let rig = Rig::new(4, &["inputs", "outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let (served, query) = (serve(&rig, &[]).await, "streams=inputs,outputs");
+    let mut id = served.subscribe(query, "").await.first_id().await;
+    rig.node.grow(3);
+    rig.caught_up().await;
+    let (expected, mut events) = (served.subscribe(query, &id).await.up_to(7).await, Vec::new());
+    assert!(expected.len() > 10 && expected[0]["value"]["height"] == 5);
+    while events.len() < expected.len() {
+        let mut source = served.subscribe(query, &id).await;
+        let event: Value = serde_json::from_str(&source.next_text().await.unwrap()).unwrap();
+        events.extend(Some(event).filter(|event| event["event"] != "progress"));
+        id = source.last_id;
+    }
+    assert_eq!(events, expected);
+}
+
+#[tokio::test]
+async fn scattered_corrections_with_a_long_reason_each_have_a_short_id_that_resumes() {
     let rig = Rig::new(200, &["blocks"]).await;
     let _publisher = rig.running(&[]).await;
     let (served, kv) = (serve(&rig, &[]).await, rig.buckets.kv("blocks").await);
     for height in (1..200).step_by(2) {
         kv.put(height.to_string(), "{}".into()).await.unwrap();
     }
-    let mut first = served.subscribe("streams=blocks&from_block=0", "").await;
-    let (mut held, reason) = (apply(Vec::new(), first.up_to(200).await), "why ".repeat(200));
+    let mut source = served.subscribe("streams=blocks&from_block=0", "").await;
+    let (mut held, reason) = (apply(Vec::new(), source.up_to(200).await), "why ".repeat(200));
     rig.write_env_file(&format!(
         "BLOCKS_REPUBLISH_COUNT=1\nBLOCKS_REPUBLISH_STRATEGY=put\nBLOCKS_REPUBLISH_REASON={reason}"
     ));
     rig.buckets.finished("blocks", 1).await;
 
-    let mut second = served.subscribe("streams=blocks", &first.last_id).await;
-    while !second.last_id.starts_with("z.") {
-        held = apply(held, vec![serde_json::from_str(&second.next_text().await.unwrap()).unwrap()]);
-        assert!(second.last_id.len() < 4_000);
+    for (count, height) in (1..200).step_by(2).enumerate() {
+        if count % 33 < 2 {
+            source = served.subscribe("streams=blocks", &source.last_id).await;
+        }
+        let event: Value = serde_json::from_str(&source.next_text().await.unwrap()).unwrap();
+        assert!(event["from"] == height && source.last_id.len() < 4_000, "{event}");
+        held = apply(held, vec![event]);
     }
-    let rest = served.subscribe("streams=blocks", &second.last_id).await.up_to(200).await;
+    assert!(source.last_id.starts_with("z."));
+    let rest = served.subscribe("streams=blocks", &source.last_id).await.up_to(200).await;
+    assert!(rest.iter().all(|event| event["event"] == "record"));
     assert_eq!(apply(held, rest), rows(&rig, "blocks", 0..=200));
 }
 

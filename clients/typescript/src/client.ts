@@ -3,20 +3,20 @@
 import type { Correction } from "./cursor.ts";
 import { FuelcastError, hasCode } from "./errors.ts";
 import { checkPlain, idOf, patternOf } from "./filter.ts";
-import type { Filter, FilterOfEach, Pattern, StreamName } from "./filter.ts";
+import type { Filter, FilterOfEach, StreamName } from "./filter.ts";
 import { MAX_HEIGHT } from "./heights.ts";
 import type { Range } from "./heights.ts";
 import { heightIn, lastHeight, planOf } from "./options.ts";
-import type { FollowOptions, Height, Plan, Unset } from "./options.ts";
+import type { FollowOptions, Height, Unset } from "./options.ts";
 import type { Block, Id, Input, Output, Receipt, Records, Transaction } from "./records.ts";
-import { openService } from "./service/follow.ts";
+import { openSource } from "./service/follow.ts";
 import type { Parameters, Service } from "./service/service.ts";
 import { open } from "./subscription.ts";
-import type { RecordEvent, Source, Subscription } from "./subscription.ts";
+import type { RecordEvent, Subscription } from "./subscription.ts";
 
 export interface Options<S extends StreamName> extends FollowOptions {
   filter?: Filter<S> | Unset;
-  /** The schema revision that the caller was written for. Without it, records come as they are stored. Only over NATS. */
+  /** The schema revision that the caller was written for. Without it, records come as they are stored. */
   revision?: number | Unset;
 }
 
@@ -79,25 +79,16 @@ export interface Activity {
   changes: { asset_id: Id; amount: string }[];
 }
 
-/** @internal One stream, as it is read straight from NATS. */
-export interface Wanted {
-  stream: StreamName;
-  pattern: Pattern;
-  revision: number | null;
-}
-
 type Streams = StreamName | readonly StreamName[];
 type AnyOptions = { filter?: object | Unset; withTransactions?: boolean | Unset } | Unset;
 
 /** Reads one deployment. It holds no connection of its own, so it needs no closing. */
 export class Client {
   readonly #service: Service;
-  readonly #openStream: ((wanted: Wanted, plan: Plan) => Promise<Source>) | undefined;
 
   /** @internal */
-  constructor(service: Service, openStream?: (wanted: Wanted, plan: Plan) => Promise<Source>) {
+  constructor(service: Service) {
     this.#service = service;
-    this.#openStream = openStream;
   }
 
   /** Follows a stream: records in chain order, progress, and corrections. */
@@ -108,19 +99,15 @@ export class Client {
     options?: OptionsOfSeveral<S, With>,
   ): Promise<Subscription<StreamRecordEvent<S, With>>>;
   async subscribe(streams: Streams, options?: AnyOptions & FollowOptions & { revision?: number | Unset }): Promise<unknown> {
-    const [plan, revision, openStream] = [planOf(options ?? {}), options?.revision ?? null, this.#openStream];
+    const [plan, revision] = [planOf(options ?? {}), options?.revision ?? null];
     if (revision !== null && !(Number.isInteger(revision) && revision >= 1)) {
       throw new FuelcastError("invalid", "`revision` must be a whole number from 1");
     }
-    const [question, named] = questionOf(streams, options);
+    const [selection, named] = questionOf(streams, options);
     const [stream] = named;
-    if (openStream && stream && named.length === 1) {
-      const pattern = patternOf(stream, filterOf(streams, stream, options));
-      const subscription = await open<RecordEvent>(plan, (plan) => openStream({ stream, pattern, revision }, plan));
-      return typeof streams === "string" ? subscription : subscription.converted((record) => ({ ...record, stream }));
-    }
-    if (revision !== null) throw new FuelcastError("invalid", "`revision` works only for one stream over NATS");
-    const subscription = await open<RecordEvent>(plan, (plan) => openService(this.#service, question, named, plan));
+    if (revision !== null && named.length > 1) throw new FuelcastError("invalid", "`revision` works only for one stream");
+    const question = { selection, streams: named, revision };
+    const subscription = await open<RecordEvent>(plan, (plan) => openSource(this.#service, question, plan));
     return typeof streams === "string" || named.length > 1
       ? subscription
       : subscription.converted((record) => ({ ...record, stream }));

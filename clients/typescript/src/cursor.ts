@@ -1,10 +1,10 @@
-// Exactly what a consumer has been given. No IO.
+// Exactly what a consumer has been given. The service works out corrections and expiry; here a cursor only moves past records.
 
 import { FuelcastError } from "./errors.ts";
-import { MAX_HEIGHT, contains, heightOf, isHeight, within } from "./heights.ts";
+import { heightOf, isHeight } from "./heights.ts";
 import type { Range } from "./heights.ts";
 
-export const CURSOR_FORMAT = 1;
+const CURSOR_FORMAT = 1;
 
 /** Heights that were delivered wrong. Drop what you derived from them; their right records follow. */
 export interface Correction extends Range {
@@ -55,20 +55,12 @@ export function beforeStart(begins: number | "first" | "tip"): Cursor {
 /** A copy of a saved cursor, which may have come from anywhere. */
 export function checkCursor(saved: Cursor): Cursor {
   if (saved.format > CURSOR_FORMAT) throw new FuelcastError("invalid", "the cursor was saved by a newer fuelcast");
-  if (!isWhole(saved)) throw new FuelcastError("invalid", "the cursor is damaged");
+  if (!isWellFormed(saved)) throw new FuelcastError("invalid", "the cursor is damaged");
   // Not `structuredClone`, which refuses the proxies that Vue and others wrap their state in.
   return JSON.parse(JSON.stringify(saved)) as Cursor;
 }
 
-/** The same, if it is of this bucket and filter. */
-export function restore(saved: Cursor, bucket: string, filter: string): Cursor {
-  const cursor = checkCursor(saved);
-  if (cursor.bucket === bucket && cursor.filter === filter) return cursor;
-  const reason = `the cursor is for ${saved.filter.split("\n", 1).join()} in ${saved.bucket}, and not for ${filter} in ${bucket}`;
-  throw new FuelcastError("invalid", reason);
-}
-
-function isWhole(cursor: Cursor): boolean {
+function isWellFormed(cursor: Cursor): boolean {
   try {
     const { seen } = cursor;
     return (
@@ -83,93 +75,29 @@ function isWhole(cursor: Cursor): boolean {
   }
 }
 
-/** Whether the consumer holds nothing yet. */
-export function isUntouched(cursor: Cursor): boolean {
-  return cursor.next === cursor.start && cursor.partial.length === 0;
-}
-
-/** Moves the start up to `height`, unless the consumer holds anything. */
-export function slideStart(cursor: Cursor, height: number): void {
-  if (isUntouched(cursor) && cursor.start < height) cursor.start = cursor.next = height;
-}
-
-/** Gives up what is still to come below `firstBlock`. Returns whether there was any. */
-export function skipExpired(cursor: Cursor, firstBlock: number): boolean {
-  if (wanted(cursor).from >= firstBlock) return false;
-  [cursor.start, cursor.next] = [firstBlock, Math.max(cursor.next, firstBlock)];
-  cursor.replay = within(cursor.replay, { from: firstBlock, to: MAX_HEIGHT });
-  cursor.partial = cursor.partial.filter((key) => heightOf(key) >= firstBlock);
-  return true;
+/** The lowest height that is still to be delivered. */
+function firstWanted(cursor: Cursor): number {
+  return cursor.replay[0]?.from ?? cursor.next;
 }
 
 /** The height up to which all has been delivered and nothing awaits its correction. */
 export function heightOfCursor(cursor: Cursor): number | null {
-  const height = wanted(cursor).from - 1;
+  const height = firstWanted(cursor) - 1;
   return height >= cursor.start ? height : null;
 }
 
-/** The heights to deliver next. */
-export function wanted(cursor: Cursor): Range {
-  return { ...(cursor.replay[0] ?? { from: cursor.next, to: MAX_HEIGHT }) };
+/** Notes that all below the next record's `height` is delivered. Returns whether that completes a block that was begun. */
+export function moveTo(cursor: Cursor, height: number): boolean {
+  if (height <= firstWanted(cursor)) return false;
+  const begun = cursor.partial.length;
+  cursor.partial = cursor.partial.filter((key) => heightOf(key) >= height);
+  cursor.replay = cursor.replay.filter(({ to }) => to >= height).map(({ from, to }) => ({ from: Math.max(from, height), to }));
+  cursor.next = Math.max(cursor.next, height);
+  return cursor.partial.length < begun;
 }
 
-/** The last key that was given out of a height, if only a part of it was. */
-export function lastKeyOf(cursor: Cursor, height: number): string | undefined {
-  return cursor.partial.find((key) => heightOf(key) === height);
-}
-
-function isPartial(cursor: Cursor, height: number): boolean {
-  return lastKeyOf(cursor, height) !== undefined;
-}
-
-/** The heights from which the consumer may have derived something, ascending. */
-export function delivered(cursor: Cursor): Range[] {
-  const ranges: Range[] = [];
-  let from = cursor.start;
-  for (const gap of [...cursor.replay, { from: cursor.next, to: MAX_HEIGHT }]) {
-    const to = isPartial(cursor, gap.from) ? gap.from : gap.from - 1;
-    if (from <= to) ranges.push({ from, to });
-    from = gap.to + 1;
-  }
-  return ranges;
-}
-
-/** Owes the consumer a correction for whichever of these heights it was given. */
-export function correct(cursor: Cursor, changed: Range, reason: string): void {
-  const wrong = within(delivered(cursor), changed);
-  cursor.owed.push(...wrong.map((range) => ({ ...range, reason })));
-  cursor.partial = cursor.partial.filter((key) => !wrong.some((range) => contains(range, heightOf(key))));
-
-  const replay: Range[] = [];
-  for (const upper of [...cursor.replay, ...wrong].sort((one, other) => one.from - other.from)) {
-    const lower = replay.at(-1);
-    // Ranges that touch become one, unless the upper one is partly delivered.
-    if (lower && upper.from <= lower.to + 1 && !isPartial(cursor, upper.from)) lower.to = Math.max(lower.to, upper.to);
-    else replay.push(upper);
-  }
-  // A range that reaches `next` is not replayed but taken back: after a reorg the chain may be shorter.
-  for (const last of replay.toReversed()) {
-    if (last.to + 1 < cursor.next || isPartial(cursor, cursor.next)) break;
-    cursor.next = Math.min(cursor.next, last.from);
-    replay.pop();
-  }
-  cursor.replay = replay;
-}
-
-/** All of the wanted heights below `height` are delivered. */
-export function reach(cursor: Cursor, height: number): void {
-  const { from } = wanted(cursor);
-  if (height <= from) return;
-  cursor.partial = cursor.partial.filter((key) => heightOf(key) !== from);
-  const [first] = cursor.replay;
-  if (!first) cursor.next = height;
-  else if (height > first.to) cursor.replay.shift();
-  else first.from = height;
-}
-
+/** Notes the last key that was given out of its height. */
 export function noteGiven(cursor: Cursor, key: string): void {
-  const height = heightOf(key);
-  reach(cursor, height);
-  const at = cursor.partial.findIndex((last) => heightOf(last) === height);
+  const at = cursor.partial.findIndex((last) => heightOf(last) === heightOf(key));
   cursor.partial[at < 0 ? cursor.partial.length : at] = key;
 }

@@ -6,8 +6,10 @@ export type ErrorCode =
   | "unavailable"
   /** The connection is closed for good. */
   | "closed"
-  /** An option, a cursor or the stored format cannot be used. */
+  /** An option or a cursor cannot be used. */
   | "invalid"
+  /** The browser or the runtime cannot do what the call needs. */
+  | "unsupported"
   | "not_published"
   /** The bucket has lost data, and its publisher has yet to begin the repair. A subscription waits. */
   | "data_lost"

@@ -55,11 +55,14 @@ export function patternOf(stream: StreamName, filter: object | null | undefined)
   const pattern: Pattern = new Map([...forms.keys()].map((name) => [name, null]));
   let [count, isEmpty] = [0, false];
   for (const [name, given] of Object.entries<unknown>({ ...filter })) {
-    if (given === undefined || given === null) continue;
     const form = forms.get(name);
     if (!form) {
       const allowed = [...forms.keys()].join(", ") || "nothing";
       throw new FuelcastError("invalid", `${stream} cannot be filtered by ${name}. Allowed: ${allowed}`);
+    }
+    // A wallet that is not connected yet must not be shown everybody's records.
+    if (given === undefined || given === null) {
+      throw new FuelcastError("invalid", `the filter's ${name} is ${String(given)}. Leave it out to match all, or give [] to match none`);
     }
     const values: unknown[] = Array.isArray(given) || given instanceof Set ? [...(given as Iterable<unknown>)] : [given];
     if ((count += values.length) > MAX_VALUES) {
@@ -71,22 +74,8 @@ export function patternOf(stream: StreamName, filter: object | null | undefined)
   return isEmpty ? pattern.set("tx_index", new Set([NO_TX_INDEX])) : pattern;
 }
 
-/** Like a key, with `*` for any value. A set of more than `maxValues` counts as any. */
-export function patternText(pattern: Pattern, maxValues = Infinity): string {
-  const tokens = [...pattern.values()].map((set) => (set && set.size <= maxValues ? [...set].join(",") : "*"));
-  return ["*", ...tokens].join(".");
-}
-
-/** What a cursor knows it by. */
+/** Like a key, with `*` for any value. A long one is known by its hash. */
 export async function patternName(pattern: Pattern): Promise<string> {
-  const text = patternText(pattern);
+  const text = ["*", ...[...pattern.values()].map((set) => (set ? [...set].join(",") : "*"))].join(".");
   return text.length <= MAX_NAME_BYTES ? text : `sha256:${await sha256(new TextEncoder().encode(text))}`;
-}
-
-export function matcherOf(pattern: Pattern): (key: string) => boolean {
-  const sets = [null, ...pattern.values()];
-  return (key) => {
-    const tokens = key.split(".");
-    return tokens.length === sets.length && tokens.every((token, at) => sets[at]?.has(token) ?? true);
-  };
 }

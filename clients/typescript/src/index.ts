@@ -5,10 +5,9 @@ import { Client } from "./client.ts";
 import type { Options as StreamOptions, OptionsOfSeveral, StreamRecordEvent } from "./client.ts";
 import { FuelcastError } from "./errors.ts";
 import type { StreamName } from "./filter.ts";
-import { namesOf } from "./nats/names.ts";
-import type { NatsOptions } from "./nats/names.ts";
-import { openStream } from "./nats/open.ts";
 import type { Records } from "./records.ts";
+import { namesOf } from "./service/names.ts";
+import type { NatsOptions } from "./service/names.ts";
 import { NatsService } from "./service/nats.ts";
 import type { RecordEvent, Subscription } from "./subscription.ts";
 
@@ -17,13 +16,12 @@ export type { NatsOptions };
 
 export interface Options<S extends StreamName> extends StreamOptions<S>, NatsOptions {}
 
-/** A subscription of one stream needs only the publisher. All else is answered by `fuelcast serve`. */
+/** It is answered by any `fuelcast run` or `fuelcast serve` on that NATS. */
 export function overNats(connection: NatsConnection, options?: NatsOptions | null): Client {
   if (typeof (connection as Partial<NatsConnection> | null)?.publish !== "function") {
     throw new FuelcastError("invalid", "give a NATS connection, such as `await connect({ servers })`");
   }
-  const names = namesOf(options ?? {});
-  return new Client(new NatsService(connection, names), (wanted, plan) => openStream(connection, names, wanted, plan));
+  return new Client(new NatsService(connection, namesOf(options ?? {})));
 }
 
 /** Follows a stream: records in chain order, progress, and corrections. */

@@ -1,6 +1,6 @@
 // Gives out the events of a source, which moves its cursor just before each, and goes on after what waiting mends.
 
-import { beforeStart, skipExpired } from "./cursor.ts";
+import { beforeStart } from "./cursor.ts";
 import type { Correction, Cursor } from "./cursor.ts";
 import { FuelcastError, hasCode, mayPass } from "./errors.ts";
 import type { Plan } from "./options.ts";
@@ -34,7 +34,7 @@ export type Event<Given = RecordEvent> =
 /** @internal `whole` says that every block which was begun is complete. During a replay, that is no progress. */
 export type Step<Given = RecordEvent> = Event<Given> | { event: "whole" };
 
-/** @internal NATS itself, or the service. */
+/** @internal Where the events come from. */
 export interface Source {
   cursor: Cursor;
   /** Goes on from the cursor, and ends after the last height. */
@@ -91,7 +91,7 @@ export class Subscription<Given = RecordEvent> implements AsyncIterable<Event<Gi
   }
 
   async *#follow(): AsyncGenerator<Step<Given>, void> {
-    const { signal, warn, skipsExpired } = this.#plan;
+    const { signal, warn } = this.#plan;
     for (let warnedOf: string | null = null; ; ) {
       try {
         signal.throwIfAborted();
@@ -104,11 +104,6 @@ export class Subscription<Given = RecordEvent> implements AsyncIterable<Event<Gi
         return;
       } catch (error) {
         signal.throwIfAborted();
-        const firstBlock = skipsExpired && hasCode(error, "below_first_block") ? error.firstBlock : undefined;
-        if (firstBlock !== undefined && skipExpired(this.#source.cursor, firstBlock)) {
-          warn(error as FuelcastError);
-          continue;
-        }
         if (!mayPass(error)) throw error;
         if (warnedOf !== error.code) warn(error);
         warnedOf = error.code;

@@ -51,10 +51,7 @@ test("a JetStream domain is reached through a leaf node", LIMIT, async (t) => {
   const { tail } = await publishTo(t, `nats://${hub.address}`);
 
   const connection = await connectTo(t, leaf.address);
-  await until("the leaf to join", () => connection.request("$JS.hub.API.INFO").catch(() => null));
-  // A pull that went astray would only make the read slow.
-  const astray = connection.subscribe("$JS.API.>");
+  await until("the leaf to join", () => connection.request("fuelcast.query.fuel_0_1", "/blocks/1").catch(() => null));
   const { events } = await read(connection, "blocks", { from: 0, to: TIP, domain: "hub" });
   assertSame(events, await tail("--to", TIP));
-  assert.equal(astray.getReceived(), 0);
 });

@@ -91,17 +91,16 @@ test("a record that arrives behind the cursor with no changelog entry is surface
   assert.equal(events.find((event) => event.key === key).value.amount, "1");
 });
 
-test("a slow consumer holds one batch, and is right although a job ran under its read", LIMIT, async (t) => {
+test("a slow consumer is sent only a few megabytes ahead, and is right although a job ran under its read", LIMIT, async (t) => {
   const blocks = await dev(t, "blocks");
   const truth = only("record", await blocks.tail("--to", TIP));
-  await fatten(blocks, 50, 59);
+  await fatten(blocks, 50, 79);
   const events = [];
   for await (const event of await subscribe(blocks.connection, "blocks", ALL)) {
     if (events.push(event) === 1) await blocks.republish({});
   }
-  const [{ height }] = only("progress", events);
-  assert.equal(height, 52);
-  assert.deepEqual(ranges(events), [[0, height]]);
+  const [[from, to], ...others] = ranges(events);
+  assert(from === 0 && to >= 50 && to < 70 && others.length === 0, String(ranges(events)));
   assert.deepEqual(survivors(events), truth);
 });
 
@@ -109,8 +108,9 @@ test("live through reorgs and restarts, a consumer ends with the chain's true re
   const { connection, tail, state } = await dev(t, "outputs", ["--block-ms", "100", "--reorg-every", "5"]);
   const events = [];
   let from = "tip";
-  while (only("correction", events).length < 4) {
-    let left = 25;
+  // Each loop is longer than the last, since only one that has caught up meets a fork.
+  for (let length = 25; only("correction", events).length < 4; length += 25) {
+    let left = length;
     const step = await read(connection, "outputs", { from }, () => --left === 0);
     events.push(...step.events);
     from = step.cursor;

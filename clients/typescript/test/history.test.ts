@@ -1,36 +1,23 @@
 import assert from "node:assert/strict";
-import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { subscribe } from "../src/index.ts";
+import { TOKENS } from "../src/records.ts";
 import { TIP, connectTo, dev } from "./support/deployment.ts";
 import { assertSame, only, read } from "./support/events.ts";
 import { LIMIT, until } from "./support/processes.ts";
 
 const ALL = { from: 0, to: TIP };
 
-for (const stream of ["blocks", "transactions", "inputs", "outputs", "receipts", "logs", "utxos", "identifiers"]) {
-  test(`${stream}: history equals the Rust client's, whole and filtered by every token`, LIMIT, async (t) => {
-    const { connection, tail } = await dev(t, stream);
-    const { events } = await read(connection, stream, { from: "first", to: TIP });
-    assertSame(events, await tail("--to", TIP));
-    assertSame((await read(connection, stream, { from: 77, to: 150 })).events, await tail("--from", 77, "--to", 150));
-
+test("each stream's history equals the Rust client's, whole and filtered by every token", LIMIT, async (t) => {
+  const { connection, tailOf } = await dev(t, Object.keys(TOKENS).join());
+  for (const [stream, tokens] of Object.entries(TOKENS)) {
+    const { events } = await read(connection, stream, { from: 150, to: TIP });
+    assertSame(events, await tailOf(stream, "--from", 150, "--to", TIP));
     const record = only("record", events).at(-1);
-    const tx = ["tx_index", "tx_id"];
-    const names = {
-      blocks: [],
-      transactions: [...tx, "kind", "status"],
-      inputs: [...tx, "index", "kind", "owner", "asset_id"],
-      outputs: [...tx, "index", "kind", "owner", "asset_id"],
-      receipts: [...tx, "index", "status", "kind", "from", "to", "asset_id"],
-      logs: [...tx, "index", "status", "contract_id", "log_id"],
-      utxos: [...tx, "index", "event", "kind", "owner", "asset_id"],
-      identifiers: [...tx, "kind", "id"],
-    }[stream];
-    const filter = Object.fromEntries(names.map((name) => [name, record.value[name] ?? "_"]));
+    const filter = Object.fromEntries(Object.keys(tokens).map((name) => [name, record.value[name] ?? "_"]));
     assert.deepEqual(only("record", (await read(connection, stream, { ...ALL, filter })).events).at(-1), record);
-  });
-}
+  }
+});
 
 test("a filter takes an id in any spelling, and progress comes when nothing matches", LIMIT, async (t) => {
   const { connection, tail } = await dev(t, "outputs");
@@ -64,19 +51,10 @@ test("a restart after any event, also in mid-block, repeats and loses nothing", 
 });
 
 test("an oversized value is fetched, and waited for while it fails its hash", LIMIT, async (t) => {
-  const { connection, tail, put, write } = await dev(t, "blocks");
+  const { connection, tail, putOversized } = await dev(t, "blocks");
   const [{ value: small }] = await tail("--from", 50, "--to", 50);
-  const big = { ...small, padding: "ab".repeat(300_000) };
-  const text = JSON.stringify(big);
-  const sha256 = `0x${createHash("sha256").update(text).digest("hex")}`;
-  const object = `blocks.50.${sha256}`;
-  const store = async (nuid, body) => {
-    for (const chunk of body.match(/.{1,131072}/g)) await write(`$O.fuel_overflow_0_1.C.${nuid}`, chunk);
-    const name = btoa(object).replaceAll("+", "-").replaceAll("/", "_");
-    await write(`$O.fuel_overflow_0_1.M.${name}`, JSON.stringify({ name: object, nuid, size: body.length }));
-  };
-  await store("damaged", text.replace("abab", "baba"));
-  await put("50", { height: 50, overflow: { object, size: text.length, sha256 } });
+  const big = { ...small, padding: "abé".repeat(900_000) };
+  await putOversized("50", big, JSON.stringify(big).replace("abé", "baé"));
 
   const [warnings, early] = [[], []];
   const options = { from: 49, to: 51, onWarning: ({ code }) => warnings.push(code) };
@@ -86,7 +64,7 @@ test("an oversized value is fetched, and waited for while it fails its hash", LI
     only("record", early).map(({ key }) => key),
     ["49"],
   );
-  await store("right", text);
+  await putOversized("50", big);
   const { events } = await reading;
   assert.deepEqual(only("record", events)[1].value, big);
   assertSame(events, await tail("--from", 49, "--to", 51));
@@ -95,10 +73,11 @@ test("an oversized value is fetched, and waited for while it fails its hash", LI
 test("a value that is no record is reported and passed over", LIMIT, async (t) => {
   const { connection, tail, put } = await dev(t, "blocks");
   await put("50", "not JSON");
+  await put("60", "[]");
   const warnings = [];
-  const { events } = await read(connection, "blocks", { ...ALL, onWarning: ({ message }) => warnings.push(message) });
-  assertSame(events, await tail("--to", TIP));
-  assert.deepEqual(warnings, ["the value of 50 is not a record"]);
+  const { events } = await read(connection, "blocks", { ...ALL, onWarning: ({ code, message }) => warnings.push(`${code}: ${message}`) });
+  assertSame(events, (await tail("--to", TIP)).filter(({ key }) => key !== "60"));
+  assert.match(warnings.join("\n"), /^not_a_record: the value of 50 is not a record.*\nnot_a_record: the value of 60 is not a record$/);
 });
 
 test("what cannot work is refused with the reason", LIMIT, async (t) => {
@@ -108,7 +87,7 @@ test("what cannot work is refused with the reason", LIMIT, async (t) => {
     [{ from: 119 }, "below_first_block", /no block 119: its lowest height is 120/],
     [{ from: -1 }, "invalid", /must be a height/],
     [{ from: 130, to: 129 }, "invalid", /is above/],
-    [{ apiVersion: "9.9" }, "not_published", /fuel_logs_9_9\. Other versions: 0\.1 \(live\)$/],
+    [{ apiVersion: "9.9" }, "not_published", /9\.9\. Other versions: 0\.1 \(live\)$/],
     [{ bucketPrefix: "a.>" }, "invalid", /bucketPrefix/],
     [{ domain: "a.>" }, "invalid", /domain/],
     [{ revision: 0 }, "invalid", /revision/],
@@ -127,12 +106,11 @@ test("what cannot work is refused with the reason", LIMIT, async (t) => {
 });
 
 test("a signal ends the loop quietly, and a closed connection with an error", LIMIT, async (t) => {
-  const { connection, url, manager } = await dev(t, "receipts");
+  const { connection, url, consumers } = await dev(t, "receipts");
   const busy = new AbortController();
   const { events } = await read(connection, "receipts", { ...ALL, signal: busy.signal }, () => busy.abort());
   assert.equal(events.length, 1);
-  const consumers = async () => (await manager.streams.info("KV_fuel_receipts_0_1")).state.consumer_count;
-  await until("its consumer to be removed", async () => (await consumers()) === 0);
+  await until("it to count no longer", async () => (await consumers()) === 0);
 
   const idle = new AbortController();
   const waiting = (await subscribe(connection, "receipts", { signal: idle.signal }))[Symbol.asyncIterator]().next();

@@ -14,7 +14,7 @@ test("options mean what they do elsewhere in JavaScript", LIMIT, async (t) => {
   const expected = await outputs.tail("--to", 9);
   for (const client of clientsOf(outputs)) {
     const read = async (options) => drain(await client.subscribe("outputs", options));
-    const unset = { filter: { owner: undefined, kind: null }, from: null, signal: null, revision: undefined };
+    const unset = { filter: undefined, from: null, signal: null, revision: undefined };
     for (const options of [{ to: 9 }, { to: 9n, filter: null }, { from: "0", to: "9" }, { ...unset, to: 9 }]) {
       assertSame(await read(options), expected);
     }
@@ -33,9 +33,24 @@ test("a filter that would be ignored is refused", async () => {
   for (const options of [{ kind: "coin" }, { filter: () => false }, { filter: new Map([["kind", "coin"]]) }]) {
     await assert.rejects(client.subscribe("outputs", options), { code: "invalid", message: /filter/ });
   }
+  for (const owner of [undefined, null, [undefined]]) {
+    const refusal = { name: "FuelcastError", code: "invalid", message: /owner( is |=)(undefined|null)/ };
+    await assert.rejects(client.subscribe("outputs", { filter: { owner } }), refusal);
+    await assert.rejects(client.subscribe(["inputs", "outputs"], { filter: { outputs: { owner } } }), refusal);
+    await assert.rejects(client.page("outputs", { filter: { kind: "coin", owner } }), refusal);
+  }
   await assert.rejects(client.page(["outputs"], { outputs: { kind: "coin" } }), { code: "invalid" });
   await assert.rejects(client.tip(null), { message: /:1\/v0.1\/cursor\?streams=blocks$/ });
   assert.throws(() => overNats("nats://127.0.0.1:1", null), { code: "invalid" });
+});
+
+test("where `fetch` cannot stream, or something else answers, a subscription fails and does not end empty", LIMIT, async (t) => {
+  const { api } = await dev(t, "blocks");
+  const withoutBody = async (...request) => Object.defineProperty(await fetch(...request), "body", { value: undefined });
+  await assert.rejects(drain(await overHttp(api, { fetch: withoutBody }).subscribe("blocks", { to: 2 })), { code: "unsupported" });
+  const from = (await overHttp(api).subscribe("blocks")).cursor();
+  const page = overHttp(api, { fetch: async () => new Response("<!doctype html>") });
+  await assert.rejects(drain(await page.subscribe("blocks", { from })), { code: "invalid", message: /no events/ });
 });
 
 test("a timeout ends the loop although garbage is collected meanwhile", LIMIT, async (t) => {
@@ -70,7 +85,7 @@ test("an abort before or during the start gives a subscription that has ended", 
 
 test("it can go on past heights that have expired", LIMIT, async (t) => {
   const blocks = await separate(t, "blocks");
-  const clients = [overNats(blocks.connection), overHttp(await blocks.serve())];
+  const clients = [overNats(blocks.connection), overHttp((await blocks.serve()).api)];
   const begun = await clients[0].subscribe("blocks", { to: 10 });
   await drain(begun);
   await blocks.expireBelow(150);

@@ -9,7 +9,7 @@ import { promisify } from "node:util";
 import { newPage, preview } from "./support/browser.ts";
 import { TIP, dev } from "./support/deployment.ts";
 import { only } from "./support/events.ts";
-import { LIMIT, scratch } from "./support/processes.ts";
+import { LIMIT, scratch, until } from "./support/processes.ts";
 
 const versionsIn = (folder) => JSON.parse(readFileSync(join(folder, "package.json"), "utf8")).devDependencies;
 const VERSIONS = { ...versionsIn("."), ...versionsIn("../../examples/typescript") };
@@ -40,6 +40,8 @@ test("it works from plain Node.js, from strict tsc and from a Vite build", { tim
   await run("npx", ["tsc", ...TSC, "--exactOptionalPropertyTypes", "--skipLibCheck", "strict.ts"]);
   // With the package's own declarations checked too.
   await run("npx", ["tsc", ...TSC, "records.ts"]);
+  // As Next.js and older projects resolve modules, which ignores `exports`.
+  await run("npx", ["tsc", ...TSC, "--module", "esnext", "--moduleResolution", "node", "--skipLibCheck", "strict.ts"]);
 
   await run("npx", ["vite", "build"]);
   const [bundle] = readdirSync(join(project, "dist/assets")).map((name) => readFileSync(join(project, "dist/assets", name), "utf8"));
@@ -48,5 +50,17 @@ test("it works from plain Node.js, from strict tsc and from a Vite build", { tim
   page.setDefaultTimeout(LIMIT.timeout);
   await page.goto(`${await preview(t, project)}?api=${all.api}`);
   await page.getByText("5 6 7 done").waitFor();
+
+  // A browser has six connections to a host for all of its tabs, and each subscription keeps one.
+  const tab = await page.context().newPage();
+  await tab.goto(page.url());
+  await tab.getByText("done").waitFor();
+  for (const each of [page, tab]) assert.deepEqual(await each.evaluate("Promise.all([follow(), follow(), follow()])"), [0, 0, 0]);
+  for (const call of ["follow()", "client.tip()"]) {
+    const failure = await page.evaluate(`${call}.catch(({ code, message }) => code + ": " + message)`);
+    assert.match(failure, /^unsupported: subscriptions hold all 6 HTTP\/1\.1 connections/);
+  }
+  await tab.close();
+  await until("a free connection", async () => (await page.evaluate("client.tip().catch(() => null)")) === TIP);
   assert.deepEqual(errors, []);
 });

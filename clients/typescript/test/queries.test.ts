@@ -83,7 +83,7 @@ test("a mirror's totals are right through reorgs, a republish and restarts, over
   const keep = async (client, streams) => {
     let saved = { cursor: 150, counts: {}, complete: null };
     let undone = 0;
-    while (!(saved.complete >= last + 3)) {
+    while (!(saved.complete >= last + 3 && undone > 0)) {
       const counts = { ...saved.counts };
       const signal = AbortSignal.timeout(300 + Math.floor(Math.random() * 1500));
       await mirror(await client.subscribe(streams, { from: saved.cursor, signal }), {
@@ -95,7 +95,6 @@ test("a mirror's totals are right through reorgs, a republish and restarts, over
         commit: async (cursor, complete) => (saved = JSON.parse(JSON.stringify({ cursor, counts, complete }))),
       });
     }
-    assert(undone > 0);
     const keys = Object.entries(saved.counts).flatMap(([height, keys]) => (height <= last ? keys : []));
     assert.deepEqual(keys, only("record", await live.tailOf([streams].flat().join(), "--from", 150, "--to", last)).map(({ key }) => key));
   };
@@ -104,18 +103,18 @@ test("a mirror's totals are right through reorgs, a republish and restarts, over
 });
 
 test("a subscription outlasts its service, and a request says when there is none", LIMIT, async (t) => {
-  const blocks = await separate(t, "blocks");
+  const blocks = await separate(t, "blocks", { ARCHIVE_SERVE: "false" });
   await assert.rejects(overNats(blocks.connection).block(1), { code: "unavailable", message: /fuelcast serve/ });
-  const api = await blocks.serve();
+  const { api, stop } = await blocks.serve();
   const [events, warnings] = [[], []];
   const subscription = await overHttp(api).subscribe("blocks", { from: 199, onWarning: ({ code }) => warnings.push(code) });
   const reading = drain(subscription, (event) => events.push(event) && false);
   await until("the tip", () => events.at(-1)?.height === TIP);
-  await blocks.stopServing();
+  await stop();
   await until("a warning", () => warnings.includes("unavailable"));
   await assert.rejects(overHttp(api).block(1), { code: "unavailable" });
   await blocks.republish({ START_BLOCK: 200, END_BLOCK: 200 });
-  await blocks.serve(new URL(api).host);
+  await blocks.serve({ SERVE_ADDR: new URL(api).host });
   await until("the correction's end", () => only("correction", events).length > 0 && events.at(-1).height === TIP);
   subscription.close();
   assert.deepEqual(survivors(await reading), only("record", await blocks.tail("--from", 199, "--to", TIP)));

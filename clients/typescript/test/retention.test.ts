@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { subscribe } from "../src/index.ts";
-import { TIP, connectTo, dev, fatten, separate } from "./support/deployment.ts";
+import { TIP, dev, fatten, separate } from "./support/deployment.ts";
 import { assertSame, drain, only, read } from "./support/events.ts";
 import { LIMIT } from "./support/processes.ts";
 
@@ -17,7 +17,7 @@ test("a start at the first block slides, and any other position that expires is 
   assertSame(await drain(untouched), await tail("--from", 150, "--to", TIP));
   const message = "fuel_blocks_0_1 has no block 11: its lowest height is 150";
   for (const behind of [begun, fixed, overtaken, await open({ from: cursor })]) {
-    await assert.rejects(drain(behind), { code: "below_first_block", message });
+    await assert.rejects(drain(behind), { code: "below_first_block", message: /its lowest height is 150$/, firstBlock: 150 });
   }
   assert((await fuelcast("tail", "blocks", "--from", 11)).stderr.includes(message));
 
@@ -29,28 +29,17 @@ test("a start at the first block slides, and any other position that expires is 
 test("blocks that expire under a read end it, and leave no gap", LIMIT, async (t) => {
   const blocks = await separate(t, "blocks");
   await blocks.stopPublisher();
-  await fatten(blocks, 50, 59);
+  await fatten(blocks, 50, 79);
   const events = [];
   const subscription = await subscribe(blocks.connection, "blocks", { from: "first", to: TIP });
   await assert.rejects(
     drain(subscription, async (event) => {
       if (events.push(event) === 1) await blocks.expireBelow(150);
     }),
-    { code: "below_first_block", message: /no block 53: its lowest height is 150/ },
+    { code: "below_first_block", message: /no block \d+: its lowest height is 150/ },
   );
-  assert.deepEqual(events.at(-1), { event: "progress", height: 52 });
-});
-
-test("a purge between the reads of the state and the span is no loss", LIMIT, async (t) => {
-  const blocks = await separate(t, "blocks");
-  const connection = await connectTo(t, blocks.url);
-  const request = connection.request.bind(connection);
-  let expiry;
-  connection.request = async (subject, ...rest) => {
-    if (subject.includes("STREAM.INFO")) await (expiry ??= blocks.expireBelow(150));
-    return request(subject, ...rest);
-  };
-  assert.equal((await subscribe(connection, "blocks", { from: "first" })).cursor().start, 150);
+  const keys = only("record", events).map(({ key }) => Number(key));
+  assert.deepEqual(keys, [...Array(subscription.cursor().next).keys()]);
 });
 
 test("heights that have expired get no correction", LIMIT, async (t) => {
@@ -60,12 +49,9 @@ test("heights that have expired get no correction", LIMIT, async (t) => {
   await blocks.expireBelow(150);
   await blocks.put("5", { height: 5 });
 
-  const warnings = [];
-  const onWarning = ({ code, message }) => warnings.push(`${code}: ${message}`);
-  const { events } = await read(blocks.connection, "blocks", { from: cursor, to: TIP, onWarning });
+  const { events } = await read(blocks.connection, "blocks", { from: cursor, to: TIP });
   assert.deepEqual(only("correction", events), [{ event: "correction", from: 150, to: 155, reason: "republish" }]);
   assertSame(events, (await blocks.tailFrom(cursor, "--to", TIP)).events);
-  assert.match(warnings.join("\n"), /^missed_correction: a job has changed blocks 140 to 149,[^\n]*$/);
 });
 
 test("a live subscription is undisturbed while old blocks expire", LIMIT, async (t) => {

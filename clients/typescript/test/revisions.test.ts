@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { subscribe } from "../src/index.ts";
+import { overHttp } from "../src/http.ts";
 import { TIP, separate } from "./support/deployment.ts";
 import { assertSame, drain, only, read } from "./support/events.ts";
 import { LIMIT } from "./support/processes.ts";
@@ -34,8 +34,9 @@ async function stopped(t) {
 }
 
 test("records go through the steps in both directions, or to the nearest revision", LIMIT, async (t) => {
-  const { put, setVersions, values } = await stopped(t);
-  await setVersions(KEY, { format: 1, revisions: STEPS });
+  const { put, versions, setVersions, values } = await stopped(t);
+  const [schema] = (await versions(KEY)).revisions;
+  await setVersions(KEY, { format: 1, revisions: STEPS.map((step) => ({ ...schema, ...step })) });
   for (const value of STORED) await put(value.height, value);
 
   const [one, two, six, unregistered] = STORED;
@@ -54,11 +55,12 @@ test("records go through the steps in both directions, or to the nearest revisio
 
 test("a revision that appears in the middle of a subscription is followed", LIMIT, async (t) => {
   const blocks = await stopped(t);
+  const { api } = await blocks.serve();
   const truth = await blocks.tail("--to", TIP);
   const history = await blocks.versions(KEY);
   const { revision } = history.revisions.at(-1);
   const [old, ahead] = await Promise.all(
-    [revision, revision + 1].map((revision) => subscribe(blocks.connection, "blocks", { from: 0, to: TIP, revision })),
+    [revision, revision + 1].map((revision) => overHttp(api).subscribe("blocks", { from: 0, to: TIP, revision })),
   );
   for (const subscription of [old, ahead]) assertSame(await drain(subscription), truth);
 
@@ -75,21 +77,4 @@ test("a revision that appears in the middle of a subscription is followed", LIMI
     only("record", await drain(ahead)).map(({ value }) => value),
     [newer, { ...second.value, schema: next.revision, added: 0 }],
   );
-});
-
-test("a history that is odd does no harm, and one of a newer format is refused", LIMIT, async (t) => {
-  const { put, setVersions, values } = await stopped(t);
-  for (const value of STORED) await put(value.height, value);
-  for (const revisions of [null, [null], [STEPS[0], { ...STEPS[1], forward: [{ op: "rename", path: ["old"] }] }]]) {
-    await setVersions(KEY, { format: 1, revisions });
-    assert.deepEqual(await values({ revision: 2 }), STORED);
-  }
-
-  const forward = [set("__proto__.added", 1), set("old.added", 1), set("constructor", 1), set("height", 9)];
-  await setVersions(KEY, { format: 1, revisions: [STEPS[0], { ...STEPS[1], forward }] });
-  assert.deepEqual((await values({ revision: 2 }))[0], { ...STORED[0], schema: 2, constructor: 1 });
-  assert.equal({}.added, undefined);
-
-  await setVersions(KEY, { format: 2 });
-  await assert.rejects(values({ revision: 2 }), { code: "invalid", message: /format 2/ });
 });

@@ -113,8 +113,8 @@ export type Hex = string;
 /** A number of up to 64 bits, in decimal. Read it with \`BigInt\`. */
 export type U64 = string;
 
-/** One value, or any of several. \`undefined\` and \`null\` allow all. */
-export type Values<T> = T | readonly T[] | ReadonlySet<T> | null | undefined;
+/** One value, or any of several. */
+export type Values<T> = T | readonly T[] | ReadonlySet<T>;
 
 ${streams.map(recordType).join("\n")}
 /** Each stream's record. */

@@ -14,7 +14,7 @@ export async function subscribeLogs<Events>(
   { events, filter: given, ...options }: DecodedOptions<string>,
 ): Promise<Subscription<RecordEvent<Log>>> {
   const logIds: string[] | Unset = events && contracts.logIds([events].flat());
-  const filter = { ...given, status: given?.status ?? "success", contract_id: contracts.ids(), log_id: logIds };
+  const filter = { status: "success" as const, ...given, contract_id: contracts.ids(), ...(logIds && { log_id: logIds }) };
   const first = contracts.firstHeight();
   const from = startOf(options) === "first" && first > 0 ? first : options.from;
   const logs = await client.subscribe("logs", { ...options, filter, from });

@@ -5,6 +5,7 @@ import { FuelcastError } from "../errors.ts";
 import type { Unset } from "../options.ts";
 import { API_VERSION } from "../records.ts";
 import { following } from "../waiting.ts";
+import { checkConnections } from "./browser.ts";
 import { errorOf, queryOf } from "./service.ts";
 import type { Batch, Line, Parameters, Problem, Service } from "./service.ts";
 
@@ -12,6 +13,8 @@ import type { Batch, Line, Parameters, Problem, Service } from "./service.ts";
 const MAX_QUERY_BYTES = 4000;
 /** The service answers within 20 s, and says something every 15 s of a subscription. */
 const MAX_SILENCE_MS = 35_000;
+/** Named events, such as warnings, are understood here. Ids within a batch are not needed, and would double the bytes. */
+const EVENT_STREAM = { Accept: "text/event-stream; ids=batches" };
 
 export interface HttpOptions {
   /** Sent with every request, such as a proxy's login. */
@@ -23,6 +26,11 @@ export interface HttpOptions {
 function inTime<T>(request: AbortController, work: Promise<T>): Promise<T> {
   const timer = setTimeout(request.abort.bind(request), MAX_SILENCE_MS, new Error("it has gone silent"));
   return work.finally(clearTimeout.bind(globalThis, timer));
+}
+
+function cannotStream(): FuelcastError {
+  const cure = "Give `overHttp` a `fetch` that does, such as that of expo/fetch in React Native";
+  return new FuelcastError("unsupported", `a subscription needs a \`fetch\` whose responses are streams. ${cure}`);
 }
 
 export class HttpService implements Service {
@@ -42,6 +50,7 @@ export class HttpService implements Service {
   async ask(path: string, parameters: Parameters, signal: AbortSignal | Unset): Promise<unknown> {
     const leaving = following(signal);
     try {
+      await checkConnections(this.#base);
       return await inTime(leaving, this.#send(path, parameters, leaving.signal).then((response) => response.json()));
     } catch (cause) {
       throw this.#failure(cause, signal);
@@ -61,14 +70,24 @@ export class HttpService implements Service {
       },
     });
     try {
-      const response = await inTime(leaving, this.#send("subscribe", parameters, leaving.signal));
-      if (response.status === 204 || !response.body) return;
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      // Without streams, `fetch` would wait for the end of a response that has none.
+      if (!("ReadableStream" in globalThis)) throw cannotStream();
+      await checkConnections(this.#base, leaving.signal);
+      const response = await inTime(leaving, this.#send("subscribe", parameters, leaving.signal, EVENT_STREAM));
+      if (response.status === 204) {
+        yield { events: [], cursor: null, ended: true };
+        return;
+      }
+      if (!response.headers.get("Content-Type")?.startsWith("text/event-stream")) {
+        throw new FuelcastError("invalid", `${this.#base} answers with no events, so it is not fuelcast's service`);
+      }
+      if (typeof response.body?.getReader !== "function") throw cannotStream();
+      const [reader, decoder] = [response.body.getReader(), new TextDecoder()];
       for (;;) {
         // Only the waits are timed, since the subscriber may take as long as it likes.
-        const { value: text } = await inTime(leaving, reader.read());
-        if (text === undefined) break;
-        parser.feed(text);
+        const { value: bytes } = await inTime(leaving, reader.read());
+        if (bytes === undefined) break;
+        parser.feed(decoder.decode(bytes, { stream: true }));
         yield* batches.splice(0);
       }
     } catch (cause) {
@@ -79,8 +98,8 @@ export class HttpService implements Service {
     throw this.#failure(new Error("it has closed the connection"), signal);
   }
 
-  async #send(path: string, parameters: Parameters, signal: AbortSignal): Promise<Response> {
-    const [query, send, headers] = [queryOf(parameters), this.#options.fetch ?? fetch, this.#options.headers ?? {}];
+  async #send(path: string, parameters: Parameters, signal: AbortSignal, accept?: object): Promise<Response> {
+    const [query, send, headers] = [queryOf(parameters), this.#options.fetch ?? fetch, { ...accept, ...this.#options.headers }];
     const text = query.toString();
     const response = await (text.length <= MAX_QUERY_BYTES || path.startsWith("addresses/")
       ? send(`${this.#base}/${path}${text && "?"}${text}`, { headers, signal })

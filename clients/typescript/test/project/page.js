@@ -8,3 +8,10 @@ void (async () => {
   }
   document.body.append("done");
 })();
+
+/** Leaves a subscription open, and gives its first key. */
+async function follow() {
+  const events = (await client.subscribe("blocks", { from: 0 }))[Symbol.asyncIterator]();
+  return Number((await events.next()).value.key);
+}
+Object.assign(globalThis, { client, follow });

@@ -8,7 +8,7 @@ import { overHttp } from "fuelcast/http";
 import { mirrorToSurreal } from "fuelcast/surrealdb";
 import type { Surreal } from "surrealdb";
 
-export async function use(nats: NatsConnection, surreal: Surreal, owner: string | undefined, saved: Cursor | null) {
+export async function use(nats: NatsConnection, surreal: Surreal, owner: string, wallet: string | null, saved: Cursor | null) {
   let total = 0n;
   for await (const event of await subscribe(nats, "outputs", { filter: { kind: ["coin", "change"], owner }, from: saved })) {
     if (event.event !== "record") continue;
@@ -18,6 +18,8 @@ export async function use(nats: NatsConnection, surreal: Surreal, owner: string 
   }
   // @ts-expect-error No such kind.
   await subscribe(nats, "outputs", { filter: { kind: "coinz" } });
+  // @ts-expect-error A wallet that is not connected.
+  await subscribe(nats, "outputs", { filter: { owner: wallet } });
   // @ts-expect-error No such token.
   await subscribe(nats, "blocks", { filter: { owner } });
 

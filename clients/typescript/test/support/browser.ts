@@ -12,7 +12,7 @@ export async function newPage(t) {
   assert(executablePath, "chromium is not on PATH");
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   defer(t, () => browser.close());
-  const page = await browser.newPage({ viewport: { width: 1100, height: 700 } });
+  const page = await (await browser.newContext({ viewport: { width: 1100, height: 700 } })).newPage();
   page.setDefaultTimeout(60_000);
   const errors = [];
   page.on("pageerror", (error) => errors.push(error));

@@ -1,7 +1,8 @@
 // One published stream, and the ways to read it, damage it and republish it.
 
 import assert from "node:assert/strict";
-import { readFileSync, renameSync, writeFileSync } from "node:fs";
+import { createHash, randomBytes } from "node:crypto";
+import { readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { jetstreamManager } from "@nats-io/jetstream";
@@ -10,6 +11,7 @@ import { FUELCAST_BIN, NATS_SERVER_BIN, defer, scratch, start, until } from "./p
 
 /** The simulated chain's height when it starts. */
 export const TIP = 201;
+const CHUNK_BYTES = 128 << 10;
 const STILL = ["--block-ms", "3600000"];
 
 export async function connectTo(t, url, options = {}) {
@@ -62,15 +64,14 @@ no_auth_user: owner
 authorization { users = [
   { user: owner, password: owner }
   { user: reader, password: reader, permissions: {
-    publish: ["$JS.API.STREAM.INFO.*", "$JS.API.STREAM.MSG.GET.*", "$JS.API.CONSUMER.CREATE.>",
-              "$JS.API.CONSUMER.MSG.NEXT.*.*", "$JS.API.CONSUMER.DELETE.*.*"]
-    subscribe: ["_READER.>", "fuelcast.committed.*"]
+    publish: ["fuelcast.query.*"]
+    subscribe: ["_READER.>"]
   } }
 ] }`;
 export const READER = { user: "reader", pass: "reader", inboxPrefix: "_READER" };
 
 /** A nats-server and a publisher that can each be stopped, for a chain that stands still. */
-export async function separate(t, stream) {
+export async function separate(t, stream, env = {}) {
   const { node } = await dev(t, "blocks");
   const folder = scratch(t);
   const [config, data, envFile] = ["nats.conf", "data", "fuelcast.env"].map((name) => join(folder, name));
@@ -80,7 +81,7 @@ export async function separate(t, stream) {
   let server = serve("-1");
   const port = await server.prints(/client connections on 127\.0\.0\.1:(\d+)\n/);
   const url = `nats://127.0.0.1:${port}`;
-  const settings = { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: stream, ENV_FILE: envFile };
+  const settings = { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: stream, ENV_FILE: envFile, ...env };
   let publisher = start(t, FUELCAST_BIN, ["run"], settings);
   const published = await deployment(t, url, stream, envFile);
   const whileDown = async (meanwhile) => {
@@ -90,22 +91,30 @@ export async function separate(t, stream) {
     // A request that is made before then is lost, and waits out its timeout.
     await until("a new connection", () => published.connection.rtt().then(Number.isFinite, () => false));
     await until("the server to be back", () => published.state().catch(() => null));
+    const answer = () => published.connection.request("fuelcast.query.fuel_0_1", `/cursor?streams=${stream}`);
+    await until("the service to be back", () => answer().then((reply) => reply.json().cursor, () => null));
+  };
+  /** A `fuelcast serve` that is ready, with its URL in `api`. */
+  const startService = async (env = {}) => {
+    const service = start(t, FUELCAST_BIN, ["serve"], { NATS_URL: url, SERVE_ADDR: "127.0.0.1:0", ...env });
+    const api = await service.prints(/answers DApps at (\S+)\/\n/);
+    await until("the service", () => fetch(new URL("/readyz", api)).then(({ ok }) => ok));
+    return { ...service, api };
+  };
+  let standIn;
+  /** A `fuelcast serve` answers DApps from then on. */
+  const stopPublisher = async () => {
+    await (standIn ??= startService());
+    await publisher.stop();
   };
   /** Lets the publisher's retention remove the blocks below `height`, and leaves it stopped. */
   const expireBelow = async (height) => {
-    await publisher.stop();
+    await stopPublisher();
     publisher = start(t, FUELCAST_BIN, ["run"], { ...settings, RETENTION_BLOCKS: String(TIP + 1 - height) });
     await published.reaches("blocks to expire", (now) => now.runs.every(({ from }) => from >= height));
     await publisher.stop();
   };
-  let service;
-  const startServing = (address = "127.0.0.1:0") => {
-    service = start(t, FUELCAST_BIN, ["serve"], { NATS_URL: url, SERVE_ADDR: address });
-    const isReady = (api) => fetch(new URL("/readyz", api)).then(({ ok }) => ok && api);
-    return service.prints(/answers DApps at (\S+)\/\n/).then((api) => until("the service", () => isReady(api)));
-  };
-  const serving = { serve: startServing, stopServing: () => service.stop() };
-  return { ...published, ...serving, whileDown, expireBelow, stopPublisher: () => publisher.stop() };
+  return { ...published, serve: startService, whileDown, expireBelow, stopPublisher };
 }
 
 export async function deployment(t, url, stream, envFile) {
@@ -159,13 +168,28 @@ export async function deployment(t, url, stream, envFile) {
     consumers: async () => JSON.parse(await succeed("versions", "list", "--json")).versions[0].consumers,
     setState: (value) => write(stateSubject, JSON.stringify(value)),
     put: (key, value) => write(`$KV.${bucket}.${key}`, typeof value === "string" ? value : JSON.stringify(value)),
+    /** Stores a value as the publisher does one that is too large for a key. `body` is what the object then holds. */
+    async putOversized(key, value, body = JSON.stringify(value)) {
+      const [text, bytes, nuid] = [JSON.stringify(value), Buffer.from(body), randomBytes(11).toString("hex")];
+      const sha256 = `0x${createHash("sha256").update(text).digest("hex")}`;
+      const object = `${stream}.${key}.${sha256}`;
+      for (let at = 0; at < bytes.length; at += CHUNK_BYTES) {
+        await write(`$O.fuel_overflow_0_1.C.${nuid}`, bytes.subarray(at, at + CHUNK_BYTES));
+      }
+      const name = btoa(object).replaceAll("+", "-").replaceAll("/", "_");
+      const chunks = Math.ceil(bytes.length / CHUNK_BYTES);
+      await write(`$O.fuel_overflow_0_1.M.${name}`, JSON.stringify({ name: object, nuid, size: bytes.length, chunks }));
+      const pointer = { height: value.height, overflow: { object, size: Buffer.byteLength(text), sha256 } };
+      await write(`$KV.${bucket}.${key}`, JSON.stringify(pointer));
+    },
     remove(key) {
       const marker = headers();
       marker.set("KV-Operation", "DEL");
       return write(`$KV.${bucket}.${key}`, "", { headers: marker });
     },
     async tailFrom(cursor, ...args) {
-      writeFileSync(cursorFile, cursor ? JSON.stringify(cursor) : "");
+      if (cursor) writeFileSync(cursorFile, JSON.stringify(cursor));
+      else rmSync(cursorFile, { force: true });
       const events = await tail("--cursor", cursorFile, ...args);
       const saved = JSON.parse(readFileSync(cursorFile, "utf8"));
       delete saved.sha256;

@@ -9,7 +9,7 @@ export interface NatsOptions {
   apiVersion?: string | Unset;
   /** The publisher's `BUCKET_PREFIX`: "fuel" by default. */
   bucketPrefix?: string | Unset;
-  /** The JetStream domain, if the buckets are in another than the server's own. */
+  /** The buckets' JetStream domain. Requests reach the service across leaf nodes with or without it. */
   domain?: string | Unset;
 }
 
@@ -17,15 +17,14 @@ export interface Names {
   prefix: string;
   /** As keys spell it: `0_1`. */
   version: string;
-  domain: string | undefined;
 }
 
 export function namesOf({ apiVersion, bucketPrefix, domain }: NatsOptions): Names {
   const version = /^v?(\d+)[._](\d+)$/i.exec(apiVersion ?? API_VERSION)?.slice(1).map(Number).join("_");
   if (version === undefined) throw new FuelcastError("invalid", "`apiVersion` must be two numbers, such as 0.1");
-  const names = { prefix: bucketPrefix ?? "fuel", version, domain: domain ?? undefined };
+  const names = { prefix: bucketPrefix ?? "fuel", version };
   checkName("bucketPrefix", names.prefix);
-  if (names.domain !== undefined) checkName("domain", names.domain);
+  if (domain !== undefined && domain !== null) checkName("domain", domain);
   return names;
 }
 

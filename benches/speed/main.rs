@@ -24,12 +24,13 @@ mod subscribers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
+mod typescript;
 
 use self::chains::Shape;
 
 const USUAL: [&str; 7] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
-const ON_REQUEST: [&str; 9] = [
+const ON_REQUEST: [&str; 10] = [
     "memory",
     "retention",
     "server",
@@ -39,6 +40,7 @@ const ON_REQUEST: [&str; 9] = [
     "filtered",
     "subscriptions",
     "archive",
+    "typescript",
 ];
 
 #[tokio::main]
@@ -78,6 +80,7 @@ async fn main() {
             "replicas" => catch_up::beside_bare(Shape::Mainnet, 3).await,
             "filtered" => readers::filtered().await,
             "subscriptions" => readers::subscriptions().await,
+            "typescript" => typescript::all().await,
             "archive" => archive::all().await,
             _ => scale::all().await,
         }

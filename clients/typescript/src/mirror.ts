@@ -23,6 +23,8 @@ export interface Mirror<Given> {
   undo(wrong: Correction): unknown;
   /** The store is then complete up to `complete`, unless that is null. */
   commit(cursor: Cursor, complete: number | null): unknown;
+  /** For a store that bounds its transactions: true asks for a commit as soon as a block is whole. */
+  isFull?(): boolean;
 }
 
 /** Feeds `store` until the subscription ends or either fails. Each method may return a promise, which is awaited. */
@@ -54,7 +56,7 @@ export async function mirror<Given extends { event: "record"; key: string }>(
       if (block[0]) await store.apply(heightOf(block[0].key), block);
       if (step.event === "correction") await store.undo({ from: step.from, to: step.to, reason: step.reason });
       [uncommitted, count, block] = [subscription.cursor(), count + Math.max(block.length, 1), []];
-      if (step.event === "progress" || (isWhole(step) && count >= COMMIT_RECORDS)) await commit();
+      if (step.event === "progress" || (isWhole(step) && (count >= COMMIT_RECORDS || store.isFull?.()))) await commit();
     }
     await commit();
   } finally {

@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { createHash } from "node:crypto";
 import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { EXCHANGE, TIP, dev, exchange } from "./support/deployment.ts";
@@ -54,6 +55,21 @@ test("amounts are exact, and a new revision's field needs nothing", LIMIT, async
   assert.equal(BigInt(total), changes.reduce((sum, { value }) => sum + BigInt(value.amount), 0n));
   assert.deepEqual([error, fees, isDecimal, positions], [undefined, ["18446744073709551616"], true, Array(3).fill([0, TIP])]);
   assert.match(`${price} ${trader} ${identifier}`, /^\d{20,} 0x\w{64} 0x\w{64}$/);
+});
+
+test("over HTTP it waits through a 503, and takes blocks and records above the server's 4 MiB", LIMIT, async (t) => {
+  const outputs = await dev(t, "outputs");
+  const records = only("record", await outputs.tail("--to", 9));
+  const [huge, ...large] = records.filter(({ value }) => value.height === 1).slice(0, 8);
+  const padding = `${"é😀".repeat(200_000)}${"x".repeat(4 << 20)}`;
+  await outputs.putOversized(huge.key, { ...huge.value, nested: [{ padding }, "5"] });
+  for (const { key, value } of large) await outputs.put(key, { ...value, padding: "x".repeat(900_000) });
+  const query = `SELECT VALUE [crypto::sha256(nested[0].padding), type::is_decimal(nested[1])] FROM outputs WHERE nested;
+    SELECT VALUE string::len(padding) FROM outputs WHERE padding; count(SELECT id FROM outputs); SELECT * FROM fuelcast_staged`;
+  const plan = { source: outputs.api, options: { streams: ["outputs"], to: 9 }, query, overHttpServer: true };
+  const hash = createHash("sha256").update(padding).digest("hex");
+  const results = [[[hash, true]], Array(7).fill(900_000), records.length, []];
+  assert.deepEqual(await use(t, "mem://", plan), { failuresLeft: 0, results });
 });
 
 test("another chain, filter or writer is refused, and so is a table that is not its own", LIMIT, async (t) => {

@@ -3,11 +3,12 @@
 // No clocks are compared. A claim has run out when a watcher has seen no renewal for its lifetime, and every
 // transaction renews it, so one that has lost it writes nothing more.
 
-import { ConnectionUnavailableError, ThrownError } from "surrealdb";
+import { CallTerminatedError, ConnectionUnavailableError, HttpConnectionError, ThrownError } from "surrealdb";
 import type { Surreal } from "surrealdb";
 import { toHex } from "../bytes.ts";
 import { FuelcastError } from "../errors.ts";
 import { pause } from "../waiting.ts";
+import { MAX_REQUEST_SIZE, STAGING_TABLE, sizeOf, staged } from "./staging.ts";
 
 const RENEWAL_MS = 1000;
 const LIFETIME_MS = 5000;
@@ -27,6 +28,7 @@ export class Database {
   readonly #warn: (warning: FuelcastError) => void;
   readonly #owner = toHex(crypto.getRandomValues(new Uint8Array(16)));
   #last: Promise<unknown> = Promise.resolve();
+  #stagedPieces = 0;
 
   constructor(surreal: Surreal, signal: AbortSignal, warn: (warning: FuelcastError) => void) {
     this.#surreal = surreal;
@@ -58,13 +60,37 @@ export class Database {
     }
     await this.#transact(
       `$claim.owner != NONE AND $claim.renewals != $seen`,
-      ["UPSERT fuelcast_writer:mirror SET owner = $owner, renewals = (renewals ?? 0) + 1"],
+      [
+        "UPSERT fuelcast_writer:mirror SET owner = $owner, renewals = (renewals ?? 0) + 1",
+        // An earlier mirror may have been killed in the middle of a large write.
+        `DEFINE TABLE IF NOT EXISTS ${STAGING_TABLE}`,
+        `DELETE ${STAGING_TABLE} RETURN NONE`,
+      ],
       { seen: found?.renewals },
     );
   }
 
-  /** Runs statements in one transaction. */
-  write(statements: string[], variables: Variables = {}): Promise<void> {
+  /** Runs statements in one transaction, however large their variables are. */
+  async write(statements: string[], variables: Variables): Promise<void> {
+    if (sizeOf(variables) <= MAX_REQUEST_SIZE) return this.#writeAsOwner(statements, variables);
+    const [pieces, definitions] = [[] as string[], [] as string[]];
+    const store = async (piece: unknown) => {
+      const id = `${STAGING_TABLE}:piece_${this.#stagedPieces++}`;
+      pieces.push(id);
+      await this.#writeAsOwner([`UPSERT ${id} SET piece = $piece RETURN NONE`], { piece });
+      return `${id}.piece`;
+    };
+    const define = (expression: string, name = `joined_${definitions.length}`) => {
+      definitions.push(`LET $${name} = ${expression}`);
+      return `$${name}`;
+    };
+    for (const [name, value] of Object.entries(variables)) define(await staged(value, { store, define }), name);
+    await this.#writeAsOwner([...definitions, ...statements]);
+    // Not in that transaction, which is run again if its answer is lost.
+    await this.#writeAsOwner([`DELETE ${pieces.join()} RETURN NONE`]);
+  }
+
+  #writeAsOwner(statements: string[], variables: Variables = {}): Promise<void> {
     return this.#transact("$claim.owner != $owner", ["UPDATE fuelcast_writer:mirror SET renewals += 1", ...statements], variables);
   }
 
@@ -72,7 +98,7 @@ export class Database {
   async hold(): Promise<never> {
     for (;;) {
       await pause(RENEWAL_MS, this.#signal);
-      await this.write([]);
+      await this.#writeAsOwner([]);
     }
   }
 
@@ -97,13 +123,21 @@ export class Database {
         return (await this.#surreal.query(text, variables))[0];
       } catch (cause) {
         const { message } = cause as Error;
-        const isAway = cause instanceof ConnectionUnavailableError || !this.#surreal.isConnected;
-        if (!isAway && !/can be retried|fetch failed/i.test(message)) throw cause;
+        if (this.#surreal.isConnected && !mayPass(cause)) throw cause;
         if (!hasWarned) this.#warn(new FuelcastError("unavailable", `SurrealDB: ${message}`, { cause }));
         await pause(RETRY_MS, this.#signal);
       }
     }
   }
+}
+
+/** Whether the same query may succeed later. */
+function mayPass(error: unknown): boolean {
+  if (error instanceof HttpConnectionError) return error.status >= 500 || [408, 429].includes(error.status);
+  // `fetch` reports a broken connection as a `TypeError`, whose words differ between runtimes.
+  const isBroken = [ConnectionUnavailableError, CallTerminatedError, TypeError].some((kind) => error instanceof kind);
+  // A conflict between transactions has no kind of its own.
+  return isBroken || (error as Error).message.includes("can be retried");
 }
 
 function anotherMirror(): FuelcastError {

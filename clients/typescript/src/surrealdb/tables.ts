@@ -6,6 +6,7 @@ import { FuelcastError } from "../errors.ts";
 import type { Mirror } from "../mirror.ts";
 import type { Database, Variables } from "./database.ts";
 import type { Feed, Row } from "./feeds.ts";
+import { MAX_REQUEST_SIZE, sizeOf } from "./staging.ts";
 
 const POSITIONS = "fuelcast_positions";
 const FORMAT = 1;
@@ -52,6 +53,7 @@ export class Tables implements Mirror<Row> {
   #statements: string[] = [];
   #variables: Variables = {};
   #rows = new Map<string, object[]>();
+  #size = 0;
 
   constructor(database: Database, feed: Feed) {
     this.#database = database;
@@ -68,7 +70,12 @@ export class Tables implements Mirror<Row> {
     await this.commit(cursor, null);
   }
 
+  isFull(): boolean {
+    return this.#size > MAX_REQUEST_SIZE / 2;
+  }
+
   apply(_height: number, rows: Row[]): void {
+    this.#size += sizeOf(rows);
     for (const { key, table, fields } of rows) {
       if (!this.#rows.has(table)) this.#rows.set(table, []);
       this.#rows.get(table)?.push({ ...fields, id: new RecordId(table, key) });
@@ -88,7 +95,7 @@ export class Tables implements Mirror<Row> {
     const position = { name, format: FORMAT, chain_id: cursor.chain_id, scope, tables: [...tables.keys()], ...heights };
     const content = this.#bind({ ...position, cursor: JSON.stringify(cursor), updated_at: Math.floor(Date.now() / 1000) });
     const [statements, variables] = [this.#statements, this.#variables];
-    [this.#statements, this.#variables] = [[], {}];
+    [this.#statements, this.#variables, this.#size] = [[], {}, 0];
     await this.#database.write([...statements, `UPSERT ${POSITIONS}:${name} CONTENT ${content} RETURN NONE`], variables);
   }
 

@@ -2,20 +2,50 @@
 //
 // One use of an embedded SurrealDB, whose engine locks its files and never lets a process end.
 
-import { createNodeEngines } from "@surrealdb/node";
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { buffer } from "node:stream/consumers";
+import { NodeEngine, createNodeEngines } from "@surrealdb/node";
 import { connect } from "@nats-io/transport-node";
-import { Surreal } from "surrealdb";
+import { CborCodec, Surreal } from "surrealdb";
 import { Contracts } from "../../src/abi/index.ts";
 import { overHttp } from "../../src/http.ts";
 import { overNats } from "../../src/index.ts";
 import { mirrorToSurreal } from "../../src/surrealdb/index.ts";
 
+const NAMES = { namespace: "dapp", database: "fuel" };
 const [url, plan] = process.argv.slice(2);
-const { source, contract, options, before, query, rival } = JSON.parse(plan);
-const surreal = new Surreal({ engines: createNodeEngines() });
-await surreal.connect(url, { namespace: "dapp", database: "fuel" });
-
+const { source, contract, options, before, query, rival, overHttpServer } = JSON.parse(plan);
 const outcome = {};
+const surreal = overHttpServer ? await behindHttp() : new Surreal({ engines: createNodeEngines() });
+if (!overHttpServer) await surreal.connect(url, NAMES);
+
+/**
+ * SurrealDB's own client for HTTP, and the embedded engine behind a stand-in for its server. That has the server's
+ * limit on a request's size, and is away for a moment at the first request of each kind, before or after running it.
+ */
+async function behindHttp() {
+  let engine;
+  await new Surreal({ engines: { mem: (context) => (engine = new NodeEngine(context)) } }).connect(url, NAMES);
+  const [codec, failures] = [new CborCodec({}), new Map([["UPSERT fuelcast_staged", 503], ["LET $v0", 502], ["INFO", 0]])];
+  const server = createServer(async (request, response) => {
+    const body = await buffer(request);
+    if (body.length > 4 << 20) return response.writeHead(413).end("length limit exceeded");
+    const { id, method, params } = codec.decode(body);
+    const [kind, failure] = [...failures].find(([kind]) => params?.[0]?.includes?.(kind)) ?? [];
+    failures.delete(kind);
+    outcome.failuresLeft = failures.size;
+    if (failure === 0) return response.destroy();
+    if (failure === 503) return response.writeHead(503).end();
+    const result = await engine.send({ method, params });
+    response.writeHead(failure ?? 200, { "Content-Type": "application/cbor" }).end(codec.encode({ id, result }));
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const client = new Surreal();
+  await client.connect(`http://127.0.0.1:${server.address().port}`, NAMES);
+  return client;
+}
+
 if (before) await surreal.query(before);
 if (source) {
   const client = source.startsWith("http") ? overHttp(source) : overNats(await connect({ servers: source }));

@@ -27,6 +27,8 @@ pub use self::reads::TransactionParts;
 pub use self::status::StreamStatus;
 #[cfg(feature = "publisher")]
 pub use self::subscription::follow_for_all;
+#[cfg(feature = "publisher")]
+pub(crate) use self::subscription::missed_correction;
 pub use self::subscription::{Event, Mirror, RawSubscription, Standing, Start, Subscription};
 use crate::batches::{Broadcast, Deployment};
 pub use crate::batches::{Error, RawRecord, Source};

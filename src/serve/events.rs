@@ -197,7 +197,7 @@ impl Events {
     }
 
     async fn reopen(&mut self) -> Result<Subscription<RawRecord>, Problem> {
-        let (client, query) = (&self.service.streams()?.for_subscribers, &self.asked.query);
+        let (client, query) = (&self.service.streams()?.client, &self.asked.query);
         // A job or a backfill may take days, which must not be spent in a turn.
         if self.turn.is_some() {
             let standing = client.standing(query, self.cursor.clone().into()).await?;
@@ -205,7 +205,7 @@ impl Events {
                 return Err(Problem::new(Code::NotReached, "the next height cannot be read yet"));
             }
         }
-        Ok(client.follow_raw(query, self.cursor.clone().into()).await?.until(self.asked.last))
+        Ok(client.follow_raw(query, self.cursor.clone().into()).await?.failing_at_a_loss())
     }
 
     /// `None` if it has to be called again. The cursor moves only when a batch is complete, so a call that
@@ -242,6 +242,7 @@ impl Events {
             End::Failure { cursor, .. } => self.cursor = *cursor,
             End::Batch | End::Subscription => {
                 self.cursor.clone_from(subscription.cursor());
+                self.warnings.due.extend(subscription.take_missed().map(Warning::of_missed));
                 self.subscription = Some(subscription);
                 self.is_complete = matches!(end, End::Subscription);
             }
@@ -304,7 +305,7 @@ impl Events {
 
     async fn convert(&mut self, event: &mut Event<RawRecord>) -> Result<(), Problem> {
         if let (Event::Record(record), Some(converter)) = (event, &mut self.converter) {
-            converter.convert(&self.service.streams()?.for_pages, record).await?;
+            converter.convert(&self.service.streams()?.client, record).await?;
         }
         Ok(())
     }
@@ -366,7 +367,7 @@ async fn first_cursor(
     mut start: Start,
     warnings: &mut VecDeque<Warning>,
 ) -> Result<(Cursor, bool), Problem> {
-    let client = &service.streams()?.for_subscribers;
+    let client = &service.streams()?.client;
     loop {
         let standing = client.standing(&asked.query, start.clone()).await.map_err(Problem::from);
         start = match (standing, start) {
@@ -378,7 +379,10 @@ async fn first_cursor(
                 let standing = client.standing(&asked.query, Start::Height(asked.last)).await?;
                 return Ok((standing.cursor, false));
             }
-            (Ok(standing), _) => return Ok((standing.cursor, false)),
+            (Ok(standing), _) => {
+                warnings.extend(standing.missed.map(Warning::of_missed));
+                return Ok((standing.cursor, false));
+            }
             (Err(problem), _) if problem.code != Code::Expired => return Err(problem),
             // A cursor that has reached its end needs none of what has expired.
             (Err(_), Start::Cursor(given))

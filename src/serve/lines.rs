@@ -5,9 +5,9 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::problem::Problem;
-use crate::client::{Error, Event, RawRecord};
+use crate::client::{Error, Event, RawRecord, missed_correction};
 use crate::layout::Correction;
-use crate::values::Height;
+use crate::values::{Height, HeightRange};
 
 /// An event of a subscription.
 #[derive(Serialize, JsonSchema)]
@@ -42,6 +42,12 @@ pub(super) enum Warning {
     Problem(Problem),
     /// `code` is `syncing`, `deprecated` or `missed_correction`.
     Notice { code: &'static str, message: String },
+}
+
+impl Warning {
+    pub(super) fn of_missed(heights: HeightRange) -> Self {
+        Self::Notice { code: "missed_correction", message: missed_correction(heights) }
+    }
 }
 
 impl Line<'_> {

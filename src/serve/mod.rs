@@ -112,9 +112,9 @@ impl Service {
         let answer = async {
             match request.question()? {
                 Question::OpenApi => answers::json(&openapi::document(self.version)),
-                Question::Read(read) => answers::read(&self.streams()?.for_pages, read).await,
+                Question::Read(read) => answers::read(&self.streams()?.client, read).await,
                 Question::Cursor(asked, start) => {
-                    let standing = self.streams()?.for_pages.standing(&asked.query, start).await?;
+                    let standing = self.streams()?.client.standing(&asked.query, start).await?;
                     answers::json(&answers::Beginning { cursor: cursors::to_id(&standing.cursor) })
                 }
                 Question::Subscribe(asked, start) => {

@@ -190,6 +190,10 @@ fn parameter(parameter: Parameter) -> Described {
             "Goes on at the lowest height that is held when the next has expired, with a warning in the place of the error",
             json!({ "type": "boolean" }),
         ),
+        Parameter::Rewind => (
+            "Each correction reaches up to the last height that was delivered, and all of that comes again in order",
+            json!({ "type": "boolean" }),
+        ),
         Parameter::Revision => (
             "For one stream: gives records in this schema revision, or else in the nearest that is registered",
             json!({ "type": "integer", "minimum": 1, "maximum": u32::MAX }),

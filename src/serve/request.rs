@@ -262,6 +262,8 @@ impl Parameters {
         };
         let last = to.unwrap_or(Height::MAX);
         let query = self.query(&self.streams()?)?.heights(..=last);
+        let rewinds = self.get(Parameter::Rewind, text::boolean)?.unwrap_or(false);
+        let query = if rewinds { query.rewind() } else { query };
         let streams = query.stream_names().count();
         let revision =
             self.get(Parameter::Revision, |text| match text.parse().map(NonZero::get) {

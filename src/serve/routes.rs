@@ -28,6 +28,7 @@ pub enum Parameter {
     Cursor,
     SkipExpired,
     Revision,
+    Rewind,
 }
 
 impl Parameter {
@@ -43,6 +44,7 @@ impl Parameter {
             Self::Cursor => "cursor",
             Self::SkipExpired => "skip_expired",
             Self::Revision => "revision",
+            Self::Rewind => "rewind",
         }
     }
 }
@@ -85,9 +87,16 @@ impl Route {
             Self::Stream(_) => &[FromBlock, ToBlock, Order, Limit, Page],
             Self::Records => &[Streams, WithTransactions, FromBlock, ToBlock, Order, Limit, Page],
             Self::Activity => &[FromBlock, ToBlock, Limit, Page],
-            Self::Subscribe => {
-                &[Streams, WithTransactions, FromBlock, ToBlock, Cursor, SkipExpired, Revision]
-            }
+            Self::Subscribe => &[
+                Streams,
+                WithTransactions,
+                FromBlock,
+                ToBlock,
+                Cursor,
+                SkipExpired,
+                Revision,
+                Rewind,
+            ],
             Self::Cursor => &[Streams, WithTransactions, FromBlock],
             Self::Block | Self::Transaction | Self::OpenApi => &[],
         }

@@ -64,6 +64,8 @@ export interface Page {
   searched: Range | null;
   /** Heights of earlier pages that have changed since. Drop their rows, and ask for them again. */
   corrected: Correction[];
+  /** The keys of values that are no records, and are left out. It is absent if there are none. */
+  unreadable?: string[];
 }
 
 export interface TransactionParts {

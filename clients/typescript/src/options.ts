@@ -20,6 +20,8 @@ export interface FollowOptions {
   to?: Height | Unset;
   /** Ends the iteration, with no error. */
   signal?: AbortSignal | Unset;
+  /** Each correction reaches up to the last height that was delivered, and all of that comes again in order. */
+  rewind?: boolean | Unset;
   /** Goes on at the lowest height that is held when the next has expired, with a warning in place of the error. */
   skipExpired?: boolean | Unset;
   /** Told of waits, of what is passed over, and of a version that is not live. `console.warn` by default. */
@@ -35,6 +37,7 @@ export interface Plan {
   /** It also aborts when the subscription is closed. */
   signal: AbortSignal;
   close: () => void;
+  rewinds: boolean;
   skipsExpired: boolean;
   warn: (warning: FuelcastError) => void;
 }
@@ -62,7 +65,8 @@ export function planOf(options: FollowOptions): Plan {
   if (typeof from === "number" && from > last) throw new FuelcastError("invalid", `from ${from} is above to ${last}`);
   const closing = following(options.signal);
   const [close, warn] = [closing.abort.bind(closing), options.onWarning ?? warnOnConsole];
-  return { from, last, signal: closing.signal, close, skipsExpired: options.skipExpired ?? false, warn };
+  const [rewinds, skipsExpired] = [options.rewind ?? false, options.skipExpired ?? false];
+  return { from, last, signal: closing.signal, close, rewinds, skipsExpired, warn };
 }
 
 export function warnOnConsole(warning: FuelcastError): void {

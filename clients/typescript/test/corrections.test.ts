@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import { subscribe } from "../src/index.ts";
 import { TIP, dev, fatten } from "./support/deployment.ts";
-import { assertSame, only, read, survivors } from "./support/events.ts";
+import { assertSame, clientsOf, drain, only, read, survivors } from "./support/events.ts";
 import { LIMIT } from "./support/processes.ts";
 
 const ALL = { from: 0, to: TIP };
@@ -74,6 +74,21 @@ test("delete corrects what was delivered of its range, a half block included", L
     [100, middle.value.height],
   ]);
   assert.deepEqual(survivors([...before.events, ...hit.events]), truth);
+});
+
+test("with `rewind`, a correction reaches the last height that was delivered, over either way in", LIMIT, async (t) => {
+  const outputs = await dev(t, "outputs");
+  const truth = only("record", await outputs.tail("--from", 140, "--to", 170));
+  const middle = truth.find(({ value }, at) => value.height >= 160 && truth[at + 1].value.height === value.height);
+  const { cursor: from } = await read(outputs.connection, "outputs", { from: 140 }, ({ key }) => key === middle.key);
+  for (const height of [155, 150]) await outputs.republish({ START_BLOCK: height, END_BLOCK: height });
+  for (const client of clientsOf(outputs)) {
+    const subscription = await client.subscribe("outputs", { from, to: 170, rewind: true });
+    const events = await drain(subscription);
+    assert.deepEqual(ranges(events), [[150, middle.value.height]]);
+    assert.deepEqual(only("record", events), truth.filter(({ value }) => value.height >= 150));
+    assert.equal(subscription.cursor().start, 140);
+  }
 });
 
 test("a record that arrives behind the cursor with no changelog entry is surfaced", LIMIT, async (t) => {

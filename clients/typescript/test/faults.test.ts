@@ -56,11 +56,12 @@ test("a bucket that was purged behind its state is not read", LIMIT, async (t) =
   const blocks = await separate(t, "blocks");
   await blocks.stopPublisher();
   const warnings = [];
-  const waiting = await subscribe(blocks.connection, "blocks", { from: 0, onWarning: ({ code }) => warnings.push(code) });
-  await blocks.manager.streams.purge("KV_fuel_blocks_0_1", { filter: "$KV.fuel_blocks_0_1.7" });
-  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "data_lost" });
+  const waiting = await subscribe(blocks.connection, "blocks", { onWarning: ({ code }) => warnings.push(code) });
   const reading = drain(waiting);
+  await until("the loop to wait at the tip", async () => (await blocks.consumers()) === 1);
+  await blocks.manager.streams.purge("KV_fuel_blocks_0_1", { filter: "$KV.fuel_blocks_0_1.7" });
   await until("a warning", () => warnings.includes("data_lost"));
+  await assert.rejects(subscribe(blocks.connection, "blocks"), { code: "data_lost" });
   waiting.close();
   assert.deepEqual(await reading, []);
 });

@@ -58,6 +58,7 @@ pub(super) struct Follower {
     tip: Option<Tip>,
     next_push_try: Instant,
     retry: Retry,
+    pub fails_at_a_loss: bool,
     has_told_of_loss: bool,
     /// The last fetch failed, and the next must not meet the same error at once.
     has_failed: bool,
@@ -79,6 +80,7 @@ impl Follower {
             tip: None,
             next_push_try: Instant::now(),
             retry: Retry::up_to(POLL_INTERVAL),
+            fails_at_a_loss: false,
             has_told_of_loss: false,
             has_failed: false,
         }
@@ -268,6 +270,7 @@ impl Follower {
     async fn wait_for_stream(&mut self, place: usize) -> Result<(), Error> {
         match self.sources[place].absence().await {
             retired @ Error::Retired { .. } => return Err(retired),
+            lost @ Error::DataLost { .. } if self.fails_at_a_loss => return Err(lost),
             lost @ Error::DataLost { .. }
                 if !std::mem::replace(&mut self.has_told_of_loss, true) =>
             {

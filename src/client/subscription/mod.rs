@@ -22,7 +22,7 @@ pub use self::start::{Standing, Start};
 use super::{Correction, Cursor, Error, RawRecord};
 use crate::batches::Sources;
 use crate::layout::height_of;
-use crate::values::Height;
+use crate::values::{Height, HeightRange};
 
 /// Progress is told after the block that passes this, which keeps a mirror's transactions small.
 const PROGRESS_BYTES: usize = 1 << 20;
@@ -83,6 +83,29 @@ impl<R> Subscription<R> {
     }
 }
 
+/// The service passes on to its subscribers what a subscription would otherwise only log.
+#[cfg(feature = "publisher")]
+impl<R> Subscription<R> {
+    /// Has it end with [`Error::DataLost`], and not wait for the repair. Call it before the first event.
+    pub(crate) fn failing_at_a_loss(mut self) -> Self {
+        if let Fetching::Idle(follower) = &mut self.raw.fetching {
+            follower.fails_at_a_loss = true;
+        }
+        self
+    }
+
+    pub(crate) fn take_missed(&mut self) -> Option<HeightRange> {
+        self.raw.missed.take()
+    }
+}
+
+/// What a subscriber is told of delivered heights that changed, and that cannot be given again.
+pub(crate) fn missed_correction(heights: HeightRange) -> String {
+    format!(
+        "a job has changed {heights}, which expired before this subscription could be corrected"
+    )
+}
+
 impl<R> std::fmt::Debug for Subscription<R> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Subscription").field("cursor", self.cursor()).finish_non_exhaustive()
@@ -112,6 +135,8 @@ pub struct RawSubscription {
     cursor: Cursor,
     last: Height,
     rewinds: bool,
+    /// Delivered heights that changed, and expired before they could be corrected.
+    missed: Option<HeightRange>,
     /// Each with the place of its stream.
     records: VecDeque<(usize, RawRecord)>,
     /// The height that is whole once `records` are given out.
@@ -147,6 +172,7 @@ impl RawSubscription {
             given: (0, 0),
             fetching,
             rewinds: false,
+            missed: None,
         })
     }
 
@@ -207,11 +233,9 @@ impl RawSubscription {
                 self.fetching = Fetching::Idle(follower);
                 match batch {
                     Ok(Fetched::Cursor { cursor, missed }) => {
-                        if let Some(missed) = missed {
-                            tracing::warn!(
-                                "a job has changed {missed}, which expired before this subscription could be corrected"
-                            );
-                        }
+                        missed.inspect(|missed| tracing::warn!("{}", missed_correction(*missed)));
+                        self.missed =
+                            missed.into_iter().chain(self.missed).reduce(HeightRange::hull);
                         self.cursor = *cursor;
                         if self.rewinds {
                             self.cursor.rewind();

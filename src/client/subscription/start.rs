@@ -61,7 +61,6 @@ pub struct Standing {
     /// Whether its next height is published, and neither withdrawn nor waiting for the backfill.
     pub can_read: bool,
     /// Heights that it was given, and that a job has changed but that have expired since. They get no correction.
-    #[expect(dead_code, reason = "the service is to pass it on")]
     pub missed: Option<HeightRange>,
 }
 

@@ -20,8 +20,7 @@ use crate::streams;
 use crate::values::Height;
 
 pub struct Streams {
-    pub for_pages: Client,
-    pub for_subscribers: Client,
+    pub client: Client,
     shared: Arc<BTreeMap<&'static str, SharedStream>>,
     connection: async_nats::Client,
 }
@@ -51,7 +50,7 @@ impl Streams {
             }
         }
         let connection = registry.api.client.clone();
-        Self { for_pages: client.clone(), for_subscribers: client, shared, connection }
+        Self { client, shared, connection }
     }
 
     pub fn is_connected(&self) -> bool {

@@ -57,6 +57,7 @@ class ServiceSource implements Source {
       // Beside a cursor that has been given nothing, this lets the start move up as old blocks expire.
       from_block: plan.from === "first" ? "first" : null,
       to_block: plan.last === MAX_HEIGHT ? null : plan.last,
+      rewind: plan.rewinds ? "true" : null,
       skip_expired: plan.skipsExpired ? "true" : null,
       revision,
     };

@@ -28,9 +28,7 @@ pub use crate::store::nats::{BucketOptions, NatsStore};
 pub use crate::store::{Pipe, StreamStore, Writer};
 
 // To stand in for the archive's store, and to read what lies there.
-pub use crate::archive::{
-    Archive, DirectReader, FileBuilder, Files, Listed, LocalArchives, Location, manifest,
-};
+pub use crate::archive::{Archive, DirectReader, Files, Listed, Location};
 pub use crate::layout::Head;
 pub use crate::reader::{ArchiveQuery, ArchiveReader, ArchivedBlocks};
 pub use crate::util::Failure;

@@ -173,6 +173,12 @@ impl Contracts {
         &self.listed
     }
 
+    /// The ABI of every contract that is not listed.
+    #[cfg(feature = "mirror")]
+    pub(crate) fn others(&self) -> Option<&Abi> {
+        self.others.as_ref()
+    }
+
     /// Each once, however many contracts share it.
     pub(crate) fn abis(&self) -> Vec<&Abi> {
         let (all, mut seen) = (self.listed.values().flat_map(BTreeMap::values), HashSet::new());

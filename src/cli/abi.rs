@@ -14,6 +14,9 @@ pub struct Args {
     /// The contracts that have that ABI; for one behind a proxy, the proxy
     #[arg(long, value_name = "ID[,ID…]", value_delimiter = ',', requires = "abi", value_parser = id)]
     contract: Vec<Id>,
+    /// In the place of --contract: take that ABI's events from whoever logs them, which anyone can
+    #[arg(long, requires = "abi", conflicts_with_all = ["contract", "contracts"])]
+    any_contract: bool,
     /// A TOML file with the id, abi and from of each [[contract]], in the place of --abi and --contract
     #[arg(long, value_name = "FILE", group = "decoding", conflicts_with = "contract")]
     contracts: Option<PathBuf>,
@@ -24,6 +27,16 @@ fn id(text: &str) -> Result<Id, crate::values::ParseValueError> {
 }
 
 impl Args {
+    /// As [`Self::read`], for a command that stores events, where nobody sees at once who has logged them.
+    #[cfg(feature = "mirror")]
+    pub fn read_for_tables(&self) -> anyhow::Result<Option<Contracts>> {
+        anyhow::ensure!(
+            self.abi.is_none() || self.any_contract || !self.contract.is_empty(),
+            "--abi needs --contract, since any contract can log what looks like these events. \
+             To take them from all, give --any-contract"
+        );
+        self.read()
+    }
     pub fn read(&self) -> anyhow::Result<Option<Contracts>> {
         let Some(path) = &self.abi else {
             return Ok(self.contracts.as_ref().map(Contracts::read).transpose()?);

@@ -2,45 +2,25 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use indicatif::{HumanCount, ProgressBar};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
-use tracing::{info, warn};
+use tracing::info;
 
-use super::{abi, keys, output};
-use crate::abi::Contracts;
-use crate::client::{Client, Error, Start};
-use crate::layout::Pattern;
+use super::output;
+use super::selection::{self, Selection};
+use crate::client::Error;
 use crate::mirror::{self, DatabaseUrl, GroupReport, SqlMirror, TableGroup};
-use crate::streams::StreamDef;
-use crate::streams::records::{Log, Record, Transaction};
-use crate::util::text::excerpt;
 use crate::values::Height;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// sqlite://PATH, or what psql takes: postgres://USER@HOST/DATABASE, or "host=… dbname=…"
     url: String,
-    /// The streams to mirror [default: with an ABI none, and else those in STREAMS that are published]
-    // As text, since clap would print a misplaced URL with its password.
-    #[arg(value_name = "STREAM")]
-    streams: Vec<String>,
-    /// Where a new table starts, and how far back one that exists is filled [default: the stream's first height]
-    #[arg(long, value_name = "HEIGHT")]
-    from: Option<Height>,
-    /// Exit once every table is complete up to this height
-    #[arg(long, value_name = "HEIGHT")]
-    to: Option<Height>,
-    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
-    #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
-    filter: Vec<String>,
     #[command(flatten)]
-    abi: abi::Args,
-    /// Also keep `transactions`, with only those that the other tables' rows belong to
-    #[arg(long)]
-    with_transactions: bool,
+    tables: selection::Args,
     /// Go on when blocks that a table needs have expired; its first_height rises past the gap
     #[arg(long)]
     skip_expired: bool,
@@ -69,25 +49,10 @@ impl TableProgress {
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
-    keys::check_heights(args.from, args.to)?;
-    let named =
-        args.streams.iter().flat_map(|list| list.split(',')).map(|name| match keys::stream(name) {
-            Err(_) if name.contains([':', '@']) => {
-                Err(anyhow!("the URL goes first, and then the streams"))
-            }
-            named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
-        });
-    let named = named.collect::<anyhow::Result<Vec<_>>>()?;
+    args.tables.check()?;
     let location: DatabaseUrl = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
-    let contracts = args.abi.read()?;
-    if contracts.as_ref().is_some_and(|contracts| contracts.listed().is_empty()) {
-        bail!("--abi needs --contract, since any contract can log what looks like these events");
-    }
-    let (client, settings) = super::client().await?;
-    let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
-    let streams =
-        published(&client, &args, wanted(&args, keys::chosen(&named, usual), contracts)?).await?;
-    let names: Vec<&str> = streams.iter().map(TableGroup::name).collect();
+    let Selection { client, groups, from, to } = args.tables.select().await?;
+    let names: Vec<&str> = groups.iter().map(TableGroup::name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
     let table = |stream| TableProgress {
@@ -101,15 +66,16 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         for table in tables.lock().iter_mut().filter(|table| table.stream == commit.stream) {
             (table.complete_height, table.rows_written) =
                 (commit.complete_height, table.rows_written + commit.rows);
-            table.line.set_message(table.text());
+            let waiting = commit.waits_for.map(|stream| format!(", waiting for {stream}"));
+            table.line.set_message(table.text() + &waiting.unwrap_or_default());
         }
     };
     let mirror = SqlMirror {
         client,
         location: location.clone(),
-        tables: streams,
-        from: args.from,
-        to: args.to,
+        tables: groups,
+        from,
+        to,
         skips_expired: args.skip_expired,
         on_commit,
     };
@@ -118,8 +84,9 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             bail!("{error}. --skip-expired goes on from there")
         }
         Some(Err(mirror::Error::Source(error))) => return Err(error.into()),
+        Some(Err(error @ mirror::Error::NoGenesis { .. })) => return Err(error.into()),
         Some(Err(error)) => bail!("{location} cannot be used: {error}"),
-        None if args.to.is_some() => bail!(
+        None if to.is_some() => bail!(
             "it was stopped before every table had reached --to, and goes on when it is run again"
         ),
         _ => {}
@@ -131,62 +98,4 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         tables.iter().map(|table| format!("{:<12} {}\n", table.stream, table.text())).collect()
     })?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn wanted(
-    args: &Args,
-    mut streams: Vec<StreamDef>,
-    contracts: Option<Contracts>,
-) -> anyhow::Result<Vec<TableGroup>> {
-    streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
-    let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
-    let events = logs.map(|logs| StreamDef { name: TableGroup::EVENTS, ..*logs });
-    let filtered: Vec<StreamDef> = streams.iter().copied().chain(events).collect();
-    let mut patterns = keys::patterns(&filtered, &args.filter)?;
-    let events = contracts.and_then(|contracts| {
-        Some(TableGroup::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
-    });
-    let records =
-        streams.iter().zip(patterns).map(|(it, keys)| TableGroup::Stream { stream: it.name, keys });
-    Ok(records.chain(events).collect())
-}
-
-/// The tables. Asked before the database is opened, so that a slip makes no file.
-async fn published(
-    client: &Client,
-    args: &Args,
-    all: Vec<TableGroup>,
-) -> anyhow::Result<Vec<TableGroup>> {
-    let (mut tables, mut unpublished) = (Vec::new(), Vec::new());
-    for group in all {
-        let first_block = match client.follow_raw(&group.query(None), Start::First).await {
-            Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
-                unpublished.push((group.stream(), error));
-                continue;
-            }
-            found => found?.cursor().first_height(),
-        };
-        if let Some(to) = args.to.filter(|to| *to < first_block) {
-            bail!("--to {to} is below the lowest height of {}, {first_block}", group.stream());
-        }
-        tables.push(group);
-    }
-    if tables.is_empty() {
-        return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
-    }
-    unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
-    if args.with_transactions {
-        let mut filters: Vec<(&str, Pattern)> = Vec::new();
-        for (stream, keys) in tables.iter().flat_map(TableGroup::filters) {
-            match filters.iter().find(|(earlier, _)| *earlier == stream) {
-                None => filters.push((stream, keys)),
-                Some((_, earlier)) if earlier.covers(&keys) => {}
-                Some(_) => bail!(
-                    "with --with-transactions, the filter of logs must let all events through"
-                ),
-            }
-        }
-        tables.push(TableGroup::Touched(filters));
-    }
-    Ok(tables)
 }

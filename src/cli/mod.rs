@@ -15,6 +15,8 @@ mod mirror;
 mod output;
 mod plan;
 mod schema;
+#[cfg(feature = "mirror")]
+mod selection;
 mod status;
 mod tail;
 mod verify;

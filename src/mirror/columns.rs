@@ -7,16 +7,17 @@ use crate::util::text::excerpt;
 
 /// PostgreSQL cuts a name at 63 bytes, and an index's has the table's before it.
 const MAX_NAME_BYTES: usize = 40;
-/// With the rows of one statement, within the parameters that SQLite allows.
+/// SQLite allows 2,000, and a large number takes three there.
 pub const MAX_COLUMNS: usize = 250;
+
+/// It is no token of a key, but has an index, since it joins a spent coin to the row that made it.
+pub const UTXO_ID: &str = "utxo_id";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ColumnType {
     Integer,
     Boolean,
-    /// A record's unsigned 64-bit number, which SQLite keeps as text.
-    Decimal,
-    /// An event's unsigned number, which SQLite keeps as an integer if it fits one and else as text.
+    /// An unsigned number of 64 bits or more.
     Number {
         digits: u8,
     },
@@ -25,18 +26,19 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
+    pub const U64: Self = Self::Number { digits: 20 };
     fn of(field: &serde_json::Value) -> Self {
         match FieldKind::of(field) {
             FieldKind::Integer => Self::Integer,
             FieldKind::Boolean => Self::Boolean,
-            FieldKind::Decimal => Self::Decimal,
+            FieldKind::Decimal => Self::U64,
             FieldKind::Text => Self::Text,
             FieldKind::Json => Self::Json,
         }
     }
 
     pub fn is_large_number(self) -> bool {
-        matches!(self, Self::Decimal | Self::Number { .. })
+        matches!(self, Self::Number { .. })
     }
 }
 
@@ -47,6 +49,30 @@ pub struct SqlColumn {
     /// For a record whose schema revision lacks the field.
     pub default: SqlValue,
     pub is_indexed: bool,
+    /// For a large number, the name of the column with all its digits. PostgreSQL does not need it.
+    pub digits: Option<String>,
+}
+
+impl SqlColumn {
+    pub fn new(name: &str, kind: ColumnType, is_indexed: bool) -> Self {
+        Self { name: name.into(), kind, default: SqlValue::null(kind), is_indexed, digits: None }
+    }
+}
+
+/// Gives each large number its `NAME_text`. A field that is itself called so keeps its name, and the digits then
+/// go to `NAME_text_2`.
+pub fn name_digits(columns: &mut [SqlColumn]) {
+    let taken: Vec<String> = columns.iter().map(|column| column.name.clone()).collect();
+    for column in columns.iter_mut().filter(|column| column.kind.is_large_number()) {
+        let is_taken = |name: &str| taken.iter().any(|taken| taken == name);
+        column.digits = Some(numbered(&format!("{}_text", column.name), is_taken));
+    }
+}
+
+/// The name, with a number after it if it is taken.
+pub fn numbered(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let others = (2u32..).map(|number| format!("{name}_{number}"));
+    [name.to_owned()].into_iter().chain(others).find(|name| !is_taken(name)).unwrap_or_default()
 }
 
 /// `key`, and then every field that any schema revision has, so that no query breaks when one is removed.
@@ -58,13 +84,7 @@ pub struct RecordColumns {
 
 impl RecordColumns {
     pub fn of(schemas: &[Schema]) -> Result<Self, Error> {
-        let key = SqlColumn {
-            name: "key".into(),
-            kind: ColumnType::Text,
-            default: SqlValue::Text(None),
-            is_indexed: false,
-        };
-        let mut all = vec![key];
+        let mut all = vec![SqlColumn::new("key", ColumnType::Text, false)];
         for schema in schemas {
             let required = schema.value["required"].as_array().cloned().unwrap_or_default();
             let place = |name: &str| required.iter().position(|required| required == name);
@@ -73,7 +93,12 @@ impl RecordColumns {
             fields.sort_by_key(|(name, _)| place(name).unwrap_or(usize::MAX));
             for (name, field) in fields {
                 // A name is the one thing from NATS that goes into a statement's text.
-                if !is_plain(name) || name == "key" || all.len() > MAX_COLUMNS {
+                let has_digits = |column: &SqlColumn| column.digits.as_ref() == Some(name);
+                if !is_plain(name)
+                    || name == "key"
+                    || all.iter().any(has_digits)
+                    || all.len() > MAX_COLUMNS
+                {
                     return Err(Error::unusable(format!(
                         "the field {} of revision {} cannot be a column",
                         excerpt(name),
@@ -87,14 +112,15 @@ impl RecordColumns {
                     );
                     let default =
                         default.and_then(|default| SqlValue::parse(kind, &default.to_string()));
+                    let column =
+                        SqlColumn::new(name, kind, schema.key.contains(name) || name == UTXO_ID);
                     all.push(SqlColumn {
-                        name: name.clone(),
-                        kind,
                         default: default.unwrap_or(SqlValue::null(kind)),
-                        is_indexed: schema.key.contains(name),
+                        ..column
                     });
                 }
             }
+            name_digits(&mut all);
         }
         Ok(Self { all, revisions: schemas.iter().map(|schema| schema.revision).collect() })
     }

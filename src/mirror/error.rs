@@ -4,11 +4,17 @@ use std::io::ErrorKind;
 
 use crate::util::Failure;
 use crate::util::text::{cause_chain, excerpt};
+use crate::values::Height;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
     Source(#[from] crate::client::Error),
+    #[error(
+        "the lowest height of {stream} is {first_block}, which is not known as a genesis block, so a new table's \
+         totals would lack all before it. To accept that, give `--from first` or another start"
+    )]
+    NoGenesis { stream: &'static str, first_block: Height },
     #[error("{0}")]
     Away(#[source] Failure),
     #[error("it does not answer")]

@@ -6,7 +6,7 @@
 use super::rows::SqlValue;
 use super::{Database, Error};
 use crate::layout::Pattern;
-use crate::values::HeightRange;
+use crate::values::{Height, HeightRange};
 
 const TABLE: &str = "fuelcast_fills";
 
@@ -60,30 +60,37 @@ impl Fills {
     }
 
     /// The last one is done below `next`, and is dropped if that is all of it.
-    pub async fn advance(
-        &mut self,
-        database: &mut Database,
-        stream: &str,
-        next: u32,
-    ) -> Result<(), Error> {
-        let place = SqlValue::Integer(self.0.len().try_into().ok());
-        let Some(Fill { heights, .. }) = self.0.last_mut() else { return Ok(()) };
+    pub fn advance(&mut self, next: Height) -> Option<FillProgress> {
+        let place = self.0.len().try_into().ok()?;
+        let heights = &mut self.0.last_mut()?.heights;
         heights.from = heights.from.max(next);
-        let that = "stream = $1 AND place = $2";
-        let update = format!("UPDATE {TABLE} SET from_height = $3 WHERE {that}");
-        database
-            .execute(&update, [stream.into(), place.clone(), Some(heights.from).into()])
-            .await?;
-        if self.0.pop_if(|fill| fill.heights.non_empty().is_none()).is_some() {
-            database
-                .execute(&format!("DELETE FROM {TABLE} WHERE {that}"), [stream.into(), place])
-                .await?;
-        }
-        Ok(())
+        let left = heights.non_empty();
+        self.0.pop_if(|_| left.is_none());
+        Some(FillProgress { place, left })
     }
 
     /// The lowest height that is not whole.
-    pub fn first(&self) -> Option<u32> {
+    pub fn first(&self) -> Option<Height> {
         self.0.iter().map(|fill| fill.heights.from).min()
+    }
+}
+
+/// The heights that are left of one fill.
+pub struct FillProgress {
+    place: i64,
+    left: Option<HeightRange>,
+}
+
+impl FillProgress {
+    pub async fn save(&self, database: &mut Database, stream: &str) -> Result<(), Error> {
+        let statement = match self.left {
+            Some(_) => {
+                format!("UPDATE {TABLE} SET from_height = $3 WHERE stream = $1 AND place = $2")
+            }
+            None => format!("DELETE FROM {TABLE} WHERE stream = $1 AND place = $2"),
+        };
+        let from = self.left.map(|left| Some(left.from).into());
+        let values = [stream.into(), SqlValue::Integer(Some(self.place))].into_iter().chain(from);
+        database.execute(&statement, values).await.map(drop)
     }
 }

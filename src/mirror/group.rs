@@ -3,7 +3,9 @@
 use crate::abi::Contracts;
 use crate::client::Query;
 use crate::layout::Pattern;
+use crate::streams::Filter;
 use crate::streams::records::{Log, Record, Transaction};
+use crate::values::U64;
 
 const TOUCHED: &str = "those of ";
 
@@ -41,7 +43,13 @@ impl TableGroup {
         match self {
             Self::Stream { stream, keys } => vec![(stream, keys.clone())],
             Self::Touched(filters) => filters.clone(),
-            Self::Events { contracts, keys } => vec![(Log::STREAM, contracts.narrow(keys))],
+            Self::Events { contracts, keys } => {
+                // From contracts that are not named, only the ABI's own events are wanted, and not every log of the chain.
+                let logged = contracts.others().map(|abi| abi.logged().keys().copied().map(U64));
+                let known =
+                    logged.map_or(Filter::<Log>::all(), |ids| Filter::<Log>::all().log_id_in(ids));
+                vec![(Log::STREAM, contracts.narrow(keys).and(&known.keys()))]
+            }
         }
     }
 

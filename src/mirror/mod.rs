@@ -1,23 +1,29 @@
 //! Keeps SQL tables equal to the streams, and to a DApp's events. It reads them through the client alone.
 
+mod backlog;
 mod columns;
 mod conninfo;
+mod corrections;
 mod database;
 mod error;
 mod events;
 mod fills;
 mod group;
+mod holdup;
+mod intake;
+mod lockstep;
 mod positions;
 mod prepare;
 mod records;
 mod rows;
+mod start;
 mod table;
+mod tables;
 mod url;
 mod writer;
 
 use std::time::Duration;
 
-use futures::future::try_join_all;
 use tokio::sync::Mutex;
 use tracing::info;
 
@@ -27,12 +33,13 @@ pub use self::database::Database;
 pub use self::error::Error;
 pub use self::group::TableGroup;
 use self::positions::StoredPosition;
-use self::prepare::{Preparation, Prepared};
+use self::prepare::Preparation;
 #[cfg(feature = "internals")]
 pub use self::rows::SqlRow;
+pub use self::start::AskedStart;
 pub use self::url::DatabaseUrl;
 pub use self::writer::GroupReport;
-use self::writer::{GroupWriter, Pending};
+use self::writer::GroupWriter;
 use crate::client::Error::{BelowFirstBlock, DataLost, NotPublished, Unavailable};
 use crate::client::{Client, Start};
 use crate::util::Retry;
@@ -46,7 +53,7 @@ pub struct SqlMirror<F> {
     pub location: DatabaseUrl,
     pub tables: Vec<TableGroup>,
     /// Where a new table starts, and how far back one that exists is filled.
-    pub from: Option<Height>,
+    pub from: Option<AskedStart>,
     pub to: Option<Height>,
     /// Whether a table goes on when blocks that it needs have expired.
     pub skips_expired: bool,
@@ -88,51 +95,45 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     }
 
     async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
-        let writers = self.prepare(database).await?;
+        let last = self.to.unwrap_or(Height::MAX);
+        let groups = self.prepare(&mut *database.lock().await, last).await?;
         if retry.reset() {
             info!("{} is in use again", self.location);
         }
-        let last = self.to.unwrap_or(Height::MAX);
-        try_join_all(writers.into_iter().map(|(writer, start)| writer.run(start, last)))
-            .await
-            .map(drop)
+        lockstep::run(&self.client, database, groups, last, &self.on_commit).await
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
-    async fn prepare<'a>(
-        &'a self,
-        shared: &'a Mutex<Database>,
-    ) -> Result<Vec<(GroupWriter<'a>, Start)>, Error> {
+    async fn prepare(
+        &self,
+        database: &mut Database,
+        last: Height,
+    ) -> Result<Vec<(GroupWriter<'_>, Start)>, Error> {
         let Self { client, from, skips_expired, on_commit, .. } = self;
-        let mut database = shared.lock().await;
-        let stored = &StoredPosition::read_all(&mut database).await?;
-        let request = Preparation { client, stored, from: *from, skips_expired: *skips_expired };
+        let stored = &StoredPosition::read_all(database).await?;
+        let preparation =
+            Preparation { client, stored, from: *from, last, skips_expired: *skips_expired };
         let mut all = Vec::new();
         for group in &self.tables {
-            all.push((group, request.prepare(&mut database, group).await?));
+            all.push((group, preparation.prepare(database, group).await?));
         }
 
         database.tune().await?;
-        database.begin().await?;
-        StoredPosition::create_table(&mut database).await?;
-        let mut writers = Vec::new();
-        for (group, Prepared { tables, position, fills, start, has_moved }) in all {
-            let pending = Pending::default();
-            let mut writer = GroupWriter {
-                client,
-                database: shared,
-                on_commit,
-                group,
-                tables,
-                position,
-                fills,
-                pending,
-            };
-            writer.create(&mut database, has_moved).await?;
-            writers.push((writer, start));
+        database.begin_altering().await?;
+        StoredPosition::create_table(database).await?;
+        corrections::create_table(database).await?;
+        let (mut writers, mut starts) = (Vec::new(), Vec::new());
+        for (group, prepared) in all {
+            prepared.alter_tables(database).await?;
+            starts.push(prepared.start.clone());
+            writers.push(GroupWriter::new(group, prepared));
         }
-        database.commit().await?;
-        writers.iter().for_each(|(writer, _)| writer.report(0));
-        Ok(writers)
+        let highest = GroupWriter::highest(&writers);
+        for writer in &mut writers {
+            writer.save(database, highest).await?;
+        }
+        database.commit_altering().await?;
+        writers.iter().for_each(|writer| on_commit(writer.report()));
+        Ok(writers.into_iter().zip(starts).collect())
     }
 }

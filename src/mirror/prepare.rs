@@ -1,14 +1,17 @@
-//! Works out how the stored tables become the wanted ones. It only reads, so that a refusal changes nothing.
+//! Works out how the stored tables become the wanted ones. All checks come before any change, so that a
+//! refusal changes nothing.
 
 use tracing::{info, warn};
 
 use super::events::EventTables;
 use super::fills::{Fill, Fills};
 use super::group::Widening;
-use super::positions::StoredPosition;
+use super::positions::{StoredPosition, TableState};
 use super::records::RecordTable;
-use super::writer::Tables;
-use super::{Database, Error, TableGroup};
+use super::start::{self, AskedStart};
+use super::tables::Tables;
+use super::writer::newest_seen;
+use super::{Database, Error, TableGroup, corrections};
 use crate::client::{self, Client, Start};
 use crate::layout::{ApiVersion, Cursor, Pattern, VersionStatus};
 use crate::schema::{Comparison, Schema};
@@ -19,7 +22,8 @@ use crate::values::{Height, HeightRange};
 pub struct Preparation<'a> {
     pub client: &'a Client,
     pub stored: &'a [StoredPosition],
-    pub from: Option<Height>,
+    pub from: Option<AskedStart>,
+    pub last: Height,
     pub skips_expired: bool,
 }
 
@@ -29,11 +33,40 @@ pub struct Prepared {
     pub fills: Fills,
     /// Where its subscription starts. A new one may begin above its stored cursor, if that expires first.
     pub start: Start,
-    /// From an older API version.
-    pub has_moved: bool,
+    /// If the tables are being filled or corrected, the height with which that ends.
+    pub goal: Option<Height>,
+    /// Whether the tables are of an older API version.
+    has_moved: bool,
+    /// Whether an older release has written the tables.
+    is_outdated: bool,
+}
+
+impl Prepared {
+    /// Makes or alters the tables.
+    pub async fn alter_tables(&self, database: &mut Database) -> Result<(), Error> {
+        match &self.tables {
+            Tables::Events(events) => {
+                events.alter(database, self.position.cursor.first_height()).await?;
+                if self.is_outdated {
+                    events.upgrade_rows(database).await?;
+                }
+            }
+            Tables::Records(records) => {
+                records.table.fit(database).await?;
+                if self.is_outdated {
+                    records.index_utxo_ids(database).await?;
+                }
+                if self.has_moved {
+                    records.renumber(database).await?;
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Preparation<'_> {
+    /// Only reads.
     pub async fn prepare(
         &self,
         database: &mut Database,
@@ -71,14 +104,24 @@ impl Preparation<'_> {
             Some(earlier) => {
                 let fills = Fills::read(database, group.name()).await?;
                 let cursor = self.moved(group, earlier, &schemas, &fresh).await?;
+                if let Tables::Events(events) = &tables {
+                    // A contract that is new to the tables is wanted as far back as the stream goes.
+                    let is_unbounded = events.newly_wanted_from() == Some(0) && self.from.is_none();
+                    if is_unbounded && cursor.first_height() > 0 {
+                        start::check_genesis(client, group, first_block).await?;
+                    }
+                }
                 let (cursor, fills) =
                     self.widened(group, earlier, &tables, cursor, fills, first_block)?;
                 (cursor.clone().into(), cursor, fills)
             }
             None => {
-                let from = self.asked_start(group);
-                let from = from.filter(|from| !self.skips_expired || *from >= first_block);
-                let start = from.map_or(Start::First, Start::Height);
+                let start = match start::of_new_tables(client, group, self.from, first_block)
+                    .await?
+                {
+                    Start::Height(from) if self.skips_expired && from < first_block => Start::First,
+                    start => start,
+                };
                 let cursor = client.follow_raw(&query, start.clone()).await?.cursor().clone();
                 (start, cursor, Fills::default())
             }
@@ -87,16 +130,22 @@ impl Preparation<'_> {
             // It fails if that has expired.
             drop(client.follow_raw(&query, Start::Height(first)).await?);
         }
-        let position = StoredPosition::new(group.name(), &group.filter(), version, cursor);
-        let has_moved = earlier.is_some_and(|earlier| earlier.version != version);
-        Ok(Prepared { tables, position, fills, start, has_moved })
-    }
-
-    fn asked_start(&self, group: &TableGroup) -> Option<Height> {
-        match group {
-            TableGroup::Events { contracts, .. } => self.from.max(contracts.first_height()),
-            _ => self.from,
-        }
+        let mut position = StoredPosition::new(group.name(), &group.filter(), version, cursor);
+        position.state = earlier.map_or(position.state, |earlier| earlier.state);
+        let goal = match position.state {
+            TableState::Following => None,
+            TableState::Filling => newest_seen(&fresh).map(|newest| newest.min(self.last)),
+            TableState::Correcting => corrections::highest(database, group.name()).await?,
+        };
+        Ok(Prepared {
+            tables,
+            position,
+            fills,
+            start,
+            goal,
+            has_moved: earlier.is_some_and(|earlier| earlier.version != version),
+            is_outdated: earlier.is_some_and(|earlier| earlier.is_outdated),
+        })
     }
 
     /// The earlier cursor, as one for today's filter and API version. `fresh` is a new cursor for those.
@@ -155,7 +204,7 @@ impl Preparation<'_> {
             Tables::Records(_) => (Vec::new(), None),
         };
         let new_from = new_from.map(|from| if from == 0 { first_block } else { from });
-        let lowest = self.asked_start(group).filter(|_| self.from.is_some()).or(new_from);
+        let lowest = self.from.and(start::asked(group, self.from, first_block)).or(new_from);
         match group.beside(&earlier.pattern) {
             Widening::Same => {}
             Widening::By(keys) => missing.push(Fill { keys, heights: all }),

@@ -2,7 +2,7 @@
 
 use tracing::warn;
 
-use super::columns::RecordColumns;
+use super::columns::{RecordColumns, UTXO_ID};
 use super::rows::SqlRow;
 use super::table::Table;
 use super::{Database, Error};
@@ -39,16 +39,24 @@ impl RecordTable {
             records.iter().map(|(height, record)| columns.row(*height, record)).collect()
         };
         let mut parsed = parse(&self.columns);
-        let has_news =
+        let has_new_revision =
             parsed.iter().flatten().any(|(revision, _)| !self.columns.revisions.contains(revision));
-        if has_news {
+        if has_new_revision {
             *self = Self::new(&self.table.name, &client.schemas(&self.table.name).await?)?;
             parsed = parse(&self.columns);
         }
         let rows = parsed.into_iter().zip(records).filter_map(|(row, (_, record))| {
             row.inspect_err(|why| leave_out(record, why)).ok().map(|(_, row)| row)
         });
-        Ok((rows.collect(), has_news))
+        Ok((rows.collect(), has_new_revision))
+    }
+
+    /// Releases up to 0.1.1 made no such index.
+    pub async fn index_utxo_ids(&self, database: &mut Database) -> Result<(), Error> {
+        match self.table.columns.iter().any(|column| column.name == UTXO_ID) {
+            true => self.table.add_index(database, UTXO_ID).await,
+            false => Ok(()),
+        }
     }
 
     /// Schema revisions are numbered within an API version, and a copy gives all records the same one.

@@ -38,10 +38,8 @@ impl SqlValue {
     pub fn null(kind: ColumnType) -> Self {
         match kind {
             ColumnType::Integer | ColumnType::Boolean => Self::Integer(None),
-            ColumnType::Decimal
-            | ColumnType::Number { .. }
-            | ColumnType::Text
-            | ColumnType::Json => Self::Text(None),
+
+            ColumnType::Number { .. } | ColumnType::Text | ColumnType::Json => Self::Text(None),
         }
     }
 
@@ -51,6 +49,12 @@ impl SqlValue {
 
     pub fn json(value: Value) -> Self {
         Self::Text((!value.is_null()).then(|| storable(value).to_string()))
+    }
+
+    /// In Unix seconds.
+    pub fn now() -> Self {
+        let since = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self::Integer(Some(since.as_secs().try_into().unwrap_or(i64::MAX)))
     }
 
     pub fn bounds(heights: HeightRange) -> [Self; 2] {
@@ -67,9 +71,7 @@ impl SqlValue {
             _ if json == "null" => Self::null(kind),
             ColumnType::Integer => Self::Integer(Some(json.parse().ok()?)),
             ColumnType::Boolean => Self::Integer(Some(json.parse::<bool>().ok()?.into())),
-            ColumnType::Decimal | ColumnType::Number { .. } => {
-                Self::Text(Some(text().filter(is_decimal)?))
-            }
+            ColumnType::Number { .. } => Self::Text(Some(text().filter(is_decimal)?)),
             ColumnType::Text => Self::Text(Some(without_nul(text()?))),
             ColumnType::Json => Self::json(serde_json::from_str(json).ok()?),
         })

@@ -1,187 +1,181 @@
-//! Writes the tables that share one cursor. All that changes them happens in `commit`, in one transaction.
+//! Works out what each commit changes in one group of tables, and writes that.
 
-use tokio::sync::Mutex;
 use tracing::info;
 
-use super::events::EventTables;
-use super::fills::{Fill, Fills};
-use super::positions::StoredPosition;
-use super::records::RecordTable;
-use super::table::Table;
-use super::{Database, Error, TableGroup};
-use crate::client::{Client, Mirror, RawRecord, Start};
+use super::backlog::Portion;
+use super::fills::{Fill, FillProgress, Fills};
+use super::positions::{StoredPosition, TableState};
+use super::prepare::Prepared;
+use super::tables::{TableRows, Tables};
+use super::{Database, Error, TableGroup, corrections};
+use crate::client::Client;
 use crate::layout::{Correction, Cursor};
 use crate::util::text::printable;
 use crate::values::{Height, HeightRange};
 
-/// How the tables stand after a commit.
+/// How a group's tables stand after a commit.
 pub struct GroupReport<'a> {
     /// Their [`TableGroup::name`].
     pub stream: &'a str,
     pub complete_height: Option<Height>,
+    /// The stream that has long held back their new blocks.
+    pub waits_for: Option<&'static str>,
     /// The rows that this commit added.
     pub rows: u64,
 }
 
-pub enum Tables {
-    Records(RecordTable),
-    Events(Box<EventTables>),
-}
-
-impl Tables {
-    pub fn all(&self) -> &[Table] {
-        match self {
-            Self::Records(records) => std::slice::from_ref(&records.table),
-            Self::Events(events) => &events.tables,
-        }
+impl<'a> GroupReport<'a> {
+    pub(super) fn of(position: &'a StoredPosition, rows: u64) -> Self {
+        let StoredPosition { stream, complete_height, waits_for, .. } = position;
+        Self { stream, complete_height: *complete_height, waits_for: *waits_for, rows }
     }
 }
 
+/// A group as it will stand once all its changes so far are committed.
 pub struct GroupWriter<'a> {
-    pub client: &'a Client,
-    pub database: &'a Mutex<Database>,
-    pub on_commit: &'a (dyn Fn(GroupReport<'_>) + Sync),
     pub group: &'a TableGroup,
-    pub tables: Tables,
-    pub position: StoredPosition,
-    pub fills: Fills,
-    pub pending: Pending,
+    tables: Tables,
+    position: StoredPosition,
+    fills: Fills,
+    /// The tables are behind until they have this height, or the stream's newest if that is lower.
+    goal: Option<Height>,
+    /// What `fuelcast_positions` says while they are behind.
+    state_behind: TableState,
 }
 
-/// What the next commit covers.
-#[derive(Default)]
-pub struct Pending {
-    is_filling: bool,
-    undone: Vec<HeightRange>,
-    records: Vec<(Height, RawRecord)>,
+/// What one portion changes in a group's rows.
+pub struct RowChange {
+    replaces: Cursor,
+    corrections: Vec<Correction>,
+    added: TableRows,
+    fill: Option<FillProgress>,
 }
 
-impl GroupWriter<'_> {
-    /// Fills in what is missing, and then follows the stream, until the tables are complete up to `last`.
-    pub async fn run(mut self, start: Start, last: Height) -> Result<(), Error> {
-        self.pending.is_filling = true;
-        while let Some(Fill { keys, heights }) = self.fills.0.last().cloned() {
-            info!("{}: filling in {heights}", self.group.name());
-            let query = self.group.query(keys.as_ref());
-            let records = self.client.follow_raw(&query, Start::Height(heights.from)).await?;
-            // A fill goes to its end whatever `last` is, since the next one waits for it.
-            records.until(heights.to).mirror_into(&mut self).await?;
-            self.store(Advance::Filled(heights.to.saturating_add(1))).await?;
-        }
-        self.pending.is_filling = false;
-        let records = self.client.follow_raw(&self.group.query(None), start).await?;
-        records.until(last).mirror_into(&mut self).await
+/// All that one commit changes in a group.
+pub struct GroupChange {
+    rows: RowChange,
+    position: StoredPosition,
+}
+
+impl<'a> GroupWriter<'a> {
+    pub fn new(group: &'a TableGroup, prepared: Prepared) -> Self {
+        let Prepared { tables, position, fills, goal, .. } = prepared;
+        let state_behind = match position.state {
+            TableState::Following => TableState::Filling,
+            state => state,
+        };
+        Self { group, tables, position, fills, goal, state_behind }
     }
 
-    /// Makes or alters the tables, and stores where they stand.
-    pub async fn create(&mut self, database: &mut Database, has_moved: bool) -> Result<(), Error> {
-        if let Tables::Events(events) = &self.tables {
-            events.drop_outdated(database).await?;
-        }
-        self.fit(database).await?;
-        match &self.tables {
-            Tables::Events(events) => {
-                events.save(database, self.position.cursor.first_height()).await?
-            }
-            Tables::Records(records) if has_moved => records.renumber(database).await?,
-            Tables::Records(_) => {}
-        }
+    pub fn cursor(&self) -> &Cursor {
+        &self.position.cursor
+    }
+
+    pub fn fills(&self) -> &[Fill] {
+        &self.fills.0
+    }
+
+    pub fn report(&self) -> GroupReport<'_> {
+        GroupReport::of(&self.position, 0)
+    }
+
+    /// The next height of the group that is furthest ahead.
+    pub fn highest(all: &[Self]) -> Height {
+        let begun = all.iter().map(Self::cursor).filter(|cursor| cursor.next > cursor.start);
+        begun.map(|cursor| cursor.next).max().unwrap_or(0)
+    }
+
+    /// Stores where the tables stand at the start of a run.
+    pub async fn save(&mut self, database: &mut Database, highest: Height) -> Result<(), Error> {
+        self.settle(highest);
         self.fills.save(database, self.group.name()).await?;
-        self.position.save(database, None, self.complete_height()).await
+        self.position.save(database, None).await
     }
 
-    async fn fit(&mut self, database: &mut Database) -> Result<(), Error> {
-        for table in self.tables.all() {
-            table.fit(database).await?;
-        }
-        if let Tables::Records(records) = &self.tables {
-            self.position.revision = records.revision();
-        }
-        Ok(())
-    }
-
-    fn complete_height(&self) -> Option<Height> {
-        let cursor = &self.position.cursor;
-        let whole = self.fills.first().map_or(Some(Height::MAX), |first| first.checked_sub(1));
-        cursor.height().min(whole).filter(|height| *height >= cursor.first_height())
-    }
-
-    pub fn report(&self, rows: u64) {
-        let (stream, complete_height) = (self.group.name(), self.complete_height());
-        (self.on_commit)(GroupReport { stream, complete_height, rows });
-    }
-
-    async fn store(&mut self, step: Advance<'_>) -> Result<(), Error> {
-        let records = std::mem::take(&mut self.pending.records);
-        let (rows, has_news) = match &mut self.tables {
-            Tables::Events(events) => (events.rows(&records), false),
-            Tables::Records(table) => {
-                let (rows, has_news) = table.rows(self.client, &records).await?;
-                (vec![rows], has_news)
-            }
-        };
-        drop(records);
-
-        let mut database = self.database.lock().await;
-        database.begin().await?;
-        if has_news {
-            self.fit(&mut database).await?;
-        }
-        let before = self.position.cursor.clone();
-        match step {
-            Advance::Followed(cursor) => self.position.cursor = cursor.clone(),
-            Advance::Filled(next) => {
-                self.fills.advance(&mut database, self.group.name(), next).await?
-            }
-        }
-        self.position.save(&mut database, Some(&before), self.complete_height()).await?;
-        let (undone, mut added) = (std::mem::take(&mut self.pending.undone), 0);
-        for (table, rows) in self.tables.all().iter().zip(rows) {
-            for heights in &undone {
-                table.delete(&mut database, *heights).await?;
-            }
-            added +=
-                database.insert(&table.name, &table.columns, rows, self.pending.is_filling).await?;
-        }
-        database.commit().await?;
-        self.report(added);
-        Ok(())
-    }
-}
-
-enum Advance<'a> {
-    Followed(&'a Cursor),
-    /// The fill in hand is done below this height.
-    Filled(Height),
-}
-
-impl Mirror<RawRecord> for GroupWriter<'_> {
-    type Error = Error;
-
-    async fn apply(&mut self, height: Height, records: Vec<RawRecord>) -> Result<(), Error> {
-        // A height that the cursor has yet to replay gets all its rows then.
-        let has_passed = || self.position.cursor.delivered().iter().any(|it| it.contains(height));
-        if !self.pending.is_filling || has_passed() {
-            let own = records.into_iter().filter(|record| *record.stream == *self.group.stream());
-            self.pending.records.extend(own.map(|record| (height, record)));
-        }
-        Ok(())
-    }
-
-    async fn undo(&mut self, Correction { from, to, reason }: &Correction) -> Result<(), Error> {
-        if !self.pending.is_filling {
+    pub async fn advance(&mut self, client: &Client, portion: Portion) -> Result<RowChange, Error> {
+        let Portion { corrections, records, cursor, filled_below } = portion;
+        for Correction { from, to, reason } in &corrections {
             info!("{}: replacing {from} to {to} ({})", self.group.name(), printable(reason));
-            self.pending.undone.push(HeightRange::new(*from, *to));
+            self.goal = self.goal.max(Some(*to));
+            if self.position.state == TableState::Following {
+                self.state_behind = TableState::Correcting;
+            }
         }
-        Ok(())
+        let added = self.tables.rows(client, &records).await?;
+        let fill = filled_below.and_then(|height| self.fills.advance(height));
+        let replaces = std::mem::replace(&mut self.position.cursor, cursor);
+        Ok(RowChange { replaces, corrections, added, fill })
     }
 
-    async fn commit(&mut self, cursor: &Cursor) -> Result<(), Error> {
-        let step = match self.fills.0.last().filter(|_| self.pending.is_filling) {
-            // Its last height is left for `run`, so that the fill in hand stays the same one.
-            Some(fill) => Advance::Filled(cursor.wanted().from.min(fill.heights.to)),
-            None => Advance::Followed(cursor),
+    /// The group's part of a commit, if its rows or its row in `fuelcast_positions` have changed.
+    pub fn change(
+        &mut self,
+        rows: Option<RowChange>,
+        highest: Height,
+        waits_for: Option<&'static str>,
+    ) -> Option<GroupChange> {
+        let before = (self.position.state, self.position.waits_for);
+        self.settle(highest);
+        self.position.waits_for = waits_for;
+        let no_rows = || RowChange {
+            replaces: self.cursor().clone(),
+            corrections: Vec::new(),
+            added: TableRows::default(),
+            fill: None,
         };
-        self.store(step).await
+        let rows = rows.or_else(|| (before != (self.position.state, waits_for)).then(no_rows))?;
+        Some(GroupChange { rows, position: self.position.clone() })
+    }
+
+    /// Brings the rest of the position in line with its cursor.
+    fn settle(&mut self, highest: Height) {
+        let Self { position, fills, goal, .. } = self;
+        let cursor = &position.cursor;
+        let whole = fills.first().map_or(Some(Height::MAX), |first| first.checked_sub(1));
+        position.complete_height =
+            cursor.height().min(whole).filter(|height| *height >= cursor.first_height());
+        if let Tables::Records(records) = &self.tables {
+            position.revision = records.revision();
+        }
+        // After a reorg the chain may end below the heights that were corrected.
+        goal.take_if(|goal| cursor.next > newest_seen(cursor).map_or(*goal, |tip| tip.min(*goal)));
+        position.state = if fills.first().is_some() {
+            TableState::Filling
+        } else if !cursor.replay.is_empty() || !cursor.owed.is_empty() {
+            TableState::Correcting
+        } else if goal.is_some() || cursor.next < highest {
+            self.state_behind
+        } else {
+            self.state_behind = TableState::Filling;
+            TableState::Following
+        };
+    }
+}
+
+/// The newest height that all of a cursor's streams had when it last looked.
+pub fn newest_seen(cursor: &Cursor) -> Option<Height> {
+    cursor.all_seen().into_iter().filter_map(|seen| Some(seen.tip?.0)).min()
+}
+
+impl GroupChange {
+    /// Runs within a transaction. Returns the position that it stored, and how many rows it added.
+    pub async fn write(self, database: &mut Database) -> Result<(StoredPosition, u64), Error> {
+        let Self { rows: RowChange { replaces, corrections, added, fill }, position } = self;
+        position.save(database, Some(&replaces)).await?;
+        if let Some(fill) = &fill {
+            fill.save(database, &position.stream).await?;
+        }
+        corrections::list(database, &position.stream, &corrections).await?;
+        let mut count = 0;
+        for (table, rows) in added.tables.iter().zip(added.rows) {
+            if added.has_new_columns {
+                table.fit(database).await?;
+            }
+            for Correction { from, to, .. } in &corrections {
+                table.delete(database, HeightRange::new(*from, *to)).await?;
+            }
+            count += database.insert(&table.name, &table.columns, rows, fill.is_some()).await?;
+        }
+        Ok((position, count))
     }
 }

@@ -8,8 +8,12 @@ use super::{ColumnType, Database, Error, SqlColumn, SqlRow, SqlValue};
 use crate::mirror::conninfo::Conninfo;
 
 /// Only in the schema that new tables go to, and not further along the search path.
-pub const COLUMNS: &str = "SELECT attname::text FROM pg_attribute WHERE attnum > 0 AND NOT attisdropped \
+pub const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute \
+                           WHERE attnum > 0 AND NOT attisdropped \
                            AND attrelid = to_regclass(quote_ident(current_schema()) || '.' || quote_ident($1))";
+
+/// Has a row if the table's replica identity is the default, which is its primary key.
+pub const LACKS_IDENTITY: &str = "SELECT relname::text FROM pg_class WHERE oid = to_regclass(quote_ident($1)) AND relreplident = 'd'";
 
 /// So that the server lets go of the lock of a mirror whose machine has vanished.
 const SESSION: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
@@ -71,11 +75,20 @@ pub fn type_of(kind: ColumnType) -> String {
     match kind {
         ColumnType::Integer => "BIGINT".into(),
         ColumnType::Boolean => "BOOLEAN".into(),
-        ColumnType::Decimal => "NUMERIC(20)".into(),
+
         ColumnType::Number { digits } => format!("NUMERIC({digits})"),
         ColumnType::Text => "TEXT".into(),
         ColumnType::Json => "JSONB".into(),
     }
+}
+
+/// `sql_type` is as [`COLUMNS`] gives it.
+pub fn is_too_narrow(sql_type: &str, kind: ColumnType) -> bool {
+    let ColumnType::Number { digits } = kind else { return false };
+    let has = sql_type
+        .strip_prefix("numeric(")
+        .and_then(|rest| rest.strip_suffix(",0)")?.parse::<u8>().ok());
+    sql_type == "bigint" || has.is_some_and(|has| has < digits)
 }
 
 pub fn converted(cell: &str, kind: ColumnType) -> String {

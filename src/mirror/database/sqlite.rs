@@ -6,7 +6,7 @@ use std::path::Path;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{ConnectOptions, Executor, SqliteConnection};
 
-use super::{ColumnType, Database, Error, SqlColumn, SqlRow, SqlValue, bound};
+use super::{Database, Error, SqlColumn, SqlRow, SqlValue, bound};
 
 /// With a write-ahead log, queries and the mirror never wait for each other. A power cut can then take
 /// back the last commits, cursor and all, and cannot damage the file.
@@ -14,11 +14,14 @@ pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL
                           PRAGMA wal_autocheckpoint = 10000";
 
 /// Only of the file's own tables, and not of built-in ones such as `dbstat`.
-pub const COLUMNS: &str = "SELECT own.name FROM sqlite_master AS listed, pragma_table_xinfo(listed.name) AS own \
+pub const COLUMNS: &str = "SELECT own.name, own.type FROM sqlite_master AS listed, pragma_table_xinfo(listed.name) AS own \
                            WHERE listed.name = $1 COLLATE NOCASE";
 
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];
+
+/// SQLite's limit for one statement.
+const MAX_PARAMETERS: usize = 32_766;
 
 pub async fn open(path: &Path) -> Result<Database, Error> {
     let unusable = |error: std::io::Error| Error::unusable(error.to_string());
@@ -59,23 +62,27 @@ pub async fn insert(
     columns: &[SqlColumn],
     rows: Vec<SqlRow>,
 ) -> Result<u64, Error> {
-    let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; columns.len()].join(",")));
+    let width = columns.len() + columns.iter().filter(|column| column.digits.is_some()).count();
+    let (mut rows, row) = (rows.into_iter(), format!("({})", vec!["?"; width].join(",")));
     let mut added = 0;
-    for count in STATEMENT_ROWS {
+    for count in STATEMENT_ROWS.into_iter().filter(|count| count * width <= MAX_PARAMETERS) {
         while rows.len() >= count {
             let statement = statement(format!("VALUES {}", vec![&*row; count].join(",")));
-            let cells = rows.by_ref().take(count).flatten().zip(columns.iter().cycle()).map(stored);
-            added += bound!(statement, cells).execute(&mut *connection).await?.rows_affected();
+            let values = rows.by_ref().take(count).flatten().zip(columns.iter().cycle());
+            let query = bound!(statement, values.flat_map(stored));
+            added += query.execute(&mut *connection).await?.rows_affected();
         }
     }
     Ok(added)
 }
 
-fn stored((cell, column): (SqlValue, &SqlColumn)) -> SqlValue {
-    match (&cell, column.kind) {
-        (SqlValue::Text(Some(digits)), ColumnType::Number { .. }) => {
-            digits.parse().map_or(cell, |number| SqlValue::Integer(Some(number)))
+/// A large number is bound twice: for its own column, whose type converts it, and for that of its digits.
+fn stored((value, column): (SqlValue, &SqlColumn)) -> impl Iterator<Item = SqlValue> + use<> {
+    let number = column.digits.as_ref().map(|_| match &value {
+        SqlValue::Text(Some(digits)) => {
+            digits.parse().map_or_else(|_| value.clone(), |small| SqlValue::Integer(Some(small)))
         }
-        _ => cell,
-    }
+        null => null.clone(),
+    });
+    number.into_iter().chain([value])
 }

@@ -137,19 +137,23 @@ impl EventField {
         words.collect::<Vec<_>>().join("_")
     }
 
-    pub fn cell(&self, event: &Value) -> SqlValue {
+    /// Its value in `event`, for a column of type `column`, which may be wider than its own.
+    pub fn value_in(&self, event: &Value, column: ColumnType) -> SqlValue {
         let value = self.path.iter().fold(event, |value, step| match value {
             Value::Array(_) => &value[step.parse().unwrap_or(usize::MAX)],
             _ => &value[step],
         });
         let variant = || value.as_object().and_then(|variant| variant.iter().next());
-        match self.holds {
-            Holds::Boolean => SqlValue::Integer(value.as_bool().map(i64::from)),
-            Holds::Integer => SqlValue::Integer(value.as_i64()),
-            Holds::Digits(_) | Holds::Text | Holds::Id => SqlValue::text(value.as_str()),
-            Holds::IdentityId => SqlValue::text(variant().and_then(|(_, id)| id.as_str())),
-            Holds::IdentityKind => SqlValue::text(variant().map(|(kind, _)| &**kind)),
-            Holds::Json => SqlValue::json(value.clone()),
+        match (self.holds, column, value) {
+            (Holds::IdentityId, ..) => SqlValue::text(variant().and_then(|(_, id)| id.as_str())),
+            (Holds::IdentityKind, ..) => SqlValue::text(variant().map(|(kind, _)| &**kind)),
+            (_, ColumnType::Boolean, _) => SqlValue::Integer(value.as_bool().map(i64::from)),
+            (_, ColumnType::Integer, _) => SqlValue::Integer(value.as_i64()),
+            (_, ColumnType::Number { .. } | ColumnType::Text, Value::String(text)) => {
+                SqlValue::text(Some(text))
+            }
+            // The JSON of a small number is its digits.
+            _ => SqlValue::json(value.clone()),
         }
     }
 }

@@ -18,6 +18,9 @@ pub struct EventLayout {
     /// By the type's name with paths.
     pub tables: BTreeMap<String, TableLayout>,
     pub decoding: StoredAbis,
+    /// The names of columns that only this kind of database uses for itself.
+    #[serde(skip)]
+    pub reserved: &'static [&'static str],
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,20 +36,51 @@ pub struct StoredAbis {
     abis: Vec<Decodable>,
     /// From each height on, the place of an ABI.
     contracts: BTreeMap<Id, BTreeMap<Height, usize>>,
+    /// The place of the ABI of all other contracts.
+    #[serde(default)]
+    others: Option<usize>,
 }
 
 /// By log id, the type's name with paths, and its shape.
 type Decodable = BTreeMap<u64, (String, Id)>;
 
-/// Logs of one contract that are treated differently now.
+/// Logs that are treated differently now.
 #[derive(Debug, PartialEq, Eq)]
 pub struct AbiChange {
-    pub contract: Id,
+    pub contracts: Loggers,
     pub heights: HeightRange,
     /// `None` for all, since the contract was not wanted there, or no longer is.
     pub log_ids: Option<BTreeSet<u64>>,
     /// The types that they were decoded as.
     pub former_types: Vec<String>,
+    /// Whether they have an ABI now.
+    pub are_wanted: bool,
+}
+
+/// The contracts that a change concerns.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Loggers {
+    One(Id),
+    AllBut(Vec<Id>),
+}
+
+impl Loggers {
+    pub fn one(&self) -> Option<Id> {
+        if let Self::One(id) = self { Some(*id) } else { None }
+    }
+
+    /// The SQL condition for their rows at the heights from `$1` to `$2`.
+    pub fn condition(&self) -> String {
+        let heights = r#""height" BETWEEN $1 AND $2"#;
+        match self {
+            Self::One(id) => format!(r#"{heights} AND "contract_id" = '{id}'"#),
+            Self::AllBut(ids) if ids.is_empty() => heights.into(),
+            Self::AllBut(ids) => {
+                let ids: Vec<String> = ids.iter().map(|id| format!("'{id}'")).collect();
+                format!(r#"{heights} AND "contract_id" NOT IN ({})"#, ids.join(", "))
+            }
+        }
+    }
 }
 
 impl EventLayout {
@@ -98,6 +132,7 @@ impl EventLayout {
         database
             .execute(&format!("CREATE TABLE IF NOT EXISTS {TABLE} (layout TEXT NOT NULL)"), [])
             .await?;
+        database.identify_rows_whole(TABLE).await?;
         database.execute(&format!("DELETE FROM {TABLE}"), []).await?;
         database
             .execute(&format!("INSERT INTO {TABLE} VALUES ($1)"), [(*text).into()])
@@ -125,36 +160,42 @@ impl StoredAbis {
         Self {
             abis: abis.iter().map(decodable).collect(),
             contracts: contracts.listed().iter().map(|(id, abis)| (*id, by_place(abis))).collect(),
+            others: contracts.others().map(|abi| places[&abi.identity()]),
         }
     }
 
-    fn at(&self, contract: &Id, height: Height) -> Option<&Decodable> {
-        self.abis.get(*self.contracts.get(contract)?.range(..=height).next_back()?.1)
+    /// `None` stands for a contract that is not listed.
+    fn at(&self, contract: Option<Id>, height: Height) -> Option<&Decodable> {
+        self.abis.get(match contract.and_then(|id| self.contracts.get(&id)) {
+            Some(abis) => *abis.range(..=height).next_back()?.1,
+            None => self.others?,
+        })
     }
 
     pub fn changes_to(&self, new: &Self) -> Vec<AbiChange> {
         let mut starts = BTreeMap::<Id, BTreeSet<Height>>::new();
         for (contract, abis) in self.contracts.iter().chain(&new.contracts) {
-            starts.entry(*contract).or_default().extend(abis.keys());
+            starts.entry(*contract).or_insert([0].into()).extend(abis.keys());
         }
         let mut changes = Vec::new();
-        for (contract, starts) in starts {
+        for (contract, starts) in &starts {
             let ends = starts.iter().skip(1).map(|next| next - 1).chain([Height::MAX]);
             for heights in starts.iter().zip(ends).map(|(from, to)| HeightRange::new(*from, to)) {
-                let (old, new) =
-                    (self.at(&contract, heights.from), new.at(&contract, heights.from));
-                let differs =
-                    |id: &&u64| old.and_then(|it| it.get(id)) != new.and_then(|it| it.get(id));
-                let ids = old.into_iter().chain(new).flat_map(BTreeMap::keys).filter(differs);
-                let ids: BTreeSet<u64> = ids.copied().collect();
-                let former = ids.iter().filter_map(|id| Some(old?.get(id)?.0.clone()));
-                let former_types = former.collect();
-                if old != new {
-                    let log_ids = old.and(new).map(|_| ids);
-                    changes.push(AbiChange { contract, heights, log_ids, former_types });
-                }
+                changes.extend(self.change_to(new, Loggers::One(*contract), heights));
             }
         }
+        let others = Loggers::AllBut(starts.into_keys().collect());
+        changes.extend(self.change_to(new, others, HeightRange::new(0, Height::MAX)));
         changes
+    }
+
+    fn change_to(&self, new: &Self, contracts: Loggers, heights: HeightRange) -> Option<AbiChange> {
+        let [old, new] = [self, new].map(|abis| abis.at(contracts.one(), heights.from));
+        let differs = |id: &&u64| old.and_then(|it| it.get(id)) != new.and_then(|it| it.get(id));
+        let ids = old.into_iter().chain(new).flat_map(BTreeMap::keys).filter(differs);
+        let ids: BTreeSet<u64> = ids.copied().collect();
+        let former_types = ids.iter().filter_map(|id| Some(old?.get(id)?.0.clone())).collect();
+        let (log_ids, are_wanted) = (old.and(new).map(|_| ids), new.is_some());
+        (old != new).then_some(AbiChange { contracts, heights, log_ids, former_types, are_wanted })
     }
 }

@@ -3,8 +3,10 @@
 mod fields;
 mod layout;
 mod names;
+mod sharing;
 #[cfg(test)]
 mod tests;
+mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -13,7 +15,7 @@ use tracing::{info, warn};
 
 use self::fields::EventField;
 use self::layout::{AbiChange, EventLayout, StoredAbis, TableLayout};
-use super::columns::{ColumnType, SqlColumn};
+use super::columns::{ColumnType, MAX_COLUMNS, SqlColumn, name_digits};
 use super::fills::Fill;
 use super::positions::StoredPosition;
 use super::rows::{SqlRow, SqlValue};
@@ -50,7 +52,9 @@ const MAX_TABLES: usize = 250;
 
 pub struct EventTables {
     /// The first is [`UNDECODED`].
-    pub tables: Vec<Table>,
+    pub tables: Arc<[Table]>,
+    /// Those that the last run left, as far as they stay.
+    earlier_tables: Vec<Table>,
     contracts: Contracts,
     layout: EventLayout,
     /// By the type's name with paths and its shape.
@@ -73,12 +77,17 @@ struct Destination {
 }
 
 fn column(&(name, kind, is_indexed): &(&str, ColumnType, bool)) -> SqlColumn {
-    SqlColumn { name: name.into(), kind, default: SqlValue::null(kind), is_indexed }
+    SqlColumn::new(name, kind, is_indexed)
 }
 
 fn table(name: &str, own: impl Iterator<Item = SqlColumn>) -> Table {
-    let columns = COMMON.iter().map(column).chain(own).collect();
+    let mut columns: Vec<_> = COMMON.iter().map(column).chain(own).collect();
+    name_digits(&mut columns);
     Table { name: name.into(), columns, has_hashed_indexes: true }
+}
+
+fn table_of(TableLayout { name, columns }: &TableLayout) -> Table {
+    table(name, columns.iter().map(|(name, it)| SqlColumn::new(name, it.kind(), it.is_indexed())))
 }
 
 impl EventTables {
@@ -88,7 +97,8 @@ impl EventTables {
         contracts: &Contracts,
         earlier: Option<&StoredPosition>,
     ) -> Result<(Self, bool), Error> {
-        let layout = EventLayout::read(database).await?;
+        let reserved = if database.is_sqlite() { names::SQLITE_COLUMNS } else { &[] };
+        let layout = EventLayout { reserved, ..EventLayout::read(database).await? };
         let [mut kept, mut dropped, mut empty] = std::array::from_fn(|_| BTreeSet::new());
         for (path, TableLayout { name, columns }) in &layout.tables {
             let present = database.columns_of(name).await?;
@@ -132,7 +142,7 @@ impl EventTables {
         mut layout: EventLayout,
         empty: &BTreeSet<String>,
     ) -> Result<Self, Error> {
-        let (mut types, common) = (BTreeMap::<_, Vec<_>>::new(), COMMON.map(|(name, ..)| name));
+        let mut types = BTreeMap::<_, Vec<_>>::new();
         for logged in contracts.abis().into_iter().flat_map(|abi| abi.logged().values()) {
             match &logged.of {
                 Ok(of) => types.entry(logged.path.clone()).or_default().push(of),
@@ -146,45 +156,40 @@ impl EventTables {
         let outdated = layout.release_unused(empty, |path| {
             types.get(path).map(|shapes| shapes.iter().flat_map(|of| fields::of(of)).collect())
         });
+        let earlier_tables = layout.tables.values().map(table_of).collect();
         let mut tables = vec![table(UNDECODED, OF_UNDECODED.iter().map(column))];
         let mut targets = HashMap::new();
+        let common = [&COMMON.map(|(name, ..)| name), layout.reserved].concat();
         for (path, shapes) in types {
             let is_taken = |name: &str| layout.tables.values().any(|table| table.name == name);
             let name = names::table(contracts.name_of(&path), is_taken);
-            let TableLayout { name, columns } = layout
+            let own = layout
                 .tables
                 .entry(path.to_string())
                 .or_insert(TableLayout { name, columns: Vec::new() });
             for of in shapes {
                 let mut fields = Vec::new();
                 for field in fields::of(of) {
-                    let known = columns.iter().position(|(_, known)| *known == field);
-                    let place = known.unwrap_or(columns.len());
-                    if known.is_none() {
-                        let present: Vec<&str> = columns.iter().map(|(name, _)| &**name).collect();
-                        columns.push((
-                            names::column(&field.words(), &common, &present),
-                            field.clone(),
-                        ));
-                    }
-                    fields.push((COMMON.len() + place, field));
+                    let places = own.places_of(&field, &common)?.into_iter();
+                    fields.extend(places.map(|place| (COMMON.len() + place, field.clone())));
                 }
-                if COMMON.len() + columns.len() > super::columns::MAX_COLUMNS {
+                if COMMON.len() + own.columns.len() > MAX_COLUMNS {
                     return Err(Error::unusable(format!(
-                        "its table {name} would have too many columns"
+                        "its table {} would have too many columns",
+                        own.name
                     )));
                 }
                 targets
                     .insert((path.clone(), of.shape), Destination { table: tables.len(), fields });
             }
-            let own = columns.iter().map(|(name, it)| column(&(name, it.kind(), it.is_indexed())));
-            tables.push(table(name, own));
+            tables.push(table_of(own));
         }
         let decoding = StoredAbis::of(contracts);
         let changes =
             std::mem::replace(&mut layout.decoding, decoding).changes_to(&layout.decoding);
         Ok(Self {
-            tables,
+            tables: tables.into(),
+            earlier_tables,
             contracts: contracts.clone(),
             layout,
             targets,
@@ -201,17 +206,15 @@ impl EventTables {
         database: &mut Database,
         kept: &BTreeSet<String>,
     ) -> Result<(), Error> {
-        for AbiChange { contract, heights, log_ids, former_types } in &self.changes {
+        for AbiChange { contracts, heights, log_ids, former_types, .. } in &self.changes {
             let tables = former_types.iter().filter_map(|path| self.layout.tables.get(path));
             for TableLayout { name, .. } in tables.filter(|table| kept.contains(&table.name)) {
                 let select = format!(
-                    r#"SELECT CAST("height" AS TEXT) FROM "{name}" WHERE {OF_CHANGE} LIMIT 1"#
+                    r#"SELECT "contract_id", CAST("height" AS TEXT) FROM "{name}" WHERE {} LIMIT 1"#,
+                    contracts.condition()
                 );
-                let Some(height) =
-                    database.query(&select, cells(contract, *heights)).await?.concat().pop()
-                else {
-                    continue;
-                };
+                let found = database.query(&select, SqlValue::bounds(*heights)).await?.concat();
+                let [contract, height] = &found[..] else { continue };
                 let (what, cure) = match log_ids {
                     Some(_) => (
                         "its ABI would read that differently now",
@@ -234,7 +237,8 @@ impl EventTables {
             let changes =
                 || self.changes.iter().filter(|change| change.log_ids.is_some() == has_ids);
             let heights = changes().map(|change| change.heights).reduce(HeightRange::hull)?;
-            let keys = logs().contract_in(changes().map(|change| change.contract));
+            let named: Option<Vec<Id>> = changes().map(|change| change.contracts.one()).collect();
+            let keys = named.map_or(logs(), |named| logs().contract_in(named));
             let ids =
                 changes().flat_map(|change| change.log_ids.iter().flatten().copied().map(U64));
             Some(Fill {
@@ -252,23 +256,27 @@ impl EventTables {
 
     /// The lowest start height of a contract that is newly wanted. 0 stands for as far back as the stream goes.
     pub fn newly_wanted_from(&self) -> Option<Height> {
-        let is_new = |change: &&AbiChange| {
-            change.log_ids.is_none()
-                && self.contracts.abi_at(change.contract, change.heights.from).is_some()
-        };
+        let is_new = |change: &&AbiChange| change.log_ids.is_none() && change.are_wanted;
         self.changes.iter().filter(is_new).map(|change| change.heights.from).min()
     }
 
-    pub async fn drop_outdated(&self, database: &mut Database) -> Result<(), Error> {
+    /// Makes or alters the tables, which are complete from `start` on.
+    pub async fn alter(&self, database: &mut Database, start: Height) -> Result<(), Error> {
         for name in &self.outdated {
             database.execute(&format!(r#"DROP TABLE IF EXISTS "{name}""#), []).await?;
         }
-        Ok(())
+        for table in self.tables.iter() {
+            if let Some(earlier) = self.earlier_tables.iter().find(|it| it.name == table.name) {
+                table.make_way(database, earlier).await?;
+            }
+            table.fit(database).await?;
+        }
+        self.save(database, start).await
     }
 
     /// Stores the layout, and drops the undecoded logs that are to be tried again from `start` on.
-    pub async fn save(&self, database: &mut Database, start: Height) -> Result<(), Error> {
-        for AbiChange { contract, heights, log_ids, .. } in &self.changes {
+    async fn save(&self, database: &mut Database, start: Height) -> Result<(), Error> {
+        for AbiChange { contracts, heights, log_ids, .. } in &self.changes {
             let ids = log_ids.iter().flatten().map(|id| format!("'{id}'")).collect::<Vec<_>>();
             let only = if ids.is_empty() {
                 String::new()
@@ -276,8 +284,8 @@ impl EventTables {
                 format!("AND log_id IN ({})", ids.join(", "))
             };
             let heights = HeightRange::new(heights.from.max(start), heights.to);
-            let delete = format!("DELETE FROM {UNDECODED} WHERE {OF_CHANGE} {only}");
-            database.execute(&delete, cells(contract, heights)).await?;
+            let delete = format!("DELETE FROM {UNDECODED} WHERE {} {only}", contracts.condition());
+            database.execute(&delete, SqlValue::bounds(heights)).await?;
         }
         self.layout.save(database).await
     }
@@ -327,9 +335,11 @@ impl EventTables {
         };
         match (self.contracts.decode(log), target()) {
             (Ok(event), Some(Destination { table, fields })) => {
-                let (own, value) = (&self.tables[*table].columns[COMMON.len()..], event.value());
-                row.extend(own.iter().map(|column| column.default.clone()));
-                fields.iter().for_each(|(place, field)| row[*place] = field.cell(&value));
+                let (columns, value) = (&self.tables[*table].columns, event.value());
+                row.extend(columns[COMMON.len()..].iter().map(|column| column.default.clone()));
+                for (place, field) in fields {
+                    row[*place] = field.value_in(&value, columns[*place].kind);
+                }
                 (*table, row)
             }
             (failed, _) => {
@@ -340,10 +350,4 @@ impl EventTables {
             }
         }
     }
-}
-
-const OF_CHANGE: &str = r#""height" BETWEEN $1 AND $2 AND "contract_id" = $3"#;
-
-fn cells(contract: &Id, heights: HeightRange) -> impl Iterator<Item = SqlValue> + use<> {
-    SqlValue::bounds(heights).into_iter().chain([SqlValue::Text(Some(contract.to_string()))])
 }

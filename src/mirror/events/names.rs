@@ -2,6 +2,7 @@
 
 use heck::ToSnakeCase;
 
+use crate::mirror::columns::{UTXO_ID, numbered};
 use crate::mirror::table::AS_NUMBER;
 use crate::streams;
 
@@ -10,6 +11,9 @@ const MAX_BYTES: usize = 47;
 
 /// Every table of PostgreSQL has these.
 const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
+
+/// Every table of SQLite has its row's number under these names.
+pub const SQLITE_COLUMNS: &[&str] = &["oid", "rowid"];
 
 /// It has only letters, digits and `_`.
 fn in_snake_case(words: &str) -> String {
@@ -25,9 +29,7 @@ fn free(
     is_taken: impl Fn(&str) -> bool,
 ) -> String {
     let name = if is_reserved(&name) { format!("event_{name}") } else { name };
-    let numbered = (2u32..).map(|number| format!("{name}_{number}"));
-    let mut all = [name.clone()].into_iter().chain(numbered);
-    all.find(|name| !is_taken(name)).unwrap_or_default()
+    numbered(&name, is_taken)
 }
 
 pub fn table(event: &str, is_taken: impl Fn(&str) -> bool) -> String {
@@ -35,7 +37,9 @@ pub fn table(event: &str, is_taken: impl Fn(&str) -> bool) -> String {
         let is_of = |stream: &streams::StreamDef| {
             let index = name.strip_prefix(stream.name).and_then(|rest| rest.strip_prefix('_'));
             name == stream.name
-                || index.is_some_and(|of| of == "pkey" || stream.tokens.contains(&of))
+                || index.is_some_and(|of| {
+                    ["pkey", UTXO_ID].contains(&of) || stream.tokens.contains(&of)
+                })
         };
         streams::ALL.iter().any(is_of)
             || name == super::UNDECODED
@@ -46,7 +50,7 @@ pub fn table(event: &str, is_taken: impl Fn(&str) -> bool) -> String {
     free(in_snake_case(event), is_reserved, is_taken)
 }
 
-/// `common` are the columns of every event, and `present` the table's others.
+/// `common` are the columns that every table of events has in this database, and `present` the table's others.
 pub fn column(words: &str, common: &[&str], present: &[&str]) -> String {
     let is_beside = |one: &str, other: &str| one.strip_suffix(AS_NUMBER) == Some(other);
     free(

@@ -34,31 +34,50 @@ fn a_type_with_very_many_parts_keeps_them_as_json() {
     );
 }
 
+/// The tables after an upgrade at height 10, which changes the type of both fields of `E`.
+fn upgraded(old: &str, new: &str) -> Result<EventTables, Error> {
+    let contracts = Contracts::new().with(CONTRACT, &doubling(1, old));
+    let before = EventTables::new(&contracts, EventLayout::default(), &BTreeSet::new()).unwrap();
+    let contracts = contracts.with_from(CONTRACT, &doubling(1, new), 10);
+    EventTables::new(&contracts, before.layout, &BTreeSet::new())
+}
+
 #[test]
-fn a_newer_abi_adds_columns_and_leaves_the_older_ones_null() {
-    let [old, new] = ["u8", "u64"].map(|field| doubling(1, field));
-    let before = EventTables::new(
-        &Contracts::new().with(CONTRACT, &old),
-        EventLayout::default(),
-        &BTreeSet::new(),
-    )
-    .unwrap();
-    let contracts = Contracts::new().with(CONTRACT, &old).with_from(CONTRACT, &new, 10);
-    let events = EventTables::new(&contracts, before.layout, &BTreeSet::new()).unwrap();
-    assert_eq!(columns(&events, "e"), "f0 f1 f0_2 f1_2");
+fn a_field_keeps_its_column_when_a_newer_abi_widens_it() {
+    let events = upgraded("u8", "u64").unwrap();
     let change = AbiChange {
-        contract: CONTRACT,
+        contracts: layout::Loggers::One(CONTRACT),
         heights: HeightRange::new(10, Height::MAX),
         log_ids: Some([7].into()),
         former_types: vec!["E".into()],
+        are_wanted: true,
     };
     assert_eq!(events.changes, [change]);
+    let (_, row) = events.row("key", &Log { height: 9, ..log(&events.contracts, "E", "0102") });
+    assert_eq!(row[COMMON.len()..], ["1".into(), "2".into()]);
 
-    let (_, row) = events.row("key", &Log { height: 10, ..log(&contracts, "E", &"00".repeat(16)) });
-    assert_eq!(
-        row[COMMON.len()..],
-        [SqlValue::Integer(None), SqlValue::Integer(None), "0".into(), "0".into()]
-    );
+    for (old, new, kind) in [
+        ("u8", "u64", ColumnType::U64),
+        ("u256", "u64", ColumnType::Number { digits: 78 }),
+        ("b256", "str", ColumnType::Text),
+        ("str", "()", ColumnType::Text),
+    ] {
+        let events = upgraded(old, new).unwrap();
+        assert_eq!(columns(&events, "e"), "f0 f1");
+        assert_eq!(events.tables[1].columns[COMMON.len()].kind, kind);
+    }
+}
+
+#[test]
+fn types_that_cannot_share_a_column_are_refused() {
+    let error = upgraded("u64", "b256").err().unwrap().to_string();
+    assert!(error.contains("a number and an id in the column f0"), "{error}");
+    assert!(error.contains("rename the field f0"), "{error}");
+
+    let nested = Contracts::new().with(CONTRACT, &doubling(1, "u64"));
+    let nested = nested.with_from(CONTRACT, &doubling(2, "u64"), 10);
+    let refusal = EventTables::new(&nested, EventLayout::default(), &BTreeSet::new());
+    assert!(refusal.err().unwrap().to_string().contains("a number and a struct"));
 }
 
 #[test]

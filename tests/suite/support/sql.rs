@@ -37,6 +37,14 @@ impl Sql {
         self.try_query(query).await.unwrap()
     }
 
+    /// How SQLite would answer a query.
+    pub async fn plan_of(&self, query: &str) -> String {
+        let mut connection = SqliteConnection::connect(&self.0).await.unwrap();
+        let explain = sqlx::query_as(AssertSqlSafe(format!("EXPLAIN QUERY PLAN {query}")));
+        let steps: Vec<(i64, i64, i64, String)> = explain.fetch_all(&mut connection).await.unwrap();
+        steps.into_iter().map(|(.., step)| step + "\n").collect()
+    }
+
     /// By key. Every value is as text, but for null.
     pub async fn rows(&self, table: &str) -> BTreeMap<String, Value> {
         let (names, object) = match self.is_postgres() {

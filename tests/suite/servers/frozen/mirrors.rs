@@ -66,6 +66,7 @@ async fn it_goes_on(thawed: &Thawed, kept: Sql, fresh: Sql) {
             cells(&kept, table, columns).await == cells(&fresh, table, columns).await,
             "{table}"
         );
+        assert!(kept.rows(table).await == fresh.rows(table).await, "the new columns of {table}");
     }
     for stream in &thawed.streams {
         assert!(kept.rows(stream).await.keys().eq(whole(thawed, stream).keys()), "{stream}");

@@ -104,22 +104,3 @@ async fn is_live(rig: &Rig, version: &str) {
     })
     .await;
 }
-
-#[tokio::test]
-async fn sqlite_compares_and_sums_amounts_as_the_manual_says() {
-    let (rig, engine) = (Rig::new(40, &["outputs"]).await, Engine::new(None));
-    let _publisher = rig.running(&[]).await;
-    let sql = engine.mirrored("amounts", &rig, &[]).await;
-    // As an earlier release left it.
-    sql.query("ALTER TABLE outputs DROP COLUMN amount_num").await;
-    rig.json(&["mirror", &sql.0, "--to", "40"]).await;
-
-    let amounts: Vec<u128> =
-        truth::<Output>(&rig, 0..=40).iter().filter_map(|it| Some(it.amount?.0.into())).collect();
-    let above = sql.query("SELECT key FROM outputs WHERE amount_num > 500000").await;
-    assert_eq!(above.len(), amounts.iter().filter(|amount| **amount > 500_000).count());
-    let manual = include_str!("../../../../docs/mirroring.md");
-    let exact = manual.split("```sql\n").find(|block| block.contains("printf")).unwrap();
-    let total: u128 = sql.query(exact.split_once("```").unwrap().0).await[0].parse().unwrap();
-    assert!(total == amounts.iter().sum::<u128>() && total > u128::from(u64::MAX));
-}

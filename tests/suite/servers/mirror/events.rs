@@ -11,6 +11,7 @@ use crate::support::rig::Rig;
 use crate::support::sql::Sql;
 
 const EVERY_TYPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abis/every-type.json");
+const ODD_TYPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abis/odd-types.json");
 const OTHER: Id = Id([9; 32]);
 
 async fn volume(sql: &Sql) -> String {
@@ -69,13 +70,20 @@ pub async fn no_digit_is_lost_and_any_name_is_a_name(engine: Engine) {
         .mirrored("every", &rig, &["logs", "--abi", EVERY_TYPE, "--contract", &OTHER.to_string()])
         .await;
 
-    let select = "SELECT long || ' ' || wide || ' ' || huge FROM numbers ORDER BY log_index";
+    let end = if sql.is_postgres() { "" } else { "_text" };
+    let select = &format!(
+        "SELECT long{end} || ' ' || wide{end} || ' ' || huge{end} FROM numbers ORDER BY log_index"
+    );
     let greatest = "115792089237316195423570985008687907853269984665640564039457584007913129639935";
     assert_eq!(
         sql.query(select).await,
         [format!("{} {} {greatest}", u64::MAX, u128::MAX), "0 0 7".into()]
     );
     assert_eq!(sql.query("SELECT key FROM numbers WHERE huge > 6").await.len(), 2);
+    assert_eq!(
+        sql.query("SELECT key FROM numbers WHERE huge > 1e77 AND wide < 1e39").await.len(),
+        1
+    );
     assert_eq!(sql.query("SELECT value FROM str").await, ["'); DROP TABLE str; --\u{fffd}"]);
     let failure = sql.query("SELECT CAST(value AS TEXT) FROM failure").await.remove(0);
     assert_eq!(serde_json::from_str::<Value>(&failure).unwrap(), json!({ "TooLow": "9" }));
@@ -139,4 +147,76 @@ pub async fn a_new_event_or_contract_is_filled_in_and_decoded_rows_are_never_dro
     for table in ["swap_event", "price_event", "u64", "undecoded_logs"] {
         assert!(sql.rows(table).await == fresh.rows(table).await, "{table}");
     }
+}
+
+pub async fn odd_types_and_names_are_mirrored_into_a_database_that_is_replicated(engine: Engine) {
+    let rig = Rig::new(1, &["logs"]).await;
+    let words = |words: &[u64]| words.iter().flat_map(|it| it.to_be_bytes()).collect::<Vec<_>>();
+    let logs = [
+        (log_id("struct odd::Paused"), Vec::new()),
+        (log_id("enum odd::Change"), words(&[0])),
+        (log_id("struct odd::Holder"), words(&[1, 1])),
+        (
+            log_id("struct odd::Words"),
+            [Vec::from_iter(1..=12), words(&[13, 1]), vec![b'x'], words(&[14])].concat(),
+        ),
+    ];
+    // Twice, so that a field such as `rowid` has the same value in two rows.
+    rig.node.sim.with_chain(|chain| (0..2).for_each(|_| chain.grow_with_logs(OTHER, &logs)));
+    let (_publisher, sql) = (rig.running(&[]).await, engine.database("odd").await);
+    if sql.is_postgres() {
+        sql.query("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    }
+    let out = rig.folder.path().join("out");
+    std::fs::create_dir_all(out.join("release")).unwrap();
+    std::fs::copy(ODD_TYPES, out.join("release/odd-abi.json")).unwrap();
+    let args = ["mirror", &sql.0, "--abi", out.to_str().unwrap(), "--contract", &OTHER.to_string()];
+    rig.json(&[&args[..], &["--from", "3", "--to", "3"]].concat()).await;
+    let _mirror = rig.start(&[&args[..], &["--from", "0"]].concat(), &[]);
+    crate::support::until_true("the fill", async || sql.rows("words").await.len() == 2).await;
+    rig.node.fork(3, 2);
+    sql.reaches("events", 4).await;
+
+    assert!(sql.rows("undecoded_logs").await.is_empty());
+    assert_eq!(sql.rows("paused").await.len(), 1);
+    let change = sql.query("SELECT CAST(value AS TEXT) FROM change").await.concat();
+    assert_eq!(serde_json::from_str::<Value>(&change).unwrap(), json!({ "Paused": {} }));
+    let holder = sql.rows("holder").await.pop_first().unwrap().1;
+    assert_eq!(
+        json!([holder["empty"], holder["maybe"], holder["many"]]),
+        json!(["{}", "{}", "[{}]"])
+    );
+    let rows = Vec::from_iter(sql.rows("words").await.into_values());
+    let prefix = if sql.is_postgres() { "" } else { "event_" };
+    let names = format!(
+        "proto constructor {prefix}rowid {prefix}oid event_ctid event_tableoid user current_time \
+         select null excluded c1 amount event_key"
+    );
+    assert!(
+        names.split(' ').zip(1..).all(|(name, it): (_, u8)| rows[0][name] == it.to_string()),
+        "{rows:?}"
+    );
+    assert!(rows.len() == 1 && rows[0]["amount_text"] == "x");
+    assert!(sql.is_postgres() || rows[0]["amount_text_2"] == "13");
+}
+
+pub async fn an_abis_events_are_taken_from_any_contract_on_request(engine: Engine) {
+    let rig = exchange(&["logs"]).await;
+    let logs = [(log_id("enum exchange::SwapError"), vec![0; 8]), (log_id("u64"), vec![0; 8])];
+    rig.node.sim.with_chain(|chain| chain.grow_with_logs(OTHER, &logs));
+    let _publisher = rig.running(&[]).await;
+    let named = ["--abi", ABI, "--contract", &EXCHANGE.to_string()];
+    let sql = engine.mirrored("widened", &rig, &named).await;
+    assert!(sql.rows("swap_error").await.is_empty());
+
+    let any = ["--abi", ABI, "--any-contract"];
+    rig.json(&[&["mirror", &sql.0, "--to", "latest"], &any[..]].concat()).await;
+    assert_eq!(sql.query("SELECT contract_id FROM swap_error").await, [OTHER.to_string()]);
+    assert_eq!(sql.rows("undecoded_logs").await.len(), 1, "logs of other types are not wanted");
+    let fresh = engine.mirrored("fresh", &rig, &any).await;
+    for table in ["swap_event", "swap_error", "undecoded_logs"] {
+        assert!(sql.rows(table).await == fresh.rows(table).await, "{table}");
+    }
+    let narrower = rig.command(&[&["mirror", &sql.0], &named[..]].concat()).await;
+    narrower.assert_refused(&[&OTHER.to_string(), "no longer wanted"]);
 }

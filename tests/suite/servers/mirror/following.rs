@@ -29,7 +29,15 @@ pub async fn every_field_of_every_record_has_its_column(engine: Engine) {
                     serde_json::from_slice(&rig.buckets.object(object).await.unwrap()).unwrap();
             }
             record["key"] = key.clone().into();
-            let row = rows.remove(&key).unwrap();
+            let mut row = rows.remove(&key).unwrap();
+            // In SQLite, these have every digit of a large number.
+            let columns = row.as_object_mut().unwrap();
+            for name in
+                Vec::from_iter(columns.keys().filter(|name| name.ends_with("_text")).cloned())
+            {
+                let digits = columns.remove(&name).unwrap();
+                columns[name.trim_end_matches("_text")] = digits;
+            }
             for name in record.as_object().unwrap().keys().chain(row.as_object().unwrap().keys()) {
                 let cell = match (&record[name], &row[name]) {
                     (Value::String(_), text) | (_, text @ Value::Null) => text.clone(),
@@ -39,7 +47,8 @@ pub async fn every_field_of_every_record_has_its_column(engine: Engine) {
             }
         }
     }
-    let largest = format!("SELECT CAST(log_id AS TEXT) FROM logs WHERE log_id = '{}'", u64::MAX);
+    let digits = if sql.is_postgres() { "log_id::text" } else { "log_id_text" };
+    let largest = format!("SELECT {digits} FROM logs WHERE log_id = '{}'", u64::MAX);
     assert_eq!(sql.query(&largest).await[0], u64::MAX.to_string());
     let (types, indexes) = match sql.is_postgres() {
         true => (
@@ -51,8 +60,8 @@ pub async fn every_field_of_every_record_has_its_column(engine: Engine) {
             "name FROM sqlite_master WHERE type = 'index' AND tbl_name",
         ),
     };
-    let types = sql.query(&format!("SELECT {types} FROM outputs WHERE kind = 'coin'")).await;
-    assert_eq!(types[0], if sql.is_postgres() { "bigint numeric" } else { "integer text" });
+    let types = sql.query(&format!("SELECT {types} FROM outputs WHERE amount < 1e9")).await;
+    assert_eq!(types[0], if sql.is_postgres() { "bigint numeric" } else { "integer integer" });
     let indexes = sql.query(&format!("SELECT {indexes} = 'outputs'")).await;
     for token in ["height", "tx_index", "tx_id", "index", "kind", "owner", "asset_id"] {
         assert!(indexes.contains(&format!("outputs_{token}")), "{token} in {indexes:?}");

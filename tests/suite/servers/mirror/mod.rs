@@ -4,7 +4,9 @@ mod changing;
 mod connecting;
 mod events;
 mod following;
+mod numbers;
 mod refusals;
+mod together;
 
 use crate::support::postgres::Postgres;
 use crate::support::process::Process;
@@ -75,6 +77,15 @@ on_both!(
     following::a_strangers_values_stay_data,
     following::a_database_that_is_away_is_retried,
     following::expired_blocks_are_skipped_only_on_request,
+    events::odd_types_and_names_are_mirrored_into_a_database_that_is_replicated,
+    events::an_abis_events_are_taken_from_any_contract_on_request,
+    numbers::an_older_releases_split_column_is_joined_and_its_lost_memo_decoded,
+    numbers::an_upgrade_widens_a_column_or_is_refused_with_a_way_on,
+    numbers::the_manuals_unspent_coins_and_balances_are_right,
+    together::a_stream_that_holds_others_back_is_named_and_they_are_still_corrected,
+    together::every_snapshot_has_all_tables_at_one_height,
+    together::tables_are_first_brought_level_and_say_why_they_are_behind,
+    refusals::a_new_table_on_a_part_of_the_chain_needs_a_start,
     refusals::another_source_request_or_mirror_changes_nothing,
     refusals::a_database_that_cannot_be_used_is_left_as_it_was,
 );

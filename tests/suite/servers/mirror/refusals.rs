@@ -1,8 +1,9 @@
 //! What a mirror refuses, it leaves as it was.
 
-use fuelcast::internals::{SimChain, Traffic};
+use fuelcast::internals::{EXCHANGE, SimChain, Traffic};
 
 use super::{Engine, mirror};
+use crate::servers::events::{ABI, exchange};
 use crate::support::nats::Nats;
 use crate::support::rig::Rig;
 
@@ -48,7 +49,7 @@ pub async fn another_source_request_or_mirror_changes_nothing(engine: Engine) {
     assert_eq!(ended["tables"][0]["rows_written"], 0);
     assert_eq!(ended["tables"][1]["rows_written"], rig.expected("outputs", 0).len());
 
-    sql.query("UPDATE fuelcast_positions SET format = 2").await;
+    sql.query("UPDATE fuelcast_positions SET format = 3").await;
     mirror(&rig, &sql).ended().await.assert_refused(&["a newer fuelcast"]);
 }
 
@@ -92,4 +93,39 @@ pub async fn a_database_that_cannot_be_used_is_left_as_it_was(engine: Engine) {
             refused(url, "Allowed: sqlite://PATH").await;
         }
     }
+}
+
+pub async fn a_new_table_on_a_part_of_the_chain_needs_a_start(engine: Engine) {
+    let rig = exchange(&["blocks", "logs"]).await;
+    let (_publisher, sql) =
+        (rig.running(&[("START_BLOCK", "20")]).await, engine.database("dex").await);
+    let mirror = async |args: &[&str]| {
+        rig.command(&[&["mirror", &sql.0, "--to", "latest"], args].concat()).await
+    };
+    let (one, two) = (EXCHANGE.to_string(), format!("{EXCHANGE},{}", "09".repeat(32)));
+    let events = ["--abi", ABI, "--contract", &one];
+    for args in [&events[..], &["logs"], &["logs", "--skip-expired"]] {
+        mirror(args).await.assert_refused(&["lowest height of logs is 20", "--from first"]);
+    }
+    assert!(sql.try_query("SELECT stream FROM fuelcast_positions").await.is_err());
+
+    assert_eq!(mirror(&[&events[..], &["--from", "first"]].concat()).await.code, 0);
+    assert_eq!(mirror(&["logs", "--from", "25"]).await.code, 0);
+    assert_eq!(mirror(&[&events[..], &["logs"]].concat()).await.code, 0, "tables that exist go on");
+    let heights =
+        "SELECT first_height || ' ' || complete_height FROM fuelcast_positions ORDER BY stream";
+    assert_eq!(sql.query(heights).await, ["20 31", "25 31"]);
+    mirror(&["--abi", ABI, "--contract", &two]).await.assert_refused(&["lowest height of logs"]);
+}
+
+#[tokio::test]
+async fn a_genesis_block_above_height_0_is_a_whole_start() {
+    let (rig, engine) = (Rig::new(5, &["blocks", "outputs"]).await, Engine::new(None));
+    rig.node.sim.with_chain(|chain| {
+        chain.regenesis();
+        chain.serve_from(6);
+    });
+    rig.node.grow(3);
+    let _publisher = rig.running(&[]).await;
+    assert_eq!(engine.mirrored("whole", &rig, &[]).await.rows("blocks").await.len(), 4);
 }

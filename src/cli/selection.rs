@@ -1,0 +1,171 @@
+//! The options that choose tables and their heights.
+
+use anyhow::{Context, anyhow, bail};
+use tracing::warn;
+
+use super::{abi, keys};
+use crate::abi::Contracts;
+use crate::client::{Client, Error, Start};
+use crate::layout::Pattern;
+use crate::mirror::{AskedStart, TableGroup};
+use crate::streams::StreamDef;
+use crate::streams::records::{Log, Record, Transaction};
+use crate::util::text::excerpt;
+use crate::values::Height;
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// The streams that get a table [default: with an ABI none, and else those in STREAMS that are published]
+    // As text, since clap would print a misplaced URL with its password.
+    #[arg(value_name = "STREAM")]
+    streams: Vec<String>,
+    /// Where a new table starts, and how far back one that exists is filled; `first` is the stream's lowest height [default: the genesis block]
+    #[arg(long, value_name = "HEIGHT|first", value_parser = start)]
+    from: Option<AskedStart>,
+    /// End once every table is complete up to this height; `latest` is the newest at the start
+    #[arg(long, value_name = "HEIGHT|latest", value_parser = end)]
+    to: Option<AskedEnd>,
+    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
+    #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
+    filter: Vec<String>,
+    #[command(flatten)]
+    abi: abi::Args,
+    /// Also keep `transactions`, with only those that the other tables' rows belong to
+    #[arg(long)]
+    with_transactions: bool,
+}
+
+/// What `--to` says.
+#[derive(Clone, Copy)]
+enum AskedEnd {
+    Latest,
+    Height(Height),
+}
+
+fn start(text: &str) -> Result<AskedStart, &'static str> {
+    match text {
+        "first" => Ok(AskedStart::First),
+        _ => text.parse().map(AskedStart::Height).map_err(|_| "expected a height or `first`"),
+    }
+}
+
+fn end(text: &str) -> Result<AskedEnd, &'static str> {
+    match text {
+        "latest" => Ok(AskedEnd::Latest),
+        _ => text.parse().map(AskedEnd::Height).map_err(|_| "expected a height or `latest`"),
+    }
+}
+
+/// The chosen tables, which are all published.
+pub struct Selection {
+    pub client: Client,
+    pub groups: Vec<TableGroup>,
+    pub from: Option<AskedStart>,
+    pub to: Option<Height>,
+}
+
+impl Args {
+    /// Checks what can be checked with no server, and returns the streams that are named.
+    pub fn check(&self) -> anyhow::Result<Vec<StreamDef>> {
+        keys::check_heights(self.first_height(), self.last_height())?;
+        let named = self.streams.iter().flat_map(|list| list.split(','));
+        let named = named.map(|name| match keys::stream(name) {
+            Err(_) if name.contains([':', '@']) => {
+                Err(anyhow!("the URL goes first, and then the streams"))
+            }
+            named => named.map_err(|allowed| anyhow!("{} is no stream: {allowed}", excerpt(name))),
+        });
+        named.collect()
+    }
+
+    pub async fn select(&self) -> anyhow::Result<Selection> {
+        let (named, contracts) = (self.check()?, self.abi.read_for_tables()?);
+        let (client, settings) = super::client().await?;
+        let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
+        let groups = groups(self, keys::chosen(&named, usual), contracts)?;
+        let groups = published(&client, self, groups).await?;
+        let to = match self.to {
+            Some(AskedEnd::Latest) => Some(latest(&client, &groups).await?),
+            _ => self.last_height(),
+        };
+        keys::check_heights(self.first_height(), to)?;
+        Ok(Selection { client, groups, from: self.from, to })
+    }
+
+    fn first_height(&self) -> Option<Height> {
+        if let Some(AskedStart::Height(height)) = self.from { Some(height) } else { None }
+    }
+
+    fn last_height(&self) -> Option<Height> {
+        if let Some(AskedEnd::Height(height)) = self.to { Some(height) } else { None }
+    }
+}
+
+/// The newest height that all groups' streams have.
+async fn latest(client: &Client, groups: &[TableGroup]) -> anyhow::Result<Height> {
+    let mut latest = Height::MAX;
+    for group in groups {
+        let next = client.follow_raw(&group.query(None), Start::Tip).await?.cursor().first_height();
+        latest = latest.min(next.saturating_sub(1));
+    }
+    Ok(latest)
+}
+
+fn groups(
+    args: &Args,
+    mut streams: Vec<StreamDef>,
+    contracts: Option<Contracts>,
+) -> anyhow::Result<Vec<TableGroup>> {
+    streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
+    let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
+    let events = logs.map(|logs| StreamDef { name: TableGroup::EVENTS, ..*logs });
+    let filtered: Vec<StreamDef> = streams.iter().copied().chain(events).collect();
+    let mut patterns = keys::patterns(&filtered, &args.filter)?;
+    let events = contracts.and_then(|contracts| {
+        Some(TableGroup::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
+    });
+    let records =
+        streams.iter().zip(patterns).map(|(it, keys)| TableGroup::Stream { stream: it.name, keys });
+    Ok(records.chain(events).collect())
+}
+
+/// The tables. Asked before the database is opened, so that a slip makes no file.
+async fn published(
+    client: &Client,
+    args: &Args,
+    all: Vec<TableGroup>,
+) -> anyhow::Result<Vec<TableGroup>> {
+    let (mut tables, mut unpublished) = (Vec::new(), Vec::new());
+    for group in all {
+        let first_block = match client.follow_raw(&group.query(None), Start::First).await {
+            Err(error @ Error::NotPublished { .. }) if args.streams.is_empty() => {
+                unpublished.push((group.stream(), error));
+                continue;
+            }
+            found => found?.cursor().first_height(),
+        };
+        if let Some(to) = args.last_height().filter(|to| *to < first_block) {
+            bail!("--to {to} is below the lowest height of {}, {first_block}", group.stream());
+        }
+        tables.push(group);
+    }
+    if tables.is_empty() {
+        return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
+    }
+    unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
+    if args.with_transactions {
+        let mut filters: Vec<(&str, Pattern)> = Vec::new();
+        for (stream, keys) in tables.iter().flat_map(TableGroup::filters) {
+            match filters.iter().find(|(earlier, _)| *earlier == stream) {
+                None => filters.push((stream, keys)),
+                Some((_, earlier)) if earlier.covers(&keys) => {}
+                Some(_) => bail!(
+                    "with --with-transactions, the filter of logs must let all events through"
+                ),
+            }
+        }
+        tables.push(TableGroup::Touched(filters));
+    }
+    Ok(tables)
+}

@@ -1,0 +1,141 @@
+//! Writes all groups of tables in the same transactions, so that a new block appears in all of them at once.
+//!
+//! Three things run side by side: each group's `Intake` fills its `Backlog`, the next commit's rows are made from the
+//! backlogs, and the database works on the last commit.
+
+use std::time::Duration;
+
+use futures::future::select_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use super::backlog::{Backlog, Level, Portion};
+use super::holdup::Holdups;
+use super::intake::Intake;
+use super::writer::{GroupChange, GroupReport, GroupWriter};
+use super::{Database, Error};
+use crate::client::{self, Client, Start};
+use crate::values::Height;
+
+/// How often waiting groups are looked at while nothing arrives.
+const HOLDUP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Turns the backlogs into commits.
+struct Lockstep<'a> {
+    client: &'a Client,
+    writers: Vec<GroupWriter<'a>>,
+    backlogs: &'a watch::Sender<Vec<Backlog>>,
+    holdups: Holdups,
+    /// Why an intake has stopped.
+    failure: &'a Mutex<Option<client::Error>>,
+}
+
+/// Returns once all groups are complete up to `last`.
+pub async fn run(
+    client: &Client,
+    database: &tokio::sync::Mutex<Database>,
+    groups: Vec<(GroupWriter<'_>, Start)>,
+    last: Height,
+    on_commit: impl Fn(GroupReport<'_>),
+) -> Result<(), Error> {
+    let backlogs = groups.iter().map(|(writer, _)| Backlog::new(writer.cursor())).collect();
+    let (backlogs, failure) = (&watch::Sender::new(backlogs), &Mutex::new(None));
+    let (mut writers, mut intakes) = (Vec::new(), Vec::new());
+    for (place, (writer, start)) in groups.into_iter().enumerate() {
+        let intake = Intake::new(client, writer.group, backlogs, place);
+        intakes.push(Box::pin(intake.run(writer.fills().to_vec(), start, last)));
+        writers.push(writer);
+    }
+    let holdups = Holdups::new(writers.iter().map(|writer| writer.group), Instant::now());
+    let mut lockstep = Lockstep { client, writers, backlogs, holdups, failure };
+
+    let read = async {
+        let (error, ..) = select_all(intakes).await;
+        // What was read before is still written, since it may have expired by the next attempt.
+        *failure.lock() = Some(error);
+        backlogs.send_modify(|_| {});
+        std::future::pending().await
+    };
+    let write = async {
+        let mut next = lockstep.next_commit().await?;
+        while let Some(changes) = next {
+            let ahead = async { Ok(lockstep.next_commit().await) };
+            next = tokio::try_join!(commit(database, changes, &on_commit), ahead)?.1?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        written = write => written,
+        never = read => never,
+    }
+}
+
+async fn commit(
+    database: &tokio::sync::Mutex<Database>,
+    changes: Vec<GroupChange>,
+    on_commit: impl Fn(GroupReport<'_>),
+) -> Result<(), Error> {
+    let (mut database, mut written) = (database.lock().await, Vec::new());
+    database.begin().await?;
+    for change in changes {
+        written.push(change.write(&mut database).await?);
+    }
+    database.notify_and_commit().await?;
+    written.iter().for_each(|(position, rows)| on_commit(GroupReport::of(position, *rows)));
+    Ok(())
+}
+
+impl Lockstep<'_> {
+    /// Waits until there is something to write. `None` once all groups have reached the last height.
+    async fn next_commit(&mut self) -> Result<Option<Vec<GroupChange>>, Error> {
+        let mut arrivals = self.backlogs.subscribe();
+        loop {
+            arrivals.mark_unchanged();
+            let level = Level::of(&self.backlogs.borrow());
+            let (mut portions, mut reaches, mut have_ended) = (Vec::new(), Vec::new(), true);
+            self.backlogs.send_if_modified(|all| {
+                for backlog in all {
+                    portions.push(backlog.take(level));
+                    reaches.push(backlog.reach());
+                    have_ended &= backlog.has_ended;
+                }
+                portions.iter().any(Option::is_some)
+            });
+            let changes = self.changes(level, portions, &reaches).await?;
+            if !changes.is_empty() {
+                return Ok(Some(changes));
+            }
+            if let Some(error) = self.failure.lock().take() {
+                return Err(error.into());
+            }
+            if have_ended && level.disputed_by.is_none() {
+                return Ok(None);
+            }
+            let _ = timeout(HOLDUP_INTERVAL, arrivals.changed()).await;
+        }
+    }
+
+    async fn changes(
+        &mut self,
+        level: Level,
+        portions: Vec<Option<Portion>>,
+        reaches: &[Height],
+    ) -> Result<Vec<GroupChange>, Error> {
+        let (now, mut changes) = (Instant::now(), Vec::new());
+        for (place, (writer, portion)) in self.writers.iter_mut().zip(portions).enumerate() {
+            let has_moved = portion.is_some();
+            changes.push(match portion {
+                Some(portion) => Some(writer.advance(self.client, portion).await?),
+                None => None,
+            });
+            self.holdups.note(place, has_moved, writer.cursor().next, reaches[place], now);
+        }
+        let (highest, awaited) =
+            (GroupWriter::highest(&self.writers), self.holdups.tell(level, now));
+        let each = self.writers.iter_mut().zip(changes).zip(awaited);
+        Ok(each
+            .filter_map(|((writer, rows), awaited)| writer.change(rows, highest, awaited))
+            .collect())
+    }
+}

@@ -11,8 +11,8 @@ use tracing::info;
 
 use super::output;
 use super::selection::{self, Selection};
-use crate::client::Error;
-use crate::mirror::{self, DatabaseUrl, GroupReport, SqlMirror, TableGroup};
+
+use crate::mirror::{DatabaseUrl, GroupReport, SqlMirror, TableGroup};
 use crate::values::Height;
 
 #[derive(clap::Args)]
@@ -80,12 +80,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         on_commit,
     };
     match super::stop_on_signal()?.run_until_cancelled(mirror.run()).await {
-        Some(Err(mirror::Error::Source(error @ Error::BelowFirstBlock { .. }))) => {
-            bail!("{error}. --skip-expired goes on from there")
-        }
-        Some(Err(mirror::Error::Source(error))) => return Err(error.into()),
-        Some(Err(error @ mirror::Error::NoGenesis { .. })) => return Err(error.into()),
-        Some(Err(error)) => bail!("{location} cannot be used: {error}"),
+        Some(Err(error)) => return Err(selection::explained(error, &location)),
         None if to.is_some() => bail!(
             "it was stopped before every table had reached --to, and goes on when it is run again"
         ),

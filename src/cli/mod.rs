@@ -7,6 +7,8 @@ mod cancel;
 mod changelog;
 mod cursor_file;
 mod dev;
+#[cfg(feature = "mirror")]
+mod export;
 mod get;
 mod health;
 mod keys;
@@ -95,9 +97,15 @@ enum Command {
     /// Keep tables in SQLite or PostgreSQL equal to the streams
     #[cfg(feature = "mirror")]
     #[command(
-        after_help = "Examples:\n  fuelcast mirror sqlite://fuel.db\n  fuelcast mirror postgres://dapp@127.0.0.1/fuel outputs --from 1000 --filter kind=coin"
+        after_help = "Examples:\n  fuelcast mirror sqlite://fuel.db\n  fuelcast mirror postgres://dapp@127.0.0.1/fuel outputs --from 1000 --filter owner=@wallets.txt"
     )]
     Mirror(mirror::Args),
+    /// Write streams or a contract's events as Parquet files, up to the latest block
+    #[cfg(feature = "mirror")]
+    #[command(
+        after_help = "Examples:\n  fuelcast export swaps --abi amm-abi.json --contract 0x…\n  fuelcast export december outputs --since 2026-12-01 --until 2026-12-31"
+    )]
+    Export(export::Args),
     /// Print one record
     #[command(after_help = "Example:\n  fuelcast get blocks 42")]
     Get(get::Args),
@@ -179,6 +187,8 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
         Command::Tail(args) => tail::command(args).await,
         #[cfg(feature = "mirror")]
         Command::Mirror(args) => mirror::command(args).await,
+        #[cfg(feature = "mirror")]
+        Command::Export(args) => export::command(args).await,
         Command::Get(args) => get::command(args).await,
         Command::Changelog(args) => changelog::command(args).await,
         Command::Versions(command) => versions::command(command).await,

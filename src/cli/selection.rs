@@ -7,7 +7,7 @@ use super::{abi, keys};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Start};
 use crate::layout::Pattern;
-use crate::mirror::{AskedStart, TableGroup};
+use crate::mirror::{self, AskedStart, TableGroup};
 use crate::streams::StreamDef;
 use crate::streams::records::{Log, Record, Transaction};
 use crate::util::text::excerpt;
@@ -79,6 +79,11 @@ impl Args {
         named.collect()
     }
 
+    /// The same, with `--to latest` unless another end is given.
+    pub fn or_to_latest(self) -> Self {
+        Self { to: self.to.or(Some(AskedEnd::Latest)), ..self }
+    }
+
     pub async fn select(&self) -> anyhow::Result<Selection> {
         let (named, contracts) = (self.check()?, self.abi.read_for_tables()?);
         let (client, settings) = super::client().await?;
@@ -99,6 +104,18 @@ impl Args {
 
     fn last_height(&self) -> Option<Height> {
         if let Some(AskedEnd::Height(height)) = self.to { Some(height) } else { None }
+    }
+}
+
+/// Why the tables could not be written to `target`, in words for the command line.
+pub fn explained(error: mirror::Error, target: &dyn std::fmt::Display) -> anyhow::Error {
+    match error {
+        mirror::Error::Source(error @ Error::BelowFirstBlock { .. }) => {
+            anyhow!("{error}. --skip-expired goes on from there")
+        }
+        mirror::Error::Source(error) => error.into(),
+        mirror::Error::NoGenesis { .. } => error.into(),
+        error => anyhow!("{target} cannot be used: {error}"),
     }
 }
 

@@ -81,7 +81,7 @@ async fn commit(
     for change in changes {
         written.push(change.write(&mut database).await?);
     }
-    database.notify_and_commit().await?;
+    database.commit().await?;
     written.iter().for_each(|(position, rows)| on_commit(GroupReport::of(position, *rows)));
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Keeps SQL tables equal to the streams, and to a DApp's events. It reads them through the client alone.
+//! Keeps SQL tables equal to the streams, and to a DApp's events, or writes the same tables as files. It reads
+//! them through the client alone.
 
 mod backlog;
 mod columns;
@@ -7,6 +8,7 @@ mod corrections;
 mod database;
 mod error;
 mod events;
+mod export;
 mod fills;
 mod group;
 mod holdup;
@@ -31,6 +33,7 @@ use tracing::info;
 pub use self::columns::RecordColumns;
 pub use self::database::Database;
 pub use self::error::Error;
+pub use self::export::{Export, ExportedTable, Period};
 pub use self::group::TableGroup;
 use self::positions::StoredPosition;
 use self::prepare::Preparation;

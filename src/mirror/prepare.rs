@@ -116,12 +116,9 @@ impl Preparation<'_> {
                 (cursor.clone().into(), cursor, fills)
             }
             None => {
-                let start = match start::of_new_tables(client, group, self.from, first_block)
-                    .await?
-                {
-                    Start::Height(from) if self.skips_expired && from < first_block => Start::First,
-                    start => start,
-                };
+                let start =
+                    start::of_new_tables(client, group, self.from, first_block, self.skips_expired)
+                        .await?;
                 let cursor = client.follow_raw(&query, start.clone()).await?.cursor().clone();
                 (start, cursor, Fills::default())
             }

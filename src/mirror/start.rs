@@ -30,10 +30,12 @@ pub async fn of_new_tables(
     group: &TableGroup,
     from: Option<AskedStart>,
     first_block: Height,
+    skips_expired: bool,
 ) -> Result<Start, Error> {
     Ok(match asked(group, from, first_block) {
         // The lowest height may expire before it is read.
         Some(height) if height == first_block && from == Some(AskedStart::First) => Start::First,
+        Some(height) if height < first_block && skips_expired => Start::First,
         Some(height) => Start::Height(height),
         None => {
             check_genesis(client, group, first_block).await?;

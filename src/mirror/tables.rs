@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Error;
 use super::events::EventTables;
 use super::records::RecordTable;
 use super::rows::SqlRow;
 use super::table::Table;
+use super::{Error, TableGroup};
 use crate::client::{Client, RawRecord};
 use crate::values::Height;
 
@@ -26,6 +26,18 @@ pub struct TableRows {
 }
 
 impl Tables {
+    /// The group's tables as a new database would have them.
+    pub async fn new(client: &Client, group: &TableGroup) -> Result<Self, Error> {
+        Ok(match group {
+            TableGroup::Events { contracts, .. } => {
+                Self::Events(Box::new(EventTables::fresh(contracts)?))
+            }
+            _ => Self::Records(RecordTable::new(
+                group.name(),
+                &client.schemas(group.stream()).await?,
+            )?),
+        })
+    }
     pub fn all(&self) -> Arc<[Table]> {
         match self {
             Self::Records(records) => [records.table.clone()].into(),

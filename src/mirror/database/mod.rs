@@ -96,12 +96,8 @@ impl Database {
         self.run(if self.is_sqlite() { "BEGIN IMMEDIATE" } else { "BEGIN" }).await
     }
 
-    pub async fn commit(&mut self) -> Result<(), Error> {
-        self.run("COMMIT").await
-    }
-
     /// In PostgreSQL, those who `LISTEN fuelcast` hear of the commit once they can see it.
-    pub async fn notify_and_commit(&mut self) -> Result<(), Error> {
+    pub async fn commit(&mut self) -> Result<(), Error> {
         self.run(if self.is_sqlite() { "COMMIT" } else { "NOTIFY fuelcast; COMMIT" }).await
     }
 
@@ -115,7 +111,7 @@ impl Database {
     }
 
     pub async fn commit_altering(&mut self) -> Result<(), Error> {
-        self.notify_and_commit().await?;
+        self.commit().await?;
         if self.is_sqlite() { self.run("PRAGMA foreign_keys = ON").await } else { Ok(()) }
     }
 

@@ -136,6 +136,11 @@ impl EventTables {
         Ok((events, !kept.is_empty()))
     }
 
+    /// With no database behind them.
+    pub fn fresh(contracts: &Contracts) -> Result<Self, Error> {
+        Self::new(contracts, EventLayout::default(), &BTreeSet::new())
+    }
+
     /// Adds the tables and columns that `layout` lacks. The types in `empty` have no rows.
     fn new(
         contracts: &Contracts,

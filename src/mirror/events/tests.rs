@@ -9,7 +9,7 @@ fn columns(events: &EventTables, table: &str) -> String {
 
 #[test]
 fn structs_and_tuples_are_flattened_and_ids_indexed() {
-    let events = EventTables::new(&every_type(), EventLayout::default(), &BTreeSet::new()).unwrap();
+    let events = EventTables::fresh(&every_type()).unwrap();
     for (table, expected) in [
         ("ids", "hash* signature owner* callee* asset* sender* sender_kind"),
         ("lists", "array tuple_0 tuple_1_x tuple_1_y points nested maybe"),
@@ -25,19 +25,13 @@ fn structs_and_tuples_are_flattened_and_ids_indexed() {
 #[test]
 fn a_type_with_very_many_parts_keeps_them_as_json() {
     let contracts = Contracts::new().with(CONTRACT, &doubling(40, "u8"));
-    assert_eq!(
-        columns(
-            &EventTables::new(&contracts, EventLayout::default(), &BTreeSet::new()).unwrap(),
-            "e"
-        ),
-        "f0 f1"
-    );
+    assert_eq!(columns(&EventTables::fresh(&contracts).unwrap(), "e"), "f0 f1");
 }
 
 /// The tables after an upgrade at height 10, which changes the type of both fields of `E`.
 fn upgraded(old: &str, new: &str) -> Result<EventTables, Error> {
     let contracts = Contracts::new().with(CONTRACT, &doubling(1, old));
-    let before = EventTables::new(&contracts, EventLayout::default(), &BTreeSet::new()).unwrap();
+    let before = EventTables::fresh(&contracts).unwrap();
     let contracts = contracts.with_from(CONTRACT, &doubling(1, new), 10);
     EventTables::new(&contracts, before.layout, &BTreeSet::new())
 }
@@ -76,7 +70,7 @@ fn types_that_cannot_share_a_column_are_refused() {
 
     let nested = Contracts::new().with(CONTRACT, &doubling(1, "u64"));
     let nested = nested.with_from(CONTRACT, &doubling(2, "u64"), 10);
-    let refusal = EventTables::new(&nested, EventLayout::default(), &BTreeSet::new());
+    let refusal = EventTables::fresh(&nested);
     assert!(refusal.err().unwrap().to_string().contains("a number and a struct"));
 }
 

@@ -3,6 +3,7 @@
 mod changing;
 mod connecting;
 mod events;
+mod export;
 mod following;
 mod numbers;
 mod refusals;

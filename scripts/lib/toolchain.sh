@@ -6,8 +6,9 @@ install_packages() {
   local sudo=()
   [ "$(id -u)" = 0 ] || sudo=(sudo)
   echo "Installing $*" >&2
-  "${sudo[@]}" apt-get -qq update >&2
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >&2
+  # apt fails if another one is running, as a step in the background may be. The lock makes them take turns.
+  flock -o /etc/apt "${sudo[@]}" apt-get -qq update >&2
+  flock -o /etc/apt "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "$@" >&2
 }
 
 need_toolchain() {
@@ -30,10 +31,11 @@ need_node() {
   fi
 }
 
-# Installs Fuel's TypeScript SDK for the scripts in tests/sdk. Call it from the checkout's root.
+# Installs Fuel's TypeScript SDK for the scripts in tests/sdk, unless it is up to date. Call it from the checkout's root.
 need_sdk() {
   need_node
-  npm ci --prefix tests/sdk --ignore-scripts --no-audit --no-fund >&2
+  [ tests/sdk/node_modules/.package-lock.json -nt tests/sdk/package-lock.json ] ||
+    npm ci --prefix tests/sdk --ignore-scripts --no-audit --no-fund >&2
 }
 
 # Prints the folder of the checkout's builds. As another build's CARGO_BUILD_BUILD_DIR, it lends its compiled

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind, Read};
 use std::path::Path;
 
 /// A file's text. It may be UTF-8, or UTF-16 with a byte order mark, which Windows PowerShell's `>` writes.
+/// Any other bytes become U+FFFD, which does no harm in a comment or a label.
 ///
 /// A file above `max_mib` is refused with [`ErrorKind::FileTooLarge`].
 pub fn read_text(path: &Path, max_mib: u64) -> io::Result<String> {
@@ -15,13 +16,7 @@ pub fn read_text(path: &Path, max_mib: u64) -> io::Result<String> {
     if std::fs::File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)? as u64 > max_bytes {
         return Err(too_large(max_mib));
     }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into_owned()),
-        _ => Err(io::Error::new(
-            ErrorKind::InvalidData,
-            "it is not text in UTF-8, or in UTF-16 with a byte order mark. Save it as UTF-8",
-        )),
-    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub fn too_large(max_mib: u64) -> io::Error {

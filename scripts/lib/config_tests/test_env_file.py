@@ -15,8 +15,8 @@ def examples():
 def names_in_code(streams):
     table = (ROOT / "src/app/settings/table.rs").read_text()
     access = (ROOT / "src/reader/nats/access.rs").read_text()
-    fixed = re.findall(r"^    \w+: .* = (\w+) as ", table, re.MULTILINE)
-    suffixes = re.findall(r"^    \w+ = (\w+) as ", table, re.MULTILINE)
+    fixed = map(str.upper, re.findall(r"^    \w+: .* = (\w+) as ", table, re.MULTILINE))
+    suffixes = [suffix.upper() for suffix in re.findall(r"^    (\w+) as ", table, re.MULTILINE)]
     logins = re.findall(r'"(\w+)"', re.search(r"const VARIABLES:[^=]*=([^;]*);", access)[1])
     scopes = ["ALL", *map(str.upper, streams)]
     scoped = [f"{scope}_REPUBLISH_{suffix}" for scope in scopes for suffix in suffixes]

@@ -17,12 +17,23 @@ pub fn read(path: &Path) -> Result<Variables, SettingsError> {
         true => folder(path, &mut budget_bytes),
         false => text(path, &mut budget_bytes).and_then(|text| dotenv::parse(&text)),
     };
-    variables.map_err(|problem| {
+    variables.and_then(check_values).map_err(|problem| {
         SettingsError(vec![format!(
             "ENV_FILE={} cannot be used: {problem}",
             excerpt(&path.to_string_lossy())
         )])
     })
+}
+
+/// A password or a reason that has lost a letter would otherwise be used as it is.
+fn check_values(variables: Variables) -> Result<Variables, String> {
+    match variables.iter().find(|(_, value)| value.contains(['\0', char::REPLACEMENT_CHARACTER])) {
+        Some((name, _)) => Err(format!(
+            "the value of {} is not text in UTF-8, or in UTF-16 with a byte order mark. Save it as UTF-8",
+            excerpt(name)
+        )),
+        None => Ok(variables),
+    }
 }
 
 fn folder(path: &Path, budget_bytes: &mut usize) -> Result<Variables, String> {

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use self::parse::Reader;
+use self::parse::Parser;
 pub use self::reload::EnvFileFollower;
 pub use self::table::Settings;
 use crate::layout::Buckets;
@@ -32,15 +32,15 @@ impl fmt::Display for SettingsError {
     }
 }
 
-/// Where the settings came from, so that they can be read again.
+/// The variables before they are parsed, and where they came from, so that they can be read again.
 #[derive(Clone)]
-pub struct Source {
+pub struct RawSettings {
     environment: Variables,
     env_file: Option<PathBuf>,
     from_file: Variables,
 }
 
-impl Source {
+impl RawSettings {
     pub(super) fn merged(&self) -> Variables {
         self.environment.clone().into_iter().chain(self.from_file.clone()).collect()
     }
@@ -89,7 +89,7 @@ impl Settings {
         let environment: Variables = unquoted.filter(|(_, value)| !value.is_empty()).collect();
         let env_file = environment.get("ENV_FILE").map(PathBuf::from);
         let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
-        let settings = Self::parse(Source { environment, env_file, from_file })?;
+        let settings = Self::parse(RawSettings { environment, env_file, from_file })?;
         settings
             .nats_access
             .options(&settings.nats_urls)
@@ -97,11 +97,11 @@ impl Settings {
         Ok(settings)
     }
 
-    fn parse(source: Source) -> Result<Self, SettingsError> {
+    fn parse(source: RawSettings) -> Result<Self, SettingsError> {
         let variables = source.merged();
-        let mut reader = Reader { problems: names::near_misses(&variables), variables: &variables };
-        let settings = table::read(&mut reader, source);
-        if reader.problems.is_empty() { Ok(settings) } else { Err(SettingsError(reader.problems)) }
+        let mut parser = Parser { problems: names::near_misses(&variables), variables: &variables };
+        let settings = table::read(&mut parser, source);
+        if parser.problems.is_empty() { Ok(settings) } else { Err(SettingsError(parser.problems)) }
     }
 
     pub fn buckets(&self) -> Buckets {

@@ -1,7 +1,7 @@
 //! The variables' names, and the near misses that would otherwise do nothing in silence.
 
 use super::Variables;
-use super::table::{ALLOW_REPUBLISHING, SUFFIXES, fixed};
+use super::table::{ALLOW_REPUBLISHING, fixed, suffixes};
 use crate::republisher::ALL_STREAMS;
 use crate::streams;
 use crate::util::text::excerpt;
@@ -27,7 +27,7 @@ pub(super) fn scopes() -> impl Iterator<Item = String> {
 
 fn changeable() -> impl Iterator<Item = String> {
     let scoped = scopes()
-        .flat_map(|scope| SUFFIXES.iter().map(move |suffix| format!("{scope}_REPUBLISH_{suffix}")));
+        .flat_map(|scope| suffixes().map(move |suffix| format!("{scope}_REPUBLISH_{suffix}")));
     scoped.chain([ALLOW_REPUBLISHING.to_owned()])
 }
 
@@ -37,7 +37,7 @@ pub(super) fn needs_restart(name: &str) -> bool {
 
 /// Every variable that fuelcast reads.
 pub fn all() -> Vec<String> {
-    fixed().map(str::to_owned).chain(changeable()).collect()
+    fixed().chain(changeable()).collect()
 }
 
 /// A message for each variable that is probably one of ours, misspelt.
@@ -89,6 +89,6 @@ fn republish_variable_like(name: &str) -> Option<String> {
     let scope = scopes().min_by_key(|known| {
         (known.chars().next() != scope.chars().next(), unlikeness(scope, known))
     })?;
-    let suffix = SUFFIXES.iter().min_by_key(|known| unlikeness(&suffix.join("_"), known))?;
+    let suffix = suffixes().min_by_key(|known| unlikeness(&suffix.join("_"), known))?;
     Some(format!("{scope}_REPUBLISH_{suffix}"))
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use semver::Version;
+use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::Variables;
@@ -30,21 +31,38 @@ const MAX_HEADERS: usize = 32;
 
 type Parsed<T> = Result<T, String>;
 
-/// Reads variables, and collects what is wrong, so that one start shows all of it. Each method gives
+/// A variable's name, and its text if it is set.
+pub struct Variable {
+    pub name: String,
+    pub text: Option<String>,
+}
+
+/// Parses variables, and collects what is wrong, so that one start shows all of it. Each method gives
 /// `None` for a variable that is unset or wrong.
-pub struct Reader<'a> {
+pub struct Parser<'a> {
     pub variables: &'a Variables,
     pub problems: Vec<String>,
 }
 
-impl Reader<'_> {
-    /// `parse` gives the whole complaint.
-    fn read<T>(&mut self, name: &str, parse: impl FnOnce(&str) -> Parsed<T>) -> Option<T> {
-        parse(self.variables.get(name)?).map_err(|problem| self.problems.push(problem)).ok()
+impl Parser<'_> {
+    /// Has `envy` fill a struct with the variables that start with `prefix`.
+    ///
+    /// The struct's fields are all text. `envy` would stop at the first value of a wrong type, and quote it
+    /// even if it is a password.
+    pub fn texts<T: DeserializeOwned + Default>(&mut self, prefix: &str) -> T {
+        // `envy` ignores case, so it would take another program's `nats_url` for ours.
+        let in_capitals = |(name, _): &(String, String)| !name.contains(char::is_lowercase);
+        let texts = envy::prefixed(prefix).from_iter(self.variables.clone().into_iter().filter(in_capitals));
+        texts.map_err(|error| self.problems.push(error.to_string())).unwrap_or_default()
     }
 
-    pub fn value<T>(&mut self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
-        self.read(name, |text| {
+    /// `parse` takes the name and the text, and its error is the whole message.
+    fn read<T>(&mut self, variable: Variable, parse: impl FnOnce(&str, &str) -> Parsed<T>) -> Option<T> {
+        parse(&variable.name, &variable.text?).map_err(|problem| self.problems.push(problem)).ok()
+    }
+
+    pub fn value<T>(&mut self, variable: Variable, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        self.read(variable, |name, text| {
             parse(text.trim()).map_err(|allowed| {
                 format!("{name}={} is not valid. Allowed: {allowed}", excerpt(text))
             })
@@ -52,26 +70,26 @@ impl Reader<'_> {
     }
 
     /// The same for a value that must not be shown.
-    pub fn secret<T>(&mut self, name: &str, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
-        self.read(name, |text| {
+    pub fn secret<T>(&mut self, variable: Variable, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+        self.read(variable, |name, text| {
             parse(text.trim()).map_err(|allowed| format!("{name} is not valid. Allowed: {allowed}"))
         })
     }
 
     pub fn number<T: FromStr + PartialOrd + Display>(
         &mut self,
-        name: &str,
+        variable: Variable,
         allowed: RangeInclusive<T>,
     ) -> Option<T> {
-        self.value(name, |text| number(text, &allowed))
+        self.value(variable, |text| number(text, &allowed))
     }
 
-    pub fn seconds(&mut self, name: &str, allowed: RangeInclusive<u64>) -> Option<Duration> {
-        self.number(name, allowed).map(Duration::from_secs)
+    pub fn seconds(&mut self, variable: Variable, allowed: RangeInclusive<u64>) -> Option<Duration> {
+        self.number(variable, allowed).map(Duration::from_secs)
     }
 
-    pub fn urls(&mut self, name: &str, parse: fn(&str) -> Parsed<Url>) -> Option<Vec<Url>> {
-        self.read(name, |text| {
+    pub fn urls(&mut self, variable: Variable, parse: fn(&str) -> Parsed<Url>) -> Option<Vec<Url>> {
+        self.read(variable, |name, text| {
             urls::list(text, parse).map_err(|problem| format!("{name}={problem}"))
         })
     }

@@ -6,7 +6,7 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::{Settings, SettingsError, Source, Variables, env_file, names};
+use super::{Settings, SettingsError, RawSettings, Variables, env_file, names};
 use crate::republisher::RepublishSettings;
 use crate::util::text::excerpt;
 
@@ -19,7 +19,7 @@ type FileRead = Result<Variables, SettingsError>;
 
 /// Passes each good change of `ENV_FILE` on to the streams. A broken file changes nothing.
 pub struct EnvFileFollower {
-    at_start: Source,
+    at_start: RawSettings,
     hangups: Signal,
     settings: watch::Sender<RepublishSettings>,
     in_force: Variables,
@@ -65,7 +65,7 @@ impl EnvFileFollower {
     /// Returns whether the settings were good.
     fn act_on(&mut self, read: FileRead) -> bool {
         match read
-            .and_then(|from_file| Settings::parse(Source { from_file, ..self.at_start.clone() }))
+            .and_then(|from_file| Settings::parse(RawSettings { from_file, ..self.at_start.clone() }))
         {
             Ok(new) => {
                 log_changes(&self.at_start.merged(), &self.in_force, &new.source);
@@ -81,7 +81,7 @@ impl EnvFileFollower {
     }
 }
 
-fn log_changes(at_start: &Variables, before: &Variables, new: &Source) {
+fn log_changes(at_start: &Variables, before: &Variables, new: &RawSettings) {
     let now = new.merged();
     let mut changes = Vec::new();
     for name in names::all().into_iter().filter(|name| before.get(name) != now.get(name)) {

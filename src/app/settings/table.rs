@@ -6,8 +6,8 @@ use std::time::Duration;
 use reqwest::header::{HeaderMap, HeaderName};
 use url::Url;
 
-use super::Source;
-use super::parse::{self, Reader};
+use super::RawSettings;
+use super::parse::{self, Parser, Variable};
 use crate::archive::{Location, S3Login};
 use crate::chain::checks::{Level, Signers};
 use crate::layout::{ApiVersion, Buckets};
@@ -23,7 +23,27 @@ const MAX_COUNT: u64 = 999_999_999_999_999;
 
 pub(super) const ALLOW_REPUBLISHING: &str = "ALLOW_REPUBLISHING";
 
-/// A row is `field: Type = VARIABLE as how(allowed) or default`, where `how` is a method of [`Reader`].
+/// Declares the struct that `envy` fills, and `NAMES`, the list of its fields. `envy` gives a variable to
+/// the field of its name in small letters.
+macro_rules! texts {
+    ($texts:ident: $($name:ident)*) => {
+        #[derive(Default, serde::Deserialize)]
+        #[deny(non_snake_case, reason = "a field in capitals would never be filled")]
+        struct $texts {
+            $($name: Option<String>,)*
+        }
+
+        impl $texts {
+            const NAMES: &[&str] = &[$(stringify!($name)),*];
+        }
+    };
+}
+
+fn variable(prefix: &str, field: &str, text: Option<String>) -> Variable {
+    Variable { name: format!("{prefix}{}", field.to_ascii_uppercase()), text }
+}
+
+/// A row is `field: Type = variable as how(allowed) or default`, where `how` is a method of [`Parser`].
 macro_rules! settings {
     ($($field:ident: $type:ty = $name:ident as $how:ident($allowed:expr) $(or $default:expr)?;)*) => {
         /// All that a process is told, checked. Only `republish` can change without a restart.
@@ -32,19 +52,17 @@ macro_rules! settings {
             $(pub $field: $type,)*
             pub nats_access: Access,
             pub republish: RepublishSettings,
-            pub source: Source,
+            pub source: RawSettings,
         }
 
-        /// The variables whose change needs a restart.
-        pub(super) fn fixed() -> impl Iterator<Item = &'static str> {
-            ["ENV_FILE", $(stringify!($name)),*].into_iter().chain(Access::VARIABLES)
-        }
+        texts!(FixedTexts: $($name)*);
 
-        pub(super) fn read(reader: &mut Reader<'_>, source: Source) -> Settings {
+        pub(super) fn read(parser: &mut Parser<'_>, source: RawSettings) -> Settings {
+            let texts: FixedTexts = parser.texts("");
             Settings {
-                $($field: reader.$how(stringify!($name), $allowed)$(.unwrap_or_else(|| $default))?,)*
-                nats_access: Access::default().or_variables(|name| reader.variables.get(name).cloned()),
-                republish: read_republish(reader),
+                $($field: parser.$how(variable("", stringify!($name), texts.$name), $allowed)$(.unwrap_or_else(|| $default))?,)*
+                nats_access: Access::default().or_variables(|name| parser.variables.get(name).cloned()),
+                republish: read_republish(parser),
                 source,
             }
         }
@@ -52,67 +70,79 @@ macro_rules! settings {
 }
 
 settings! {
-    node_urls: Vec<Url> = FUEL_NODE_URL as urls(parse::node_url) or Vec::new();
-    node_headers: HeaderMap = FUEL_NODE_HEADER as secret(parse::headers) or HeaderMap::new();
-    node_page_blocks: u32 = NODE_PAGE_BLOCKS as number(1..=1_000) or 10;
-    node_parallel_pages: usize = NODE_PARALLEL_PAGES as number(1..=256) or 32;
-    block_checks: Level = BLOCK_CHECKS as value(parse::checks) or Level::Strict;
-    block_signers: Signers = BLOCK_SIGNERS as value(str::parse) or Signers::Usual;
-    nats_urls: Vec<Url> = NATS_URL as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
-    nats_replicas: u8 = NATS_REPLICAS as number(1..=5) or 1;
-    bucket_max_bytes: Option<u64> = BUCKET_MAX_BYTES as value(parse::size);
-    bucket_prefix: String = BUCKET_PREFIX as value(parse::prefix) or Buckets::DEFAULT_PREFIX.into();
-    api_version: ApiVersion = API_VERSION as value(parse::api_version) or ApiVersion::CURRENT;
-    streams: Vec<StreamDef> = STREAMS as value(parse::streams) or streams::ALL.to_vec();
-    start_block: Option<StartBlock> = START_BLOCK as value(parse::start_block);
-    retention_blocks: Option<Height> = RETENTION_BLOCKS as number(1..=Height::MAX);
-    retention_records: Option<u64> = RETENTION_RECORDS as number(1..=MAX_COUNT);
-    archive: Option<Location> = ARCHIVE_URL as secret(Location::parse);
-    archive_login: S3Login = ARCHIVE_S3_LOGIN as value(parse::s3_login) or S3Login::Keys;
-    archive_grace: Duration = ARCHIVE_GRACE_SECONDS as seconds(1..=31_536_000) or Duration::from_secs(3_600);
-    serves_archive: bool = ARCHIVE_SERVE as value(text::boolean) or true;
-    max_reorg_depth: u32 = MAX_REORG_DEPTH as number(0..=Height::MAX) or 1_000;
-    lease_lifetime: Duration = LEASE_SECONDS as seconds(1..=600) or Duration::from_secs(6);
-    audit_blocks_per_minute: u32 = AUDIT_BLOCKS_PER_MINUTE as number(0..=1_000_000) or 60;
-    max_versions: u32 = MAX_VERSIONS as number(1..=1_000) or 3;
-    http_addr: Option<SocketAddr> = HTTP_ADDR as value(parse::address);
-    serve_addr: Option<SocketAddr> = SERVE_ADDR as value(parse::address);
-    serve_origins: Origins = SERVE_CORS_ORIGINS as value(parse::origins) or Origins::Any;
-    serve_max_connections: usize = SERVE_MAX_CONNECTIONS as number(1..=1_000_000) or 10_000;
-    serve_max_per_client: Option<usize> = SERVE_MAX_PER_CLIENT as number(1..=1_000_000);
-    serve_client_header: Option<HeaderName> = SERVE_CLIENT_HEADER as value(parse::header_name);
-    stuck_after: Duration = STUCK_SECONDS as seconds(1..=86_400) or Duration::from_secs(60);
-    logs_json: bool = LOG_FORMAT as value(parse::is_json) or false;
+    node_urls: Vec<Url> = fuel_node_url as urls(parse::node_url) or Vec::new();
+    node_headers: HeaderMap = fuel_node_header as secret(parse::headers) or HeaderMap::new();
+    node_page_blocks: u32 = node_page_blocks as number(1..=1_000) or 10;
+    node_parallel_pages: usize = node_parallel_pages as number(1..=256) or 32;
+    block_checks: Level = block_checks as value(parse::checks) or Level::Strict;
+    block_signers: Signers = block_signers as value(str::parse) or Signers::Usual;
+    nats_urls: Vec<Url> = nats_url as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
+    nats_replicas: u8 = nats_replicas as number(1..=5) or 1;
+    bucket_max_bytes: Option<u64> = bucket_max_bytes as value(parse::size);
+    bucket_prefix: String = bucket_prefix as value(parse::prefix) or Buckets::DEFAULT_PREFIX.into();
+    api_version: ApiVersion = api_version as value(parse::api_version) or ApiVersion::CURRENT;
+    streams: Vec<StreamDef> = streams as value(parse::streams) or streams::ALL.to_vec();
+    start_block: Option<StartBlock> = start_block as value(parse::start_block);
+    retention_blocks: Option<Height> = retention_blocks as number(1..=Height::MAX);
+    retention_records: Option<u64> = retention_records as number(1..=MAX_COUNT);
+    archive: Option<Location> = archive_url as secret(Location::parse);
+    archive_login: S3Login = archive_s3_login as value(parse::s3_login) or S3Login::Keys;
+    archive_grace: Duration = archive_grace_seconds as seconds(1..=31_536_000) or Duration::from_secs(3_600);
+    serves_archive: bool = archive_serve as value(text::boolean) or true;
+    max_reorg_depth: u32 = max_reorg_depth as number(0..=Height::MAX) or 1_000;
+    lease_lifetime: Duration = lease_seconds as seconds(1..=600) or Duration::from_secs(6);
+    audit_blocks_per_minute: u32 = audit_blocks_per_minute as number(0..=1_000_000) or 60;
+    max_versions: u32 = max_versions as number(1..=1_000) or 3;
+    http_addr: Option<SocketAddr> = http_addr as value(parse::address);
+    serve_addr: Option<SocketAddr> = serve_addr as value(parse::address);
+    serve_origins: Origins = serve_cors_origins as value(parse::origins) or Origins::Any;
+    serve_max_connections: usize = serve_max_connections as number(1..=1_000_000) or 10_000;
+    serve_max_per_client: Option<usize> = serve_max_per_client as number(1..=1_000_000);
+    serve_client_header: Option<HeaderName> = serve_client_header as value(parse::header_name);
+    stuck_after: Duration = stuck_seconds as seconds(1..=86_400) or Duration::from_secs(60);
+    logs_json: bool = log_format as value(parse::is_json) or false;
 }
 
-/// The same rows, for the variables that follow `ALL_REPUBLISH_` or a stream's own `X_REPUBLISH_`.
-macro_rules! scoped_settings {
-    ($($field:ident = $suffix:ident as $how:ident($allowed:expr) $(or $default:expr)?;)*) => {
-        pub(super) const SUFFIXES: &[&str] = &[$(stringify!($suffix)),*];
+/// The variables whose change needs a restart.
+pub(super) fn fixed() -> impl Iterator<Item = String> {
+    let names = ["ENV_FILE"].iter().chain(FixedTexts::NAMES).chain(&Access::VARIABLES);
+    names.map(|name| name.to_ascii_uppercase())
+}
 
-        fn read_scope(reader: &mut Reader<'_>, prefix: &str) -> Scope {
-            let name = |suffix: &str| format!("{prefix}{suffix}");
-            Scope { $($field: reader.$how(&name(stringify!($suffix)), $allowed)$(.unwrap_or($default))?,)* }
+/// What follows `ALL_REPUBLISH_`, or a stream's own `X_REPUBLISH_`, in the names of its variables.
+pub(super) fn suffixes() -> impl Iterator<Item = String> {
+    ScopeTexts::NAMES.iter().map(|name| name.to_ascii_uppercase())
+}
+
+/// The same rows for those variables, each of which is named as its field.
+macro_rules! scoped_settings {
+    ($($field:ident as $how:ident($allowed:expr) $(or $default:expr)?;)*) => {
+        texts!(ScopeTexts: $($field)*);
+
+        fn read_scope(parser: &mut Parser<'_>, prefix: &str) -> Scope {
+            let texts: ScopeTexts = parser.texts(prefix);
+            Scope { $($field: parser.$how(variable(prefix, stringify!($field), texts.$field), $allowed)$(.unwrap_or($default))?,)* }
         }
     };
 }
 
 scoped_settings! {
-    count = COUNT as number(0..=MAX_COUNT) or 0;
-    start_block = START_BLOCK as number(parse::HEIGHTS);
-    end_block = END_BLOCK as number(parse::HEIGHTS);
-    strategy = STRATEGY as value(parse::strategy);
-    reason = REASON as value(parse::reason);
-    min_release = MIN_RELEASE as value(parse::release);
+    count as number(0..=MAX_COUNT) or 0;
+    start_block as number(parse::HEIGHTS);
+    end_block as number(parse::HEIGHTS);
+    strategy as value(parse::strategy);
+    reason as value(parse::reason);
+    min_release as value(parse::release);
 }
 
-fn read_republish(reader: &mut Reader<'_>) -> RepublishSettings {
-    let allow = reader.value(ALLOW_REPUBLISHING, text::boolean).unwrap_or(true);
+fn read_republish(parser: &mut Parser<'_>) -> RepublishSettings {
+    let text = parser.variables.get(ALLOW_REPUBLISHING).cloned();
+    let allow = parser.value(variable("", ALLOW_REPUBLISHING, text), text::boolean).unwrap_or(true);
     let scopes = super::names::scopes().map(|name| {
         let prefix = format!("{name}_REPUBLISH_");
-        let scope = read_scope(reader, &prefix);
+        let scope = read_scope(parser, &prefix);
         if let Some((start, end)) = scope.start_block.zip(scope.end_block).filter(|(start, end)| start > end) {
-            reader.problems.push(format!(
+            parser.problems.push(format!(
                 "{prefix}END_BLOCK={end} is below {prefix}START_BLOCK={start}. Allowed: {start} or more, or no end block"
             ));
         }

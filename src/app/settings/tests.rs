@@ -122,7 +122,8 @@ fn a_file_that_cannot_be_read_says_why_and_quotes_no_line() {
     );
     assert_error(load_file("A=\"open\nB=2", &[]), &["line 1 opens a quote"]);
     assert_error(load_file("A='one' two", &[]), &["text after its closing quote"]);
-    assert_error(load_file(b"A=caf\xe9", &[]), &["Save it as UTF-8"]);
+    assert_error(load_file(b"A=caf\xe9", &[]), &["value of A", "Save it as UTF-8"]);
+    load_file(b"# caf\xe9\nSTREAMS=logs", &[]).unwrap();
     assert_error(load_file("#".repeat((1 << 20) + 1), &[]), &["larger than 1 MiB"]);
     assert!(!load_file("NATS_URL nats://a:secret@b", &[]).err().unwrap().contains("secret"));
 }
@@ -194,6 +195,18 @@ fn other_programs_variables_are_left_alone() {
         "NATS_URI",
     ];
     load(&[&names.map(|name| (name, "1"))[..], &[("NATS_URL", "nats:4222")]].concat()).unwrap();
+}
+
+#[test]
+fn a_name_in_small_letters_is_not_read_in_the_place_of_ours() {
+    let settings = load(&[("BUCKET_PREFIX", "ours"), ("bucket_prefix", "theirs")]).unwrap();
+    assert_eq!(settings.bucket_prefix, "ours");
+}
+
+#[test]
+fn one_start_names_every_bad_value() {
+    let bad = [("NATS_REPLICAS", "7"), ("LEASE_SECONDS", "x"), ("LOGS_REPUBLISH_COUNT", "y")];
+    assert_error(load(&bad), &["NATS_REPLICAS=7", "LEASE_SECONDS=x", "LOGS_REPUBLISH_COUNT=y"]);
 }
 
 #[test]

@@ -88,9 +88,9 @@ pub struct Mismatch {
     pub why: String,
 }
 
-type Checked<T = ()> = Result<T, (Check, String)>;
+type CheckResult<T = ()> = Result<T, (Check, String)>;
 
-fn require(holds: bool, check: Check, why: impl FnOnce() -> String) -> Checked {
+fn require(holds: bool, check: Check, why: impl FnOnce() -> String) -> CheckResult {
     if holds { Ok(()) } else { Err((check, why())) }
 }
 
@@ -114,7 +114,7 @@ pub fn check_block(block: &Block, chain_ids: &[u64], signers: &Signers) -> Resul
     checked().map_err(|(check, why)| Mismatch { height: block.height, check, why })
 }
 
-fn check_header(block: &Block) -> Checked {
+fn check_header(block: &Block) -> CheckResult {
     let (header, tx_ids) = (&block.header, block.transactions.iter().map(|tx| tx.id));
     let Some(hash) = application_hash(header, tx_ids) else {
         let why = "its header is of a new version, for which a newer fuelcast is needed";
@@ -129,7 +129,7 @@ fn check_header(block: &Block) -> Checked {
     })
 }
 
-fn check_signer(block: &Block, chain_ids: &[u64], signers: &Signers) -> Checked {
+fn check_signer(block: &Block, chain_ids: &[u64], signers: &Signers) -> CheckResult {
     match (&block.consensus, block.producer()) {
         // Or any block could do without a signature. All others have at least their mint.
         (Consensus::Genesis(_), _) => require(block.transactions.is_empty(), Check::Signer, || {
@@ -150,7 +150,7 @@ fn check_signer(block: &Block, chain_ids: &[u64], signers: &Signers) -> Checked 
     }
 }
 
-fn check_id(tx: &Tx, chain_ids: &[u64]) -> Checked {
+fn check_id(tx: &Tx, chain_ids: &[u64]) -> CheckResult {
     let Ok(body) = tx.body() else { return Ok(()) };
     let fits = chain_ids.iter().any(|chain_id| *body.id(&(*chain_id).into()) == tx.id.0);
     require(fits, Check::TransactionId, || {
@@ -159,7 +159,7 @@ fn check_id(tx: &Tx, chain_ids: &[u64]) -> Checked {
 }
 
 /// Or a made-up kind of receipt would hide all of a script's receipts from the checks.
-fn check_kinds(block: &Block, tx: &Tx) -> Checked {
+fn check_kinds(block: &Block, tx: &Tx) -> CheckResult {
     let may_be_new = block.header.state_transition_bytecode_version > KNOWN_EXECUTOR_VERSION;
     let is_known = tx.receipts_count == 0 || tx.receipts().is_ok();
     require(may_be_new || is_known, Check::ReceiptsRoot, || {
@@ -167,7 +167,7 @@ fn check_kinds(block: &Block, tx: &Tx) -> Checked {
     })
 }
 
-fn check_status(tx: &Tx) -> Checked {
+fn check_status(tx: &Tx) -> CheckResult {
     let (Ok(body), Ok(receipts)) = (tx.body(), tx.receipts()) else { return Ok(()) };
     let result = receipts.last().filter(|last| last.kind == ReceiptKind::ScriptResult);
     let has_failed = body.is_script() && result.and_then(|last| last.result) != Some(U64(0));
@@ -176,7 +176,7 @@ fn check_status(tx: &Tx) -> Checked {
 }
 
 /// Returns the ids of the messages that they send.
-fn check_receipts(tx: &Tx) -> Checked<Vec<Id>> {
+fn check_receipts(tx: &Tx) -> CheckResult<Vec<Id>> {
     let Ok(receipts) = tx.receipts() else { return Ok(Vec::new()) };
     let summarise = |reasons| {
         receipts::summarise(receipts, reasons)
@@ -197,7 +197,7 @@ fn check_receipts(tx: &Tx) -> Checked<Vec<Id>> {
     Ok(summary.message_ids)
 }
 
-fn check_messages(block: &Block, messages: &[(Status, Id)]) -> Checked {
+fn check_messages(block: &Block, messages: &[(Status, Id)]) -> CheckResult {
     let fits = |counts: fn(Status) -> bool| {
         let ids = || messages.iter().filter(|(status, _)| counts(*status)).map(|(_, id)| &id.0[..]);
         (ids().count(), merkle_root(ids()))

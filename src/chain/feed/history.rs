@@ -13,9 +13,9 @@ const KEPT_TREES: usize = 2048;
 
 /// The trees of ids that end with the blocks which were fetched last. A group starts from one of them.
 #[derive(Default)]
-pub struct History(Mutex<VecDeque<Peaks>>);
+pub struct RecentTrees(Mutex<VecDeque<Peaks>>);
 
-impl History {
+impl RecentTrees {
     pub fn add(&self, peaks: Peaks) {
         let mut recent = self.0.lock();
         if recent.len() == KEPT_TREES {

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::groups::{Groups, Member, Taken};
-use self::history::History;
+use self::history::RecentTrees;
 pub use self::tip::{NodeReport, NodeReports};
 use super::{Block, Node, NodeError};
 use crate::layout::Peaks;
@@ -48,7 +48,7 @@ struct Shared {
     node: Arc<dyn Node>,
     parallel_pages: usize,
     groups: Mutex<Groups>,
-    history: History,
+    history: RecentTrees,
     /// Wakes readers.
     arrived: Notify,
     /// Wakes fetchers that wait for room.
@@ -70,7 +70,7 @@ impl Feed {
             node,
             parallel_pages,
             groups: Mutex::default(),
-            history: History::default(),
+            history: RecentTrees::default(),
             arrived: Notify::new(),
             advanced: Notify::new(),
             heard,

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
-use super::endpoint::{Endpoint, Query, RequestError};
+use super::endpoint::{Endpoint, RequestKind, RequestError};
 use super::{query, wire};
 
 /// How many versions of the parameters are looked at, from the newest down. Mainnet has had about a dozen.
@@ -66,7 +66,7 @@ impl ChainIds {
 
     async fn history(&self, node: &Endpoint) -> Result<Vec<u64>, RequestError> {
         let ask = async |query| {
-            node.ask(&query, Query::Small, |data: wire::Data<wire::BlockRef>| data).await
+            node.ask(&query, RequestKind::Small, |data: wire::Data<wire::BlockRef>| data).await
         };
         let stamp = ask(query::info()).await?.chain.latest_block.header;
         let newest = stamp.map_or(0, |stamp| stamp.consensus_parameters_version);

@@ -74,7 +74,7 @@ impl RequestError {
 
 /// What kind of request it is.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Query {
+pub enum RequestKind {
     Small,
     Page { limit_bytes: usize, need: Need },
 }
@@ -122,7 +122,7 @@ impl Endpoint {
     pub async fn ask<B: DeserializeOwned + 'static, T: Send + 'static>(
         &self,
         request: &serde_json::Value,
-        query: Query,
+        query: RequestKind,
         finish: impl FnOnce(wire::Data<B>) -> T + Send + 'static,
     ) -> Result<T, RequestError> {
         let mut refusals = 0;
@@ -144,13 +144,13 @@ impl Endpoint {
     async fn send(
         &self,
         request: &serde_json::Value,
-        query: Query,
+        query: RequestKind,
     ) -> Result<reqwest::Response, RequestError> {
         self.check_quiet()?;
-        self.pace.wait_turn(!matches!(query, Query::Page { need: Need::Later { .. }, .. })).await;
+        self.pace.wait_turn(!matches!(query, RequestKind::Page { need: Need::Later { .. }, .. })).await;
         self.check_quiet()?;
-        let timeout = if query == Query::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
-        let is_poll = matches!(query, Query::Page { need: Need::WhenMade, .. });
+        let timeout = if query == RequestKind::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
+        let is_poll = matches!(query, RequestKind::Page { need: Need::WhenMade, .. });
         let http = if is_poll { &self.tip_http } else { &self.http };
         let (request, sent_at) =
             (http.post(self.url.clone()).json(request).timeout(timeout), Instant::now());
@@ -171,11 +171,11 @@ impl Endpoint {
     async fn receive(
         &self,
         mut response: reqwest::Response,
-        query: Query,
+        query: RequestKind,
     ) -> Result<Vec<u8>, RequestError> {
         let (limit_bytes, is_page) = match query {
-            Query::Small => (MAX_SMALL_REPLY_BYTES, false),
-            Query::Page { limit_bytes, .. } => (limit_bytes, true),
+            RequestKind::Small => (MAX_SMALL_REPLY_BYTES, false),
+            RequestKind::Page { limit_bytes, .. } => (limit_bytes, true),
         };
         let note_progress =
             |bytes| self.progress.fetch_add(if is_page { bytes } else { 0 }, Relaxed);
@@ -282,14 +282,14 @@ fn parse<T: DeserializeOwned>(body: Vec<u8>, secrets: &Secrets) -> Result<T, Req
             (reply.and_then(|reply| reply.errors), error.to_string())
         }
     };
-    Err(match errors.into_iter().flatten().next().map(|error| error.message) {
-        Some(message) if message.contains("too complex") => RequestError::TooComplex,
-        Some(message) if message.contains("required fuel block height") => RequestError::NotReached,
-        Some(message) if message.to_lowercase().contains("pruned") => RequestError::Pruned,
-        Some(message) => RequestError::Refused(excerpt(&secrets.hidden_in(&message))),
-        None => RequestError::other(format!(
-            "its reply is not Fuel's GraphQL: {}",
-            excerpt(&secrets.hidden_in(&malformed))
-        )),
+    let Some(error) = errors.into_iter().flatten().next() else {
+        let why = excerpt(&secrets.hidden_in(&malformed));
+        return Err(RequestError::other(format!("its reply is not Fuel's GraphQL: {why}")));
+    };
+    Err(match error.refusal() {
+        Some(wire::Refusal::TooComplex) => RequestError::TooComplex,
+        Some(wire::Refusal::NotReached) => RequestError::NotReached,
+        Some(wire::Refusal::Pruned) => RequestError::Pruned,
+        None => RequestError::Refused(excerpt(&secrets.hidden_in(&error.message))),
     })
 }

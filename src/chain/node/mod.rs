@@ -23,7 +23,7 @@ use tracing::{info, warn};
 use url::Url;
 
 use self::chain_ids::ChainIds;
-use self::endpoint::{Endpoint, Query, RequestError};
+use self::endpoint::{Endpoint, RequestKind, RequestError};
 pub use self::mismatches::Rules;
 use self::mismatches::{Mismatches, Verdict};
 use super::checks::{self, Check, KNOWN_EXECUTOR_VERSION, Level, Mismatch};
@@ -49,7 +49,7 @@ const COMPARE_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a lowered page size holds, before a larger one is tried again.
 const PAGE_LIMIT_MEMORY: Duration = Duration::from_secs(300);
 
-type Small = wire::Data<wire::BlockRef>;
+type SmallReply = wire::Data<wire::BlockRef>;
 
 /// A page, and each of its blocks that fails a check.
 type CheckedPage = (Page, Vec<Mismatch>);
@@ -127,7 +127,7 @@ impl HttpNode {
         }
     }
 
-    fn judge_of(&self, at: usize, mismatch: Mismatch) -> Result<(), NodeError> {
+    fn judge_mismatch(&self, at: usize, mismatch: Mismatch) -> Result<(), NodeError> {
         let verdict = self.mismatches.judge(self.rules.level, at, &mismatch);
         let problem = format!(
             "the node at {}: {mismatch}. Use a node that has it right, or go on with BLOCK_CHECKS=warn",
@@ -178,8 +178,8 @@ impl HttpNode {
         &self,
         at: usize,
         query: &serde_json::Value,
-    ) -> Result<Small, RequestError> {
-        self.endpoints[at].ask(query, Query::Small, |data| data).await
+    ) -> Result<SmallReply, RequestError> {
+        self.endpoints[at].ask(query, RequestKind::Small, |data| data).await
     }
 
     async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
@@ -272,7 +272,7 @@ impl HttpNode {
                 let page = check::page(from, data);
                 (found, page.map(|page| with_mismatches(page, &rules, found, chain_ids)))
             };
-            let query = Query::Page { limit_bytes, need };
+            let query = RequestKind::Page { limit_bytes, need };
             let request = query::page(from, count, wait);
             let request = if has_parent { request } else { query::without_parent(request, from) };
             match self.endpoints[at].ask(&request, query, finish).await {
@@ -324,7 +324,7 @@ impl HttpNode {
                 page.blocks.truncate(good);
                 break;
             }
-            self.judge_of(at, mismatch)?;
+            self.judge_mismatch(at, mismatch)?;
         }
         Ok(page)
     }
@@ -387,7 +387,7 @@ impl Node for HttpNode {
     }
 
     fn judge(&self, mismatch: Mismatch) -> Result<(), NodeError> {
-        self.judge_of(self.in_use.load(Relaxed), mismatch)
+        self.judge_mismatch(self.in_use.load(Relaxed), mismatch)
     }
 
     fn failed_checks(&self) -> Vec<(&'static str, u64)> {

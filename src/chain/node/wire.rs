@@ -17,6 +17,26 @@ pub struct ReplyError {
     pub message: String,
 }
 
+/// The refusals that the client acts on.
+pub enum Refusal {
+    TooComplex,
+    NotReached,
+    Pruned,
+}
+
+impl ReplyError {
+    /// fuel-core gives these errors no code, so its wording is all that tells them apart. Nothing else reads it.
+    pub fn refusal(&self) -> Option<Refusal> {
+        let message = self.message.to_lowercase();
+        let wordings = [
+            ("too complex", Refusal::TooComplex),
+            ("required fuel block height", Refusal::NotReached),
+            ("pruned", Refusal::Pruned),
+        ];
+        wordings.into_iter().find(|(words, _)| message.contains(words)).map(|(_, refusal)| refusal)
+    }
+}
+
 /// The answer to any of the queries. `B` is how much of each block was asked for.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -63,7 +63,7 @@ async fn revert(
     contracts: &Contracts,
     tx: &Transaction,
 ) -> Result<Option<Revert>, Error> {
-    if !tx.reason.as_ref().is_some_and(|reason| reason.starts_with("Revert")) {
+    if tx.status != Status::Failure {
         return Ok(None);
     }
     let filter = Filter::<Receipt>::all().tx_id(tx.tx_id);

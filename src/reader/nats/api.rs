@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{Kv, unavailable};
+use super::{Complaint, Kv, unavailable};
 use crate::reader::{Result, StoreError};
 use crate::util::Failure;
 
@@ -27,14 +27,13 @@ const BATCH_ROOM_BYTES: usize = 16 << 20;
 pub struct Api {
     pub client: async_nats::Client,
     pub domain: Option<Arc<str>>,
-    pub(super) complaint: Complaint,
+    pub(super) complaint: LastComplaint,
     /// In bytes, what its reads may still ask for in large batches.
     pub(super) batch_room: Arc<Semaphore>,
 }
 
-/// What the server last said was wrong, and when. It refuses a permission, a size or a login only in a
-/// message of its own, and the request that it meant just gets no answer.
-pub(super) type Complaint = Arc<Mutex<Option<(Instant, String)>>>;
+/// What the server last said was wrong, and when.
+pub(super) type LastComplaint = Arc<Mutex<Option<(Instant, Complaint)>>>;
 
 /// The bucket behind a NATS stream.
 pub fn bucket_of(stream: &str) -> &str {
@@ -119,11 +118,11 @@ impl Api {
 
     pub fn over(client: async_nats::Client, domain: Option<&str>) -> Self {
         let batch_room = Arc::new(Semaphore::new(BATCH_ROOM_BYTES));
-        Self { client, domain: domain.map(Into::into), complaint: Complaint::default(), batch_room }
+        Self { client, domain: domain.map(Into::into), complaint: Arc::default(), batch_room }
     }
 
     /// What the server has complained of while the last request was waiting.
-    pub fn complaint(&self) -> Option<String> {
+    pub fn complaint(&self) -> Option<Complaint> {
         let (at, complaint) = self.complaint.lock().clone()?;
         (at.elapsed() < 2 * Self::TIMEOUT).then_some(complaint)
     }

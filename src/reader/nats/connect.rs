@@ -1,17 +1,19 @@
 //! Connects to NATS.
 
+use std::error::Error;
+use std::io;
 use std::time::Duration;
 
-use async_nats::{ConnectErrorKind, Event};
-
+use async_nats::rustls::{self, AlertDescription as Alert};
+use async_nats::{ConnectError, ConnectErrorKind, Event};
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 use url::{Position, Url};
 
-use super::api::Complaint;
-use super::{Access, Api};
+use super::api::LastComplaint;
+use super::{Access, Api, Complaint};
 use crate::reader::{Result, StoreError};
-use crate::util::text::{cause_chain, excerpt};
+use crate::util::text::cause_chain;
 use crate::util::urls::without_secrets;
 use crate::util::{Failure, Retry};
 
@@ -22,7 +24,7 @@ const MAX_RECONNECT_PAUSE: Duration = Duration::from_millis(500);
 impl Api {
     /// Makes one attempt. Once it has succeeded, the connection is restored for ever.
     pub async fn connect(urls: &[Url], access: &Access) -> Result<Self> {
-        let complaint = Complaint::default();
+        let complaint = LastComplaint::default();
         let noted = complaint.clone();
         let options = access
             .options(urls)
@@ -51,7 +53,7 @@ impl Api {
                         error,
                     ))
                 }
-                _ if ["certificate", "Certificate"].iter().any(|word| problem.contains(word)) => {
+                _ if is_about_certificates(&error) => {
                     let advice = "Check NATS_CA, NATS_CERT and NATS_KEY";
                     StoreError::unusable(Failure::caused_by(format!("{problem}. {advice}"), error))
                 }
@@ -69,21 +71,42 @@ impl Api {
     }
 }
 
-fn note(event: Event, complaint: &Complaint) {
-    let problem = match event {
-        Event::Connected => return info!("connected to NATS"),
-        Event::Disconnected => return warn!("the connection to NATS is lost"),
-        Event::ServerError(error) => excerpt(&error.to_string()),
-        Event::ClientError(error) if error.to_string().to_lowercase().contains("auth") => {
-            format!("it no longer lets this user in: {error}. Renew the credentials")
-        }
-        event => return debug!("NATS: {event}"),
+/// Whether either side has refused the other's certificate, or ours cannot be used. Waiting mends neither.
+fn is_about_certificates(error: &ConnectError) -> bool {
+    let is_refusal = |error: &rustls::Error| {
+        matches!(
+            error,
+            rustls::Error::InvalidCertificate(_)
+                | rustls::Error::NoCertificatesPresented
+                | rustls::Error::AlertReceived(
+                    Alert::BadCertificate
+                        | Alert::CertificateExpired
+                        | Alert::CertificateRequired
+                        | Alert::CertificateRevoked
+                        | Alert::CertificateUnknown
+                        | Alert::UnknownCA
+                        | Alert::UnsupportedCertificate
+                )
+        )
     };
-    if complaint
-        .lock()
-        .replace((Instant::now(), problem.clone()))
-        .is_none_or(|(_, last)| last != problem)
-    {
-        warn!("NATS: {problem}");
+    let is_no_broken_connection = |error: &&io::Error| error.kind() != io::ErrorKind::UnexpectedEof;
+    let causes = std::iter::successors(error.source(), |&cause| cause.source());
+    causes.filter_map(|cause| cause.downcast_ref::<io::Error>().filter(is_no_broken_connection)?.get_ref()).any(|cause| {
+        // Within TLS, an error that is not from rustls is about our own files.
+        cause.downcast_ref().map_or(error.kind() == ConnectErrorKind::Tls, is_refusal)
+    })
+}
+
+fn note(event: Event, last: &LastComplaint) {
+    let Some(complaint) = Complaint::of(&event) else {
+        return match event {
+            Event::Connected => info!("connected to NATS"),
+            Event::Disconnected => warn!("the connection to NATS is lost"),
+            event => debug!("NATS: {event}"),
+        };
+    };
+    let before = last.lock().replace((Instant::now(), complaint.clone()));
+    if before.is_none_or(|(_, before)| before != complaint) {
+        warn!("NATS: {complaint}");
     }
 }

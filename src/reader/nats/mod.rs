@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod archive;
+mod complaint;
 mod connect;
 mod consumer;
 mod consumer_cost;
@@ -24,6 +25,7 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+pub use self::complaint::Complaint;
 pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
 pub use self::archive::{PagePart, PageRequest};

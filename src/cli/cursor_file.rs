@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use serde_json::Value;
 
 use crate::layout::Cursor;
@@ -21,17 +21,14 @@ fn checksum(mut cursor: Value) -> Value {
     Id::sha256(&[cursor.to_string().as_bytes()]).to_string().into()
 }
 
-/// `None` if there is no file, or an empty one such as `mktemp` makes.
+/// `None` if there is no file. An empty one may be a cursor that was lost, and starting anew would skip records.
 pub fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
     let read = || -> anyhow::Result<_> {
         let Some(text) = files::read_text_if_present(path, MAX_MIB)? else { return Ok(None) };
-        if text.trim().is_empty() {
-            tracing::warn!("{} is empty, so this starts as if it had never run", path.display());
-            return Ok(None);
-        }
+        ensure!(!text.trim().is_empty(), "it is empty");
         // Its error could quote the file.
         let mut stored: Value = serde_json::from_str(&text).ok().context("it is not JSON")?;
-        // Release 0.1.0 and the libraries save none.
+        // The libraries save none.
         let claimed = stored.as_object_mut().and_then(|fields| fields.remove(CHECKSUM));
         if claimed.is_some_and(|claimed| claimed != checksum(stored.clone())) {
             // No refusal: a DApp may have gone on from this cursor, and saved the old checksum with its own.

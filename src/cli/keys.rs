@@ -1,17 +1,12 @@
 //! Reads streams, keys and filters as people type them.
 
-use std::path::Path;
+use anyhow::{anyhow, bail};
 
-use anyhow::{Context, anyhow, bail, ensure};
-
+use super::values_file;
 use crate::client::Query;
 use crate::streams::{self, Condition, StreamDef};
-use crate::util::files;
 use crate::util::text::excerpt;
 use crate::values::Height;
-
-/// Twice what the most ids that a filter may have take.
-const MAX_VALUES_FILE_MIB: u64 = 16;
 
 pub fn stream(name: &str) -> Result<StreamDef, String> {
     streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
@@ -50,7 +45,7 @@ pub fn key(stream: &StreamDef, text: &str) -> anyhow::Result<String> {
 }
 
 /// Filters such as `kind=coin,owner=A,B`. `@FILE` stands for the values in that file.
-fn conditions(filters: &[String]) -> anyhow::Result<Vec<Condition>> {
+fn conditions(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<Condition>> {
     let mut conditions: Vec<Condition> = Vec::new();
     for filter in filters {
         let earlier = conditions.len();
@@ -62,11 +57,11 @@ fn conditions(filters: &[String]) -> anyhow::Result<Vec<Condition>> {
                 }
                 None => part,
             };
-            let Some(Condition { values, .. }) = conditions[earlier..].last_mut() else {
+            let Some(Condition { name, values }) = conditions[earlier..].last_mut() else {
                 bail!("--filter {} is not NAME=VALUE", excerpt(filter))
             };
             match value.trim().strip_prefix('@') {
-                Some(path) => values.extend(values_in(path)?),
+                Some(path) => values.extend(values_in(path, streams, name)?),
                 None => values.push(value.into()),
             }
         }
@@ -79,7 +74,7 @@ pub fn patterns(
     streams: &[StreamDef],
     filters: &[String],
 ) -> anyhow::Result<Vec<crate::layout::Pattern>> {
-    streams::patterns(streams, &conditions(filters)?).map_err(anyhow::Error::msg)
+    streams::patterns(streams, &conditions(streams, filters)?).map_err(anyhow::Error::msg)
 }
 
 pub fn query(
@@ -87,16 +82,16 @@ pub fn query(
     filters: &[String],
     with_transactions: bool,
 ) -> anyhow::Result<Query> {
-    Query::written(streams, &conditions(filters)?, with_transactions).map_err(anyhow::Error::msg)
+    Query::written(streams, &conditions(streams, filters)?, with_transactions)
+        .map_err(anyhow::Error::msg)
 }
 
-fn values_in(path: &str) -> anyhow::Result<Vec<String>> {
-    let text = files::read_text(Path::new(path), MAX_VALUES_FILE_MIB)
-        .with_context(|| format!("--filter cannot read {}", excerpt(path)))?;
-    let lines = text.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
-    let is_between = |letter: char| letter.is_whitespace() || [',', ';', '"'].contains(&letter);
-    let values = lines.flat_map(|line| line.split(is_between)).filter(|value| !value.is_empty());
-    let values: Vec<String> = values.map(str::to_owned).collect();
-    ensure!(!values.is_empty(), "--filter finds no value in {}", excerpt(path));
-    Ok(values)
+/// `name` is the condition's, such as `owner` or `outputs.owner`.
+fn values_in(path: &str, streams: &[StreamDef], name: &str) -> anyhow::Result<Vec<String>> {
+    let patterns = |values| streams::patterns(streams, &[Condition { name: name.into(), values }]);
+    // A wrong name is not the file's fault.
+    patterns(Vec::new()).map_err(anyhow::Error::msg)?;
+    let check = |text: &str| patterns(vec![text.to_owned()]).map(drop);
+    let name = name.rsplit('.').next().unwrap_or(name).trim();
+    values_file::read(path, &values_file::Token { name, check: &check })
 }

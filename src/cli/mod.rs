@@ -21,6 +21,7 @@ mod schema;
 mod selection;
 mod status;
 mod tail;
+mod values_file;
 mod verify;
 mod versions;
 

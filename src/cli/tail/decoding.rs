@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::abi::{Contracts, Decoded, Revert};
 use crate::client::{Client, Error, Event, RawRecord, Start};
 use crate::streams::Filter;
-use crate::streams::records::{Log, Receipt, Record, Transaction};
+use crate::streams::records::{Log, Receipt, Record, Status, Transaction};
 
 /// The fields that a record's event gains.
 #[derive(Default, Serialize)]

@@ -151,8 +151,16 @@ async fn the_commands_take_sets_files_and_several_streams() {
     let file = rig.folder.path().join("wallets.txt");
     std::fs::write(&file, format!("\u{feff}# ours\r\n{}\r\n\r\n{}\r\n", owners[0], owners[1]))
         .unwrap();
+    let export = rig.folder.path().join("wallets.csv");
+    let rows = format!("Name;Address\r\n\"Doe; J.\";\"{}\"\r\nShop;{}\r\n", owners[0], owners[1]);
+    std::fs::write(&export, format!("{rows}Lost;0x12\r\n")).unwrap();
+    let from_export = format!("owner=@{}", export.display());
+    let refused = rig.command(&["tail", "outputs", "--filter", &from_export]).await;
+    refused.assert_refused(&["wallets.csv", "line 4: owner=0x12 is not valid"]);
+    std::fs::write(&export, [rows.as_bytes(), b"Caf\xe9;\r\n"].concat()).unwrap();
     let [one, other] = owners.map(|owner| format!("owner={owner}"));
     for filters in [
+        vec![from_export],
         vec![format!("{one},{}", owners[1])],
         vec![one.clone(), other],
         vec![format!("owner=@{}", file.display())],

@@ -50,7 +50,7 @@ async fn a_damaged_file_is_refused_or_told_of() {
     };
     tail("10").await;
     let saved = std::fs::read_to_string(&cursor).unwrap();
-    for damaged in [&saved[..40], "null", "\0\0\0"] {
+    for damaged in [&saved[..40], "null", "\0\0\0", "", "\r\n"] {
         std::fs::write(&cursor, damaged).unwrap();
         tail("20").await.assert_refused(&["holds no cursor"]);
     }
@@ -64,10 +64,23 @@ async fn a_damaged_file_is_refused_or_told_of() {
         resumed.stderr
     );
 
-    for (text, warning) in
-        [(&*saved.replace("\"next\":11", "\"next\":15"), "may be skipped"), ("", "is empty")]
-    {
-        std::fs::write(&cursor, text).unwrap();
-        assert!(tail("20").await.stderr.contains(warning));
-    }
+    std::fs::write(&cursor, saved.replace("\"next\":11", "\"next\":15")).unwrap();
+    assert!(tail("20").await.stderr.contains("may be skipped"));
+}
+
+#[tokio::test]
+async fn a_tail_that_fails_or_is_killed_leaves_no_empty_file() {
+    let rig = Rig::new(5, &["blocks"]).await;
+    let cursor = rig.folder.path().join("place.json");
+    let args = ["tail", "blocks", "--cursor", cursor.to_str().unwrap()];
+    rig.command(&args).await.assert_refused(&["nothing is published"]);
+    assert!(!cursor.exists());
+
+    let _publisher = rig.running(&[]).await;
+    let tail = rig.start(&args, &[]);
+    crate::support::until_true("the cursor's file", async || cursor.exists()).await;
+    tail.kill();
+    rig.node.grow(2);
+    let resumed = rig.command(&[&args[..], &["--to", "7"]].concat()).await;
+    assert!(resumed.stdout.starts_with("6 "), "{}{}", resumed.stdout, resumed.stderr);
 }

@@ -23,12 +23,16 @@ x-environment: &environment
 services:
   nats:
     image: docker.io/library/nats:2.15.1-alpine
-    command: [--config, /etc/nats/nats.conf]
+    command: [--config, /etc/nats/nats-in-compose.conf]
     environment:
       PUBLISHER_PASSWORD: ${PUBLISHER_PASSWORD:?a password that starts with a letter}
+      SERVE_PASSWORD: ${SERVE_PASSWORD:?a password that starts with a letter}
       DAPP_PASSWORD: ${DAPP_PASSWORD:?a password that starts with a letter}
     ports: ["127.0.0.1:4222:4222", "127.0.0.1:9222:9222"]
-    volumes: ["./nats.conf:/etc/nats/nats.conf:ro", "nats:/data"]
+    volumes:
+      - ./nats.conf:/etc/nats/nats.conf:ro
+      - ./nats-in-compose.conf:/etc/nats/nats-in-compose.conf:ro
+      - nats:/data
     restart: unless-stopped
 
   fuelcast-0-1:
@@ -54,12 +58,16 @@ services:
     <<: *fuelcast
     image: ${IMAGE_0_1:-fuelcast:0.1.2}
     command: [serve]
-    # Before it faces the public, give it the user `serve` of nats.conf.
+    # It faces the public, so it has a login that can only read, and none of the publishers' settings.
+    env_file: serve.env
     environment:
-      <<: *environment
+      NATS_URL: nats://nats:4222
+      NATS_INBOX_PREFIX: _INBOX.serve
+      NATS_USER: serve
+      NATS_PASSWORD: ${SERVE_PASSWORD:?a password that starts with a letter}
       API_VERSION: "0.1"
+      HTTP_ADDR: 0.0.0.0:8080
       SERVE_ADDR: 0.0.0.0:8090
-      ENV_FILE: ""
     ports: ["127.0.0.1:8083:8080", "127.0.0.1:8090:8090"]
     volumes: ["archive:/var/lib/fuelcast:ro"]
 

@@ -6,7 +6,7 @@ import { TIP, connectTo, deployment, dev, refusalsOf } from "./support/deploymen
 import { assertSame, read } from "./support/events.ts";
 import { FUELCAST_BIN, LIMIT, NATS_SERVER_BIN, scratch, start, until } from "./support/processes.ts";
 
-const PASSWORDS = { PUBLISHER_PASSWORD: "writes", DAPP_PASSWORD: "reads" };
+const PASSWORDS = { PUBLISHER_PASSWORD: "writes", SERVE_PASSWORD: "serves", DAPP_PASSWORD: "reads" };
 
 async function serve(t, config) {
   const file = join(scratch(t), "nats.conf");
@@ -25,12 +25,12 @@ test("the DApp role of config/nats.conf allows all that a subscription does", LI
   const shipped = readFileSync(new URL("../../../config/nats.conf", import.meta.url), "utf8");
   const config = shipped
     .replace(/store_dir: "[^"]*"/, `store_dir: "${scratch(t)}"`)
-    .replace(/0\.0\.0\.0:\d+/, "127.0.0.1:-1");
+    .replace(/127\.0\.0\.1:9222/, "127.0.0.1:-1");
   assert.notEqual(config, shipped);
   const { address } = await serve(t, config);
   const blocks = await publishTo(t, `nats://publisher:${PASSWORDS.PUBLISHER_PASSWORD}@${address}`);
 
-  const dapp = await connectTo(t, address, { user: "dapp", pass: PASSWORDS.DAPP_PASSWORD });
+  const dapp = await connectTo(t, address, { user: "dapp", pass: PASSWORDS.DAPP_PASSWORD, inboxPrefix: "_INBOX.dapp" });
   const refusals = refusalsOf(dapp);
   const { events } = await read(dapp, "blocks", { from: 0, to: TIP, revision: 1 });
   assertSame(events, await blocks.tail("--to", TIP));

@@ -25,9 +25,9 @@ spec:
           image: fuelcast
           args: [serve]
           envFrom:
-            - secretRef: { name: fuelcast }
-            # Credentials that can only read, in place of the publisher's.
-            - secretRef: { name: fuelcast-serve, optional: true }
+            # NATS_URL, and a login that can only read with its NATS_INBOX_PREFIX. These pods face the public, so they
+            # never get the publisher's secret, which has the node's credentials and keys that can write the archive.
+            - secretRef: { name: fuelcast-serve }
           env:
             - name: API_VERSION
               valueFrom:

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shutil
+from pathlib import Path
 
 import kubernetes_validate
 import yaml
@@ -49,25 +51,49 @@ class Deployment(Case):
 
 
 class Compose(Deployment):
+    def services(self, folder, node):
+        passwords = {"PUBLISHER_PASSWORD": "writing-secret", "SERVE_PASSWORD": "second", "DAPP_PASSWORD": "third"}
+        env = {"FUEL_NODE_URL": node, "HOME": str(self.folder), **passwords}
+        resolved = run("docker-compose", "--file", folder / "compose.yaml", "config", "--format=json", env=env)
+        return json.loads(resolved)["services"]
+
+    def test_the_service_gets_none_of_the_publishers_secrets(self):
+        folder = shutil.copytree(CONFIG, self.folder / "config")
+        with (folder / "fuelcast.env").open("a") as file:
+            file.write("AWS_SECRET_ACCESS_KEY=archive-secret\nFUEL_NODE_HEADER=Key: header-secret\n")
+        services = self.services(folder, "http://user:node-secret@node")
+
+        def secrets(name):
+            return set(re.findall(r"(\w+)-secret", json.dumps(services[name]["environment"])))
+
+        self.assertEqual(secrets("fuelcast-0-1"), {"writing", "archive", "header", "node"})
+        self.assertEqual(secrets("serve-0-1"), set())
+        self.assertEqual([volume.get("read_only") for volume in services["serve-0-1"]["volumes"]], [True])
+        published = [port["host_ip"] for service in services.values() for port in service["ports"]]
+        self.assertEqual(set(published), {"127.0.0.1"})
+
     def test_runs_two_versions_side_by_side(self):
         _, node = self.start_dev(STREAMS="blocks")
-        env = {"FUEL_NODE_URL": node, "PUBLISHER_PASSWORD": "first", "DAPP_PASSWORD": "second", "HOME": str(self.folder)}
-        resolved = run("docker-compose", "--file", CONFIG / "compose.yaml", "config", "--format=json", env=env)
-        services = json.loads(resolved)["services"]
+        services = self.services(CONFIG, node)
 
         def mounted_at(service, target):
             (source,) = [volume["source"] for volume in service["volumes"] if volume["target"] == target]
             return source
 
         nats, nats_address = services.pop("nats"), free_address()
-        with open(mounted_at(nats, nats["command"][-1])) as file:
-            config = file.read()
+        main = Path(mounted_at(nats, nats["command"][-1])).read_text()
+        included = re.search(r"^include (.*)$", main, re.MULTILINE)[1]
+        config = Path(mounted_at(nats, str(Path(nats["command"][-1]).with_name(included)))).read_text()
         store = re.search(r'store_dir: "(.*)"', config)[1]
         self.assertEqual(mounted_at(nats, store), "nats")
-        config = config.replace(f"0.0.0.0:{nats['ports'][1]['target']}", free_address())
         self.assertNotIn("0.0.0.0", config)
-        (self.folder / "nats.conf").write_text(config.replace(store, str(self.folder)) + f"listen: {nats_address}\n")
-        self.start(NATS_SERVER, *nats["command"][:-1], self.folder / "nats.conf", env=nats["environment"])
+        websocket = free_address()
+        main = main.replace(f"0.0.0.0:{nats['ports'][1]['target']}", websocket)
+        self.assertNotIn("0.0.0.0", main)
+        (self.folder / included).write_text(config.replace(store, str(self.folder)))
+        (self.folder / "main.conf").write_text(f"{main}listen: {nats_address}\n")
+        log = self.start(NATS_SERVER, *nats["command"][:-1], self.folder / "main.conf", env=nats["environment"])
+        self.eventually(lambda: self.assertIn(f"ws://{websocket}", log.read_text()))
 
         publishers, own, serve = [], [], services.pop("serve-0-1")
         for _, service in sorted(services.items()):
@@ -117,6 +143,11 @@ class Kubernetes(Deployment):
                 labels = other["spec"]["template"]["metadata"]["labels"]
                 for selector in service["spec"]["selector"], own["spec"]["selector"]["matchLabels"]:
                     self.assertEqual(selector.items() <= labels.items(), own is other)
+
+    def test_the_service_shares_no_secret_with_the_publisher(self):
+        for manifests in map(rendered, VERSIONS):
+            secrets = [container_of(manifests[f"{role}Deployment"])[0]["envFrom"] for role in ["", "serve "]]
+            self.assertEqual(secrets, [[{"secretRef": {"name": name}}] for name in ["fuelcast", "fuelcast-serve"]])
 
     def test_the_service_answers_dapps_and_its_probes(self):
         nats, _ = self.start_dev(STREAMS="blocks")

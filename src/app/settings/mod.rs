@@ -90,10 +90,9 @@ impl Settings {
         let env_file = environment.get("ENV_FILE").map(PathBuf::from);
         let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
         let settings = Self::parse(RawSettings { environment, env_file, from_file })?;
-        settings
-            .nats_access
-            .options(&settings.nats_urls)
-            .map_err(|problem| SettingsError(vec![problem]))?;
+        let (access, urls) = (&settings.nats_access, &settings.nats_urls);
+        let checked = access.options(urls).and_then(|_| access.check_one_login(urls));
+        checked.map_err(|problem| SettingsError(vec![problem]))?;
         Ok(settings)
     }
 

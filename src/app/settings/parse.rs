@@ -52,12 +52,17 @@ impl Parser<'_> {
     pub fn texts<T: DeserializeOwned + Default>(&mut self, prefix: &str) -> T {
         // `envy` ignores case, so it would take another program's `nats_url` for ours.
         let in_capitals = |(name, _): &(String, String)| !name.contains(char::is_lowercase);
-        let texts = envy::prefixed(prefix).from_iter(self.variables.clone().into_iter().filter(in_capitals));
+        let texts = envy::prefixed(prefix)
+            .from_iter(self.variables.clone().into_iter().filter(in_capitals));
         texts.map_err(|error| self.problems.push(error.to_string())).unwrap_or_default()
     }
 
     /// `parse` takes the name and the text, and its error is the whole message.
-    fn read<T>(&mut self, variable: Variable, parse: impl FnOnce(&str, &str) -> Parsed<T>) -> Option<T> {
+    fn read<T>(
+        &mut self,
+        variable: Variable,
+        parse: impl FnOnce(&str, &str) -> Parsed<T>,
+    ) -> Option<T> {
         parse(&variable.name, &variable.text?).map_err(|problem| self.problems.push(problem)).ok()
     }
 
@@ -70,7 +75,11 @@ impl Parser<'_> {
     }
 
     /// The same for a value that must not be shown.
-    pub fn secret<T>(&mut self, variable: Variable, parse: impl Fn(&str) -> Parsed<T>) -> Option<T> {
+    pub fn secret<T>(
+        &mut self,
+        variable: Variable,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Option<T> {
         self.read(variable, |name, text| {
             parse(text.trim()).map_err(|allowed| format!("{name} is not valid. Allowed: {allowed}"))
         })
@@ -84,7 +93,11 @@ impl Parser<'_> {
         self.value(variable, |text| number(text, &allowed))
     }
 
-    pub fn seconds(&mut self, variable: Variable, allowed: RangeInclusive<u64>) -> Option<Duration> {
+    pub fn seconds(
+        &mut self,
+        variable: Variable,
+        allowed: RangeInclusive<u64>,
+    ) -> Option<Duration> {
         self.number(variable, allowed).map(Duration::from_secs)
     }
 

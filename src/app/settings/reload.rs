@@ -6,7 +6,7 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::{Settings, SettingsError, RawSettings, Variables, env_file, names};
+use super::{RawSettings, Settings, SettingsError, Variables, env_file, names};
 use crate::republisher::RepublishSettings;
 use crate::util::text::excerpt;
 
@@ -64,9 +64,9 @@ impl EnvFileFollower {
 
     /// Returns whether the settings were good.
     fn act_on(&mut self, read: FileRead) -> bool {
-        match read
-            .and_then(|from_file| Settings::parse(RawSettings { from_file, ..self.at_start.clone() }))
-        {
+        match read.and_then(|from_file| {
+            Settings::parse(RawSettings { from_file, ..self.at_start.clone() })
+        }) {
             Ok(new) => {
                 log_changes(&self.at_start.merged(), &self.in_force, &new.source);
                 self.in_force = new.source.merged();

@@ -75,7 +75,7 @@ settings! {
     node_page_blocks: u32 = node_page_blocks as number(1..=1_000) or 10;
     node_parallel_pages: usize = node_parallel_pages as number(1..=256) or 32;
     block_checks: Level = block_checks as value(parse::checks) or Level::Strict;
-    block_signers: Signers = block_signers as value(str::parse) or Signers::Usual;
+    block_signers: Signers = block_signers as value(str::parse) or Signers::Unset;
     nats_urls: Vec<Url> = nats_url as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
     nats_replicas: u8 = nats_replicas as number(1..=5) or 1;
     bucket_max_bytes: Option<u64> = bucket_max_bytes as value(parse::size);

@@ -204,6 +204,19 @@ fn a_name_in_small_letters_is_not_read_in_the_place_of_ours() {
 }
 
 #[test]
+fn two_different_logins_are_refused_and_one_that_is_given_twice_is_not() {
+    let (user, password) = (("NATS_USER", "serve"), ("NATS_PASSWORD", "se@cret"));
+    for url in ["nats://publisher:secret@a", "nats://serve:other@a", "nats://a,nats://serve@b"] {
+        let error = load(&[("NATS_URL", url), user, password]).err().unwrap();
+        assert!(error.contains("NATS_USER sets another") && !error.contains("cret"), "{error}");
+    }
+    assert_error(load(&[("NATS_URL", "nats://one@a"), ("NATS_TOKEN", "two")]), &["NATS_TOKEN"]);
+    assert_error(load(&[("NATS_URL", "nats://one@a,nats://two@b")]), &["two different logins"]);
+    load(&[("NATS_URL", "nats://serve:se%40cret@a,nats://b"), user, password]).unwrap();
+    load(&[("NATS_URL", "nats://one@a,nats://one@b"), ("NATS_TOKEN", "one")]).unwrap();
+}
+
+#[test]
 fn one_start_names_every_bad_value() {
     let bad = [("NATS_REPLICAS", "7"), ("LEASE_SECONDS", "x"), ("LOGS_REPUBLISH_COUNT", "y")];
     assert_error(load(&bad), &["NATS_REPLICAS=7", "LEASE_SECONDS=x", "LOGS_REPUBLISH_COUNT=y"]);

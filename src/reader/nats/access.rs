@@ -101,6 +101,28 @@ impl Access {
         ways.into_iter().filter_map(|(is_set, name)| is_set.then_some(name)).collect()
     }
 
+    /// Refuses two different logins, since the one that would be passed over may be the one with fewer rights.
+    pub fn check_one_login(&self, urls: &[Url]) -> Result<(), String> {
+        let in_urls: Vec<_> = urls.iter().filter_map(login_in).collect();
+        let Some(first) = in_urls.first() else { return Ok(()) };
+        if in_urls.iter().any(|other| other != first) {
+            return Err("NATS_URL holds two different logins. Allowed: one way to log in".into());
+        }
+        let own = match (&self.token, &self.user) {
+            (Some(token), _) => Some((token.0.clone(), None)),
+            (_, Some(user)) => {
+                Some((user.clone(), self.password.clone().map(|password| password.0)))
+            }
+            _ => None,
+        };
+        match self.ways().first().filter(|_| own.as_ref() != Some(first)) {
+            Some(way) => Err(format!(
+                "NATS_URL holds a login, and {way} sets another. Allowed: one way to log in"
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// Reads the files, and checks what can be checked without a server. No error shows a secret.
     pub fn options(&self, urls: &[Url]) -> Result<ConnectOptions, String> {
         self.check_domain()?;
@@ -144,15 +166,11 @@ impl Access {
                 "only one of NATS_USER and NATS_PASSWORD is set. Allowed: both or neither".into()
             );
         }
-        // The URL is the more particular setting.
-        if let Some(url) = urls.iter().find(|url| !url.username().is_empty()) {
-            let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-            return Ok(match url.password() {
-                Some(password) => {
-                    options.user_and_password(decoded(url.username()), decoded(password))
-                }
-                None => options.token(decoded(url.username())),
-            });
+        // A program that gives the library a URL with a login means that one, whatever its environment has.
+        match urls.iter().find_map(login_in) {
+            Some((user, Some(password))) => return Ok(options.user_and_password(user, password)),
+            Some((token, None)) => return Ok(options.token(token)),
+            None => {}
         }
         Ok(match self {
             Self { creds_file: Some(path), .. } => {
@@ -197,6 +215,12 @@ impl Access {
             _ => Err("only one of NATS_CERT and NATS_KEY is set. Allowed: both or neither".into()),
         }
     }
+}
+
+/// The user and the password in a URL, or with no password its token.
+fn login_in(url: &Url) -> Option<(String, Option<String>)> {
+    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    (!url.username().is_empty()).then(|| (decoded(url.username()), url.password().map(decoded)))
 }
 
 fn sign_with_creds(path: &Path, nonce: &[u8]) -> Result<Auth, String> {

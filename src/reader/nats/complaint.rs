@@ -15,8 +15,8 @@ const SUBSCRIPTION_REFUSED: &str = "Permissions Violation for Subscription";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Complaint {
-    /// The user may not publish or subscribe to some subject.
-    Forbidden(String),
+    PublishForbidden(String),
+    SubscriptionForbidden(String),
     /// A reconnection was refused for its credentials.
     LoginRefused(String),
     Other(String),
@@ -26,9 +26,14 @@ impl Complaint {
     pub(super) fn of(event: &Event) -> Option<Self> {
         match event {
             Event::ServerError(error @ ServerError::Other(line))
-                if line.starts_with(PUBLISH_REFUSED) || line.starts_with(SUBSCRIPTION_REFUSED) =>
+                if line.starts_with(PUBLISH_REFUSED) =>
             {
-                Some(Self::Forbidden(excerpt(&error.to_string())))
+                Some(Self::PublishForbidden(excerpt(&error.to_string())))
+            }
+            Event::ServerError(error @ ServerError::Other(line))
+                if line.starts_with(SUBSCRIPTION_REFUSED) =>
+            {
+                Some(Self::SubscriptionForbidden(excerpt(&error.to_string())))
             }
             Event::ServerError(error) => Some(Self::Other(excerpt(&error.to_string()))),
             // async-nats passes on only the name of a failed reconnection's kind.
@@ -46,7 +51,10 @@ impl Complaint {
 impl fmt::Display for Complaint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Forbidden(words) | Self::Other(words) => f.write_str(words),
+            Self::PublishForbidden(words) | Self::Other(words) => f.write_str(words),
+            Self::SubscriptionForbidden(words) => {
+                write!(f, "{words}. If that is an inbox, set NATS_INBOX_PREFIX to this user's own")
+            }
             Self::LoginRefused(words) => {
                 write!(f, "it no longer lets this user in: {words}. Renew the credentials")
             }

@@ -91,10 +91,14 @@ fn is_about_certificates(error: &ConnectError) -> bool {
     };
     let is_no_broken_connection = |error: &&io::Error| error.kind() != io::ErrorKind::UnexpectedEof;
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.filter_map(|cause| cause.downcast_ref::<io::Error>().filter(is_no_broken_connection)?.get_ref()).any(|cause| {
-        // Within TLS, an error that is not from rustls is about our own files.
-        cause.downcast_ref().map_or(error.kind() == ConnectErrorKind::Tls, is_refusal)
-    })
+    causes
+        .filter_map(|cause| {
+            cause.downcast_ref::<io::Error>().filter(is_no_broken_connection)?.get_ref()
+        })
+        .any(|cause| {
+            // Within TLS, an error that is not from rustls is about our own files.
+            cause.downcast_ref().map_or(error.kind() == ConnectErrorKind::Tls, is_refusal)
+        })
 }
 
 fn note(event: Event, last: &LastComplaint) {

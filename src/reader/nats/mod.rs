@@ -25,10 +25,10 @@ use futures::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-pub use self::complaint::Complaint;
 pub use self::access::{Access, Secret};
 pub use self::api::{Api, ApiError, RawMessage, Wanted, bucket_of};
 pub use self::archive::{PagePart, PageRequest};
+pub use self::complaint::Complaint;
 use super::{
     ArchiveReader, Detail, Entry, Kind, Message, Pushed, Result, SharedBucket, Span, StoreError,
     StreamReader,

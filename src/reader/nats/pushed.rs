@@ -13,6 +13,9 @@ use super::{Api, NatsReader, counts, unavailable};
 use crate::layout::control;
 use crate::reader::{Message, Pushed, Result};
 
+/// The protocol gives several endings of a pull the status 409, and this name to the one that is harmless.
+const OUT_OF_BYTES: &str = "Message Size Exceeds MaxBytes";
+
 const PULL_MESSAGES: u64 = 16_384;
 const PULL_BYTES: usize = 4 << 20;
 const PULL_LIFETIME: Duration = Duration::from_secs(10);
@@ -77,7 +80,7 @@ impl Follow {
                 return self.consumer.take(reply, &self.reader).map(|(message, _)| message);
             }
             let has_run_out = reply.status == Some(async_nats::StatusCode::TIMEOUT)
-                || (self.left.1 < PULL_BYTES && reply.description?.contains("MaxBytes"));
+                || (self.left.1 < PULL_BYTES && reply.description? == OUT_OF_BYTES);
             self.left = has_run_out.then_some((0, 0))?;
         }
     }

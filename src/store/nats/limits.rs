@@ -10,7 +10,7 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::layout::control;
-use crate::reader::nats::{Complaint, Api, ApiError, NatsReader, unavailable};
+use crate::reader::nats::{Api, ApiError, Complaint, NatsReader, unavailable};
 use crate::reader::{Result, StoreError, unless_gone};
 use crate::util::Failure;
 
@@ -89,11 +89,11 @@ pub(super) fn refused(what: &str, refusal: ApiError) -> StoreError {
 /// A request that the user may not make is never answered, however often it is tried.
 pub(super) fn unless_forbidden(api: &Api, error: StoreError) -> StoreError {
     match api.complaint() {
-        Some(Complaint::Forbidden(complaint)) if matches!(error, StoreError::Unavailable(_)) => {
-            StoreError::unusable(format!(
-                "NATS refuses this user: {complaint}. Give it the publisher's role, or set NATS_INBOX_PREFIX to replies that it may hear"
-            ))
-        }
+        Some(
+            Complaint::PublishForbidden(complaint) | Complaint::SubscriptionForbidden(complaint),
+        ) if matches!(error, StoreError::Unavailable(_)) => StoreError::unusable(format!(
+            "NATS refuses this user: {complaint}. Give it the publisher's role, or set NATS_INBOX_PREFIX to replies that it may hear"
+        )),
         _ => error,
     }
 }

@@ -197,7 +197,7 @@ async fn connect(settings: &Settings) -> Result<(Deployment, Feed), StoreError> 
         Journal::check_can_open(&*store).await?;
         check_schema(&*store, &(stream.schema)()).await?;
     }
-    let feed = deployment.feed().await?;
+    let feed = deployment.publishers_feed().await?;
     Ok((deployment, feed))
 }
 

@@ -11,9 +11,11 @@ use super::archives::Archives;
 use super::background;
 use crate::archive::Archive;
 use crate::chain::Feed;
-use crate::chain::node::{HttpNode, Rules};
+use crate::chain::checks::Signers;
+use crate::chain::node::{HttpNode, KnownSigners};
 use crate::client::{self, Client};
 use crate::layout::ApiVersion;
+use crate::ops::verify::{Checked, DeploymentSigners};
 use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
 use crate::republisher::archiver::{Adoption, adopt};
@@ -23,6 +25,7 @@ use crate::store::nats::{BucketOptions, NatsStore};
 use crate::streams::{self, StreamDef};
 use crate::util::{Failure, unique_name};
 
+const BLOCKS: StreamDef = StreamDef::of::<streams::records::Block>();
 const MAX_ARCHIVE_WAIT: Duration = Duration::from_secs(5);
 
 /// The settings, and a connection to their NATS. The daemon and every command make what they need from it.
@@ -63,14 +66,33 @@ impl Deployment {
 
     /// A feed that takes blocks only from the chain that the buckets hold, whichever streams hold it.
     pub async fn feed(&self) -> Result<Feed, StoreError> {
+        self.feed_with(self.signers()).await
+    }
+
+    /// The same for a publisher, which also stores who signs that chain.
+    pub async fn publishers_feed(&self) -> Result<Feed, StoreError> {
+        let signers = DeploymentSigners { store: Some(self.store(&BLOCKS)), ..self.signers() };
+        if self.settings.block_signers != Signers::Unset {
+            signers.forget().await?;
+        }
+        self.feed_with(signers).await
+    }
+
+    /// A command that has no keys for the archive's store asks the service for archived blocks.
+    pub fn signers(&self) -> DeploymentSigners {
+        let (reader, archive) = (self.store(&BLOCKS), self.archive(BLOCKS).ok().flatten());
+        DeploymentSigners { blocks: Checked { stream: BLOCKS, reader, archive }, store: None }
+    }
+
+    async fn feed_with(&self, signers: DeploymentSigners) -> Result<Feed, StoreError> {
         let settings = &self.settings;
         let node =
             HttpNode::new(&settings.node_urls, &settings.node_headers, settings.node_page_blocks);
         let node = node.map_err(|error| StoreError::unusable(Failure::of(error)))?;
-        let node = node.with_rules(Rules {
-            level: settings.block_checks,
-            signers: settings.block_signers.clone(),
-        });
+        let node = node.with_checks(
+            settings.block_checks,
+            KnownSigners::new(settings.block_signers.clone(), Arc::new(signers)),
+        );
         let mut held = None;
         for stream in streams::ALL {
             match stored::checkpoint(&*self.store(stream)).await {

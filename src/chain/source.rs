@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::Block;
-use super::checks::Mismatch;
+use super::checks::{Mismatch, Signers};
 use crate::util::Failure;
 use crate::values::{Height, Id};
 
@@ -78,6 +78,12 @@ pub trait Node: Send + Sync {
     /// Whether a block that the node has sent may be used although it fails a check.
     fn judge(&self, mismatch: Mismatch) -> Result<(), NodeError> {
         Err(NodeError::failed(Failure::of(mismatch)))
+    }
+
+    /// The keys that may sign this chain's blocks, wherever those come from. Only the node is believed about that.
+    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
+    async fn signers(&self) -> Result<Signers, NodeError> {
+        Ok(Signers::Any)
     }
 
     /// How often each check has failed, by its name.

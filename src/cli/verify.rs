@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{keys, output};
 use crate::app::Deployment;
+use crate::chain::checks::Signers;
 use crate::ops::verify::{Checked, Offline, Report, Verification};
 use crate::streams::{self, StreamDef};
 use crate::values::Height;
@@ -57,7 +58,10 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
                 wanted: wanted.iter().map(|stream| stream.name).collect(),
                 from: args.from,
                 to: args.to,
-                signers: deployment.settings.block_signers.clone(),
+                signers: match deployment.settings.block_signers.clone() {
+                    Signers::Unset => deployment.signers().for_audit().await?,
+                    set => set,
+                },
                 chain_ids: args.chain_id.clone(),
             };
             let checked = |stream: &StreamDef| {

@@ -20,6 +20,7 @@ mod queue;
 mod requests;
 mod runs;
 mod schemas;
+mod signers;
 mod status;
 mod version;
 
@@ -43,6 +44,7 @@ pub use queue::Queue;
 pub use requests::{CancelRequest, RepairRequest};
 pub use runs::{Run, Runs};
 pub use schemas::{Applied, Refusal, SchemaHistory};
+pub use signers::{Signer, StoredSigners};
 pub use status::{Activity, ArchiveStatus, Audit, HeldCounters, JobProgress, OwnerStatus, Stage};
 pub use version::{VersionInfo, VersionStatus};
 

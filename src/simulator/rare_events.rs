@@ -22,6 +22,12 @@ impl SimChain {
         self.former_chain_ids.push(std::mem::replace(&mut self.chain_id, chain_id));
     }
 
+    /// Has another key sign from the next block on, and returns its address.
+    pub fn change_producer(&mut self, name: &str) -> Id {
+        self.producer = super::traffic::secret_key(name);
+        Id(*self.producer.public_key().hash())
+    }
+
     pub fn use_header(&mut self, version: &'static str) {
         self.header_version = version;
     }

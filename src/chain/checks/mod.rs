@@ -135,13 +135,7 @@ fn check_signer(block: &Block, chain_ids: &[u64], signers: &Signers) -> CheckRes
         (Consensus::Genesis(_), _) => require(block.transactions.is_empty(), Check::Signer, || {
             "it has transactions, and no signature".into()
         }),
-        (_, Some(signer)) => {
-            require(signers.allow(signer, block.height, chain_ids), Check::Signer, || {
-                format!(
-                    "it is signed by {signer}, which BLOCK_SIGNERS does not allow at this height"
-                )
-            })
-        }
+        (_, Some(_)) => signers.check(block, chain_ids).map_err(|it| (it.check, it.why)),
         (Consensus::Poa { .. }, None) => Err((Check::Signer, "its signature is not valid".into())),
         (Consensus::Unknown, None) => Err((
             Check::Signer,

@@ -4,7 +4,7 @@ use fuel_merkle::binary::root_calculator::MerkleRootCalculator;
 use fuel_tx::Receipt as Fuel;
 use fuel_types::canonical::Serialize;
 
-use super::{Check, Checked, require};
+use super::{Check, CheckResult, require};
 use crate::chain::Receipt;
 use crate::values::{Id, ReceiptKind, U64};
 
@@ -23,7 +23,7 @@ pub enum PanicReasons {
 /// After the kind and the contract's id.
 const PANIC_REASON_AT: usize = 8 + 32;
 
-pub fn summarise(receipts: &[Receipt], reasons: PanicReasons) -> Checked<Summary> {
+pub fn summarise(receipts: &[Receipt], reasons: PanicReasons) -> CheckResult<Summary> {
     let (mut tree, mut message_ids, mut bytes) =
         (MerkleRootCalculator::new(), Vec::new(), Vec::new());
     for (index, receipt) in receipts.iter().enumerate() {

@@ -52,12 +52,12 @@ fn each_kind_of_lie_fails_the_check_that_is_named_for_it() {
         }),
     ];
     for prepare in [|_: &mut SimChain| {}, |chain: &mut SimChain| chain.use_header("V2")] {
-        assert_eq!(failed(sent(prepare), &Signers::Usual), None);
+        assert_eq!(failed(sent(prepare), &Signers::Any), None);
     }
     for (check, lie) in lies {
         let mut block = sent(|_| {});
         lie(&mut block);
-        assert_eq!(failed(block, &Signers::Usual), Some(check));
+        assert_eq!(failed(block, &Signers::Any), Some(check));
     }
 }
 
@@ -115,7 +115,6 @@ fn a_signer_counts_from_its_first_height() {
     assert_eq!(failed(format!("{other},{signer}@2")), Some(Check::Signer));
     assert_eq!(failed("ANY".into()), None);
     assert!([",", "0x12", &format!("{signer}@")].iter().all(|it| it.parse::<Signers>().is_err()));
-    assert!(!Signers::Usual.allow(signer, 1, &[9889]));
 }
 
 #[test]
@@ -155,5 +154,5 @@ fn a_header_of_mainnet_hashes_to_its_id_and_is_signed_by_the_usual_key() {
         consensus: serde_json::from_value(sent["consensus"].take()).unwrap(),
         ..Block::default()
     };
-    assert_eq!(check_block(&block, &[9889], &Signers::Usual), Ok(()));
+    assert_eq!(check_block(&block, &[9889], &Signers::Unset), Ok(()));
 }

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
-use super::endpoint::{Endpoint, RequestKind, RequestError};
+use super::endpoint::{Endpoint, RequestError, RequestKind};
 use super::{query, wire};
 
 /// How many versions of the parameters are looked at, from the newest down. Mainnet has had about a dozen.

@@ -147,7 +147,9 @@ impl Endpoint {
         query: RequestKind,
     ) -> Result<reqwest::Response, RequestError> {
         self.check_quiet()?;
-        self.pace.wait_turn(!matches!(query, RequestKind::Page { need: Need::Later { .. }, .. })).await;
+        self.pace
+            .wait_turn(!matches!(query, RequestKind::Page { need: Need::Later { .. }, .. }))
+            .await;
         self.check_quiet()?;
         let timeout = if query == RequestKind::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
         let is_poll = matches!(query, RequestKind::Page { need: Need::WhenMade, .. });

@@ -8,18 +8,11 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use crate::chain::checks::{Check, Level, Mismatch, Signers};
+use crate::chain::checks::{Check, Level, Mismatch};
 use crate::values::Height;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const MAX_REMEMBERED: usize = 1024;
-
-/// `BLOCK_CHECKS` and `BLOCK_SIGNERS`.
-#[derive(Clone, Debug, Default)]
-pub struct Rules {
-    pub level: Level,
-    pub signers: Signers,
-}
 
 pub enum Verdict {
     Publish,

@@ -3,13 +3,13 @@
 mod chain_ids;
 pub mod check;
 mod endpoint;
+mod known_signers;
 mod mismatches;
 mod pace;
 pub mod query;
 mod secrets;
 pub mod wire;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -23,10 +23,10 @@ use tracing::{info, warn};
 use url::Url;
 
 use self::chain_ids::ChainIds;
-use self::endpoint::{Endpoint, RequestKind, RequestError};
-pub use self::mismatches::Rules;
+use self::endpoint::{Endpoint, RequestError, RequestKind};
+pub use self::known_signers::{KnownSigners, SignerMemory};
 use self::mismatches::{Mismatches, Verdict};
-use super::checks::{self, Check, KNOWN_EXECUTOR_VERSION, Level, Mismatch};
+use super::checks::{self, Check, KNOWN_EXECUTOR_VERSION, Level, Mismatch, Signers};
 use super::{ChainInfo, Need, Node, NodeError, Page};
 use crate::util::Failure;
 use crate::values::{Height, Id};
@@ -60,7 +60,8 @@ pub struct HttpNode {
     in_use: AtomicUsize,
     switched: Notify,
     chain_ids: ChainIds,
-    rules: Arc<Rules>,
+    level: Level,
+    signers: KnownSigners,
     mismatches: Mismatches,
     /// The newest executor version that this build knows, or has warned of.
     executor_version: AtomicU32,
@@ -91,7 +92,8 @@ impl HttpNode {
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
             chain_ids: ChainIds::default(),
-            rules: Arc::default(),
+            level: Level::default(),
+            signers: KnownSigners::default(),
             mismatches: Mismatches::default(),
             executor_version: AtomicU32::new(KNOWN_EXECUTOR_VERSION),
             wanted_page_blocks: page_blocks,
@@ -102,8 +104,8 @@ impl HttpNode {
     }
 
     #[must_use]
-    pub fn with_rules(self, rules: Rules) -> Self {
-        Self { rules: Arc::new(rules), ..self }
+    pub fn with_checks(self, level: Level, signers: KnownSigners) -> Self {
+        Self { level, signers, ..self }
     }
 
     /// Refuses replies from any other chain. Only the first call counts.
@@ -128,11 +130,13 @@ impl HttpNode {
     }
 
     fn judge_mismatch(&self, at: usize, mismatch: Mismatch) -> Result<(), NodeError> {
-        let verdict = self.mismatches.judge(self.rules.level, at, &mismatch);
-        let problem = format!(
-            "the node at {}: {mismatch}. Use a node that has it right, or go on with BLOCK_CHECKS=warn",
-            self.endpoints[at].name
-        );
+        let verdict = self.mismatches.judge(self.level, at, &mismatch);
+        let cure = match mismatch.check {
+            // Turning the checks off would let a forger in, where naming a new key does not.
+            Check::Signer => "Use a node that has it right",
+            _ => "Use a node that has it right, or go on with BLOCK_CHECKS=warn",
+        };
+        let problem = format!("the node at {}: {mismatch}. {cure}", self.endpoints[at].name);
         let error = NodeError::failed(Failure::caused_by(problem, mismatch));
         match verdict {
             Verdict::Publish => return Ok(()),
@@ -265,12 +269,12 @@ impl HttpNode {
                 _ if count == 1 => MAX_BLOCK_REPLY_BYTES,
                 _ => MAX_PAGE_REPLY_BYTES,
             };
-            let (rules, chain_ids) = (self.rules.clone(), self.chain_ids.all());
+            let (level, chain_ids) = (self.level, self.chain_ids.all());
             let known_ids = chain_ids.len().max(1);
             let finish = move |data: wire::Data<wire::Block>| {
                 let found = data.chain.consensus_parameters.chain_id.0;
                 let page = check::page(from, data);
-                (found, page.map(|page| with_mismatches(page, &rules, found, chain_ids)))
+                (found, page.map(|page| with_mismatches(page, level, found, chain_ids)))
             };
             let query = RequestKind::Page { limit_bytes, need };
             let request = query::page(from, count, wait);
@@ -316,11 +320,29 @@ impl HttpNode {
         Ok((Page { blocks: Vec::new(), tip: 0 }, Vec::new()))
     }
 
+    async fn check_signers(
+        &self,
+        (page, mut mismatches): CheckedPage,
+    ) -> Result<CheckedPage, NodeError> {
+        if self.level != Level::Off {
+            let chain_ids = self.chain_ids.all();
+            // Nothing from a block that fails another check on is used, unless checks only warn.
+            let first_wrong = mismatches.first().map_or(Height::MAX, |wrong| wrong.height);
+            let (sound, _) =
+                page.blocks.split_at(page.blocks.partition_point(|it| it.height < first_wrong));
+            let used = if self.level == Level::Strict { sound } else { &page.blocks };
+            let signers = self.signers.learn(used, &chain_ids).await?;
+            mismatches.extend(used.iter().filter_map(|it| signers.check(it, &chain_ids).err()));
+            mismatches.sort_by_key(|mismatch| mismatch.height);
+        }
+        Ok((page, mismatches))
+    }
+
     /// The blocks before one that may not be used. The next request starts at that one.
     fn usable(&self, at: usize, (mut page, mismatches): CheckedPage) -> Result<Page, NodeError> {
         for mismatch in mismatches {
             let good = page.blocks.partition_point(|block| block.height < mismatch.height);
-            if good > 0 && self.rules.level == Level::Strict {
+            if good > 0 && self.level == Level::Strict {
                 page.blocks.truncate(good);
                 break;
             }
@@ -330,12 +352,13 @@ impl HttpNode {
     }
 }
 
-fn with_mismatches(page: Page, rules: &Rules, found: u64, mut chain_ids: Vec<u64>) -> CheckedPage {
+/// The signer is checked afterwards, since the first page may be what tells who that is.
+fn with_mismatches(page: Page, level: Level, found: u64, mut chain_ids: Vec<u64>) -> CheckedPage {
     // Each that does not fit costs a hash of the payload, and most blocks are of the present one.
     chain_ids.retain(|id| *id != found);
     chain_ids.insert(0, found);
-    let checked = page.blocks.iter().filter(|_| rules.level != Level::Off);
-    let failed = checked.filter_map(|it| checks::check_block(it, &chain_ids, &rules.signers).err());
+    let checked = page.blocks.iter().filter(|_| level != Level::Off);
+    let failed = checked.filter_map(|it| checks::check_block(it, &chain_ids, &Signers::Any).err());
     let mismatches = failed.collect();
     (page, mismatches)
 }
@@ -382,12 +405,23 @@ impl Node for HttpNode {
                 Ok(_) => *self.patience.lock() = FIRST_PATIENCE,
                 Err(error) => self.fail_over(at, error),
             }
-            return self.usable(at, page?);
+            return self.usable(at, self.check_signers(page?).await?);
         }
     }
 
     fn judge(&self, mismatch: Mismatch) -> Result<(), NodeError> {
         self.judge_mismatch(self.in_use.load(Relaxed), mismatch)
+    }
+
+    async fn signers(&self) -> Result<Signers, NodeError> {
+        if self.level == Level::Off {
+            return Ok(Signers::Any);
+        }
+        if self.signers.so_far().are_unknown(&self.chain_ids.all()) {
+            let ChainInfo { first, tip, .. } = self.info().await?;
+            self.page(tip.saturating_sub(2).max(first), 3, Need::Now).await?;
+        }
+        Ok(self.signers.so_far().clone())
     }
 
     fn failed_checks(&self) -> Vec<(&'static str, u64)> {

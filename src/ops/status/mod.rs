@@ -40,6 +40,8 @@ pub struct StreamReport {
     /// The owner's state; `stopped` without an owner.
     pub state: String,
     pub block_number: Option<Height>,
+    /// The lowest height, in NATS or in the archive. Totals over the stream lack all that is below it.
+    pub start: Option<Height>,
     pub first_block: Option<Height>,
     pub node_tip: Option<Height>,
     pub lag_blocks: Option<u32>,
@@ -196,6 +198,10 @@ impl StreamReport {
             stream: stream.to_owned(),
             state: status.state(),
             block_number: status.block_number,
+            start: published
+                .as_ref()
+                .filter(|_| status.block_number.is_some())
+                .map(LastPublished::lowest_block),
             first_block: published.as_ref().map(|published| published.first_block),
             node_tip: status.node_tip,
             lag_blocks: status.lag_blocks(),
@@ -219,10 +225,11 @@ impl StreamReport {
         }
     }
 
-    pub const COLUMNS: [&str; 6] = ["stream", "state", "height", "lag", "counters", "owner"];
+    pub const COLUMNS: [&str; 7] =
+        ["stream", "state", "start", "height", "lag", "counters", "owner"];
 
     /// Its line of a table, in printable text.
-    pub fn cells(&self) -> [String; 6] {
+    pub fn cells(&self) -> [String; 7] {
         let lag = self.lag_blocks.map(|blocks| match self.lag_seconds.filter(|_| blocks > 0) {
             Some(seconds) => format!("{blocks} ({})", text::duration(seconds)),
             None => blocks.to_string(),
@@ -233,6 +240,7 @@ impl StreamReport {
         [
             Some(self.stream.clone()),
             Some(self.state.clone()),
+            self.start.map(|height| height.to_string()),
             height,
             lag,
             counters,

@@ -49,19 +49,6 @@ async fn a_wrong_block_is_asked_for_again_and_then_from_the_next_node() {
 }
 
 #[tokio::test]
-async fn only_the_listed_keys_may_sign() {
-    let rig = Rig::new(5, &["blocks"]).await;
-    let (own, other) = (SimChain::producer(), "ab".repeat(32));
-    let publisher = rig.run(&[("BLOCK_SIGNERS", &format!("{other},{own}@3"))]);
-    rig.buckets
-        .status_says("blocks", &format!("block 1 fails the check signer: it is signed by {own}"))
-        .await;
-    publisher.stop().await;
-    rig.run(&[("BLOCK_SIGNERS", "0x12")]).ended().await.assert_refused(&["ADDRESS@HEIGHT"]);
-    let _publisher = rig.running(&[("BLOCK_SIGNERS", &format!("{other},{own}"))]).await;
-}
-
-#[tokio::test]
 async fn prev_root_is_still_checked_after_a_reorg_and_a_restart() {
     let rig = Rig::new(25, &["blocks"]).await;
     let publisher = rig.running(&[]).await;
@@ -118,7 +105,7 @@ async fn a_later_node_with_v2_headers_and_errors_for_pruned_blocks_is_followed()
     assert_eq!(publisher.stop().await.matches("executor has version 99").count(), 1);
 }
 
-async fn offline(rig: &Rig, args: &[&str], env: &[(&str, &str)]) -> (i32, Value) {
+pub async fn offline(rig: &Rig, args: &[&str], env: &[(&str, &str)]) -> (i32, Value) {
     let args = [&["verify", "--offline", "--json"], args].concat();
     let ended = rig.start(&args, &[env, &[("FUEL_NODE_URL", "")]].concat()).ended().await;
     (ended.code, ended.json())

@@ -23,6 +23,7 @@ mod reorgs;
 mod republish;
 mod retention;
 pub mod serve;
+mod signers;
 mod start;
 mod store;
 mod verify;

@@ -37,7 +37,7 @@ pub struct Proof {
     /// How many blocks are a genesis, which nobody signs.
     pub unsigned: u64,
     pub signers: BTreeSet<Id>,
-    /// Whether those were held to a list.
+    /// Whether those were held to a list that is not the deployment's own word.
     pub signers_are_listed: bool,
     pub chain_ids: Vec<u64>,
     pub failed: BTreeMap<Check, Failed>,
@@ -85,7 +85,7 @@ impl Proof {
         self.unsigned += u64::from(block.producer().is_none());
         let has_room = self.signers.len() < MAX_SHOWN_SIGNERS;
         self.signers.extend(block.producer().filter(|_| has_room));
-        self.signers_are_listed = signers.listed(&self.chain_ids).is_some();
+        self.signers_are_listed = signers.are_independent(&self.chain_ids);
         for id in block.transactions.iter().filter_map(upgraded_chain_id) {
             if !self.chain_ids.contains(&id) && self.chain_ids.len() < MAX_CHAIN_IDS {
                 self.chain_ids.insert(0, id);
@@ -186,7 +186,10 @@ impl fmt::Display for Proof {
         writeln!(f, "  of chain {}", chain_ids.join(" or "))?;
         self.signers.iter().try_for_each(|signer| writeln!(f, "  signed by {signer}"))?;
         if !self.signers_are_listed {
-            writeln!(f, "  note: any key would have done. Set BLOCK_SIGNERS to the chain's own")?;
+            writeln!(
+                f,
+                "  note: nothing outside the deployment vouches for that key. Set BLOCK_SIGNERS to the chain's own"
+            )?;
         }
         if !self.covers_contents {
             writeln!(

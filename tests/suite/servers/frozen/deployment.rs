@@ -70,6 +70,9 @@ async fn it_goes_on(format: u32) {
     assert_eq!((&put["strategy"], &put["written"]), (&json!("put"), &json!(2)));
 
     thawed.go_on().await;
+    let signers = thawed.buckets.json("checkpoints", "signers").await.unwrap()["signers"].take();
+    let producer = thawed.buckets.json("blocks", "50").await.unwrap()["producer"].take();
+    assert_eq!(signers, json!([{ "address": producer, "from": 0 }]));
     assert_served(&thawed, &thawed.streams).await;
     thawed.json(&["verify"]).await;
     thawed.json(&["verify", "--offline"]).await;

@@ -163,3 +163,24 @@ async fn every_command_has_an_example_and_a_completion() {
     }
     assert_eq!(help(&["--version"]).await.trim(), concat!("fuelcast ", env!("CARGO_PKG_VERSION")));
 }
+
+#[tokio::test]
+async fn it_shows_where_each_stream_starts() {
+    let rig = Rig::new(30, &["logs"]).await;
+    rig.running(&[("START_BLOCK", "18")]).await.stop().await;
+    let mut rig = crate::servers::archive::Archived::over(rig, &[("RETENTION_BLOCKS", "10")]);
+    rig.streams = vec!["blocks"];
+    let _publisher = rig.archiving_with(&[("START_BLOCK", "5")]).await;
+
+    let args = ["status", "blocks", "logs"];
+    let status = rig.json(&args).await;
+    assert_eq!([0, 1].map(|at| &status["streams"][at]["start"]), [5, 18]);
+    let text = rig.command(&args).await.stdout;
+    let third_cell =
+        |name| text.lines().find(|line| line.starts_with(name))?.split_whitespace().nth(2);
+    assert_eq!(
+        ["STREAM", "blocks", "logs"].map(third_cell),
+        ["START", "5", "18"].map(Some),
+        "{text}"
+    );
+}

@@ -1,0 +1,38 @@
+// A Bloom filter of rows' keys. Most reads that miss the cache are for a row that does not exist yet, and this spares them a query.
+
+const WORDS = 1 << 22;
+/** With more bits set than this, most keys seem to be there, so the filter is not worth filling any further. */
+const MAX_USEFUL_BITS = WORDS * 24;
+
+export class KeyFilter {
+  readonly #words = new Int32Array(WORDS);
+  #bits = 0;
+
+  get isFull(): boolean {
+    return this.#bits > MAX_USEFUL_BITS;
+  }
+
+  add(key: string): void {
+    const [at, mask] = placeOf(key);
+    const word = this.#words[at] ?? 0;
+    for (let added = mask & ~word; added !== 0; added &= added - 1) this.#bits++;
+    this.#words[at] = word | mask;
+  }
+
+  /** False only for a key that was never added. */
+  mayHave(key: string): boolean {
+    const [at, mask] = placeOf(key);
+    return ((this.#words[at] ?? 0) & mask) === mask;
+  }
+}
+
+/** A key has up to four bits, all in one word. Two multiplicative hashes choose the word and the bits. */
+function placeOf(key: string): [at: number, mask: number] {
+  let [one, other] = [0x811c9dc5, 0x1b873593];
+  for (let at = 0; at < key.length; at++) {
+    const code = key.charCodeAt(at);
+    one = Math.imul(one ^ code, 0x01000193);
+    other = Math.imul(other + code, 0x9e3779b1) ^ (other >>> 15);
+  }
+  return [(one ^ (one >>> 22)) & (WORDS - 1), (1 << other) | (1 << (other >>> 5)) | (1 << (other >>> 10)) | (1 << (other >>> 15))];
+}

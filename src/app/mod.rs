@@ -8,6 +8,7 @@ pub mod dev;
 mod local_nats;
 mod server;
 mod settings;
+pub mod spoiler;
 mod supervisor;
 
 pub use self::archives::Archives;

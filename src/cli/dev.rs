@@ -10,6 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::app::dev::{LocalDeployment, SimulatedChain};
+use crate::app::spoiler::{self, Spoiling};
 use crate::app::{Daemon, Deployment, Server};
 use crate::archive::Location;
 use crate::layout::OwnerStatus;
@@ -27,6 +28,12 @@ pub struct Args {
     /// Make the simulated chain fork at every Nth block, so that a DApp meets corrections
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
     reorg_every: Option<u32>,
+    /// Publish wrong amounts at this old height, and leave them until you raise a counter
+    #[arg(long, value_name = "HEIGHT", conflicts_with = "spoil_every")]
+    spoil: Option<u32>,
+    /// Every N blocks, publish wrong amounts in an old block, and correct them N/2 blocks later
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..))]
+    spoil_every: Option<u32>,
     /// The local nats-server's port; 0 for any [default: 4222 if it is free]
     #[arg(long, value_name = "PORT")]
     nats_port: Option<u16>,
@@ -37,7 +44,9 @@ pub struct Args {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     let stop = super::stop_on_signal()?;
-    let Args { seed, block_ms, reorg_every, nats_port, websocket_port } = args;
+    let Args { seed, block_ms, reorg_every, spoil, spoil_every, nats_port, websocket_port } = args;
+    let spoiling =
+        spoil.map(Spoiling::Once).or(spoil_every.map(|blocks| Spoiling::Every { blocks, seed }));
     let chain =
         SimulatedChain { seed, block_interval: Duration::from_millis(block_ms), reorg_every };
     let local = LocalDeployment::start(chain, nats_port, websocket_port).await?;
@@ -48,7 +57,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     }
     let daemon = Daemon::new(local.settings.clone())?.without_queries();
     let server = Server::new(local.settings.clone())?;
-    super::print(welcome(&local, daemon.http_addr()?, &server.url()?))?;
+    super::print(welcome(&local, daemon.http_addr()?, &server.url()?, spoil.is_some()))?;
     let mut tasks =
         vec![AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone())))];
     tasks.push(AbortOnDropHandle::new(tokio::spawn(async {
@@ -56,6 +65,14 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             tracing::error!("DApps are no longer answered: {error}");
         }
     })));
+    if let Some(spoiling) = spoiling {
+        let (settings, url) = (local.settings.clone(), local.nats.url.clone());
+        tasks.push(AbortOnDropHandle::new(tokio::spawn(async move {
+            if let Err(error) = spoiler::spoil(settings, &url, spoiling).await {
+                tracing::error!("no record can be spoiled: {error}");
+            }
+        })));
+    }
     if std::io::stdin().is_terminal() {
         // From a terminal, SIGHUP means that it was closed, and nats-server must not be left behind.
         let (mut hangups, stop) = (signal(SignalKind::hangup())?, stop.clone());
@@ -70,13 +87,17 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     published.map(|()| ExitCode::SUCCESS)
 }
 
-fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str) -> String {
+fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str, is_spoiled: bool) -> String {
     let LocalDeployment { settings, env_file, nats, node_url: node, .. } = local;
     let stream = settings.streams.first().map_or("blocks", |stream| stream.name);
-    let (counter, count) = (
-        format!("{}_REPUBLISH_COUNT", stream.to_ascii_uppercase()),
-        settings.republish.counters(stream).stream + 1,
-    );
+    let counters = settings.republish.counters(stream);
+    let (purpose, name, count) = match is_spoiled {
+        true => ("correct the wrong records".into(), "ALL".into(), counters.all + 1),
+        false => {
+            (format!("republish `{stream}`"), stream.to_ascii_uppercase(), counters.stream + 1)
+        }
+    };
+    let counter = format!("{name}_REPUBLISH_COUNT");
     let quoted = format!("'{}'", env_file.replace('\'', r"'\''"));
     let raise = match std::path::Path::new(env_file).is_dir() {
         true => format!("echo {count} > {quoted}/{counter}"),
@@ -91,7 +112,7 @@ fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str) -> String {
     });
     format!(
         "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}{exchange}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
-         Nothing is kept after Ctrl-C. To republish `{stream}`, run this in another terminal:\n\n  {raise}\n\n",
+         Nothing is kept after Ctrl-C. To {purpose}, run this in another terminal:\n\n  {raise}\n\n",
         nats.url, nats.websocket_url
     )
 }

@@ -34,6 +34,15 @@ pub(super) fn call(contract: Id, logs: &[(u64, Vec<u8>)], revert: Option<u64>) -
     receipts
 }
 
+/// The data of a `SwapEvent`, with more sold than really was. `None` for any other log.
+pub fn spoiled_swap(id: u64, mut data: Vec<u8>, excess: u64) -> Option<Vec<u8>> {
+    // The trader's variant and id come first, and then the asset that was sold.
+    const SOLD_AT: usize = 8 + 32 + 32;
+    let sold: &mut [u8; 8] = data.get_mut(SOLD_AT..)?.first_chunk_mut()?;
+    *sold = u64::from_be_bytes(*sold).checked_add(excess)?.to_be_bytes();
+    (id == log_id("struct exchange::SwapEvent")).then_some(data)
+}
+
 /// One in five is reverted after it has logged its event, which must then not be counted.
 pub(super) fn swap(rng: &mut fastrand::Rng) -> Vec<Receipt> {
     let (trader, asset): ([u8; 32], [u8; 32]) =

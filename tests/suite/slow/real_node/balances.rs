@@ -9,17 +9,8 @@ use super::{reach, traffic};
 use crate::support::process::Process;
 use crate::support::rig::Rig;
 
-/// Returns what the example logged.
-async fn assert_balances(rig: &Rig, node: &RealNode, owners: &[Address], count: usize) -> String {
-    reach(rig, node).await;
-    let (file, tip) = (rig.folder.path().join("balances.json"), node.tip().await.to_string());
-    let example = Process::example(
-        "balances",
-        &[file.to_str().unwrap(), &tip],
-        &[("NATS_URL", &rig.servers[0].url())],
-    );
-    let ended = example.ended().await;
-
+/// A line for each owner and asset: "OWNER ASSET AMOUNT".
+pub async fn balances(node: &RealNode, owners: &[Address]) -> BTreeSet<String> {
     let mut expected = BTreeSet::new();
     for owner in owners {
         let query = format!(
@@ -31,6 +22,21 @@ async fn assert_balances(rig: &Rig, node: &RealNode, owners: &[Address], count: 
             expected.extend((amount != "0").then(|| format!("0x{owner} {asset} {amount}")));
         }
     }
+    expected
+}
+
+/// Returns what the example logged.
+async fn assert_balances(rig: &Rig, node: &RealNode, owners: &[Address], count: usize) -> String {
+    reach(rig, node).await;
+    let (file, tip) = (rig.folder.path().join("balances.json"), node.tip().await.to_string());
+    let example = Process::example(
+        "balances",
+        &[file.to_str().unwrap(), &tip],
+        &[("NATS_URL", &rig.servers[0].url())],
+    );
+    let ended = example.ended().await;
+
+    let expected = balances(node, owners).await;
     let is_theirs =
         |line: &&str| owners.iter().any(|owner| line.starts_with(&format!("0x{owner}")));
     assert_eq!(

@@ -4,6 +4,7 @@ mod activity;
 mod balances;
 mod checks;
 mod fields;
+mod holders;
 mod node;
 mod proxy;
 mod traffic;

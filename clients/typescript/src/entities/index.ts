@@ -30,6 +30,7 @@ export interface Indexer<E extends Entities, Events> {
 export function indexer<
   const E extends Entities,
   const Listed extends readonly Contract[] = [],
+  // eslint-disable-next-line @typescript-eslint/no-generated-empty-object-type -- with no `templates`, no name can be followed
   Templates extends Record<string, object> = Record<never, object>,
 >(definition: Definition<E, Listed, Templates>): Indexer<E, EventsOf<AbisOf<Listed, Templates>>> {
   const program = programOf(definition);

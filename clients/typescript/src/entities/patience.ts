@@ -13,7 +13,7 @@ export interface Patience {
 
 /** Tries again after every error that waiting may mend. An indexer may well start before anything is published. */
 export async function patiently<Result>({ signal, warn }: Patience, attempt: () => Promise<Result>): Promise<Result> {
-  for (let warned = ""; ; await pause(RETRY_MS, signal)) {
+  for (let warned = ""; ; ) {
     try {
       return await attempt();
     } catch (error) {
@@ -22,5 +22,6 @@ export async function patiently<Result>({ signal, warn }: Patience, attempt: () 
       if (error.message !== warned) warn(error);
       warned = error.message;
     }
+    await pause(RETRY_MS, signal);
   }
 }

@@ -7,6 +7,7 @@ mod bare;
 mod catch_up;
 mod chains;
 mod duckdb;
+mod entities;
 mod events;
 mod jobs;
 mod latency;
@@ -30,7 +31,8 @@ use self::chains::Shape;
 
 const USUAL: [&str; 7] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
-const ON_REQUEST: [&str; 10] = [
+const ON_REQUEST: [&str; 11] = [
+    "entities",
     "memory",
     "retention",
     "server",
@@ -72,6 +74,7 @@ async fn main() {
             "jobs" => jobs::all().await,
             "replay" => replay::all().await,
             "events" => events::all().await,
+            "entities" => entities::all().await,
             "memory" => memory::all().await,
             "retention" => retention::all().await,
             "mirror" => mirror::all().await,

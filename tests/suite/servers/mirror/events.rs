@@ -193,7 +193,10 @@ pub async fn odd_types_and_names_are_mirrored_into_a_database_that_is_replicated
          select null excluded c1 amount event_key"
     );
     assert!(
-        names.split(' ').zip(1..).all(|(name, it): (_, u8)| rows[0][name] == it.to_string()),
+        names
+            .split(' ')
+            .zip(1..)
+            .all(|(name, it): (_, u8)| rows[0][name] == it.to_string().as_str()),
         "{rows:?}"
     );
     assert!(rows.len() == 1 && rows[0]["amount_text"] == "x");

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use fuelcast::internals::{EXCHANGE, log_id};
-use fuelcast::records::{Block, Id, Output, Status};
+use fuelcast::records::{Block, Id, Output, Record, Status};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use serde_json::Value;
@@ -87,10 +87,7 @@ async fn the_files_have_the_mirrors_tables_and_columns_in_chain_order() {
         }
     }
     let outputs = truth::<Output>(&rig, 0..=31);
-    assert_eq!(
-        keys(&rows(&folder, "outputs")),
-        Vec::from_iter(outputs.iter().map(fuelcast::Record::key))
-    );
+    assert_eq!(keys(&rows(&folder, "outputs")), Vec::from_iter(outputs.iter().map(Record::key)));
 }
 
 #[tokio::test]
@@ -103,7 +100,7 @@ async fn a_period_is_found_in_any_stream_and_one_before_the_stream_needs_a_start
         format!("{} {:02}:{:02}:{:02}", time.date(), time.hour(), time.minute(), time.second())
     });
     let folder = exported(&rig, &["--since", &since, "--until", &until]).await;
-    let expected = Vec::from_iter(truth::<Output>(&rig, 12..=20).iter().map(fuelcast::Record::key));
+    let expected = Vec::from_iter(truth::<Output>(&rig, 12..=20).iter().map(Record::key));
     assert_eq!(keys(&rows(&folder, "outputs")), expected);
 
     let refused = async |args: &[&str], words: &str| {

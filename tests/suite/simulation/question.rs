@@ -86,12 +86,12 @@ impl Question {
     }
 
     pub fn source(&self, place: usize) -> Source {
-        let is_brought = self.with_transactions && place == 1;
-        let filter = if is_brought { "*.*.*.*".into() } else { self.filter.clone() };
+        let follows_others = self.with_transactions && place == 1;
+        let filter = if follows_others { "*.*.*.*".into() } else { self.filter.clone() };
         let (reader, name) = (Arc::new(self.streams[place].store.clone()), NAMES[place]);
         let mut source = Source::new(reader, name.into(), filter, STREAM.order);
         source.stream = name.into();
-        source.follows_others = is_brought;
+        source.follows_others = follows_others;
         source.broadcast.clone_from(&self.streams[place].broadcast);
         source
     }
@@ -134,16 +134,9 @@ impl Question {
     /// Whether this is all of some block that has ever been at the height. It may have been forked away since.
     pub fn could_be_whole(&self, height: u32, given: Digest) -> bool {
         let ever = self.chain.lock().ever.get(&height).cloned().unwrap_or_default();
-        // Archived blocks have no ids for a client, so a forked one may come mixed, which is a stated limit.
-        let may_be_mixed = || {
-            self.streams.len() > 1
-                && self.chain.lock().has_forked_at(height)
-                && self.any_promise(|promise| promise.disk.is_some())
-        };
         ever.iter().any(|id| self.answer_after(Digest::default(), height, *id) == given)
             || self.is_tampered(height)
             || self.any_promise(|promise| promise.undone.contains(&height))
-            || may_be_mixed()
     }
 
     /// Whether this is all that the chain has at the height now.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::Error;
 use crate::archive::{self, Archive};
@@ -18,7 +18,8 @@ use crate::reader::{PublishedIds, StreamReader};
 use crate::state::{History, StreamState};
 use crate::values::{Height, HeightRange, Ranges};
 
-/// New blocks may be waiting for a search, so it gives up on a store that takes longer to answer.
+/// New blocks may be waiting for a search, so it gives up once it has waited this long for the store in all. The ids
+/// that it has read stay cached, and the next search gets further.
 const MAX_STORE_WAIT: Duration = Duration::from_secs(10);
 
 /// Where the node's history parts from one tier's.
@@ -50,7 +51,7 @@ impl<T> Comparison<T> {
 }
 
 /// One search of a stream as it was at one moment. It only reads.
-pub(super) struct Search {
+pub(super) struct ForkSearch {
     pub feed: Feed,
     pub state: StreamState,
     pub reader: Arc<dyn StreamReader>,
@@ -61,7 +62,7 @@ pub(super) struct Search {
     pub includes_archive: bool,
 }
 
-pub(super) struct Findings {
+pub(super) struct ForkFindings {
     /// What was searched.
     pub history: History,
     pub window: Option<Fork>,
@@ -72,12 +73,15 @@ pub(super) struct Findings {
 /// Where the ids of one tier's blocks are read.
 enum Tier<'a> {
     Window(PublishedIds),
-    Archive(&'a Archive, &'a Catalog),
+    Archive(&'a Archive, &'a Catalog, StorePatience),
 }
 
-impl Search {
+/// How much longer a search may wait for the archive's store. The node's answers do not count.
+struct StorePatience(Duration);
+
+impl ForkSearch {
     /// A node that is merely behind, or lacks old blocks, has no fork.
-    pub async fn run(self) -> Result<Findings, Error> {
+    pub async fn run(self) -> Result<ForkFindings, Error> {
         let (node, published) = (self.feed.fresh_info().await?, self.state.published());
         let (first_block, ids) = (published.first_block, self.state.ids());
         Error::check_chain(published.chain_id, node.chain_id)?;
@@ -91,7 +95,11 @@ impl Search {
         let takes_whole_window = window == Comparison::Forked(first_block);
         let archived = match self.archive.as_ref().zip(published.archive.as_ref()) {
             Some((archive, state)) if self.includes_archive || takes_whole_window => {
-                Some(self.forked_in_archive(archive, state, &node).await)
+                match self.forked_in_archive(archive, state, &node).await {
+                    // The fork may go on in the archive, and would pass for a shallow one.
+                    Err(error @ Error::Node(_)) if takes_whole_window => return Err(error),
+                    forked => Some(forked),
+                }
             }
             _ => None,
         };
@@ -118,7 +126,11 @@ impl Search {
             false => fork_at(height, &Ranges::of(in_window)),
         };
         let archive = archived.map(|forked| forked.map(of_archive));
-        Ok(Findings { history: published.history(), window: window.fork().map(of_window), archive })
+        Ok(ForkFindings {
+            history: published.history(),
+            window: window.fork().map(of_window),
+            archive,
+        })
     }
 
     async fn forked_in_archive(
@@ -127,8 +139,10 @@ impl Search {
         state: &ArchiveState,
         node: &ChainInfo,
     ) -> Result<Ranges, Error> {
-        let catalog = in_time(archive.catalog(&state.contents)).await?;
-        let (mut tier, mut forked) = (Tier::Archive(archive, &catalog), Ranges::default());
+        let mut patience = StorePatience(MAX_STORE_WAIT);
+        let catalog = patience.wait_for(archive.catalog(&state.contents)).await?;
+        let (mut tier, mut forked) =
+            (Tier::Archive(archive, &catalog, patience), Ranges::default());
         for held in state.linked().as_slice() {
             if let Comparison::Forked(height) = self.compare(&mut tier, *held, node).await? {
                 forked.add(HeightRange::new(height, held.to));
@@ -209,8 +223,8 @@ impl Search {
     async fn agrees(&self, tier: &mut Tier<'_>, height: Height) -> Result<Option<bool>, Error> {
         let stored = match tier {
             Tier::Window(ids) => ids.get(height).await?,
-            Tier::Archive(archive, catalog) => {
-                in_time(archived_id(archive, catalog, height)).await?
+            Tier::Archive(archive, catalog, patience) => {
+                patience.wait_for(archived_id(archive, catalog, height)).await?
             }
         };
         let Some(stored) = stored else { return Ok(None) };
@@ -224,14 +238,22 @@ impl Search {
 impl Tier<'_> {
     /// The last height of the file before the one that holds `height`. The window has no files.
     fn below_file_at(&self, height: Height) -> Option<Height> {
-        let Self::Archive(_, catalog) = self else { return None };
+        let Self::Archive(_, catalog, _) = self else { return None };
         catalog.file_at(height)?.from.checked_sub(1)
     }
 }
 
-async fn in_time<T>(read: impl Future<Output = archive::Result<T>>) -> archive::Result<T> {
-    let late = |_| archive::Error::Unavailable("no answer while looking for a fork".into());
-    timeout(MAX_STORE_WAIT, read).await.map_err(late)?
+impl StorePatience {
+    async fn wait_for<T>(
+        &mut self,
+        read: impl Future<Output = archive::Result<T>>,
+    ) -> archive::Result<T> {
+        let began = Instant::now();
+        let answer = timeout(self.0, read).await;
+        self.0 = self.0.saturating_sub(began.elapsed());
+        answer
+            .map_err(|_| archive::Error::Unavailable("no answer while looking for a fork".into()))?
+    }
 }
 
 /// The id of an archived block. `None` also if its file is damaged, which is then reported for mending.

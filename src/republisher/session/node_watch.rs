@@ -15,7 +15,7 @@ use crate::chain::{ChainInfo, Feed, NodeError, NodeReport};
 use crate::layout::{LastPublished, ShortId};
 use crate::republisher::Error;
 use crate::republisher::archiver::{Part, TUNING};
-use crate::republisher::fork::{Comparison, Findings, Fork, Search};
+use crate::republisher::fork::{Comparison, Fork, ForkFindings, ForkSearch};
 use crate::state::History;
 use crate::values::{Height, HeightRange};
 
@@ -35,7 +35,7 @@ pub(super) struct NodeWatch {
     archive: Option<ArchiveComparison>,
     /// A height at which the archiver has met a block that does not link. The next search compares it too.
     pub archive_suspect: Option<Height>,
-    routine_search: Option<AbortOnDropHandle<Result<Findings, Error>>>,
+    routine_search: Option<AbortOnDropHandle<Result<ForkFindings, Error>>>,
 }
 
 /// The outcome of the archive's last search.
@@ -122,7 +122,7 @@ impl NodeWatch {
     }
 
     /// Waits for the end of the routine search, if one runs. Cancel safe.
-    pub async fn searched(&mut self) -> Option<Result<Findings, Error>> {
+    pub async fn searched(&mut self) -> Option<Result<ForkFindings, Error>> {
         let found = self.routine_search.as_mut()?.await;
         self.routine_search = None;
         Some(found.unwrap_or(Err(Error::Panicked)))
@@ -131,10 +131,12 @@ impl NodeWatch {
     /// Takes a routine search's findings. A fork that is news is searched for again, in the present state.
     pub async fn confirm(
         &mut self,
-        found: Result<Findings, Error>,
+        found: Result<ForkFindings, Error>,
         writer: &mut StreamWriter<'_>,
     ) -> Result<(), Error> {
-        let Ok(Findings { window, archive, .. }) = &found else { return self.note(found, writer) };
+        let Ok(ForkFindings { window, archive, .. }) = &found else {
+            return self.note(found, writer);
+        };
         let place = |fork: Fork| (fork.height, fork.depth);
         let news = |found: Option<Fork>, known: Option<Fork>| {
             found.filter(|found| Some(place(*found)) != known.map(place))
@@ -182,13 +184,13 @@ impl NodeWatch {
         suspect: Option<Height>,
         is_archive_due: bool,
         writer: &mut StreamWriter<'_>,
-    ) -> Result<Search, Error> {
+    ) -> Result<ForkSearch, Error> {
         writer.journal.flush().await?;
         let (task, published) = (writer.task, writer.published());
         let archived = self.archive_comparison(published).fork();
         let known = self.fork.into_iter().chain(archived).map(|fork| fork.height);
         let noted = published.archive.as_ref().and_then(|archive| archive.deep_fork);
-        Ok(Search {
+        Ok(ForkSearch {
             feed: task.feed.clone(),
             state: writer.state().clone(),
             reader: writer.journal.reader(),
@@ -200,11 +202,11 @@ impl NodeWatch {
 
     fn note(
         &mut self,
-        found: Result<Findings, Error>,
+        found: Result<ForkFindings, Error>,
         writer: &StreamWriter<'_>,
     ) -> Result<(), Error> {
         let task = writer.task;
-        let Findings { history, mut window, archive } = match found {
+        let ForkFindings { history, mut window, archive } = match found {
             Err(Error::Node(error)) => {
                 if self.trouble.is_none() {
                     warn!("cannot compare the stream's history with the node's: {error}");

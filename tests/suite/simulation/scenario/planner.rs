@@ -81,6 +81,26 @@ async fn a_fork_that_is_too_deep_in_both_tiers_together_changes_neither() {
     }
 }
 
+/// The window's 20 blocks alone would be within the limit, and the node cannot say how much lower the fork lies.
+#[tokio::test(start_paused = true)]
+async fn the_window_stays_while_the_node_cannot_show_how_deep_its_fork_goes_in_the_archive() {
+    let mut world = World::with_long_archive(70).await;
+    world.node.change(|chain| {
+        chain.fork(81, 85);
+        chain.prune_below(FORK + 30);
+    });
+    sleep(Duration::from_secs(60)).await;
+    let status = world.instances[0].status.get();
+    assert!(format!("{status:?}").contains("may have forked below"), "{status:?}");
+    assert_eq!(world.reorged(), []);
+
+    world.node.change(|chain| {
+        chain.return_to_first_history(TIP);
+        chain.first = FIRST;
+    });
+    world.assert_all_is_right().await;
+}
+
 /// While a `delete` holds new blocks, each of the node's reports starts a search for a fork, and a search takes
 /// longer than the time between two reports.
 #[tokio::test(start_paused = true)]

@@ -2,13 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Job, Strategy, Work};
+use super::{Job, Work};
 use crate::values::HeightRange;
 
 /// A stream runs one job at a time, since readers know of only one range that may be incomplete.
 /// All other work waits here, each piece with its own range, and leaves its heights whole meanwhile.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "Stored", into = "Stored")]
+#[serde(from = "StoredQueue", into = "StoredQueue")]
 pub struct Queue {
     /// A `put` that has made way for a reorg. It goes on before any raise starts.
     pub paused: Option<Job>,
@@ -41,7 +41,7 @@ impl Queue {
 /// How a queue is stored. A queue of one waiting piece of work is stored as `accepted` alone. Any longer
 /// one is stored in `paused` and `waiting`, and `accepted` then only sums it up for plain NATS clients.
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct StoredQueue {
     accepted: Option<Work>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     paused: Option<Job>,
@@ -49,11 +49,11 @@ struct Stored {
     waiting: Vec<Work>,
 }
 
-impl From<Queue> for Stored {
+impl From<Queue> for StoredQueue {
     fn from(queue: Queue) -> Self {
         let span = |summary: Work, next: Work| {
             let HeightRange { from, to } = summary.range().hull(next.range());
-            Work { from, to, strategy: Strategy::Put, ..summary }
+            Work { from, to, ..summary }
         };
         let accepted = queue.works().cloned().reduce(span);
         let is_only_one = queue.paused.is_none() && queue.waiting.len() == 1;
@@ -62,8 +62,8 @@ impl From<Queue> for Stored {
     }
 }
 
-impl From<Stored> for Queue {
-    fn from(Stored { accepted, paused, mut waiting }: Stored) -> Self {
+impl From<StoredQueue> for Queue {
+    fn from(StoredQueue { accepted, paused, mut waiting }: StoredQueue) -> Self {
         if paused.is_none() && waiting.is_empty() {
             waiting.extend(accepted);
         }
@@ -77,7 +77,7 @@ mod tests {
 
     use super::*;
     use crate::layout::Counters;
-    use crate::layout::Strategy::{Delete, Put};
+    use crate::layout::Strategy::{self, Delete, Put};
 
     fn queue(raises: &[(Strategy, u32, u32)]) -> Queue {
         let mut queue = Queue::default();

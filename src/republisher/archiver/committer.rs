@@ -15,7 +15,7 @@ use crate::state::ArchiveChange;
 /// the cleaner away from them until the commit has ended.
 type Edit = Box<dyn Fn(&mut Catalog) -> bool + Send + Sync>;
 
-enum Order {
+enum CommitRequest {
     Commit(Edit, Box<dyn FnOnce(Contents) -> ArchiveChange + Send>),
     StoreHead,
     StoreHeadAgain,
@@ -23,7 +23,9 @@ enum Order {
 
 /// The way to the committer's task. Each answer is the path of the head that is stored by then.
 #[derive(Clone)]
-pub(super) struct Committer(mpsc::UnboundedSender<(Order, oneshot::Sender<Attempt<String>>)>);
+pub(super) struct Committer(
+    mpsc::UnboundedSender<(CommitRequest, oneshot::Sender<Attempt<String>>)>,
+);
 
 impl Committer {
     /// Also returns the task, which the caller runs.
@@ -31,23 +33,23 @@ impl Committer {
         session: SessionLink,
         nats: Arc<dyn StreamReader>,
     ) -> (Self, impl Future<Output = ()>) {
-        let (sender, mut orders) = mpsc::unbounded_channel();
+        let (sender, mut requests) = mpsc::unbounded_channel();
         let mut writer = CommitWriter { session, nats, stored: None };
         (Self(sender), async move {
-            while let Some((order, mut answer)) = orders.recv().await {
+            while let Some((request, mut answer)) = requests.recv().await {
                 tokio::select! {
                     biased;
                     // Its duty has turned to other work, for which this commit may be wrong.
                     () = answer.closed() => {}
-                    done = writer.carry_out(order) => drop(answer.send(done)),
+                    done = writer.carry_out(request) => drop(answer.send(done)),
                 }
             }
         })
     }
 
-    async fn send(&self, order: Order) -> Attempt<String> {
+    async fn send(&self, request: CommitRequest) -> Attempt<String> {
         let (answer, answered) = oneshot::channel();
-        let _ = self.0.send((order, answer));
+        let _ = self.0.send((request, answer));
         answered.await.unwrap_or(Err(Interruption::Displaced))
     }
 
@@ -57,17 +59,17 @@ impl Committer {
         edit: impl Fn(&mut Catalog) -> bool + Send + Sync + 'static,
         change: impl FnOnce(Contents) -> ArchiveChange + Send + 'static,
     ) -> Attempt {
-        self.send(Order::Commit(Box::new(edit), Box::new(change))).await.map(drop)
+        self.send(CommitRequest::Commit(Box::new(edit), Box::new(change))).await.map(drop)
     }
 
-    /// Returns once every earlier order has ended, and the last commit's head and manifest are stored.
+    /// Returns once every earlier request has ended, and the last commit's head and manifest are stored.
     pub async fn store_head(&self) -> Attempt<String> {
-        self.send(Order::StoreHead).await
+        self.send(CommitRequest::StoreHead).await
     }
 
     /// The same, for a head or a manifest that the store has lost.
     pub async fn store_head_again(&self) -> Attempt {
-        self.send(Order::StoreHeadAgain).await.map(drop)
+        self.send(CommitRequest::StoreHeadAgain).await.map(drop)
     }
 }
 
@@ -97,11 +99,11 @@ struct CommitWriter {
 }
 
 impl CommitWriter {
-    async fn carry_out(&mut self, order: Order) -> Attempt<String> {
-        match order {
-            Order::StoreHead => {}
-            Order::StoreHeadAgain => self.stored = None,
-            Order::Commit(edit, change) => {
+    async fn carry_out(&mut self, request: CommitRequest) -> Attempt<String> {
+        match request {
+            CommitRequest::StoreHead => {}
+            CommitRequest::StoreHeadAgain => self.stored = None,
+            CommitRequest::Commit(edit, change) => {
                 // The store's newest head is never more than one catalog behind.
                 self.store_head().await?;
                 let (archive, catalog) = self.session.current().await?;

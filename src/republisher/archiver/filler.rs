@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::info;
 
 use super::committer::{Committer, swap_in};
-use super::node_blocks::{BlockSource, Ids, NodeBlocks, add_block};
+use super::node_blocks::{BlockSource, NodeBlocks, OldIds, add_block};
 use super::{Attempt, Duty, NextRound, Part, TUNING};
 use crate::archive::{FileBuilder, NewFile};
 use crate::layout::{Catalog, Cause, DataFile, Job, Strategy};
@@ -72,8 +72,11 @@ impl Filler {
             let Some(heights) = file.heights().overlap(left) else { continue };
             let is_last = files.peek().is_none();
             if job.work.strategy == Strategy::Delete {
-                let ids =
-                    if job.work.cause == Cause::Reorg { Ids::MayDiffer } else { Ids::MustMatch };
+                let ids = if job.work.cause == Cause::Reorg {
+                    OldIds::MayDiffer
+                } else {
+                    OldIds::MustMatch
+                };
                 let (new, rewritten) = blocks.rewrite(file, &Ranges::of(heights), ids).await?;
                 if is_last {
                     blocks.check_followed(heights.to).await?;
@@ -89,7 +92,7 @@ impl Filler {
                         commit_due = Instant::now() + TUNING.max_uncommitted_time;
                     }
                     let mut again = self.source.up_to(hull.to);
-                    let (new, _) = again.rewrite(file, &changed, Ids::MustMatch).await?;
+                    let (new, _) = again.rewrite(file, &changed, OldIds::MustMatch).await?;
                     progress.swaps.push((file.clone(), new));
                 }
             }

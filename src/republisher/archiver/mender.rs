@@ -3,7 +3,7 @@
 use tracing::{error, info};
 
 use super::committer::{Committer, swap_in};
-use super::node_blocks::{BlockSource, Ids};
+use super::node_blocks::{BlockSource, OldIds};
 use super::{Attempt, Duty, NextRound, Part, TUNING};
 use crate::layout::{Catalog, DataFile, Work};
 use crate::republisher::{ErrorCause, Measurement};
@@ -68,7 +68,7 @@ impl Mender {
     async fn rebuild(&self, file: DataFile) -> Attempt {
         let (heights, mut blocks) = (file.heights(), self.source.up_to(file.to));
         let (new, mut rewritten) =
-            blocks.rewrite(&file, &Ranges::of(heights), Ids::MayDiffer).await?;
+            blocks.rewrite(&file, &Ranges::of(heights), OldIds::MayDiffer).await?;
         blocks.check_followed(file.to).await?;
         // Consumers need no correction if it is the file that they were given.
         if new.file.sha256 != file.sha256 {

@@ -30,7 +30,7 @@ impl BlockSource {
 
 /// Whether the node may have other blocks than the file that is made again.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ids {
+pub(super) enum OldIds {
     MustMatch,
     MayDiffer,
 }
@@ -96,10 +96,10 @@ impl NodeBlocks<'_> {
         &mut self,
         file: &DataFile,
         from_node: &Ranges,
-        ids: Ids,
+        ids: OldIds,
     ) -> Attempt<(NewFile, Rewritten)> {
         let store = &self.source.session.archive;
-        let needs_old = ids == Ids::MustMatch || !from_node.covers(file.heights());
+        let needs_old = ids == OldIds::MustMatch || !from_node.covers(file.heights());
         let mut old = if needs_old { Some(store.open(file).await?) } else { None };
         let (mut new, mut written, mut kept) = (FileBuilder::new(&store.stream, file.from)?, 0, 0);
         for height in file.from..=file.to {
@@ -110,7 +110,7 @@ impl NodeBlocks<'_> {
                 new.add_block(old_id, &records, false)?;
             } else {
                 let block = self.at(height).await?;
-                if ids == Ids::MustMatch && old_id.is_some_and(|id| id != block.id.into()) {
+                if ids == OldIds::MustMatch && old_id.is_some_and(|id| id != block.id.into()) {
                     return Err(Error::Diverged(height).into());
                 }
                 written += add_block(&mut new, &store.stream, &block)?;

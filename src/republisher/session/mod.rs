@@ -29,7 +29,7 @@ use self::retention::Retention;
 use self::turns::{Turns, or_never};
 use self::writer::StreamWriter;
 use super::archiver::{Proposal, Request};
-use super::fork::{Findings, Fork};
+use super::fork::{Fork, ForkFindings};
 use super::plan::{self, Action, Facts, Notice, Plan};
 use super::{Error, RepublishSettings, Republisher};
 use crate::chain::NodeReport;
@@ -44,7 +44,7 @@ enum Event {
     /// A commit is due, or else a look at the buckets.
     Timer,
     NodeReport(NodeReport),
-    Searched(Result<Findings, Error>),
+    Searched(Result<ForkFindings, Error>),
     Proposal(Result<Proposal, Error>),
     Piece(Result<Piece, Error>),
 }

@@ -10,11 +10,11 @@ pub(super) struct Turns {
     last: usize,
 }
 
-type Source<'a, T> = Pin<&'a mut (dyn Future<Output = T> + Send)>;
+type NextEvent<'a, T> = Pin<&'a mut (dyn Future<Output = T> + Send)>;
 
 impl Turns {
     /// The event of the first source that is ready, counted from the one after the last turn's.
-    pub async fn next<T, const N: usize>(&mut self, mut sources: [Source<'_, T>; N]) -> T {
+    pub async fn next<T, const N: usize>(&mut self, mut sources: [NextEvent<'_, T>; N]) -> T {
         poll_fn(|context| {
             for at in (1..=N).map(|step| (self.last + step) % N) {
                 if let Poll::Ready(event) = sources[at].as_mut().poll(context) {

@@ -10,7 +10,6 @@
 //! them, and nothing above it knows which one answered. Subscriptions, pages, point reads, `verify`, `versions copy`
 //! and the archiver differ only in which heights they ask for, and in what they do when a job is in the way.
 
-mod deployment;
 mod each_height;
 mod error;
 mod joined;
@@ -19,16 +18,17 @@ mod recent;
 mod record;
 mod source;
 mod sources;
+mod version;
 mod view;
 mod window;
 
-pub use self::deployment::{Deployment, Presence};
 pub use self::each_height::EachHeight;
 pub use self::error::{Error, NotRead};
 pub use self::reader::{BatchReader, BatchSize};
-pub use self::recent::{Broadcast, Change, Recent};
+pub use self::recent::{Broadcast, Recent, ViewChange};
 pub use self::record::{Found, RawRecord};
 pub use self::source::Source;
 pub use self::sources::{Sources, tx_id};
+pub use self::version::{Presence, PublishedVersion};
 pub use self::view::{Needs, View, held_by_all, readable_in_all};
 pub use self::window::in_chain_order;

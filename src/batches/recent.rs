@@ -21,11 +21,11 @@ pub struct Recent {
     /// A later state has confirmed the blocks already, so a read of them needs no request.
     pub is_confirmed: bool,
     /// How the view follows from the few before it, oldest first.
-    pub changes: VecDeque<Arc<Change>>,
+    pub changes: VecDeque<Arc<ViewChange>>,
 }
 
 /// The step from one view of a stream to the next.
-pub struct Change {
+pub struct ViewChange {
     pub from: Seen,
     pub to: Seen,
     /// What a cursor that has been given every height would be told.
@@ -48,7 +48,7 @@ impl Recent {
     }
 
     /// The steps from the view that a cursor has seen to this one, if it has seen one of the last few.
-    pub fn changes_since(&self, seen: &Seen) -> Option<impl Iterator<Item = &Change>> {
+    pub fn changes_since(&self, seen: &Seen) -> Option<impl Iterator<Item = &ViewChange>> {
         let first = self.changes.iter().rposition(|change| change.from == *seen)?;
         Some(self.changes.range(first..).map(|change| &**change))
     }
@@ -77,15 +77,14 @@ impl Broadcast {
         self.newest.borrow().as_ref().map(|view| view.kept.to)
     }
 
-    /// The follower's view, unless it is older than the one that a cursor has seen. A cursor that went on from an
-    /// older view would take the stream for restored.
-    pub fn view_after(&self, seen: &Seen) -> Option<View> {
+    /// The follower's view, if a cursor that has seen `seen` and wants `height` next can go by it.
+    ///
+    /// A cursor that went on from an older view would take the stream for restored. And the follower sends nothing
+    /// when the backfill adds to the archive, so its view may be outdated for archived heights.
+    pub(super) fn view_for(&self, seen: &Seen, height: Height) -> Option<View> {
         self.is_wanted.notify_one();
-        let view = self.newest.borrow().clone()?;
-        let (then, now) = (seen.history(), view.state.history());
-        let is_later = then.shares_sequences_with(&now)
-            && then.leads_to(&now)
-            && seen.sequence <= view.sequence;
+        let view = self.newest.borrow().clone().filter(|view| !view.is_archived(height))?;
+        let is_later = view.follows_in_same_term(seen);
         (is_later || view.recent.as_ref()?.changes_since(seen).is_some()).then_some(view)
     }
 

@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::window::{self, WindowBlocks};
-use super::{Broadcast, Deployment, Error, Found, Needs, RawRecord, View};
+use super::{Broadcast, Error, Found, Needs, PublishedVersion, RawRecord, View};
 use crate::layout::{Overflow, Pattern, Runs, ShortId};
 use crate::reader::{
     ArchiveQuery, ArchiveReader, ArchivedBlocks, ByHeight, Detail, Kind, Message, Migrator,
@@ -35,7 +35,7 @@ pub struct Source {
     pub follows_others: bool,
     /// Without one, records come as they are stored.
     pub migrator: Option<Arc<Migrator>>,
-    pub deployment: Option<Deployment>,
+    pub deployment: Option<PublishedVersion>,
     /// The service reads it for a DApp, and counts its subscribers in a way of its own.
     pub is_served: bool,
     pub broadcast: Option<Arc<Broadcast>>,
@@ -138,7 +138,7 @@ impl Source {
 
     /// The messages start with the view's own state, unless a newer one has replaced that.
     pub async fn pushed(&self, view: &View) -> Result<Option<Pushed>, StoreError> {
-        self.matching.pushed(view.committed_at).await
+        self.matching.pushed(view.committed_at, !self.is_served).await
     }
 
     /// The error for heights that a job or the backfill keeps from being read.

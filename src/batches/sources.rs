@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 
 use super::joined::StoredBlock;
 use super::{Error, Source, View, in_chain_order};
-use crate::layout::Pattern;
+use crate::layout::{Cursor, Pattern};
 use crate::reader::{ArchiveQuery, Message};
 use crate::values::{Height, HeightRange, Order};
 
@@ -69,6 +69,23 @@ impl Sources {
 
     pub async fn published_views(&self) -> Result<Vec<View>, Error> {
         try_join_all(self.iter().map(Source::published_view)).await
+    }
+
+    /// Each stream's view for a cursor: a broadcast's where `may_share` allows that, and otherwise a new one.
+    pub async fn views_for(
+        &self,
+        cursor: &Cursor,
+        may_share: bool,
+    ) -> Result<Vec<Option<View>>, Error> {
+        let mut views = Vec::new();
+        for (source, seen) in self.iter().zip(cursor.all_seen()) {
+            let shared = source.broadcast.as_ref();
+            let shared = shared.and_then(|it| it.view_for(&seen, cursor.wanted().from));
+            views.push(async move {
+                if may_share && shared.is_some() { Ok(shared) } else { source.view().await }
+            });
+        }
+        Ok(try_join_all(views).await?)
     }
 
     /// Fails if a stream starts above `height`. The error names a height at which all can start.

@@ -16,7 +16,7 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 
 /// One API version of one deployment.
 #[derive(Clone)]
-pub struct Deployment {
+pub struct PublishedVersion {
     pub registry: Registry,
     pub version: ApiVersion,
 }
@@ -50,7 +50,7 @@ impl Drop for ShownOtherwise {
     }
 }
 
-impl Deployment {
+impl PublishedVersion {
     pub fn buckets(&self) -> Buckets {
         self.registry.buckets_of(self.version)
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Recent;
-use crate::layout::{ArchiveState, Job, LastPublished, Runs};
+use crate::layout::{ArchiveState, Job, LastPublished, Runs, Seen};
 use crate::state::StreamState;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Order, Ranges};
 
@@ -144,6 +144,22 @@ impl View {
             heights = heights.without(blocked).find(|part| part.contains(start))?;
         }
         Some(heights)
+    }
+
+    /// Whether this is the view that a cursor has seen, or a later one of the same owner.
+    pub(super) fn follows_in_same_term(&self, seen: &Seen) -> bool {
+        !self.has_gone_back_from(seen)
+            && seen.history().shares_sequences_with(&self.state.history())
+    }
+
+    /// Whether the stream's commits are no longer those that a cursor has seen, as after a restore from a backup.
+    pub fn is_restored_since(&self, seen: &Seen) -> bool {
+        let term_then = self.state.term_of(seen.serial);
+        self.has_gone_back_from(seen) || term_then.is_some_and(|it| Some(it) != seen.term.as_ref())
+    }
+
+    fn has_gone_back_from(&self, seen: &Seen) -> bool {
+        !seen.history().leads_to(&self.state.history()) || self.sequence < seen.sequence
     }
 
     /// Whether no job has touched these heights between this view and the state `later`.

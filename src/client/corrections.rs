@@ -167,18 +167,10 @@ fn may_differ(view: &View, before: &Seen) -> Ranges {
         Some(changed) => changed.for_each(|changed| heights.add(changed)),
         None => heights.add(from(0)),
     }
-    if published.generation == before.generation && was_restored(view, before) {
+    if published.generation == before.generation && view.is_restored_since(before) {
         heights.add(from(view.state.first_block_after_term(before.term.as_ref())));
     }
     heights
-}
-
-/// Whether the stream's commits are not those that the cursor knew.
-fn was_restored(view: &View, before: &Seen) -> bool {
-    let has_gone_back =
-        !before.history().leads_to(&view.state.history()) || view.sequence < before.sequence;
-    has_gone_back
-        || view.state.term_of(before.serial).is_some_and(|term| Some(term) != before.term.as_ref())
 }
 
 fn tip(view: &View) -> Option<(Height, Hex)> {
@@ -232,7 +224,7 @@ async fn entries_since(
     before: &Seen,
 ) -> Result<Option<Vec<ChangelogEntry>>, Error> {
     let published = view.published();
-    if was_restored(view, before) {
+    if view.is_restored_since(before) {
         return Ok(None);
     }
 

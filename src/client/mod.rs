@@ -30,7 +30,7 @@ pub use self::subscription::follow_for_all;
 #[cfg(feature = "publisher")]
 pub(crate) use self::subscription::missed_correction;
 pub use self::subscription::{Event, Mirror, RawSubscription, Standing, Start, Subscription};
-use crate::batches::{Broadcast, Deployment};
+use crate::batches::{Broadcast, PublishedVersion};
 pub use crate::batches::{Error, RawRecord, Source};
 use crate::layout::{
     ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, Pattern, VersionInfo,
@@ -46,7 +46,7 @@ use crate::values::{Height, HeightRange, Id};
 /// Reads one deployment's streams. It needs only read permissions, and is cheap to clone.
 #[derive(Clone)]
 pub struct Client {
-    deployment: Deployment,
+    deployment: PublishedVersion,
     shared: Option<SharedStreams>,
 }
 
@@ -75,15 +75,17 @@ impl Client {
 
     /// Fails if the version is retired, and warns if it is not live.
     pub(crate) async fn over(api: Api, buckets: &Buckets) -> Result<Self, Error> {
-        let deployment =
-            Deployment { registry: Registry::new(api, &buckets.prefix), version: buckets.version };
+        let deployment = PublishedVersion {
+            registry: Registry::new(api, &buckets.prefix),
+            version: buckets.version,
+        };
         deployment.check().await?;
         Ok(Self { deployment, shared: None })
     }
 
     pub(crate) fn through(registry: &Registry, version: ApiVersion, shared: SharedStreams) -> Self {
         Self {
-            deployment: Deployment { registry: registry.clone(), version },
+            deployment: PublishedVersion { registry: registry.clone(), version },
             shared: Some(shared),
         }
     }

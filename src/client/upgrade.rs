@@ -1,7 +1,7 @@
 //! Carries a cursor from one API version to a newer one, so that what was derived so far can stay.
 
 use super::{Client, Error, Query, corrections};
-use crate::batches::{Deployment, NotRead, Sources, held_by_all};
+use crate::batches::{NotRead, PublishedVersion, Sources, held_by_all};
 use crate::layout::{ApiVersion, Cursor};
 use crate::values::{Height, HeightRange};
 
@@ -11,7 +11,7 @@ const OTHER_BLOCKS: &str = "the newer API version has other blocks";
 impl Client {
     /// The same deployment's other version.
     pub(crate) fn at_version(&self, version: ApiVersion) -> Self {
-        Self { deployment: Deployment { version, ..self.deployment.clone() }, shared: None }
+        Self { deployment: PublishedVersion { version, ..self.deployment.clone() }, shared: None }
     }
 
     /// A cursor of this version that stands where `cursor` stands in `older`, for the same query. It owes a

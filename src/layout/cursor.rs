@@ -190,6 +190,11 @@ impl Cursor {
         self.replay.first().copied().unwrap_or(HeightRange::new(self.next, Height::MAX))
     }
 
+    /// Whether nothing has been given out yet.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.next == self.start && self.partial.is_empty()
+    }
+
     /// The last key that was given out of a height, with its stream's place, if only a part of it was.
     pub(crate) fn last_given_of(&self, height: Height) -> Option<(usize, &str)> {
         let key = self.partial.iter().find(|key| height_of(key) == height)?;

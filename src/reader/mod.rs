@@ -180,7 +180,8 @@ pub trait StreamReader: Send + Sync {
     async fn next_commit(&self) -> Result<BoxFuture<'static, ()>>;
 
     /// The messages from `sequence` on, as they are written. `None` if they cannot be had in that way now.
-    async fn pushed(&self, _sequence: u64) -> Result<Option<Pushed>> {
+    /// With `is_counted`, `versions list` counts the push as a subscription.
+    async fn pushed(&self, _sequence: u64, _is_counted: bool) -> Result<Option<Pushed>> {
         Ok(None)
     }
 

@@ -17,7 +17,7 @@ const MAX_JSON_BYTES: usize = 512 << 10;
 
 /// What an id holds.
 #[derive(Serialize, Deserialize)]
-struct Id<C> {
+struct EventId<C> {
     #[serde(flatten)]
     cursor: C,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -50,7 +50,7 @@ pub fn to_id(cursor: &Cursor) -> String {
 
 /// The same for a place among the corrections that follow `cursor`.
 pub fn to_id_within(cursor: &Cursor, given_corrections: Option<GivenCorrections>) -> String {
-    let id = Id { cursor, given_corrections };
+    let id = EventId { cursor, given_corrections };
     let plain = packed::pack(&id);
     let compressed = || zstd::bulk::compress(&serde_json::to_vec(&id).ok()?, 3).ok();
     match (plain.len() > LONG_BYTES).then(compressed).flatten() {
@@ -60,7 +60,7 @@ pub fn to_id_within(cursor: &Cursor, given_corrections: Option<GivenCorrections>
 }
 
 pub fn from_id(id: &[u8]) -> Option<(Cursor, Option<GivenCorrections>)> {
-    let Id { cursor, given_corrections } = match id.strip_prefix(COMPRESSED.as_bytes()) {
+    let EventId { cursor, given_corrections } = match id.strip_prefix(COMPRESSED.as_bytes()) {
         None => packed::unpack(id)?,
         Some(text) => {
             let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;

@@ -38,9 +38,9 @@ const PAUSE: Duration = Duration::from_secs(2);
 const SMALL_BATCH_BYTES: usize = 96 << 10;
 
 /// Records, and after them one other event or all corrections. Or else one warning.
-pub struct Batch {
+pub struct EventBatch {
     pub events: Vec<EventText>,
-    pub is_warning: bool,
+    pub warning: Option<Warning>,
     /// Whoever sends a large batch keeps this until its bytes have left the process.
     pub room: Option<Held>,
 }
@@ -125,10 +125,11 @@ impl Events {
     }
 
     /// The next batch, whose records end after about `max_bytes`. `None` only at the end. Cancel safe.
-    pub async fn next(&mut self, max_bytes: usize) -> Option<Batch> {
+    pub async fn next(&mut self, max_bytes: usize) -> Option<EventBatch> {
         while !self.has_ended() {
             if let Some(warning) = self.warnings.due.pop_front() {
-                return Some(Batch { is_warning: true, ..self.batch_of(&Line::Warning(&warning)) });
+                let batch = self.batch_of(&Line::Warning(&warning));
+                return Some(EventBatch { warning: Some(warning), ..batch });
             }
             let mut versions = self.warnings.versions.clone();
             let read = tokio::select! {
@@ -158,9 +159,9 @@ impl Events {
         None
     }
 
-    fn batch_of(&self, line: &Line<'_>) -> Batch {
+    fn batch_of(&self, line: &Line<'_>) -> EventBatch {
         let events = vec![EventText { json: line.text(), id: Some(self.id()) }];
-        Batch { events, is_warning: false, room: None }
+        EventBatch { events, warning: None, room: None }
     }
 
     fn note_version(&mut self) {
@@ -210,7 +211,7 @@ impl Events {
 
     /// `None` if it has to be called again. The cursor moves only when a batch is complete, so a call that
     /// fails or is dropped loses nothing.
-    async fn read(&mut self, max_bytes: usize) -> Result<Option<Batch>, Problem> {
+    async fn read(&mut self, max_bytes: usize) -> Result<Option<EventBatch>, Problem> {
         self.take_turn().await?;
         let mut subscription = match self.subscription.take() {
             Some(subscription) => subscription,
@@ -250,7 +251,7 @@ impl Events {
         self.asked.given_corrections = None;
         let Some(last) = events.last_mut() else { return Ok(None) };
         last.id = Some(self.id());
-        Ok(Some(Batch { events, is_warning: false, room }))
+        Ok(Some(EventBatch { events, warning: None, room }))
     }
 
     /// Makes a batch of `first` and of the events that are ready behind it.
@@ -415,8 +416,7 @@ fn pass_expired(
         return Err(problem);
     };
     // A subscriber that asked for the lowest height, and holds nothing yet, loses nothing.
-    let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
-    let is_harmless = asked.starts_at_first && is_untouched && first_block <= asked.last;
+    let is_harmless = asked.starts_at_first && cursor.is_untouched() && first_block <= asked.last;
     if !(is_harmless || asked.skips_expired) {
         return Err(problem);
     }

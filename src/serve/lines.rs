@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::problem::Problem;
+use super::problem::{Code, Problem};
 use crate::client::{Error, Event, RawRecord, missed_correction};
 use crate::layout::Correction;
 use crate::values::{Height, HeightRange};
@@ -45,8 +45,18 @@ pub(super) enum Warning {
 }
 
 impl Warning {
+    const MISSED: &str = "missed_correction";
+
     pub(super) fn of_missed(heights: HeightRange) -> Self {
-        Self::Notice { code: "missed_correction", message: missed_correction(heights) }
+        Self::Notice { code: Self::MISSED, message: missed_correction(heights) }
+    }
+
+    /// The cursor moves past the heights that it speaks of, so no later request would bring it.
+    pub(super) fn is_given_once(&self) -> bool {
+        match self {
+            Self::Problem(problem) => problem.code == Code::Expired,
+            Self::Notice { code, .. } => *code == Self::MISSED,
+        }
     }
 }
 

@@ -33,7 +33,7 @@ use tokio_util::sync::CancellationToken;
 use self::events::Events;
 use self::limits::{Allowance, Limits, Resource};
 use self::metrics::ServiceMetrics;
-use self::presence::Presence;
+use self::presence::SubscriberCounts;
 use self::problem::{Code, Problem};
 use self::request::{Question, Request};
 use self::shared::Streams;
@@ -51,7 +51,7 @@ pub struct Service {
     /// Unset until then too.
     pub archives: OnceLock<LocalArchives>,
     versions: Versions,
-    presence: Presence,
+    presence: SubscriberCounts,
     limits: Limits,
     metrics: ServiceMetrics,
 }
@@ -68,7 +68,7 @@ impl Service {
             streams: OnceLock::new(),
             archives: OnceLock::new(),
             versions: Versions::default(),
-            presence: Presence::new(),
+            presence: SubscriberCounts::new(),
             limits,
             metrics: ServiceMetrics::new(version)?,
         }))

@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::events::{Batch, Events};
+use super::events::{EventBatch, Events};
 use super::limits::{Held, MAX_WAIT, PAGE_BYTES, RequestSize, Resource};
 use super::problem::{Code, Problem};
 use super::push::Push;
@@ -187,12 +187,12 @@ fn read(version: ApiVersion, text: &[u8]) -> Result<(Request<'_>, bool), Problem
 }
 
 /// One batch a request: a subscriber that asks no more costs nothing, and any copy can take the next.
-/// It has no warnings, since each request would begin with the same one.
+/// It leaves out the warnings with which every request would begin again.
 async fn one_batch(mut events: Box<Events>) -> Vec<u8> {
     let next = async {
         loop {
             match events.next(PAGE_BYTES).await {
-                Some(batch) if batch.is_warning => {}
+                Some(EventBatch { warning: Some(warning), .. }) if !warning.is_given_once() => {}
                 batch => return batch,
             }
         }
@@ -202,7 +202,7 @@ async fn one_batch(mut events: Box<Events>) -> Vec<u8> {
 }
 
 /// `{"events", "cursor", "ended"}`, for the batch that `source` has just given.
-pub fn batch_json(batch: Option<&Batch>, source: &Events) -> Vec<u8> {
+pub fn batch_json(batch: Option<&EventBatch>, source: &Events) -> Vec<u8> {
     let events = batch.map_or(&[][..], |batch| &batch.events);
     let cursor = events.last().and_then(|last| last.id.clone()).unwrap_or_else(|| source.id());
     let lines = events.iter().map(|event| &*event.json).collect::<Vec<_>>().join(",");

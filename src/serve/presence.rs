@@ -18,12 +18,12 @@ use crate::streams;
 const LINGER: Duration = Duration::from_secs(1);
 
 /// The number of subscribers of each stream.
-pub struct Presence(BTreeMap<&'static str, watch::Sender<u64>>);
+pub struct SubscriberCounts(BTreeMap<&'static str, watch::Sender<u64>>);
 
 /// One subscriber, who counts until this is dropped.
 pub struct Present(Vec<watch::Sender<u64>>);
 
-impl Presence {
+impl SubscriberCounts {
     pub fn new() -> Self {
         Self(streams::ALL.iter().map(|stream| (stream.name, watch::Sender::new(0))).collect())
     }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::events::{Batch, EventText, Events, SLOW};
+use super::events::{EventBatch, EventText, Events, SLOW};
 use super::limits::{Allowance, Resource};
 use super::lines::Line;
 use super::problem::Problem;
@@ -59,10 +59,10 @@ impl Sender {
         self.chunks.send(opening(&events).into()).await.ok()?;
         loop {
             self.wait_for_client(&mut events, false).await?;
-            let Batch { events: texts, is_warning, room } = self.next_batch(&mut events).await?;
+            let EventBatch { events: texts, warning, room } = self.next_batch(&mut events).await?;
             let mut text = String::with_capacity(room.as_ref().map_or(0, |it| it.amount + 4096));
             for event in texts {
-                match (is_warning, self.knows_named_events) {
+                match (warning.is_some(), self.knows_named_events) {
                     (false, _) => write_event(&mut text, &event),
                     (true, false) => text.extend([": ", &event.json, "\n\n"]),
                     (true, true) => {
@@ -78,7 +78,7 @@ impl Sender {
         }
     }
 
-    async fn next_batch(&self, events: &mut Events) -> Option<Batch> {
+    async fn next_batch(&self, events: &mut Events) -> Option<EventBatch> {
         let mut next = std::pin::pin!(events.next(BATCH_BYTES));
         loop {
             match timeout(KEEP_ALIVE, next.as_mut()).await {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use super::follower::{Fetched, Follower};
 use super::start::{Start, first_cursor};
-use crate::batches::{Broadcast, Change, Recent, Source, Sources, View};
+use crate::batches::{Broadcast, Recent, Source, Sources, View, ViewChange};
 use crate::client::{Correction, Error, RawRecord};
 use crate::layout::height_of;
 use crate::reader::{Kind, Message};
@@ -43,6 +43,8 @@ async fn follow(sources: Sources, broadcast: &Broadcast) -> Result<Infallible, E
     let mut kept = KeptBlocks::from(std::mem::take(&mut cursor.start));
     let (mut sent, mut corrections) = (None, Vec::new());
     let mut follower = Follower::new(sources, false);
+    // While it waited, subscribers would go on by its last view, and never learn of the loss.
+    follower.fails_at_a_loss = true;
     loop {
         let fetched = follower.next(cursor.clone(), Height::MAX).await?;
         let Some(view) = follower.views().first() else { continue };
@@ -67,7 +69,7 @@ async fn follow(sources: Sources, broadcast: &Broadcast) -> Result<Infallible, E
         }
         let corrections = std::mem::take(&mut corrections);
         if let Some(from) = sent.replace(cursor.seen.clone()) {
-            kept.note(Change { from, to: cursor.seen.clone(), corrections });
+            kept.note(ViewChange { from, to: cursor.seen.clone(), corrections });
         }
         broadcast.send(Some(View { recent: Some(Arc::new(kept.recent.clone())), ..view.clone() }));
     }
@@ -123,7 +125,7 @@ impl KeptBlocks {
         self.raise_lowest(too_old.map_or(0, |(height, _)| height + 1));
     }
 
-    fn note(&mut self, change: Change) {
+    fn note(&mut self, change: ViewChange) {
         if self.recent.changes.len() == MAX_KEPT {
             self.recent.changes.pop_front();
         }

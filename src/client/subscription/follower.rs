@@ -135,8 +135,7 @@ impl Follower {
     async fn step(&mut self, cursor: &Cursor, last: Height) -> Result<Option<Fetched>, NotRead> {
         let Some(reader) = &mut self.reader else { return self.take_views(cursor, last).await };
         let start = reader.held().from;
-        let is_untouched = cursor.next == cursor.start && cursor.partial.is_empty();
-        if self.starts_at_first && is_untouched && cursor.start < start {
+        if self.starts_at_first && cursor.is_untouched() && cursor.start < start {
             let cursor = Box::new(Cursor { start, next: start, ..cursor.clone() });
             return Ok(Some(Fetched::Cursor { cursor, missed: None }));
         }
@@ -242,15 +241,7 @@ impl Follower {
         }
 
         self.next_commits = try_join_all(self.sources.iter().map(Source::next_commit)).await?;
-        let (must_ask, mut views) = (std::mem::take(&mut self.must_ask), Vec::new());
-        for (source, seen) in self.sources.iter().zip(cursor.all_seen()) {
-            let shared = source.broadcast.as_ref().and_then(|it| it.view_after(&seen));
-            let shared = shared.filter(|_| !must_ask);
-            views.push(
-                async move { if shared.is_some() { Ok(shared) } else { source.view().await } },
-            );
-        }
-        let views = try_join_all(views).await?;
+        let views = self.sources.views_for(&cursor, !std::mem::take(&mut self.must_ask)).await?;
         if let Some(absent) = views.iter().position(Option::is_none) {
             return Ok(self.wait_for_stream(absent).await.map(|()| None)?);
         }

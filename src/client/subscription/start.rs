@@ -1,8 +1,6 @@
 //! Where a subscription starts, and where it would stand if it were opened now.
 
-use futures::future::try_join_all;
-
-use crate::batches::{NotRead, Source, Sources, held_by_all, readable_in_all};
+use crate::batches::{NotRead, Sources, held_by_all, readable_in_all};
 use crate::client::Error;
 use crate::layout::Cursor;
 use crate::util::text::{excerpt, printable};
@@ -73,19 +71,11 @@ impl Standing {
     ) -> Result<Self, Error> {
         let given = first_cursor(sources, start).await?;
         // A shared view may be a moment late, so only a new one can say that nothing is left to give.
-        let may_share = given.wanted().from <= last;
-        let view = async |(source, seen): (&Source, _)| {
-            let shared = source.broadcast.as_ref().filter(|_| may_share);
-            match shared.and_then(|broadcast| broadcast.view_after(&seen)) {
-                Some(view) => Ok(view),
-                None => source.published_view().await,
-            }
-        };
-        let mut views = Vec::new();
-        for stream in sources.iter().zip(given.all_seen()) {
-            views.push(view(stream));
+        let views = sources.views_for(&given, given.wanted().from <= last).await?;
+        if let Some(absent) = views.iter().position(Option::is_none) {
+            return Err(sources[absent].absence().await);
         }
-        let (views, mut cursor) = (try_join_all(views).await?, given.clone());
+        let (views, mut cursor) = (Vec::from_iter(views.into_iter().flatten()), given.clone());
         let (cursor, missed) = match sources.bring_up_to(&views, &mut cursor).await {
             Ok(caught_up) => (cursor, caught_up.missed),
             Err(NotRead::Yet(_)) => (given, None),

@@ -12,7 +12,7 @@ use crate::layout::control;
 use crate::reader::Result;
 use crate::util::unique_name;
 
-/// Marks the consumers of single reads, which come and go and stand for nobody.
+/// Marks the consumers that stand for nobody: those of single reads, and that of the service's shared follower.
 pub const READ_DESCRIPTION: &str = "fuelcast read";
 
 /// A subscription has one such consumer of each of its streams, wherever it stands.

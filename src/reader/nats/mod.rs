@@ -227,8 +227,8 @@ impl StreamReader for NatsReader {
         Ok(writes.into_future().map(drop).boxed())
     }
 
-    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
-        pushed::from(self, sequence).await
+    async fn pushed(&self, sequence: u64, is_counted: bool) -> Result<Option<Pushed>> {
+        pushed::from(self, sequence, is_counted).await
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

@@ -33,9 +33,15 @@ struct Follow {
     deadline: Instant,
 }
 
-pub(super) async fn from(reader: &NatsReader, sequence: u64) -> Result<Option<Pushed>> {
+pub(super) async fn from(
+    reader: &NatsReader,
+    sequence: u64,
+    is_counted: bool,
+) -> Result<Option<Pushed>> {
+    let description =
+        if is_counted { counts::SUBSCRIPTION_DESCRIPTION } else { counts::READ_DESCRIPTION };
     let mut config = json!({
-        "description": counts::SUBSCRIPTION_DESCRIPTION,
+        "description": description,
         "inactive_threshold": REMOVED_AFTER.as_nanos() as u64,
     });
     let filter = reader.filter();

@@ -255,8 +255,8 @@ impl StreamReader for IndexedReader {
         self.direct.next_commit().await
     }
 
-    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
-        self.direct.pushed(sequence).await
+    async fn pushed(&self, sequence: u64, is_counted: bool) -> Result<Option<Pushed>> {
+        self.direct.pushed(sequence, is_counted).await
     }
 
     async fn control(&self, name: &str) -> Result<Option<Message>> {

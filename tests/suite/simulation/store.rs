@@ -298,7 +298,7 @@ impl StreamReader for MemoryStore {
 
     /// It reads a few messages at a time, and lags now and then. Unlike a real consumer, it outlives its bucket.
     /// It ends when a tail is lost, since that takes a restart of the server.
-    async fn pushed(&self, sequence: u64) -> Result<Option<Pushed>> {
+    async fn pushed(&self, sequence: u64, _: bool) -> Result<Option<Pushed>> {
         let (has_room, lost_tails) = self
             .request(|server| {
                 let has_room = server.rng.f32() >= server.push_refusal_rate;

@@ -87,3 +87,17 @@ async fn a_subscription_is_a_request_for_each_batch_which_any_copy_answers() {
         assert!(copy.process.metric("serve_requests_total", &[r#"over="nats""#]).await > Some(0.0));
     }
 }
+
+#[tokio::test]
+async fn a_request_that_skips_expired_heights_is_told_so_once() {
+    let rig = Rig::new(20, &["blocks"]).await;
+    let _publisher = rig.running(&[("RETENTION_BLOCKS", "5")]).await;
+    let request = "/subscribe?streams=blocks&from_block=0&skip_expired=true";
+    let (_, _, first) = ask(&rig.buckets.client, request).await;
+    let warning = &first["events"][0];
+    assert_eq!((&warning["event"], &warning["code"]), (&json!("warning"), &json!("expired")));
+
+    let again = format!("{request}&cursor={}", first["cursor"].as_str().unwrap());
+    let (_, _, second) = ask(&rig.buckets.client, &again).await;
+    assert_eq!(second["events"][0]["value"]["height"], 16, "{second}");
+}

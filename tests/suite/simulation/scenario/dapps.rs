@@ -1,10 +1,17 @@
 //! The DApps that read a seed's streams while it troubles them.
 
+use std::time::Duration;
+
+use fuelcast::internals::{RawSubscription, Window};
+use fuelcast::{Event, Start};
+use futures::StreamExt;
 use futures::future::try_join_all;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
-use super::World;
+use super::{ArchiveHazard, Hazards, World};
 use crate::simulation::asker::Asker;
+use crate::simulation::chain::FIRST;
 use crate::simulation::consumer::Consumer;
 use crate::simulation::question::Question;
 
@@ -38,4 +45,28 @@ impl World {
         }
         self.unbroken()
     }
+}
+
+/// The backfill's commits add no block to the window, so the service's follower has nothing to send for them.
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_of_the_service_gets_past_the_backfill_while_the_chain_is_idle() {
+    let window = Window { blocks: Some(5), records: None };
+    let hazards = Hazards { window, archive: Some(ArchiveHazard::None), ..Hazards::default() };
+    let mut world = World::new(fastrand::Rng::with_seed(1), hazards);
+    world.server.lock().push_refusal_rate = 0.0;
+    world.node.change(|chain| {
+        chain.grow(60);
+        chain.withholds_below = FIRST + 20;
+    });
+    let served = world.question.served(&mut world.followers);
+    sleep(Duration::from_secs(5)).await;
+    let mut events = RawSubscription::open(served.sources(), Start::Height(FIRST)).await.unwrap();
+    timeout(Duration::from_secs(5), events.next()).await.unwrap_err();
+    assert!(world.checkpoint().archive_gaps().contains(FIRST));
+
+    world.node.change(|chain| chain.withholds_below = 0);
+    let tip = world.node.chain.lock().tip();
+    let reaches_tip =
+        events.any(async |event| matches!(event, Ok(Event::Progress(at)) if at == tip));
+    assert_eq!(timeout(Duration::from_secs(60), reaches_tip).await, Ok(true));
 }

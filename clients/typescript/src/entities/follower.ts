@@ -35,33 +35,46 @@ export class Follower {
   async advance(to: number): Promise<void> {
     const build = this.#build;
     try {
-      const { failure, head } = build.position;
-      // A wrong record may have caused the last failure. This takes the corrections that have come since, and no new block.
-      if (failure) await this.#follow(Math.min(to, Math.max(head, failure.height - 1)));
-      for (;;) {
-        const { healings } = this.#writer;
-        try {
-          await this.#follow(to);
-          return;
-        } catch (error) {
-          if (!(error instanceof HandlerError) || error.height <= build.position.head) throw error;
-          // The blocks before the failing one were dropped with it. This commits them, and ends a healing that is under way.
-          await this.#follow(error.height - 1);
-          if (this.#writer.healings === healings) throw error;
-        }
-      }
+      const { failure } = build.position;
+      // A wrong record may have caused the last failure.
+      if (failure) await this.#takeCorrections(failure.height, to);
+      await this.#reach(to, false);
+      // A healing waits for all corrected blocks, also for those above `to` that the tables have passed already.
+      for (let last; (last = build.position.awaited.at(-1)) && (build.position.healingFrom ?? Infinity) <= to; ) await this.#reach(last.to, false);
     } catch (error) {
       if (error instanceof HandlerError) await build.commit({ ...build.position, failure: { height: error.height, message: error.message.replaceAll("\0", "") } });
       throw error;
     }
   }
 
-  async #follow(to: number): Promise<void> {
+  /** Takes the pending corrections and the blocks below a failed one. They heal the tables before that block is tried again. */
+  #takeCorrections(failedAt: number, to: number): Promise<void> {
+    return this.#reach(Math.min(to, Math.max(this.#build.position.head, failedAt - 1)), true);
+  }
+
+  /** Follows up to `to`. A handler that throws is tried again if a correction may have changed what it is given. */
+  async #reach(to: number, listensFirst: boolean): Promise<void> {
+    for (;;) {
+      const { healings } = this.#writer;
+      try {
+        await this.#follow(to, listensFirst);
+        return;
+      } catch (error) {
+        if (!(error instanceof HandlerError)) throw error;
+        const wasHealing = error.height <= this.#build.position.head;
+        if (wasHealing && listensFirst) throw error;
+        await this.#takeCorrections(error.height, to);
+        if (!wasHealing && this.#writer.healings === healings) throw error;
+      }
+    }
+  }
+
+  /** With `listensFirst`, no handler runs until the subscription has given all corrections that are pending. */
+  async #follow(to: number, listensFirst: boolean): Promise<void> {
     const [build, writer] = [this.#build, this.#writer];
     if (to < build.position.start) return;
     const feed = new Feed(this.#options, build.position.bookmark, to);
-    // After a failure, healing waits for the subscription's first word, since pending corrections come first.
-    let hasHeard = build.position.failure === null;
+    let hasHeard = !listensFirst;
     const canHeal = (): boolean => hasHeard && build.position.healingFrom !== null && build.position.awaited.length === 0;
     try {
       for (;;) {
@@ -70,10 +83,10 @@ export class Follower {
         const delivery = canHeal() && build.position.hasDeadBlocks ? undefined : feed.take();
         if (delivery) {
           await writer.take(delivery);
-          hasHeard = true;
+          hasHeard ||= delivery.correction === null;
         }
         const tookAhead = await this.#lookAhead(delivery?.through ?? -1, to);
-        if (feed.hasEnded) await writer.dropFrom(to + 1);
+        if (feed.hasEnded) await writer.dropFrom(Math.max(to + 1, build.position.awaited.at(-1)?.from ?? 0));
         if (canHeal()) {
           await writer.heal();
           // While new spans keep coming, healing must be the quicker of the two to ever reach the head.

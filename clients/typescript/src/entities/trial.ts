@@ -44,7 +44,8 @@ export class Trial<E extends Entities, Events> {
   /** Runs a stream's handler, whatever its filter. The fields that every record has may be left out. */
   async record<S extends StreamName>(stream: S, record: Partial<Records[S]>): Promise<void> {
     if (!this.#program.streamHandlers.has(stream)) throw new FuelcastError("invalid", `${stream} has no handler`);
-    this.#keep(await this.#runner().run([[[stream, { ...this.#usualFields(), ...record }]]]));
+    const whole = { ...this.#usualFields(), ...record };
+    this.#keep(await this.#runner().run([{ height: whole.height, items: [[stream, whole]] }]));
   }
 
   /** Sets a row for the handlers to find. */

@@ -117,7 +117,7 @@ export class Writer {
     const [build, statement] = [this.#build, new Statement()];
     const blocks = delivered.filter(({ height }) => height > build.position.head);
     const [first] = blocks;
-    const trace = first && (await new Runner(this.#options, this.#rows.load).run(blocks.map(({ items }) => items)));
+    const trace = first && (await new Runner(this.#options, this.#rows.load).run(blocks));
     if (trace) {
       const keys = [...trace.keys()];
       build.journal.put(statement, first.height, blocks, trace);

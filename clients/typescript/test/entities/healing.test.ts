@@ -101,6 +101,14 @@ test("during a healing the tables take new blocks, say that they are healing, an
   assert.deepEqual(await totals(), { 1: 2, 2: 1112, 3: 12, 4: 1 });
 });
 
+test("a run to a height that the tables have passed heals up to there, also if a later block is corrected too", LIMIT, async (t) => {
+  const { model, schema, run, totals } = await bankOf(t, ...[1, 2, 3, 4, 5, 6].map((user) => [paid(user, 1)]));
+  await run();
+  for (const height of [1, 4]) model.put(height, paid(height, 2));
+  await run({ to: 2 });
+  assert.deepEqual([await totals(), (await statusOf(schema))?.complete], [{ 1: 2, 2: 1, 3: 1, 4: 2, 5: 1, 6: 1 }, 6]);
+});
+
 test("a reorg to a shorter chain takes its blocks out at once", LIMIT, async (t) => {
   const { model, schema, follow, totals } = await bankOf(t, [paid(1, 1)], [paid(1, 2)], [paid(2, 4)]);
   follow();
@@ -127,6 +135,14 @@ test("a handler that throws stops the run before its block, and a start heals be
   hooks.before = async (height) => height === 3 && seen.push((await totals())[1]);
   await run(options);
   assert.deepEqual([seen, await totals(), (await statusOf(schema))?.error], [[6, 6], { 1: 7, 2: 2, 3: 1 }, null]);
+});
+
+test("a failure has the height of its block, whatever a wrong record says", LIMIT, async (t) => {
+  const { model, hooks, run, totals } = await bankOf(t, [paid(1, 1)], [paid(1, 666)]);
+  model.blocks[2][0].value.height = 900;
+  hooks.before = (_, amount) => assert.notEqual(amount, "666");
+  await assert.rejects(run({ to: 2, spanWeight: 100 }), { name: "HandlerError", height: 2 });
+  assert.deepEqual(await totals(), { 1: 1 });
 });
 
 test("a handler that throws during a healing leaves the tables as they were, until its record is corrected", LIMIT, async (t) => {
@@ -188,9 +204,11 @@ test("changed handlers rebuild the tables beside the old ones, and stored answer
   await run();
   assert.deepEqual(await totals(), { 1: 12, 2: 2 });
   await assert.rejects(schema.sql("SELECT * FROM added"), /does not exist/);
-  await schema.sql('DROP TABLE "user" CASCADE');
-  await run();
-  assert.deepEqual(await totals(), { 1: 12, 2: 2 });
+  for (const reset of ['DROP TABLE "user" CASCADE', `DROP SCHEMA ${schema.name} CASCADE; CREATE SCHEMA ${schema.name}`]) {
+    await schema.sql(reset);
+    await run();
+    assert.deepEqual([await totals(), (await statusOf(schema))?.complete], [{ 1: 12, 2: 2 }, 3]);
+  }
 });
 
 test("small spans are merged, so the journal does not grow by a span for each block", LIMIT, async (t) => {

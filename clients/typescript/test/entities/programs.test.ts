@@ -104,10 +104,10 @@ test("through reorgs, spoiled records and kills, nothing is lost or doubled, and
 
 test("a lost database and a lost service are waited for", LIMIT, async (t) => {
   const [logs, schema, warnings] = [await separate(t, "logs"), await postgres.schema(), new Set<string>()];
-  const api = await logs.serve();
+  const { api, stop } = await logs.serve();
   const [client, expected] = [overHttp(api), await expectedTables(overHttp(api), TIP)];
   const warned = (what: RegExp) => until(`a warning of ${what}`, () => [...warnings].some((message) => what.test(message)) && (warnings.clear(), true));
-  await logs.stopServing();
+  await stop();
   await postgres.kill();
   let hasKilled = false;
   const app = indexer({
@@ -124,7 +124,7 @@ test("a lost database and a lost service are waited for", LIMIT, async (t) => {
   await warned(/the database does not answer/);
   await postgres.resume();
   await warned(/v0\.1 does not answer/);
-  await logs.serve(new URL(api).host);
+  await logs.serve({ SERVE_ADDR: new URL(api).host });
   await until("the database to be lost in the middle", () => hasKilled);
   await postgres.resume();
   await running;

@@ -22,7 +22,7 @@ async function checkSeeds(first: number, count: number): Promise<Set<string>> {
 
 test("the tables equal a fresh run after puts, deletes, reorgs, lost buckets, rebuilds and kills", { timeout: COUNT * LIMIT.timeout }, async () => {
   const happened = await checkSeeds(FIRST, COUNT);
-  for (const name of ["a put of one record", "a delete", "a reorg", "a lost bucket", "a kill"]) assert(happened.has(name), name);
+  for (const name of ["a put of one record", "a delete", "a reorg", "a lost bucket", "a kill", "a handler's failure"]) assert(happened.has(name), name);
 });
 
 test("that test fails if a change is not carried to the spans that read it", LIMIT, async (t) => {

@@ -24,11 +24,11 @@ export class HandlerError extends Error {
   /** The handler's first argument. */
   readonly event: unknown;
 
-  constructor(handler: string, record: RecordValue, event: unknown, cause: unknown) {
+  constructor(handler: string, height: number, record: RecordValue, event: unknown, cause: unknown) {
     const transaction = typeof record.tx_id === "string" ? `, in transaction ${record.tx_id}` : "";
     const [why, given] = [cause instanceof Error ? cause.message : shown(cause), event === record ? record : (event as ContractEvent).value];
-    super(`the handler of ${handler} failed at height ${record.height}${transaction}: ${why}\nIt was given ${shown(given)}`, { cause });
-    [this.handler, this.height, this.event] = [handler, record.height, event];
+    super(`the handler of ${handler} failed at height ${height}${transaction}: ${why}\nIt was given ${shown(given)}`, { cause });
+    [this.handler, this.height, this.event] = [handler, height, event];
     if (cause instanceof Error) this.stack = `${this.name}: ${this.message}\n${cause.stack ?? ""}`;
   }
 }
@@ -51,6 +51,8 @@ export class Runner {
   readonly #passedOver = new Map<string, Log[]>();
   /** Those of them whose contract a handler has since followed, such as the logs of a new pool's constructor. */
   readonly #due: Log[] = [];
+  /** Of the present block. A wrong record may name another. */
+  #height = 0;
 
   constructor({ program, answers, warn }: Surroundings, load: Load) {
     [this.#program, this.#warn] = [program, warn];
@@ -69,9 +71,10 @@ export class Runner {
   }
 
   /** Returns what the handlers read and wrote. */
-  async run(blocks: Iterable<readonly Item[]>): Promise<Trace> {
+  async run(blocks: Iterable<{ height: number; items: readonly Item[] }>): Promise<Trace> {
     const { events, streamHandlers } = this.#program;
-    for (const items of blocks) {
+    for (const { height, items } of blocks) {
+      this.#height = height;
       this.#passedOver.clear();
       for (const [taker, record] of items) {
         const log = record as Log;
@@ -86,6 +89,7 @@ export class Runner {
   /** The same for one event that is decoded already. A contract that is neither listed nor followed has no events. */
   async runEvent(event: ContractEvent): Promise<Trace> {
     const { name, log } = event;
+    this.#height = log.height;
     if (this.#program.events.isListed(log.contract_id) || (await this.#followed.get(log.contract_id))) {
       await this.#call(name, this.#program.eventHandlers.get(name), log, event);
     }
@@ -113,7 +117,7 @@ export class Runner {
     } catch (cause) {
       // If the database failed under the handler, that is the error, and it is waited out.
       await this.#workspace.settle();
-      throw new HandlerError(name, record, given, cause);
+      throw new HandlerError(name, this.#height, record, given, cause);
     }
     if (this.#workspace.isUnsettled) await this.#workspace.settle();
   }

@@ -66,8 +66,10 @@ export class Sources {
   itemsOf(records: readonly [StreamName, RecordValue][]): Item[] {
     const items: Item[] = [];
     for (const [stream, record] of records) {
-      if (stream !== "logs" || this.#isAskedFor(record)) items.push([stream, record]);
-      if (stream === "logs" && this.#events.wants(record)) items.push(["events", record]);
+      const isAskedFor = stream !== "logs" || this.#isAskedFor(record);
+      if (isAskedFor) items.push([stream, record]);
+      // Each handler gets its own copy, as it does from the journal.
+      if (stream === "logs" && this.#events.wants(record)) items.push(["events", isAskedFor ? structuredClone(record) : record]);
     }
     return this.streams.length > 1 ? items.sort(inChainOrder) : items;
   }

@@ -12,7 +12,6 @@ import type { Build } from "../sql/build.ts";
 import type { Journal, SpanToHeal } from "../sql/journal.ts";
 import { Statement } from "../sql/statement.ts";
 import { itemsIn } from "./blocks.ts";
-import type { Block } from "./blocks.ts";
 import type { Trace } from "./trace.ts";
 
 /** The rows as they are just before one span. All earlier spans are healed, so the last of them that touches a row has its value. */
@@ -67,10 +66,6 @@ async function changedRows(old: Trace, trace: Trace, before: RowsBefore): Promis
   return changed;
 }
 
-function* itemsOfEach(blocks: readonly Block[]): Generator<ReturnType<typeof itemsIn>> {
-  for (const block of blocks) yield itemsIn(block);
-}
-
 /** Heals the lowest span that needs it, and returns its height. Returns null if none does. */
 export async function healNextSpan(build: Build, surroundings: Surroundings): Promise<number | null> {
   const { journal } = build;
@@ -84,7 +79,7 @@ export async function healNextSpan(build: Build, surroundings: Surroundings): Pr
       const known = before.known(prefix + id);
       return known !== undefined ? known : before.search([prefix + id]).then((rows) => rows.get(prefix + id) ?? null);
     });
-    const trace = await runner.run(itemsOfEach(blocks));
+    const trace = await runner.run(blocks.map((block) => ({ height: block.height, items: itemsIn(block) })));
     if (blocks.length === 0) journal.remove(statement, height);
     else journal.putTrace(statement, height, trace);
     journal.addTouches(statement, height, [...trace.keys()].filter((key) => !old.has(key)));

@@ -80,7 +80,7 @@ export class Catalog {
     await this.#database.transaction(async (queries) => {
       await this.#drop(queries, rows.filter(({ is_live }) => !is_live));
       const tables = [...build.journal.create(), ...build.tables.map((table) => table.create())];
-      for (const sql of [...(build.isLive ? this.#bookkeeping() : []), ...tables]) await queries.query(sql);
+      for (const sql of [...(build.isLive ? this.#bookkeeping() : []), this.#view(), ...tables]) await queries.query(sql);
       await queries.query(
         `INSERT INTO ${this.#builds} (id, format, is_live, fingerprint, asked_from, entities, position) VALUES ($1, $2, $3, $4, $5, $6::text::jsonb, $7)`,
         [build.id, FORMAT, build.isLive, this.#program.fingerprint, askedFrom, entities, JSON.stringify(position)],
@@ -108,16 +108,19 @@ export class Catalog {
   }
 
   #bookkeeping(): string[] {
-    const rebuild = `FROM ${this.#builds} WHERE NOT is_live`;
     return [
       `CREATE SCHEMA IF NOT EXISTS ${quoted(this.#ownSchema)}`,
       `CREATE TABLE ${this.answers} (key text COLLATE "C" PRIMARY KEY, answer text NOT NULL)`,
       `CREATE TABLE ${this.#builds} (id integer PRIMARY KEY, format integer NOT NULL, is_live boolean NOT NULL, fingerprint text NOT NULL,
        asked_from text, entities jsonb NOT NULL, position text NOT NULL, commits bigint NOT NULL DEFAULT 0, complete_height bigint,
        is_healing boolean NOT NULL DEFAULT false, error text)`,
-      `CREATE VIEW ${this.#public("fuelcast_indexer")} AS SELECT complete_height, is_healing, EXISTS (SELECT ${rebuild}) AS is_rebuilding,
-       coalesce((SELECT error ${rebuild}), error) AS error FROM ${this.#builds} WHERE is_live`,
     ];
+  }
+
+  #view(): string {
+    const rebuild = `FROM ${this.#builds} WHERE NOT is_live`;
+    return `CREATE OR REPLACE VIEW ${this.#public("fuelcast_indexer")} AS SELECT complete_height, is_healing, EXISTS (SELECT ${rebuild}) AS is_rebuilding,
+       coalesce((SELECT error ${rebuild}), error) AS error FROM ${this.#builds} WHERE is_live`;
   }
 
   async #drop(queries: Queries, rows: readonly BuildRow[]): Promise<void> {

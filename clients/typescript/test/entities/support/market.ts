@@ -18,6 +18,8 @@ export const market = contractOf({
   Renamed: ["user", "name"],
   PoolMade: ["pool_id"],
 });
+/** A deposit of this much makes its handler throw. */
+export const POISON = 666;
 export const pool = contractOf({ Swap: ["amount"] });
 
 export type Tables = Record<string, Record<string, unknown>>;
@@ -39,6 +41,7 @@ export function definitionOf(priceOf: (hour: number) => number): Definition {
     handlers: {
       // Running sums over several events.
       async Deposit({ value, log }, db) {
+        if (value.amount === String(POISON)) throw new Error("nobody has that much");
         db.account.set(value.user, { balance: BigInt((await db.account.get(value.user))?.balance ?? 0) + BigInt(value.amount), last_height: log.height });
       },
       async Withdrawal({ value, log }, db) {

@@ -1,10 +1,12 @@
 // One seed of the property test: random changes of the chain and random kills, and after each a comparison with a fresh run.
 
 import assert from "node:assert/strict";
+import { isDeepStrictEqual } from "node:util";
 import pg from "pg";
-import { indexer } from "../../../src/entities/index.ts";
-import { definitionOf, freshRun, randomRecord, tablesIn } from "./market.ts";
+import { HandlerError, indexer } from "../../../src/entities/index.ts";
+import { MARKET, POISON, definitionOf, freshRun, market, randomRecord, tablesIn } from "./market.ts";
 import { Model } from "./model.ts";
+import type { ModelRecord } from "./model.ts";
 import { statusOf } from "./postgres.ts";
 import type { Schema } from "./postgres.ts";
 
@@ -12,10 +14,19 @@ const ROUNDS = 12;
 
 class Killed extends Error {}
 
+const poison = market.log(MARKET, "Deposit", 0, POISON);
+const isPoison = ({ value }: ModelRecord): boolean => value.data === poison.value.data;
+
 /** The Lehmer generator. */
 function randomOf(seed: number): (limit: number) => number {
   let state = 1 + ((seed * 7919) % 2_147_483_646);
   return (limit) => (state = (state * 48_271) % 2_147_483_647) % limit;
+}
+
+function cure(model: Model): void {
+  for (const [height, records] of model.blocks.entries()) {
+    if (records.some(isPoison)) model.put(height, ...records.filter((record) => !isPoison(record)));
+  }
 }
 
 function changesOf(model: Model, below: (limit: number) => number): Record<string, () => void> {
@@ -37,6 +48,9 @@ function changesOf(model: Model, below: (limit: number) => number): Record<strin
       model.put(height, ...model.blocks[height].toSpliced(below(3), below(2), randomRecord(below)));
     },
     "a put that brings many records": () => model.put(anyHeight(), ...Array.from({ length: 8 }, block).flat()),
+    "an old record that makes a handler throw": () => model.put(anyHeight(), ...block(), poison),
+    "a new record that makes a handler throw": () => model.add(...block(), poison),
+    "the correction of such records": () => cure(model),
     "a delete": () => {
       const from = anyHeight();
       const to = from + below(model.tip + 1 - from);
@@ -56,9 +70,12 @@ function changesOf(model: Model, below: (limit: number) => number): Record<strin
 export async function checkSeed(seed: number, schema: Schema): Promise<string[]> {
   const [below, model, story] = [randomOf(seed), new Model(), [] as string[]];
   const changes = Object.entries(changesOf(model, below));
+  /** Each state of the chain since the tables were last held to it. */
+  let versions: ModelRecord[][][] = [];
   const change = (): void => {
     const [name, make] = changes[below(changes.length)];
     story.push(name);
+    versions.push([...model.blocks]);
     make();
   };
   // The outside never gives the same answer twice.
@@ -96,11 +113,33 @@ export async function checkSeed(seed: number, schema: Schema): Promise<string[]>
       await work({ query });
       await query("COMMIT");
     };
-    await indexer(definition).run(model.client, { query, transaction }, { ...tuning, to, signal: stop.signal });
+    const running = indexer(definition).run(model.client, { query, transaction }, { ...tuning, to, signal: stop.signal });
+    const failure = await running.catch((error: unknown) => (error instanceof HandlerError ? error : Promise.reject(error)));
     await last;
     await connection.query("ROLLBACK");
     if (stop.signal.aborted) story.push("a kill");
-    return !stop.signal.aborted && !isDisturbed;
+    if (failure) {
+      story.push("a handler's failure");
+      assert(isDisturbed || model.blocks[failure.height]?.some(isPoison), `it failed at ${failure.height}, which was corrected before it started`);
+      versions.push([...model.blocks]);
+      cure(model);
+    }
+    return !stop.signal.aborted && !isDisturbed && !failure;
+  };
+
+  const freshRunOf = async (blocks: ModelRecord[][]) => {
+    const prices = new Map((await schema.sql(`SELECT key, answer FROM fuelcast_${schema.name}.answers`)).map(({ key, answer }) => [key, Number(answer)]));
+    return freshRun(definition, blocks, (hour) => prices.get(`price ${hour}`) ?? NaN);
+  };
+  /** Wherever a run is cut off, tables that do not say that they are healing are those of some state of the chain, at their height. */
+  const checkInterrupted = async (): Promise<void> => {
+    const status = await statusOf(schema);
+    if (!status || status.is_healing) return;
+    const [tables, count] = [await tablesIn(schema, definition), Number(status.complete ?? -1) + 1];
+    for (const blocks of [model.blocks, ...versions].map((version) => version.slice(0, count))) {
+      if (!blocks.flat().some(isPoison) && isDeepStrictEqual(tables, await freshRunOf(blocks))) return;
+    }
+    assert.fail(`the tables say that they are complete up to ${count - 1}, and are those of no state of the chain`);
   };
 
   try {
@@ -110,9 +149,12 @@ export async function checkSeed(seed: number, schema: Schema): Promise<string[]>
         definition.version = round;
         story.push("a rebuild");
       }
-      while (!(await run())) if (below(3) === 0) change();
-      const prices = new Map((await schema.sql(`SELECT key, answer FROM fuelcast_${schema.name}.answers`)).map(({ key, answer }) => [key, Number(answer)]));
-      const expected = await freshRun(definition, model.blocks, (hour) => prices.get(`price ${hour}`) ?? NaN);
+      while (!(await run())) {
+        await checkInterrupted();
+        if (below(3) === 0) change();
+      }
+      const expected = await freshRunOf(model.blocks);
+      versions = [];
       const status = { complete: model.tip, is_healing: false, is_rebuilding: false, error: null };
       assert.deepEqual([await statusOf(schema), await tablesIn(schema, definition)], [status, expected]);
     }

@@ -12,6 +12,7 @@ import { overHttp } from "../../src/http.ts";
 import type { Client } from "../../src/http.ts";
 import { overNats } from "../../src/index.ts";
 import { TIP, dev, separate } from "../support/deployment.ts";
+import { drain, only } from "../support/events.ts";
 import { LIMIT, defer, scratch, start, until } from "../support/processes.ts";
 import { tablesIn } from "./support/market.ts";
 import { Postgres, completes, statusOf } from "./support/postgres.ts";
@@ -21,6 +22,9 @@ import { PROGRAM, calls, expectedTables, swaps } from "./support/swaps.ts";
 const postgres = await Postgres.start();
 after(() => postgres.stop());
 
+const SWAPS = { status: "success", log_id: "333756270465550129" } as const;
+/** Of `dev --reorg-every`, in blocks. */
+const DEEPEST_REORG = 2;
 const QUIET = { spanWeight: 20, onProgress: () => undefined, onWarning: () => undefined };
 
 /** Returns what stops it. */
@@ -61,7 +65,7 @@ test("the tables follow a wrong old record of `dev`, its correction, and a repub
 test("a handler that a wrong record stopped goes on once that is corrected", LIMIT, async (t) => {
   const [logs, schema] = [await dev(t, "logs"), await postgres.schema()];
   const [client, expected] = [overHttp(logs.api), await expectedTables(overHttp(logs.api), TIP)];
-  const { records } = await client.page("logs", { filter: { status: "success", log_id: "333756270465550129" }, from: 50, limit: 1 });
+  const { records } = await client.page("logs", { filter: SWAPS, from: 50, limit: 1 });
   const [{ key, value }] = records;
   await logs.put(key, { ...value, data: `${value.data.slice(0, 146)}1${value.data.slice(147)}` });
   const app = indexer({
@@ -80,26 +84,54 @@ test("a handler that a wrong record stopped goes on once that is corrected", LIM
   assert.deepEqual(await tablesIn(schema, swaps), expected);
 });
 
-test("through reorgs, spoiled records and kills, nothing is lost or doubled, and a second writer is refused", LIMIT, async (t) => {
-  const [logs, schema] = [await dev(t, "logs", ["--block-ms", "200", "--reorg-every", "7", "--spoil-every", "6"]), await postgres.schema()];
+test("`dev --spoil-every` makes an old record wrong, and corrects it by itself", LIMIT, async (t) => {
+  const logs = await dev(t, "logs", ["--block-ms", "200", "--spoil-every", "10"]);
+  // By key, each value that the record has had in turn.
+  const values = new Map<string, string[]>();
+  for await (const event of await overHttp(logs.api).subscribe("logs", { from: 0 })) {
+    if (event.event !== "record") continue;
+    const had = values.get(event.key) ?? [];
+    if (had.at(-1) !== event.value.data) values.set(event.key, [...had, event.value.data]);
+    if (had.length === 2 && had[0] === event.value.data) return;
+  }
+});
+
+test("through reorgs, a wrong record and kills, nothing is lost or doubled, and a second writer is refused", LIMIT, async (t) => {
+  const [logs, schema] = [await dev(t, "logs", ["--block-ms", "200", "--reorg-every", "7"]), await postgres.schema()];
+  const client = overHttp(logs.api);
+  const { records } = await client.page("logs", { filter: SWAPS, from: 20, limit: 1 });
+  await logs.remove(records[0].key);
   assert.equal((await program(t, [logs.api, schema.url], { STOP_AT: "150" }).ended).code, null);
   const second = program(t, [logs.api, schema.url]);
   await completes(schema, TIP);
-  await assert.rejects(indexer(swaps).run(overHttp(logs.api), schema.url, QUIET), { code: "invalid", message: /another indexer is writing/ });
+  await assert.rejects(indexer(swaps).run(client, schema.url, QUIET), { code: "invalid", message: /another indexer is writing/ });
   await second.kill();
 
-  const client = overHttp(logs.api);
   const end = follow(t, client, schema);
-  await logs.reaches("a repair", (now) => now.repaired);
+  await logs.republish({ STRATEGY: "delete", START_BLOCK: 10, END_BLOCK: 30 });
   await completes(schema, (await client.tip("logs")) + 8);
   await end();
-  // The chain goes on changing, so this waits for a moment at which both sides have read the same.
-  await until("the tables to equal a plain subscription's", async () => {
-    const to = await client.tip("logs");
-    await indexer(swaps).run(client, schema.url, { ...QUIET, to });
-    const [tables, expected] = [await tablesIn(schema, swaps), await expectedTables(client, to)];
-    return Promise.resolve().then(() => assert.deepEqual(tables, expected)).then(() => true, () => false);
-  });
+  // The tables stop at a height that they have not passed, and are compared once no reorg can reach it.
+  const to = (await client.tip("logs")) + DEEPEST_REORG;
+  await indexer(swaps).run(client, schema.url, { ...QUIET, to });
+  await logs.reaches("blocks above those", (now) => now.block_number > to + 2 * DEEPEST_REORG);
+  await indexer(swaps).run(client, schema.url, { ...QUIET, to });
+  assert.deepEqual([await tablesIn(schema, swaps), (await statusOf(schema))?.complete], [await expectedTables(client, to), to]);
+});
+
+test("records that have moved into the archive are the same records, so their correction runs no handler", LIMIT, async (t) => {
+  const [logs, schema] = [await dev(t, "logs", ["--block-ms", "100"], { RETENTION_BLOCKS: "20" }), await postgres.schema()];
+  const client = overHttp(logs.api);
+  const to = (await client.tip("logs")) + 5;
+  await indexer(swaps).run(client, schema.url, { ...QUIET, to });
+  await logs.reaches("the archive to have them", (now) => now.first_block > to);
+  const witness = await client.subscribe("logs", { from: to, to });
+  await drain(witness);
+  await logs.republish({ STRATEGY: "delete", END_BLOCK: to });
+  await until("the correction", async () => only("correction", await drain(await client.subscribe("logs", { from: witness.cursor(), to }))).length > 0);
+  calls.count = 0;
+  await indexer(swaps).run(client, schema.url, { ...QUIET, to });
+  assert.deepEqual([calls.count, await tablesIn(schema, swaps)], [0, await expectedTables(client, to)]);
 });
 
 test("a lost database and a lost service are waited for", LIMIT, async (t) => {

@@ -37,8 +37,8 @@ export type Step<Given = RecordEvent> = Event<Given> | { event: "whole" };
 /** @internal Where the events come from. */
 export interface Source {
   cursor: Cursor;
-  /** Goes on from the cursor, and ends after the last height. */
-  steps(): AsyncGenerator<Step, void>;
+  /** Goes on from the cursor, and ends after the last height. The cursor moves as each batch is iterated. */
+  batches(): AsyncGenerator<Iterable<Step>, void>;
 }
 
 /** It reads only when it is iterated. After a `break`, another loop goes on with the next event. */
@@ -65,8 +65,8 @@ export class Subscription<Given = RecordEvent> implements AsyncIterable<Event<Gi
     this.#plan.close();
   }
 
-  async *[Symbol.asyncIterator](): AsyncGenerator<Event<Given>, void> {
-    for await (const step of this.steps()) if (!isWhole(step)) yield step;
+  [Symbol.asyncIterator](): AsyncGenerator<Event<Given>, void> {
+    return this.#follow(false) as AsyncGenerator<Event<Given>, void>;
   }
 
   /** @internal */
@@ -78,37 +78,39 @@ export class Subscription<Given = RecordEvent> implements AsyncIterable<Event<Gi
   }
 
   /** @internal */
-  async *steps(): AsyncGenerator<Step<Given>, void> {
-    if (this.#isIterated) throw new FuelcastError("invalid", "a subscription feeds one loop at a time");
-    this.#isIterated = true;
-    try {
-      yield* this.#follow();
-    } catch (error) {
-      if (!this.#plan.signal.aborted) throw error;
-    } finally {
-      this.#isIterated = false;
-    }
+  steps(): AsyncGenerator<Step<Given>, void> {
+    return this.#follow(true);
   }
 
-  async *#follow(): AsyncGenerator<Step<Given>, void> {
+  /** Each async generator that a record passes through costs about as much as parsing it, so this is the only one. */
+  async *#follow(saysWhole: boolean): AsyncGenerator<Step<Given>, void> {
+    if (this.#isIterated) throw new FuelcastError("invalid", "a subscription feeds one loop at a time");
+    this.#isIterated = true;
     const { signal, warn } = this.#plan;
-    for (let warnedOf: string | null = null; ; ) {
-      try {
-        signal.throwIfAborted();
-        for await (const step of this.#source.steps()) {
-          warnedOf = null;
-          const given = step.event === "record" ? this.#convert(step) : step;
-          if (given !== null) yield given;
+    try {
+      for (let warnedOf: string | null = null; ; ) {
+        try {
           signal.throwIfAborted();
+          for await (const batch of this.#source.batches()) {
+            for (const step of batch) {
+              warnedOf = null;
+              const given = step.event === "record" ? this.#convert(step) : step;
+              if (given !== null && (saysWhole || step.event !== "whole")) yield given;
+              signal.throwIfAborted();
+            }
+          }
+          return;
+        } catch (error) {
+          if (signal.aborted || !mayPass(error)) throw error;
+          if (warnedOf !== error.code) warn(error);
+          warnedOf = error.code;
+          await pause(RETRY_MS, signal);
         }
-        return;
-      } catch (error) {
-        signal.throwIfAborted();
-        if (!mayPass(error)) throw error;
-        if (warnedOf !== error.code) warn(error);
-        warnedOf = error.code;
-        await pause(RETRY_MS, signal);
       }
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    } finally {
+      this.#isIterated = false;
     }
   }
 }
@@ -127,7 +129,7 @@ export async function open<Given>(plan: Plan, start: (plan: Plan) => Promise<Sou
   } catch (error) {
     if (plan.signal.aborted) {
       const cursor = typeof plan.from === "object" ? plan.from : beforeStart(plan.from);
-      return new Subscription({ cursor, async *steps() {} }, plan, asIs);
+      return new Subscription({ cursor, async *batches() {} }, plan, asIs);
     }
     if (!(plan.skipsExpired && typeof plan.from === "number" && hasCode(error, "below_first_block"))) throw error;
     plan.warn(error);

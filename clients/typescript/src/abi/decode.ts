@@ -33,9 +33,10 @@ class Input {
   #jsonBytes = 0;
 
   constructor(data: string, number: LargeNumber) {
-    if (data.length % 2 !== 0 || !/^0x[\da-f]*$/i.test(data)) throw new Error("its data is not hex");
+    const isPlain = /^0x[\da-f]*$/.test(data);
+    if (data.length % 2 !== 0 || !(isPlain || /^0x[\da-f]*$/i.test(data))) throw new Error("its data is not hex");
     this.number = number;
-    this.#hex = data.toLowerCase();
+    this.#hex = isPlain ? data : data.toLowerCase();
     this.#maxJsonBytes = Math.min(MAX_JSON_BYTES, this.left() * MAX_GROWTH + FREE_JSON_BYTES);
   }
 
@@ -108,13 +109,13 @@ function unsigned(bytes: number): Reader {
 }
 
 /** With no `length`, each value starts with its own. The same holds for `text` and `list`. */
-function bytes(length?: bigint): Reader {
+function bytes(length?: number): Reader {
   const read = (input: Input) => {
     const hex = `0x${input.take(length ?? input.unsigned(WORD))}`;
     input.count(hex.length + '""'.length);
     return hex;
   };
-  return { minBytes: length ?? BigInt(WORD), read };
+  return { minBytes: BigInt(length ?? WORD), read };
 }
 
 function text(length?: bigint): Reader {
@@ -151,15 +152,16 @@ function tuple(items: Reader[]): Reader {
 }
 
 function struct(fields: [name: string, reader: Reader][]): Reader {
-  const values = tuple(fields.map(([, reader]) => reader));
-  const names = fields.reduce((sum, [name]) => sum + jsonBytes(name) + ":".length, 0);
+  const punctuation = fields.reduce((sum, [name]) => sum + jsonBytes(name) + ":".length, "{}".length + Math.max(fields.length - 1, 0));
+  // A copy of this has every field already, so an assignment cannot take one called `__proto__` for the object's prototype.
+  const blank = Object.fromEntries<unknown>(fields.map(([name]) => [name, null]));
   const read = (input: Input) => {
-    input.count(names);
-    const held = values.read(input) as unknown[];
-    // An assignment would take a field called `__proto__` for the object's prototype.
-    return Object.fromEntries(fields.map(([name], at) => [name, held[at]]));
+    input.count(punctuation);
+    const value = { ...blank };
+    for (const field of fields) value[field[0]] = field[1].read(input);
+    return value;
   };
-  return { minBytes: values.minBytes, read };
+  return { minBytes: fields.reduce((sum, [, { minBytes }]) => sum + minBytes, 0n), read };
 }
 
 function oneOf(variants: Reader[]): Reader {
@@ -174,11 +176,11 @@ const PLAIN = new Map<string, Reader>([
   ...[1, 2, 4, 8, 16, 32].map((size): [string, Reader] => [`u${8 * size}`, unsigned(size)]),
   ["raw untyped ptr", unsigned(8)],
   ["struct std::u128::U128", unsigned(16)],
-  ["b256", bytes(32n)],
-  ["struct std::address::Address", bytes(32n)],
-  ["struct std::asset_id::AssetId", bytes(32n)],
-  ["struct std::contract_id::ContractId", bytes(32n)],
-  ["struct std::b512::B512", bytes(64n)],
+  ["b256", bytes(32)],
+  ["struct std::address::Address", bytes(32)],
+  ["struct std::asset_id::AssetId", bytes(32)],
+  ["struct std::contract_id::ContractId", bytes(32)],
+  ["struct std::b512::B512", bytes(64)],
   ["raw untyped slice", bytes()],
   ["struct std::bytes::Bytes", bytes()],
   ["str", text()],

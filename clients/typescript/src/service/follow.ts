@@ -63,12 +63,12 @@ class ServiceSource implements Source {
     };
   }
 
-  async *steps(): AsyncGenerator<Step, void> {
+  async *batches(): AsyncGenerator<Iterable<Step>, void> {
     const { last, signal } = this.#plan;
     for (;;) {
       const cursor = toBase64(JSON.stringify(this.cursor));
       for await (const batch of this.#service.follow({ ...this.#parameters, cursor }, signal)) {
-        yield* this.#give(batch);
+        yield this.#give(batch);
         const end = batch.events.at(-1);
         // Over HTTP, the end looks like a break.
         if (batch.ended === true || (end?.event === "progress" && end.height >= last)) return;

@@ -3,6 +3,7 @@
 import type { Client, Correction } from "../common.ts";
 import { FuelcastError } from "../errors.ts";
 import type { StreamName } from "../filter.ts";
+import { heightOf } from "../heights.ts";
 import type { RecordValue } from "../subscription.ts";
 import { following } from "../waiting.ts";
 import type { Item, Sources } from "./handlers/sources.ts";
@@ -14,6 +15,9 @@ import type { Bookmark } from "./position.ts";
 
 /** Reading stops while this many deliveries wait. */
 const MAX_WAITING = 2;
+/** Further from the tip than this, more blocks are on their way, and a small delivery waits for them. */
+const BEHIND_BLOCKS = 20;
+const MAX_HOLD_MS = 1000;
 
 export interface DeliveredBlock extends Block {
   items: Item[];
@@ -29,6 +33,8 @@ export interface Delivery {
   correction: Correction | null;
   /** Just after all of that. */
   bookmark: Bookmark;
+  /** Whether the subscription is still reading history. */
+  isBehind: boolean;
 }
 
 export interface FeedOptions extends Patience {
@@ -48,6 +54,8 @@ export class Feed {
   readonly #begun: Map<number, [StreamName, RecordValue][]>;
   /** Whole blocks that no delivery has yet. */
   #gathered: Pick<Delivery, "blocks" | "weight" | "through"> = { blocks: [], weight: 0, through: -1 };
+  /** Runs while the last of the waiting deliveries is held back to grow. Whole spans are cheaper to store, and need no merging. */
+  #hold: NodeJS.Timeout | null = null;
   #onTaken: (() => void) | null = null;
   #end: { error?: unknown } | null = null;
 
@@ -70,6 +78,7 @@ export class Feed {
 
   /** The next delivery, if one is ready. After the last, it throws the error that has ended the subscription. */
   take(): Delivery | undefined {
+    if (this.#hold && this.#waiting.length === 1 && !this.#end) return undefined;
     const delivery = this.#waiting.shift();
     if (!delivery && this.#end && "error" in this.#end) throw this.#end.error;
     this.#onTaken?.();
@@ -78,6 +87,7 @@ export class Feed {
 
   close(): void {
     this.#closing.abort();
+    this.#release();
     this.#onTaken?.();
   }
 
@@ -90,7 +100,7 @@ export class Feed {
     for await (const event of subscription) {
       if (event.event === "record") {
         // The key is used for the height, since a wrong record may say anything.
-        const next = Number.parseInt(event.key);
+        const next = heightOf(event.key);
         if (next !== height) {
           this.#gather(next - 1);
           [height, records] = [next, this.#begun.get(next) ?? []];
@@ -103,13 +113,14 @@ export class Feed {
         if (event.event === "progress") this.#gather(event.height);
         else for (const begun of this.#begun.keys()) if (event.from <= begun && begun <= event.to) this.#begun.delete(begun);
       }
-      this.#deliver(subscription.cursor(), event.event === "correction" ? event : null);
-      while (this.#waiting.length >= MAX_WAITING && !signal.aborted) await new Promise<void>((resolve) => (this.#onTaken = resolve));
+      const cursor = subscription.cursor();
+      this.#deliver(cursor, event.event === "correction" ? event : null, (cursor.seen.tip?.[0] ?? 0) > cursor.next + BEHIND_BLOCKS);
+      while (this.#waiting.length - (this.#hold ? 1 : 0) >= MAX_WAITING && !signal.aborted) await new Promise<void>((resolve) => (this.#onTaken = resolve));
     }
     signal.throwIfAborted();
     if (to === Infinity) throw new FuelcastError("unavailable", "the subscription has ended");
     this.#gather(to);
-    this.#deliver(subscription.cursor(), null);
+    this.#deliver(subscription.cursor(), null, false);
   }
 
   /** A subscription always goes on at the lowest height that it owes. So the blocks up to `through` are whole. */
@@ -127,17 +138,32 @@ export class Feed {
     gathered.through = Math.max(gathered.through, through);
   }
 
-  #deliver(cursor: Bookmark["from"], correction: Correction | null): void {
+  #deliver(cursor: Bookmark["from"], correction: Correction | null, isBehind: boolean): void {
+    const { spanWeight, wake } = this.#options;
     const bookmark: Bookmark = { from: cursor, begun: [...this.#begun].map(([height, records]) => [height, [...records]]) };
-    const [delivery, last] = [{ ...this.#gathered, correction, bookmark }, this.#waiting.at(-1)];
+    let delivery = { ...this.#gathered, correction, bookmark, isBehind };
     this.#gathered = { blocks: [], weight: 0, through: -1 };
+    const last = this.#waiting.at(-1);
     // While the indexer is busy, small deliveries become one, and so one commit.
-    if (last && !last.correction && last.weight + delivery.weight <= 1.5 * this.#options.spanWeight) {
+    if (last && !last.correction && last.weight < spanWeight && last.weight + delivery.weight <= 2 * spanWeight) {
       const [blocks, weight, through] = [last.blocks.concat(delivery.blocks), last.weight + delivery.weight, Math.max(last.through, delivery.through)];
-      Object.assign(last, delivery, { blocks, weight, through });
+      delivery = Object.assign(last, delivery, { blocks, weight, through });
     } else {
+      this.#release();
       this.#waiting.push(delivery);
     }
+    if (isBehind && !correction && delivery.weight < spanWeight) this.#hold ??= setTimeout(this.#onHeld, MAX_HOLD_MS);
+    else this.#release();
+    if (!this.#hold || this.#waiting.length > 1) wake();
+  }
+
+  readonly #onHeld = (): void => {
+    this.#release();
     this.#options.wake();
+  };
+
+  #release(): void {
+    clearTimeout(this.#hold ?? undefined);
+    this.#hold = null;
   }
 }

@@ -12,11 +12,13 @@ export class KeyFilter {
     return this.#bits > MAX_USEFUL_BITS;
   }
 
-  add(key: string): void {
+  /** Returns true only for a key that was never added before. */
+  add(key: string): boolean {
     const [at, mask] = placeOf(key);
     const word = this.#words[at] ?? 0;
     for (let added = mask & ~word; added !== 0; added &= added - 1) this.#bits++;
     this.#words[at] = word | mask;
+    return (word & mask) !== mask;
   }
 
   /** False only for a key that was never added. */

@@ -1,12 +1,13 @@
 // The rows of the tables as new blocks find them: from memory where possible, and else from the database.
 
+import { splitKey } from "./handlers/entity.ts";
 import type { Stored } from "./handlers/entity.ts";
 import type { Load } from "./handlers/workspace.ts";
 import type { Trace } from "./journal/trace.ts";
 import { KeyFilter } from "./key-filter.ts";
 import { Recent } from "./recent.ts";
 import type { Queries } from "./sql/database.ts";
-import type { EntityTable } from "./sql/entity-table.ts";
+import type { Change, EntityTable } from "./sql/entity-table.ts";
 
 /** Each query that finds no row also reads this many ids into the filter. So filling it costs about what it saves. */
 const IDS_PER_MISS = 200;
@@ -26,29 +27,42 @@ export class Rows {
   /** The last span's trace. Its commit may still be under way, so the tables cannot answer for these rows. */
   #latest: Trace = new Map();
 
-  constructor(queries: Queries, tables: readonly EntityTable[], cacheBytes: number) {
-    this.#queries = queries;
-    this.#recent = new Recent(cacheBytes);
-    this.#scans = tables.map((table) => ({ table, after: null, isDone: false }));
+  private constructor(queries: Queries, scans: Scan[], cacheBytes: number) {
+    [this.#queries, this.#scans, this.#recent] = [queries, scans, new Recent(cacheBytes)];
   }
 
-  readonly load: Load = (entity, id) => {
-    const key = entity.prefix + id;
+  /** No commit of rows may be under way. The filter has all ids of an empty table from the start. */
+  static async open(queries: Queries, tables: readonly EntityTable[], cacheBytes: number): Promise<Rows> {
+    const scans: Scan[] = [];
+    for (const table of tables) scans.push({ table, after: null, isDone: (await table.ids(queries, null, 1)).length === 0 });
+    return new Rows(queries, scans, cacheBytes);
+  }
+
+  readonly load: Load = (key) => {
     const cached = this.#recent.get(key);
     if (cached !== undefined) return cached;
     const latest = this.#latest.get(key);
     if (latest) return latest.after;
-    const scan = this.#scans[entity.number] as Scan;
+    const [number, id] = splitKey(key);
+    const scan = this.#scans[number] as Scan;
     return scan.isDone && !this.#filter.mayHave(key) ? null : this.#query(scan, id);
   };
 
-  /** Takes in a span that is about to be committed. The commit of the span before it must have ended. */
-  note(trace: Trace): void {
+  /**
+   * Takes in a span that is about to be committed, and returns its changes by the entity's number. The commit of the span
+   * before it must have ended.
+   */
+  note(trace: Trace): Change[][] {
+    const changes = this.#scans.map((): Change[] => []);
     this.#latest = trace;
     for (const [key, { before, after }] of trace) {
       this.#recent.set(key, after);
-      if (after !== null && typeof before !== "string") this.#filter.add(key);
+      if (after === before) continue;
+      const [number, id] = splitKey(key);
+      const isUnseen = after !== null && typeof before !== "string" && this.#filter.add(key);
+      changes[number]?.push({ id, row: after, isNew: before === null || (isUnseen && this.#scans[number]?.isDone === true) });
     }
+    return changes;
   }
 
   async #query(scan: Scan, id: string): Promise<Stored> {

@@ -88,7 +88,7 @@ export class Trial<E extends Entities, Events> {
         return Promise.resolve(this.#answers.get(key) ?? answer);
       },
     };
-    return new Runner({ program: this.#program, answers, warn: warnOnConsole }, ({ prefix }, id) => this.#rows.get(prefix + id) ?? null);
+    return new Runner({ program: this.#program, answers, warn: warnOnConsole }, (key) => this.#rows.get(key) ?? null);
   }
 
   #keep(trace: Trace): void {

@@ -2,15 +2,12 @@
 
 import type { Correction } from "../common.ts";
 import type { DeliveredBlock, Delivery } from "./feed.ts";
-import { splitKey } from "./handlers/entity.ts";
-import type { Stored } from "./handlers/entity.ts";
 import { Runner } from "./handlers/runner.ts";
 import type { Surroundings } from "./handlers/runner.ts";
 import { weightOf } from "./journal/blocks.ts";
 import { finishHealing, healNextSpan } from "./journal/heal.ts";
 import { mergeSpans } from "./journal/merge.ts";
 import { revise } from "./journal/revise.ts";
-import type { Trace } from "./journal/trace.ts";
 import { aheadOfBookmark, awaiting, awaitsAllFrom, cutFrom, delivered } from "./position.ts";
 import type { Position } from "./position.ts";
 import { Rows } from "./rows.ts";
@@ -35,22 +32,22 @@ export class Writer {
   healingAt: number | null = null;
   readonly #build: Build;
   readonly #options: WriterOptions;
-  #rows: Rows;
+  #rows: Rows | null = null;
   /** The weight of the small spans that were added since merging last had nothing to do. */
   #unmergedWeight = Infinity;
 
   constructor(build: Build, options: WriterOptions) {
     [this.#build, this.#options] = [build, options];
-    this.#rows = new Rows(options.reader, build.tables, options.cacheBytes);
   }
 
   /** Takes a delivery of the subscription whose bookmark is stored. */
-  async take({ blocks, through, correction, bookmark }: Delivery): Promise<void> {
+  async take({ blocks, through, correction, bookmark, isBehind }: Delivery): Promise<void> {
     const build = this.#build;
     if (build.position.awaited.length > 0 || build.position.hasDeadBlocks) await this.#revise(blocks, through);
     const position = delivered(build.position, through, bookmark);
     await this.#append(blocks, correction ? awaiting(position, correction) : position);
     if (correction) await this.#dropIfReorg(correction);
+    if (!isBehind) await build.journal.index();
   }
 
   /** Takes a delivery of a second subscription, which brings new blocks while the first one is busy with a correction. */
@@ -73,7 +70,7 @@ export class Writer {
     await this.#build.settled();
     this.healingAt = await healNextSpan(this.#build, this.#options);
     if (this.healingAt === null && (await finishHealing(this.#build))) {
-      this.#rows = new Rows(this.#options.reader, this.#build.tables, this.#options.cacheBytes);
+      this.#rows = null;
       this.healings++;
     }
   }
@@ -117,27 +114,18 @@ export class Writer {
     const [build, statement] = [this.#build, new Statement()];
     const blocks = delivered.filter(({ height }) => height > build.position.head);
     const [first] = blocks;
-    const trace = first && (await new Runner(this.#options, this.#rows.load).run(blocks));
-    if (trace) {
+    if (first) {
+      const rows = (this.#rows ??= await Rows.open(this.#options.reader, build.tables, this.#options.cacheBytes));
+      const trace = await new Runner(this.#options, rows.load).run(blocks);
       const keys = [...trace.keys()];
       build.journal.put(statement, first.height, blocks, trace);
       build.journal.addTouches(statement, first.height, keys);
       if (position.healingFrom !== null) build.journal.intercept(statement, first.height, keys);
-      this.#writeRows(statement, trace);
       if (weightOf(blocks) < this.#options.spanWeight / 2) this.#unmergedWeight += weightOf(blocks);
+      await build.settled();
+      for (const [number, changes] of rows.note(trace).entries()) build.tables[number]?.write(statement, changes);
     }
     await build.settled();
-    if (trace) this.#rows.note(trace);
     build.commit(position, statement).catch(this.#options.onFailure);
-  }
-
-  #writeRows(statement: Statement, trace: Trace): void {
-    const written = this.#build.tables.map((): [string, Stored][] => []);
-    for (const [key, { before, after }] of trace) {
-      if (after === before) continue;
-      const [number, id] = splitKey(key);
-      written[number]?.push([id, after]);
-    }
-    for (const [number, table] of this.#build.tables.entries()) table.write(statement, written[number] ?? []);
   }
 }

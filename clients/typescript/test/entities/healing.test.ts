@@ -3,6 +3,7 @@
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import type { TestContext } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { HandlerError, indexer } from "../../src/entities/index.ts";
 import type { Definition, Progress, RunOptions } from "../../src/entities/index.ts";
 import { LIMIT, defer, until } from "../support/processes.ts";
@@ -222,6 +223,27 @@ test("small spans are merged, so the journal does not grow by a span for each bl
   await until("spans to be merged", async () => (await count("spans")) <= 40);
   model.put(5, paid(2, 101));
   await until("the healing", async () => (await totals())[2] === 120);
+});
+
+test("history is stored in whole spans however slowly it comes, and a subscription that stalls holds nothing back", LIMIT, async (t) => {
+  const { model, schema, follow } = await bankOf(t, ...Array.from({ length: 200 }, (_, at) => [paid(at, 1)]));
+  model.afterBlock = () => setTimeout(2);
+  model.withdrawn.add(106);
+  follow({ spanWeight: 10 });
+  await completes(schema, 105);
+  const [{ spans }] = await schema.sql(`SELECT count(*)::int AS spans FROM fuelcast_${schema.name}.build_1_spans`);
+  const [{ commits }] = await schema.sql(`SELECT commits::int FROM fuelcast_${schema.name}.builds`);
+  assert(Number(spans) <= 15 && Number(commits) <= 30, `${spans} spans in ${commits} commits`);
+});
+
+test("rows that do not fit in memory are read from their table, also after a restart", LIMIT, async (t) => {
+  const { model, run, totals } = await bankOf(t);
+  const users = (from: number, to: number) => Array.from({ length: to - from }, (_, at) => from + at);
+  for (const [from, to] of [[0, 500], [250, 1000], [0, 1500]]) {
+    for (let first = from; first < to; first += 50) model.add(...users(first, first + 50).map((user) => paid(user, 1)));
+    await run({ to: model.tip, spanWeight: 50, cacheMegabytes: 0.01 });
+  }
+  assert.deepEqual(await totals(), Object.fromEntries(users(0, 1500).map((user) => [user, 1 + Number(user < 500) + Number(user >= 250 && user < 1000)])));
 });
 
 test("with no start given, a stream that does not start at a genesis block is refused", LIMIT, async (t) => {

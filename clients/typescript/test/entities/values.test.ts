@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { after, test } from "node:test";
 import { indexer } from "../../src/entities/index.ts";
 import type { Definition } from "../../src/entities/index.ts";
+import { blockOf, itemsIn, packBlocks, unpackBlocks } from "../../src/entities/journal/blocks.ts";
 import { LIMIT } from "../support/processes.ts";
 import { tablesIn } from "./support/market.ts";
 import { Model, contractOf, id } from "./support/model.ts";
@@ -122,6 +123,16 @@ test("names stay names and values stay values, through a restart, a healing and 
   model.put(1, clock.log(id(1), "Tick", 1));
   for (const version of [1, 2]) assert.deepEqual(await run(version), { [table]: rows });
   assert.equal(new Set(read).size, 1, "an object's keys have one order, wherever the row came from");
+});
+
+test("the journal gives back each record as it came, whatever its fields", () => {
+  const records = ['{"a":1,"b":"x"}', '{"a":1,"b":"x"}', '{"a":{"c":[1]},"b":null}', '{"a":{"c":[1]},"b":null}', '{"b":2,"a":2}', '{"b":2}', '{"b":2,"c":"\\n\\t"}', "{}", "{}"];
+  records.push('{"__proto__":1,"7":1}', '{"__proto__":{"x":1},"7":2}');
+  for (const takers of [["events"], ["events", "logs"]]) {
+    const items = records.flatMap((record) => takers.map((taker) => [taker, JSON.parse(record)]));
+    const [block] = unpackBlocks(packBlocks([blockOf(3, items)]));
+    assert.equal(JSON.stringify(itemsIn(block)), JSON.stringify(items));
+  }
 });
 
 test("a table that the indexer did not make is left alone, and so is a place that is no database", LIMIT, async () => {

@@ -7,11 +7,12 @@ import { checkId } from "./fields.ts";
 import type { Value } from "./fields.ts";
 
 /** Finds a row as it was before the workspace's first event. */
-export type Load = (entity: Entity, id: string) => Stored | Promise<Stored>;
+export type Load = (key: string) => Stored | Promise<Stored>;
 
 type Values = readonly Value[] | null;
 
 interface Slot {
+  key: string;
   /** Undefined if the row was written without being read. */
   before: Stored | undefined;
   values: Values | Promise<Values>;
@@ -42,7 +43,7 @@ export class Workspace {
     };
     return {
       get: (id) => {
-        const { values } = slots.get(id) ?? this.#read(entity, id, this.#add(entity, slots, id));
+        const { values } = slots.get(id) ?? this.#read(entity, this.#add(entity, slots, id));
         if (this.#waiting === null && !(values instanceof Promise)) return Promise.resolve(entity.rowOf(values)) as never;
         return this.inTurn(Promise.resolve(values).then((found) => entity.rowOf(found))) as never;
       },
@@ -90,8 +91,8 @@ export class Workspace {
     this.#isClosed = true;
     const trace: Trace = new Map();
     for (const [entity, slots] of this.#slots) {
-      for (const [id, { before, values, isWritten }] of slots) {
-        trace.set(entity.prefix + id, { before, after: isWritten ? entity.store(values as Values) : (before ?? null) });
+      for (const { key, before, values, isWritten } of slots.values()) {
+        trace.set(key, { before, after: isWritten ? entity.store(values as Values) : (before ?? null) });
       }
       slots.clear();
     }
@@ -101,19 +102,19 @@ export class Workspace {
   #add(entity: Entity, slots: Map<string, Slot>, id: string): Slot {
     if (this.#isClosed) throw new Error(`db.${entity.name} was used after its handler had returned. Await all work in the handler`);
     checkId(id, `an id of ${entity.name}`);
-    const slot: Slot = { before: undefined, values: null, isWritten: false };
+    const slot: Slot = { key: entity.prefix + id, before: undefined, values: null, isWritten: false };
     slots.set(id, slot);
     return slot;
   }
 
-  #read(entity: Entity, id: string, slot: Slot): Slot {
+  #read(entity: Entity, slot: Slot): Slot {
     const fill = (stored: Stored): Values => {
       const values = entity.restore(stored);
       slot.before = stored;
       if (!slot.isWritten) slot.values = values;
       return values;
     };
-    const found = this.#load(entity, id);
+    const found = this.#load(slot.key);
     if (found instanceof Promise) slot.values = this.guard(found).then(fill);
     else fill(found);
     return slot;

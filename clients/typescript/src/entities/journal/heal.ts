@@ -69,15 +69,16 @@ async function changedRows(old: Trace, trace: Trace, before: RowsBefore): Promis
 /** Heals the lowest span that needs it, and returns its height. Returns null if none does. */
 export async function healNextSpan(build: Build, surroundings: Surroundings): Promise<number | null> {
   const { journal } = build;
+  await journal.index();
   const span = await journal.nextToHeal();
   if (!span) return null;
   const { height, trace: old } = span;
   const statement = new Statement();
   if (span.isStale || readsChangedRow(span)) {
     const [blocks, before] = [await journal.blocks(height), new RowsBefore(journal, span)];
-    const runner = new Runner(surroundings, ({ prefix }, id) => {
-      const known = before.known(prefix + id);
-      return known !== undefined ? known : before.search([prefix + id]).then((rows) => rows.get(prefix + id) ?? null);
+    const runner = new Runner(surroundings, (key) => {
+      const known = before.known(key);
+      return known !== undefined ? known : before.search([key]).then((rows) => rows.get(key) ?? null);
     });
     const trace = await runner.run(blocks.map((block) => ({ height: block.height, items: itemsIn(block) })));
     if (blocks.length === 0) journal.remove(statement, height);

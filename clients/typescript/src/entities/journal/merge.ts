@@ -25,6 +25,7 @@ export async function mergeSpans(build: Build, spanWeight: number): Promise<bool
   const [first, last] = [heights[0], heights.at(-1)];
   if (first === undefined || last === undefined) return false;
 
+  await journal.index();
   const [statement, traces] = [new Statement(), await journal.traces(first, last)];
   const joined = joinTraces(traces);
   journal.put(statement, first, await journal.blocks(first, last), joined);

@@ -3,12 +3,12 @@
 import { brotliCompressSync, brotliDecompressSync, constants } from "node:zlib";
 
 /** On records, this quality is smaller than gzip's quickest, and takes less than half of its time. */
-const QUICK = { params: { [constants.BROTLI_PARAM_QUALITY]: 1 } };
+const QUICK = { chunkSize: 128 << 10, params: { [constants.BROTLI_PARAM_QUALITY]: 1 } };
 
 export function compress(text: string): Uint8Array {
   return brotliCompressSync(text, QUICK);
 }
 
 export function expand(bytes: Uint8Array): string {
-  return brotliDecompressSync(bytes).toString();
+  return brotliDecompressSync(bytes, { chunkSize: QUICK.chunkSize }).toString();
 }

@@ -14,21 +14,23 @@ export interface Touch {
 export type Trace = Map<string, Touch>;
 
 /** Stands for a `before` that was not read, and for an `after` that equals `before`. */
-const OMITTED = 0;
+const OMITTED = "";
+const NO_ROW = "null";
 
-type Packed = [key: string, before: Stored | typeof OMITTED, after: Stored | typeof OMITTED];
-
+/** The first line has the keys, and each key then has a line for `before` and one for `after`. Rows are JSON, so they have no line break. */
 export function packTrace(trace: Trace): Uint8Array {
-  const packed: Packed[] = [];
-  for (const [key, { before, after }] of trace) packed.push([key, before === undefined ? OMITTED : before, after === before ? OMITTED : after]);
-  return compress(JSON.stringify(packed));
+  const lines = [JSON.stringify([...trace.keys()])];
+  for (const { before, after } of trace.values()) lines.push(before === undefined ? OMITTED : (before ?? NO_ROW), after === before ? OMITTED : (after ?? NO_ROW));
+  return compress(lines.join("\n"));
 }
 
 export function unpackTrace(bytes: Uint8Array): Trace {
+  const [keys = "[]", ...lines] = expand(bytes).split("\n");
+  const rows = lines.map((line) => (line === OMITTED ? undefined : line === NO_ROW ? null : line));
   const trace: Trace = new Map();
-  for (const [key, packedBefore, after] of JSON.parse(expand(bytes)) as Packed[]) {
-    const before = packedBefore === OMITTED ? undefined : packedBefore;
-    trace.set(key, { before, after: after === OMITTED ? (before ?? null) : after });
+  for (const [at, key] of (JSON.parse(keys) as string[]).entries()) {
+    const [before, after] = [rows[2 * at], rows[2 * at + 1]];
+    trace.set(key, { before, after: after === undefined ? (before ?? null) : after });
   }
   return trace;
 }

@@ -6,6 +6,16 @@ import { quoted } from "./database.ts";
 import type { Queries } from "./database.ts";
 import type { Statement } from "./statement.ts";
 
+const MIN_PLAIN_INSERT = 8;
+
+/** A row to set, or with null to delete. */
+export interface Change {
+  id: string;
+  row: Stored;
+  /** Whether the table is known to have no such row yet. */
+  isNew: boolean;
+}
+
 export function columnOf({ name, kind, isNullable }: Field): string {
   return `${quoted(name)} ${KINDS[kind].column}${isNullable ? "" : " NOT NULL"}`;
 }
@@ -39,22 +49,24 @@ export class EntityTable {
     return (await queries.query<{ id: string }>(sql, [after ?? ""], true)).map(({ id }) => id);
   }
 
-  /** Sets or deletes these rows. */
-  write(statement: Statement, rows: readonly [id: string, row: Stored][]): void {
-    const kept = rows.flatMap(([id, row]) => (row === null ? [] : [`[${JSON.stringify(id)},${row}]`]));
-    if (kept.length > 0) {
-      this.set(statement, `SELECT pair->>0 AS id, pair->1 AS fields FROM jsonb_array_elements(${statement.bind(`[${kept.join()}]`, "text::jsonb")}) pair`);
+  write(statement: Statement, changes: readonly Change[]): void {
+    const [added, replaced, deleted]: [string[], string[], string[]] = [[], [], []];
+    for (const { id, row, isNew } of changes) {
+      if (row === null) deleted.push(id);
+      else (isNew ? added : replaced).push(`[${JSON.stringify(id)},${row}]`);
     }
-    if (kept.length < rows.length) {
-      this.delete(statement, `SELECT jsonb_array_elements_text(${statement.bindJson(rows.flatMap(([id, row]) => (row === null ? [id] : [])))})`);
-    }
+    const queryOf = (pairs: string[]): string =>
+      `SELECT pair->>0 AS id, pair->1 AS fields FROM jsonb_array_elements(${statement.bind(`[${pairs.join()}]`, "text::jsonb")}) pair`;
+    // A plain insert takes about half as long. For a few rows it is not worth another form of the statement to prepare.
+    if (added.length < MIN_PLAIN_INSERT) replaced.push(...added);
+    else statement.add(this.#insert(this.#columnsOf(queryOf(added))));
+    if (replaced.length > 0) this.set(statement, queryOf(replaced));
+    if (deleted.length > 0) this.delete(statement, `SELECT jsonb_array_elements_text(${statement.bindJson(deleted)})`);
   }
 
   /** Sets the rows of a query, which has the columns `id` and `fields`: the row in its stored form, as `jsonb`. */
   set(statement: Statement, query: string): void {
-    const values = this.entity.fields.map(({ kind }, at) => `(fields->>${at})::${KINDS[kind].column}`);
-    // `OFFSET 0` keeps PostgreSQL from working out `fields` again for each column.
-    statement.add(this.#upsert(`SELECT ${["id", ...values].join(", ")} FROM (${query} OFFSET 0) given`));
+    statement.add(this.#upsert(this.#columnsOf(query)));
   }
 
   /** Deletes the rows whose ids a query gives. */
@@ -70,11 +82,20 @@ export class EntityTable {
     ];
   }
 
+  #columnsOf(query: string): string {
+    const values = this.entity.fields.map(({ kind }, at) => `(fields->>${at})::${KINDS[kind].column}`);
+    // `OFFSET 0` keeps PostgreSQL from working out `fields` again for each column.
+    return `SELECT ${["id", ...values].join(", ")} FROM (${query} OFFSET 0) given`;
+  }
+
+  #insert(query: string): string {
+    return `INSERT INTO ${this.name} AS present (${["id", ...this.#columns].join(", ")}) ${query}`;
+  }
+
   /** A row that would stay the same is left alone, so that triggers and replicas see only real changes. */
   #upsert(query: string): string {
     const of = (table: string): string => `ROW(${this.#columns.map((column) => `${table}.${column}`).join(", ")})`;
     const update = `UPDATE SET (${this.#columns.join(", ")}) = ${of("excluded")} WHERE ${of("present")} IS DISTINCT FROM ${of("excluded")}`;
-    const columns = ["id", ...this.#columns].join(", ");
-    return `INSERT INTO ${this.name} AS present (${columns}) ${query} ON CONFLICT (id) DO ${this.#columns.length > 0 ? update : "NOTHING"}`;
+    return `${this.#insert(query)} ON CONFLICT (id) DO ${this.#columns.length > 0 ? update : "NOTHING"}`;
   }
 }

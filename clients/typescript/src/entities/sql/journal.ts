@@ -38,6 +38,7 @@ export class Journal {
   readonly #spans: string;
   readonly #touches: string;
   readonly #carries: string;
+  #isIndexed = false;
 
   /** `nameOf` gives each table's name as SQL. */
   constructor(queries: Queries, nameOf: (table: string) => string) {
@@ -51,9 +52,17 @@ export class Journal {
       // They are compressed already.
       `ALTER TABLE ${this.#spans} ALTER blocks SET STORAGE EXTERNAL, ALTER trace SET STORAGE EXTERNAL`,
       `CREATE INDEX ON ${this.#spans} (height) WHERE is_stale`,
-      `CREATE TABLE ${this.#touches} (span bigint, key bytea, PRIMARY KEY (key, span))`,
+      `CREATE TABLE ${this.#touches} (span bigint NOT NULL, key bytea NOT NULL)`,
       `CREATE TABLE ${this.#carries} (span bigint, key text COLLATE "C", value text, PRIMARY KEY (span, key))`,
     ];
+  }
+
+  /** Healing and merging need the index of the touches. It is made after the first catching up, which is several times cheaper than row by row. */
+  async index(): Promise<void> {
+    if (this.#isIndexed) return;
+    const found = await this.#queries.query("SELECT FROM pg_index WHERE indrelid = $1::text::regclass", [this.#touches]);
+    if (found.length === 0) await this.#queries.query(`ALTER TABLE ${this.#touches} ADD PRIMARY KEY (key, span)`);
+    this.#isIndexed = true;
   }
 
   /** The heights and weights of the first spans above a height. */

@@ -15,8 +15,8 @@ interface ModelCursor {
   replay: number[];
   /** By height, how many of its records were given. */
   partial: Record<number, number>;
-  /** How many of the changelog's entries it has seen. */
-  seen: number;
+  /** How many of the changelog's entries it has seen, and the highest block. */
+  seen: { entries: number; tip: [number] | null };
 }
 
 type Filter = Record<string, Record<string, string[]>>;
@@ -58,6 +58,8 @@ export class Model {
   readonly withdrawn = new Set<number>();
   /** Whether a subscription says progress after a block, where it need not. */
   saysProgress: () => boolean = () => true;
+  /** A subscription waits for this after each block, as it would for a slow network. */
+  afterBlock: (() => Promise<void>) | undefined;
   readonly #ids = [0];
   readonly #changelog: { from: number; to: number; reason: string }[] = [];
   #madeBlocks = 0;
@@ -99,7 +101,7 @@ export class Model {
   get client(): Client {
     const subscribe = async (streams: string[], options: { filter: Filter; from: ModelCursor | number | "first"; to: number | null; signal: AbortSignal }) => {
       const start = options.from === "first" ? this.first : options.from;
-      const cursor = typeof start === "number" ? { start, next: start, replay: [], partial: {}, seen: this.#changelog.length } : structuredClone(start);
+      const cursor = typeof start === "number" ? { start, next: start, replay: [], partial: {}, seen: { entries: this.#changelog.length, tip: null } } : structuredClone(start);
       const events = this.#events(cursor, streams, options.filter, options.to ?? Infinity, options.signal);
       return { cursor: () => structuredClone(cursor), [Symbol.asyncIterator]: () => events };
     };
@@ -116,7 +118,8 @@ export class Model {
     const matches = ({ stream, value }: ModelRecord) => Object.entries(filter[stream]).every(([token, values]) => values.includes(String(value[token])));
     signal.addEventListener("abort", this.wake.bind(this));
     for (let owesProgress = false; !signal.aborted; ) {
-      const entry = this.#changelog[cursor.seen];
+      cursor.seen.tip = [this.tip];
+      const entry = this.#changelog[cursor.seen.entries];
       if (entry) {
         const correction = correct(cursor, entry.from, entry.to);
         if (correction) yield { event: "correction", ...correction, reason: entry.reason };
@@ -141,13 +144,14 @@ export class Model {
       if (cursor.replay.shift() === undefined) cursor.next++;
       owesProgress = cursor.replay.length > 0 || !this.saysProgress();
       if (!owesProgress) yield { event: "progress", height: cursor.next - 1 };
+      if (this.afterBlock) await this.afterBlock();
     }
   }
 }
 
 /** Takes the changelog's next entry, and returns the heights of it that the cursor has been given. */
 function correct(cursor: ModelCursor, first: number, last: number): { from: number; to: number } | null {
-  cursor.seen++;
+  cursor.seen.entries++;
   const [from, to] = [Math.max(first, cursor.start), Math.min(last, cursor.next in cursor.partial ? cursor.next : cursor.next - 1)];
   const replay = new Set(cursor.replay);
   for (let height = from; height <= to; height++) {

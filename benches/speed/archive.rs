@@ -104,6 +104,11 @@ impl Bench {
         text.lines().map(str::to_owned).collect()
     }
 
+    fn data_files(&self) -> Vec<String> {
+        let files = std::fs::read_dir(self.folder.join("fuel_outputs_0_1/data")).unwrap();
+        files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
     /// Merging goes on after the backfill, and would be in the lookups' way.
     async fn at_rest(&self, publisher: &Process) {
         let mut used = 0.0;
@@ -133,7 +138,8 @@ impl Bench {
         let mut rewritten_rows = 0.0;
         for _ in 0..runs() {
             self.raises += 1;
-            let (count, before) = (self.raises, self.manifest());
+            // The manifest may be behind by a merge, so the folder says which files are not new.
+            let (count, before) = (self.raises, self.data_files());
             let raise = format!(
                 "OUTPUTS_REPUBLISH_COUNT={count}\nOUTPUTS_REPUBLISH_STRATEGY=delete\nOUTPUTS_REPUBLISH_START_BLOCK={corrected}\nOUTPUTS_REPUBLISH_END_BLOCK={corrected}"
             );
@@ -141,7 +147,7 @@ impl Bench {
                 .add(self.stage.raise(publisher, 1, count, raise).await.as_secs_f64() * 1e3);
             self.at_rest(publisher).await;
             let mut new = self.manifest();
-            new.retain(|line| !before.contains(line));
+            new.retain(|line| !before.iter().any(|name| line.contains(name)));
             assert_eq!(new.len(), 1, "one file is rewritten");
             rewritten_rows =
                 serde_json::from_str::<Value>(&new[0]).unwrap()["rows"].as_f64().unwrap();

@@ -21,6 +21,7 @@ mod retention;
 mod scale;
 mod serving;
 mod stage;
+mod store;
 mod subscribers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/suite/support/mod.rs"]
@@ -31,7 +32,7 @@ use self::chains::Shape;
 
 const USUAL: [&str; 7] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
-const ON_REQUEST: [&str; 11] = [
+const ON_REQUEST: [&str; 13] = [
     "entities",
     "memory",
     "retention",
@@ -42,6 +43,8 @@ const ON_REQUEST: [&str; 11] = [
     "filtered",
     "subscriptions",
     "archive",
+    "s3",
+    "lists",
     "typescript",
 ];
 
@@ -85,6 +88,8 @@ async fn main() {
             "subscriptions" => readers::subscriptions().await,
             "typescript" => typescript::all().await,
             "archive" => archive::all().await,
+            "s3" => store::reads().await,
+            "lists" => store::lists().await,
             _ => scale::all().await,
         }
     }

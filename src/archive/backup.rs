@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::bookkeeping::OWNER;
 use super::whole_head::WholeHead;
-use super::{Archive, Error, MANIFEST, Result, manifest, sha256};
+use super::{Archive, Error, Manifest, Result, sha256};
 use crate::layout::{CatalogName, Head};
 use crate::values::HeightRange;
 
@@ -39,8 +39,8 @@ fn catalog_path(head: &Head) -> Option<&str> {
 
 /// Every path that a commit consists of.
 fn paths_of(commit: &WholeHead) -> impl Iterator<Item = String> {
-    let lists = catalog_path(&commit.head).into_iter().chain([&*commit.path]);
-    lists.flat_map(Archive::with_copy).chain(commit.catalog.stored().map(|(path, ..)| path.into()))
+    let named = Archive::paths_of(&commit.head.archive.contents, &commit.catalog);
+    named.into_iter().chain(Archive::with_copy(&commit.path))
 }
 
 impl Archive {
@@ -135,7 +135,7 @@ impl Archive {
         let is_lacking = |name: &&CatalogName| {
             Self::with_copy(&name.path).iter().any(|path| !sizes.contains_key(&**path))
         };
-        for name in commit.head.archive.contents.catalog.iter().filter(is_lacking) {
+        for name in commit.catalog.list_names(&commit.head.archive.contents).filter(is_lacking) {
             match self.get_either_copy(name).await {
                 Err(Error::Damaged { path }) => damaged.push(path),
                 bytes => copy.put_twice(&name.path, vec![bytes?]).await?,
@@ -174,7 +174,7 @@ impl Archive {
         commit: &WholeHead,
         earlier: Option<&WholeHead>,
     ) -> Result<()> {
-        let manifest = manifest(&commit.catalog, &commit.head.archive)?;
+        let manifest = Manifest::of(&commit.catalog, &commit.head.archive);
         if earlier.is_none_or(|earlier| earlier.head != commit.head) {
             let catalogs = earlier.into_iter().chain([commit]).map(|it| catalog_path(&it.head));
             let catalogs =
@@ -184,10 +184,10 @@ impl Archive {
                 copy.put(OWNER, vec![owner]).await?;
             }
             copy.put_twice(&commit.path, vec![commit.bytes.clone()]).await?;
-        } else if copy.get(MANIFEST).await?.as_ref() == Some(&manifest) {
+        } else if copy.manifest().await?.as_ref() == Some(&manifest) {
             return Ok(());
         }
-        copy.store_manifest(&commit.catalog, &commit.head.archive).await
+        copy.store_manifest(&manifest).await
     }
 
     /// The commit before the newest is kept too, for queries that are still reading its files.

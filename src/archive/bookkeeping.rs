@@ -1,6 +1,5 @@
-//! Reads and writes what lies beside the Parquet files: catalogs, heads, the owner and the manifest.
+//! Reads and writes what lies beside the Parquet files and their catalogs: the heads and the owner.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -8,45 +7,17 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Archive, Error, FileBuilder, Result, new_path, sha256};
-use crate::layout::{
-    self, ArchiveState, Catalog, CatalogName, Contents, DataFile, Head, Ownership, Unreadable,
-};
+use super::manifest::EMPTY_FILE;
+use super::{Archive, Error, MANIFEST, Result};
+use crate::layout::{self, ArchiveState, Head, Ownership, Unreadable};
 use crate::util::Failure;
-use crate::values::Height;
 
-pub const MANIFEST: &str = "manifest.jsonl";
 pub(super) const OWNER: &str = "owner.json";
 pub(super) const HEADS: &str = "heads/";
-const EMPTY_FILE: &str = "empty.parquet";
-const EMPTY_MANIFEST: &str =
-    "{\"path\":\"empty.parquet\",\"from\":null,\"to\":null,\"rows\":0,\"sha256\":null}\n";
 const SUBFOLDERS: [&str; 4] = ["data/", "index/", "catalogs/", HEADS];
 
-fn to_json(value: &impl Serialize) -> Result<Bytes> {
+pub(super) fn to_json(value: &impl Serialize) -> Result<Bytes> {
     serde_json::to_vec(value).map(Bytes::from).map_err(Error::unusable)
-}
-
-/// A line for each file that has any height which is served. With no such file it lists one that has no rows,
-/// since SQL engines refuse an empty list.
-pub fn manifest(catalog: &Catalog, archive: &ArchiveState) -> Result<Bytes> {
-    #[derive(Serialize)]
-    struct Line<'a> {
-        path: &'a str,
-        from: Height,
-        to: Height,
-        rows: u64,
-        sha256: &'a str,
-    }
-    let (mut lines, served) = (Vec::new(), archive.served());
-    for DataFile { path, from, to, rows, sha256, .. } in
-        catalog.files.iter().filter(|file| served.within(file.heights()).next().is_some())
-    {
-        let line = Line { path, from: *from, to: *to, rows: *rows, sha256 };
-        serde_json::to_writer(&mut lines, &line).map_err(Error::unusable)?;
-        lines.push(b'\n');
-    }
-    Ok(if lines.is_empty() { EMPTY_MANIFEST.into() } else { lines.into() })
 }
 
 impl Archive {
@@ -69,26 +40,6 @@ impl Archive {
         })
     }
 
-    pub async fn catalog(&self, contents: &Contents) -> Result<Arc<Catalog>> {
-        let Some(name) = &contents.catalog else { return Ok(Arc::default()) };
-        let mut kept = self.catalog.lock().await;
-        if let Some((_, catalog)) = kept.as_ref().filter(|(path, _)| *path == name.path) {
-            return Ok(catalog.clone());
-        }
-        let catalog = Arc::new(self.parse(&name.path, &self.get_either_copy(name).await?)?);
-        Ok(kept.insert((name.path.clone(), catalog)).1.clone())
-    }
-
-    pub(super) async fn get_either_copy(&self, name: &CatalogName) -> Result<Bytes> {
-        for path in Self::with_copy(&name.path) {
-            let is_intact = |bytes: &Bytes| sha256(std::slice::from_ref(bytes)) == name.sha256;
-            if let Some(bytes) = self.get(&path).await?.filter(is_intact) {
-                return Ok(bytes);
-            }
-        }
-        Err(Error::damaged(&name.path))
-    }
-
     /// Whether this folder holds the archive that a stream's state describes. It asks the store, and no cache.
     /// No two catalogs have one name, so the catalog proves it. Until there is one, the owner's name does.
     pub(super) async fn is_named_by(&self, state: &ArchiveState) -> Result<bool> {
@@ -101,27 +52,6 @@ impl Archive {
     /// Whether the store has a file now, whatever has been cached of it.
     pub async fn has(&self, path: &str) -> Result<bool> {
         Ok(self.files.get(&self.path(path), Some(0..1)).await?.is_some())
-    }
-
-    /// The same for either copy of a catalog. An archive that has no file yet needs none.
-    pub async fn has_catalog(&self, contents: &Contents) -> Result<bool> {
-        let Some(name) = &contents.catalog else { return Ok(true) };
-        let [first, second] = Self::with_copy(&name.path);
-        Ok(self.has(&first).await? || self.has(&second).await?)
-    }
-
-    /// It counts only once a commit names what this returns.
-    pub async fn store_catalog(&self, catalog: Catalog, serial: u64) -> Result<Contents> {
-        let bytes = vec![to_json(&catalog)?];
-        let name = CatalogName {
-            path: new_path(&format!("catalogs/{serial:010}"), "json"),
-            sha256: sha256(&bytes),
-        };
-        let path = name.path.clone();
-        self.put_twice(&path, bytes).await?;
-        let contents = catalog.contents(serial, name);
-        *self.catalog.lock().await = Some((path, Arc::new(catalog)));
-        Ok(contents)
     }
 
     /// `commit` is the serial of the stream's state. Returns its path, by which later heads sort higher.
@@ -146,17 +76,8 @@ impl Archive {
             }
         }
         // A manifest is stored only after its head.
-        let is_listed =
-            self.get(MANIFEST).await?.is_some_and(|it| !it.is_empty() && it != EMPTY_MANIFEST);
+        let is_listed = self.has_listed_blocks().await?;
         damaged.or(is_listed.then(|| Error::damaged(HEADS))).map_or(Ok(None), Err)
-    }
-
-    pub async fn store_manifest(&self, catalog: &Catalog, archive: &ArchiveState) -> Result<()> {
-        let manifest = manifest(catalog, archive)?;
-        if manifest == EMPTY_MANIFEST {
-            FileBuilder::new(&self.stream, 1)?.store_as(self, EMPTY_FILE.into()).await?;
-        }
-        self.put(MANIFEST, vec![manifest]).await
     }
 
     pub fn is_head(path: &str) -> bool {

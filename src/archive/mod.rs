@@ -5,6 +5,7 @@
 mod backup;
 mod bookkeeping;
 mod cache;
+mod catalogs;
 mod credentials;
 mod error;
 mod file;
@@ -12,6 +13,7 @@ mod files;
 mod index;
 mod local;
 mod location;
+mod manifest;
 mod requests;
 mod search;
 mod service;
@@ -28,7 +30,6 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Notify;
 
 pub use self::backup::BackupReport;
-pub use self::bookkeeping::{MANIFEST, manifest};
 use self::cache::Caches;
 pub use self::error::{Error, Result};
 pub use self::file::{FileBuilder, NewFile, fullness};
@@ -36,6 +37,7 @@ pub use self::files::{Files, Listed};
 pub use self::index::next_merge;
 pub use self::local::{LocalArchive, LocalArchives};
 pub use self::location::{Location, S3Login};
+pub use self::manifest::{MANIFEST, Manifest};
 pub use self::search::DirectReader;
 pub use self::service::hear_of_damage;
 use crate::layout::{Catalog, Extent};
@@ -49,6 +51,8 @@ pub struct Archive {
     pub stream: StreamDef,
     /// Such as `fuel_outputs_0_1`.
     pub folder: String,
+    /// Only tests change it, so that a small archive has sublists too.
+    pub files_a_sublist: usize,
     files: Arc<dyn Files>,
     catalog: tokio::sync::Mutex<Option<(String, Arc<Catalog>)>>,
     directories: Cache<String, Arc<file::Directory>>,
@@ -93,6 +97,7 @@ impl Archive {
         Self {
             stream,
             folder,
+            files_a_sublist: catalogs::FILES_A_SUBLIST,
             files,
             catalog: tokio::sync::Mutex::default(),
             directories: Cache::new(CACHED_DIRECTORIES),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 /// The highest format that this build understands.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// The fields of a stored object that a later release has added. They are written back as they were.
 pub type UnknownFields = Map<String, Value>;
@@ -35,6 +35,9 @@ impl Default for Formats {
 impl Formats {
     /// A publisher of format 1 would drop the archive from the state, or leave it behind a correction.
     pub const WITH_ARCHIVE: Self = Self { format: 1, read_format: None, write_format: Some(2) };
+
+    /// Of a catalog that names sublists. A release of format 2 would take their files for orphans.
+    pub const WITH_SUBLISTS: Self = Self { format: 3, read_format: None, write_format: None };
 
     fn to_read(self) -> u32 {
         self.read_format.unwrap_or(self.format)

@@ -26,7 +26,7 @@ mod version;
 
 pub use archive::{
     ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Ownership,
-    Segment,
+    Segment, Sublist,
 };
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};

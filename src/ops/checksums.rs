@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
-use crate::archive::{Archive, Error, MANIFEST, Result, manifest};
+use crate::archive::{Archive, Error, MANIFEST, Manifest, Result};
 use crate::values::HeightRange;
 
 const FILES_AT_ONCE: usize = 4;
@@ -40,7 +40,11 @@ pub async fn check(archive: &Archive, progress: impl Fn(u64, u64)) -> Result<Opt
     };
     let contents = &head.archive.contents;
     report.heights = contents.held.as_slice().to_vec();
-    let is_listed = archive.get(MANIFEST).await? == Some(manifest(&catalog, &head.archive)?);
+    for (path, hash) in Archive::lists_of(contents, &catalog) {
+        if !archive.is_intact(&path, &hash).await? {
+            report.damaged.push(path);
+        }
+    }
     let check = async |(path, bytes, hash): (&str, u64, &str)| {
         Ok::<_, Error>((path.to_owned(), bytes, archive.is_intact(path, hash).await?))
     };
@@ -50,12 +54,21 @@ pub async fn check(archive: &Archive, progress: impl Fn(u64, u64)) -> Result<Opt
         report.damaged.extend((!is_intact).then_some(path));
         progress(report.bytes, contents.bytes);
     }
-    report.damaged.extend((!is_listed).then(|| MANIFEST.to_owned()));
+    // It comes last, since a publisher stores it only after the head.
+    let current = Manifest::of(&catalog, &head.archive);
+    let merged = archive.manifest().await?.and_then(|stored| stored.merged_since(&current));
+    report.damaged.extend(merged.is_none().then(|| MANIFEST.to_owned()));
+    for line in merged.into_iter().flatten() {
+        if !archive.is_intact(&line.path, &line.sha256).await? {
+            report.damaged.push(line.path);
+        }
+    }
     // A publisher may have replaced some meanwhile.
     if let Some(newer) = archive.newest_head().await?.filter(|newer| newer.archive != head.archive)
         && let Ok(catalog) = archive.catalog(&newer.archive.contents).await
     {
-        report.damaged.retain(|damaged| catalog.stored().any(|(path, ..)| path == damaged));
+        let used = Archive::paths_of(&newer.archive.contents, &catalog);
+        report.damaged.retain(|damaged| used.contains(damaged));
     }
     Ok(Some(report))
 }

@@ -35,6 +35,8 @@ pub enum Traffic {
     Transfers(u16),
     /// One script that logs that many bytes.
     Log(usize),
+    /// That many such scripts, and the bytes of each.
+    Logs(u16, usize),
     /// That many trades, among a million addresses. Mainnet has about a hundred.
     Trades(u16),
     /// That many swaps on the exchange.
@@ -175,6 +177,7 @@ pub(super) fn execute(
         Traffic::EveryKind => EVERY_ACTION.to_vec(),
         Traffic::Transfers(count) => vec![Action::Transfer; count.into()],
         Traffic::Log(bytes) => vec![Action::Log(bytes)],
+        Traffic::Logs(count, bytes) => vec![Action::Log(bytes); count.into()],
         Traffic::Trades(_) | Traffic::Swaps(_) => Vec::new(),
     };
     let swaps = match traffic {

@@ -64,17 +64,17 @@ fn each_way_of_being_unreadable_is_told_apart() {
     let mut job = first_format()["state"]["republish"].take();
     job["cause"] = "compaction".into();
     assert!(matches!(state_with("republish", job), Err(Unreadable::NotUnderstood(_))));
-    assert!(matches!(state_with("format", 3.into()), Err(Unreadable::NewerFormat(3))));
+    assert!(matches!(state_with("format", 4.into()), Err(Unreadable::NewerFormat(4))));
     assert!(matches!(parse::<StreamState>(b"{\"runs"), Err(Unreadable::Damaged(_))));
 }
 
 #[test]
 fn a_higher_write_format_stops_only_writers() {
-    let in_state = json!({ "format": 1, "write_format": 3 });
-    let in_checkpoint = json!({ "format": 3, "read_format": 1 });
+    let in_state = json!({ "format": 1, "write_format": 4 });
+    let in_checkpoint = json!({ "format": 4, "read_format": 1 });
     for stored in [in_state, in_checkpoint] {
         let formats: Formats = parse(stored.to_string().as_bytes()).unwrap();
-        assert!(matches!(formats.check_writable(), Err(Unreadable::ReadOnly(3))));
+        assert!(matches!(formats.check_writable(), Err(Unreadable::ReadOnly(4))));
     }
     assert!(Formats::default().check_writable().is_ok());
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArchiveState, CatalogName, Contents};
+use super::{ArchiveState, CatalogName, Contents, Sublist};
 use crate::layout::{Counters, Formats, SchemaHistory, UnknownFields};
 use crate::values::{Height, HeightRange, Ranges};
 
@@ -19,8 +19,11 @@ pub struct Catalog {
     /// Heights whose part of the index was damaged. They are searched without it until it is made again.
     #[serde(default)]
     pub unindexed: Ranges,
+    /// The files that hold some of `files` and `index` in the store. In memory, those two are always whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sublists: Vec<Sublist>,
     #[serde(flatten)]
-    unknown: UnknownFields,
+    pub(super) unknown: UnknownFields,
 }
 
 /// A Parquet file with all records of its heights.
@@ -97,6 +100,14 @@ impl Catalog {
     pub fn stored(&self) -> impl Iterator<Item = (&str, u64, &str)> {
         let files = self.files.iter().map(|file| (&*file.path, file.bytes, &*file.sha256));
         files.chain(self.index_parts().map(|part| (&*part.path, part.bytes(), &*part.sha256)))
+    }
+
+    /// What the catalog is stored as: the file that `contents` names, and the sublists.
+    pub fn list_names<'a>(
+        &'a self,
+        contents: &'a Contents,
+    ) -> impl Iterator<Item = &'a CatalogName> {
+        contents.catalog.iter().chain(self.sublists.iter().map(|sublist| &sublist.name))
     }
 
     /// Puts a file in the place of those that hold its heights. It is refused unless those are `replaced`.

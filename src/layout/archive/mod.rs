@@ -3,10 +3,12 @@
 //! `catalog` has what is stored with the archive's files.
 
 mod catalog;
+mod sublists;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Ownership, Segment};
+pub use self::sublists::Sublist;
 use super::{Cause, Job, Strategy, UnknownFields};
 use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, Ranges};
 

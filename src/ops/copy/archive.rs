@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::converter::Converter;
 use super::{Copy, Error};
-use crate::archive::{Archive, FileBuilder};
+use crate::archive::{Archive, FileBuilder, Manifest};
 use crate::batches::{RawRecord, View};
 use crate::layout::{ArchiveState, Catalog, DataFile, Formats, Head, LastPublished, SchemaHistory};
 use crate::republisher::archiver::claim;
@@ -69,7 +69,7 @@ impl Copy {
                 catalog.unindexed.add(file.heights());
                 if committed_at.elapsed() > COMMIT_INTERVAL {
                     serial += 1;
-                    Self::store_head(target, &owner, &catalog, serial, &published).await?;
+                    Self::store_head(target, &owner, &mut catalog, serial, &published).await?;
                     committed_at = Instant::now();
                 }
             }
@@ -94,7 +94,8 @@ impl Copy {
                 _ => {
                     return Ok((
                         view,
-                        Self::store_head(target, &owner, &catalog, serial + 1, &published).await?,
+                        Self::store_head(target, &owner, &mut catalog, serial + 1, &published)
+                            .await?,
                     ));
                 }
             }
@@ -128,7 +129,7 @@ impl Copy {
     async fn store_head(
         target: &Archive,
         owner: &str,
-        catalog: &Catalog,
+        catalog: &mut Catalog,
         serial: u64,
         source: &LastPublished,
     ) -> Result<Head, Error> {
@@ -144,7 +145,8 @@ impl Copy {
             schemas: SchemaHistory::default(),
         };
         target.store_head(&head, 0).await?;
-        target.store_manifest(catalog, &head.archive).await?;
+        target.store_manifest(&Manifest::of(catalog, &head.archive)).await?;
+        catalog.sublists.clone_from(&target.catalog(&head.archive.contents).await?.sublists);
         Ok(head)
     }
 }

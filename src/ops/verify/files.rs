@@ -7,27 +7,31 @@ use tokio::time::sleep;
 
 use super::Error;
 use crate::archive::Archive;
-use crate::layout::Catalog;
+use crate::layout::{Catalog, Contents};
 use crate::ops::stall::StallTimer;
 use crate::reader::{StreamReader, stored};
 use crate::republisher::{self, Republisher};
 use crate::values::HeightRange;
 
-async fn catalog(archive: &Archive, reader: &dyn StreamReader) -> Result<Arc<Catalog>, Error> {
+async fn catalog(
+    archive: &Archive,
+    reader: &dyn StreamReader,
+) -> Result<(Contents, Arc<Catalog>), Error> {
     let state = reader.state().await?.1.and_then(|state| state.published().archive.clone());
-    Ok(archive
-        .catalog(&state.unwrap_or_default().contents)
-        .await
-        .map_err(republisher::Error::from)?)
+    let contents = state.unwrap_or_default().contents;
+    let catalog = archive.catalog(&contents).await.map_err(republisher::Error::from)?;
+    Ok((contents, catalog))
 }
 
-/// Those that lie wholly within these heights, and are not what was written.
+/// Those that lie wholly within these heights, and are not what was written. The catalog spans all heights.
 pub(super) async fn damaged(
     archive: &Archive,
     reader: &dyn StreamReader,
     heights: HeightRange,
 ) -> Result<BTreeSet<String>, Error> {
-    let (checked, mut damaged) = (catalog(archive, reader).await?, BTreeSet::new());
+    let ((contents, checked), mut damaged) = (catalog(archive, reader).await?, BTreeSet::new());
+    let is_all = contents.held.hull().is_some_and(|held| heights.covers(held));
+    let lists = if is_all { Archive::lists_of(&contents, &checked) } else { Vec::new() };
     let files = checked
         .files
         .iter()
@@ -36,6 +40,7 @@ pub(super) async fn damaged(
     let segments = checked.index.iter().filter(|segment| heights.covers(segment.heights));
     let all: Vec<_> = files
         .chain(segments.flat_map(|segment| &segment.parts).map(|part| (&part.path, &part.sha256)))
+        .chain(lists.iter().map(|(path, hash)| (path, hash)))
         .collect();
     for (path, hash) in all {
         if !archive.is_intact(path, hash).await.map_err(republisher::Error::from)? {
@@ -50,8 +55,9 @@ async fn still_in_use(
     reader: &dyn StreamReader,
     mut paths: BTreeSet<String>,
 ) -> Result<BTreeSet<String>, Error> {
-    let catalog = catalog(archive, reader).await?;
-    paths.retain(|path| catalog.stored().any(|(used, ..)| used == path));
+    let (contents, catalog) = catalog(archive, reader).await?;
+    let used = Archive::paths_of(&contents, &catalog);
+    paths.retain(|path| used.contains(path));
     Ok(paths)
 }
 

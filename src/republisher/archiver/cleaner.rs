@@ -11,8 +11,8 @@ use std::time::Duration;
 use super::committer::Committer;
 use super::ownership::check_ownership;
 use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink, TUNING};
-use crate::archive::{self, Archive, MANIFEST};
-use crate::layout::{Contents, keys};
+use crate::archive::{Archive, Manifest};
+use crate::layout::{Catalog, Contents, keys};
 use crate::reader::SharedBucket;
 use crate::state::ArchiveChange;
 use crate::store::{StreamStore, to_json};
@@ -42,16 +42,27 @@ impl Duty for Cleaner {
             listed.iter().map(|file| (&*file.path, file.bytes)).collect();
         let lacking = catalog.stored().filter(|(path, bytes, _)| sizes.get(path) != Some(bytes));
         lacking.for_each(|(path, ..)| store.suspect(path));
-        self.delete_unused(sizes.keys().copied().collect()).await?;
+        let mut unused = self.unused_among(sizes.keys().copied().collect()).await?;
+        // A merge may leave the manifest as it is. The grace of its old files starts when no query can find them.
+        let manifest = store.manifest().await?;
+        let in_manifest: BTreeSet<&str> =
+            manifest.iter().flat_map(|manifest| &manifest.0).map(|line| &*line.path).collect();
+        unused.retain(|path| !in_manifest.contains(path));
+        self.delete_past_their_grace(unused).await?;
 
         let (head, is_there) = (head?, |path: &String| sizes.contains_key(&**path));
-        if !catalog_paths(&archive.contents).iter().all(is_there) {
-            self.committer.commit(|_| true, ArchiveChange::Replace).await?;
+        let mut lost_lists = Archive::lists_of(&archive.contents, &catalog);
+        lost_lists.retain(|(path, _)| !is_there(path));
+        if !lost_lists.is_empty() {
+            let forget = move |catalog: &mut Catalog| {
+                lost_lists.iter().for_each(|(path, _)| catalog.drop_sublist_at(path));
+                true
+            };
+            self.committer.rearrange(forget).await?;
         }
-        // An earlier owner that was frozen may have written an old manifest late.
-        let manifest = archive::manifest(&catalog, &archive)?;
+        // An earlier owner that was frozen may also have written an old manifest late.
         if !Archive::with_copy(&head).iter().all(is_there)
-            || store.get(MANIFEST).await? != Some(manifest)
+            || manifest != Some(Manifest::of(&catalog, &archive))
         {
             self.committer.store_head_again().await?;
         }
@@ -60,9 +71,8 @@ impl Duty for Cleaner {
 }
 
 impl Cleaner {
-    async fn delete_unused(&mut self, listed: Vec<&str>) -> Attempt {
-        let (store, unused) = (self.session.archive.clone(), self.unused_among(listed).await?);
-        let due = self.past_their_grace(unused).await?;
+    async fn delete_past_their_grace(&mut self, unused: Vec<&str>) -> Attempt {
+        let (store, due) = (self.session.archive.clone(), self.past_their_grace(unused).await?);
         if !due.is_empty() {
             self.session.propose(ArchiveChange::Confirm).await?;
             check_ownership(&self.session).await?;
@@ -114,13 +124,7 @@ impl Cleaner {
     }
 }
 
-fn catalog_paths(contents: &Contents) -> Vec<String> {
-    contents.catalog.iter().flat_map(|name| Archive::with_copy(&name.path)).collect()
-}
-
 /// The paths of a catalog and of all its files.
 async fn named_by(store: &Archive, contents: &Contents) -> Attempt<BTreeSet<String>> {
-    let catalog = store.catalog(contents).await?;
-    let files = catalog.stored().map(|(path, ..)| path.to_owned());
-    Ok(files.chain(catalog_paths(contents)).collect())
+    Ok(Archive::paths_of(contents, &*store.catalog(contents).await?))
 }

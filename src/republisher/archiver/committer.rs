@@ -6,10 +6,11 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::ownership::check_ownership;
 use super::{Attempt, Duty, Interruption, NextRound, Part, SessionLink};
-use crate::archive::NewFile;
+use crate::archive::{Manifest, NewFile};
 use crate::layout::{Catalog, Contents, DataFile, Formats, Head, LastPublished};
 use crate::reader::{StreamReader, stored};
 use crate::state::ArchiveChange;
+use crate::values::Ranges;
 
 /// Changes the newest catalog, and says whether the change still fits it. It owns the new files, which keeps
 /// the cleaner away from them until the commit has ended.
@@ -17,6 +18,7 @@ type Edit = Box<dyn Fn(&mut Catalog) -> bool + Send + Sync>;
 
 enum CommitRequest {
     Commit(Edit, Box<dyn FnOnce(Contents) -> ArchiveChange + Send>),
+    Rearrange(Edit),
     StoreHead,
     StoreHeadAgain,
 }
@@ -34,7 +36,7 @@ impl Committer {
         nats: Arc<dyn StreamReader>,
     ) -> (Self, impl Future<Output = ()>) {
         let (sender, mut requests) = mpsc::unbounded_channel();
-        let mut writer = CommitWriter { session, nats, stored: None };
+        let mut writer = CommitWriter { session, nats, stored: None, listed: None };
         (Self(sender), async move {
             while let Some((request, mut answer)) = requests.recv().await {
                 tokio::select! {
@@ -60,6 +62,14 @@ impl Committer {
         change: impl FnOnce(Contents) -> ArchiveChange + Send + 'static,
     ) -> Attempt {
         self.send(CommitRequest::Commit(Box::new(edit), Box::new(change))).await.map(drop)
+    }
+
+    /// The same for an edit that changes no row, such as a merge. In a large archive it gets no new manifest.
+    pub async fn rearrange(
+        &self,
+        edit: impl Fn(&mut Catalog) -> bool + Send + Sync + 'static,
+    ) -> Attempt {
+        self.send(CommitRequest::Rearrange(Box::new(edit))).await.map(drop)
     }
 
     /// Returns once every earlier request has ended, and the last commit's head and manifest are stored.
@@ -96,28 +106,47 @@ struct CommitWriter {
     nats: Arc<dyn StreamReader>,
     /// The head that was stored last, and its path.
     stored: Option<(Head, String)>,
+    /// The serial of the newest catalog whose rows the stored manifest has, and the heights that were served then.
+    listed: Option<(u64, Ranges)>,
 }
 
 impl CommitWriter {
     async fn carry_out(&mut self, request: CommitRequest) -> Attempt<String> {
         match request {
             CommitRequest::StoreHead => {}
-            CommitRequest::StoreHeadAgain => self.stored = None,
-            CommitRequest::Commit(edit, change) => {
-                // The store's newest head is never more than one catalog behind.
-                self.store_head().await?;
-                let (archive, catalog) = self.session.current().await?;
-                let mut catalog = Catalog::clone(&catalog);
-                if !edit(&mut catalog) {
-                    return Err(Interruption::Outdated);
+            CommitRequest::StoreHeadAgain => (self.stored, self.listed) = (None, None),
+            CommitRequest::Commit(edit, change) => drop(self.commit(edit, change).await?),
+            CommitRequest::Rearrange(edit) => {
+                let serial = self.commit(edit, ArchiveChange::Replace).await?;
+                let is_large = !self.session.current().await?.1.sublists.is_empty();
+                if let Some((listed, _)) = &mut self.listed
+                    && is_large
+                    && *listed + 1 == serial
+                {
+                    *listed = serial;
                 }
-                let serial = archive.contents.serial + 1;
-                let contents = self.session.archive.store_catalog(catalog, serial).await?;
-                check_ownership(&self.session).await?;
-                self.session.propose(change(contents)).await?;
             }
         }
         self.store_head().await
+    }
+
+    /// Returns the new catalog's serial.
+    async fn commit(
+        &mut self,
+        edit: Edit,
+        change: impl FnOnce(Contents) -> ArchiveChange,
+    ) -> Attempt<u64> {
+        // The store's newest head is never more than one catalog behind.
+        self.store_head().await?;
+        let (archive, catalog) = self.session.current().await?;
+        let mut catalog = Catalog::clone(&catalog);
+        if !edit(&mut catalog) {
+            return Err(Interruption::Outdated);
+        }
+        let serial = archive.contents.serial + 1;
+        let contents = self.session.archive.store_catalog(catalog, serial).await?;
+        check_ownership(&self.session).await?;
+        self.session.propose(change(contents)).await.map(|()| serial)
     }
 
     async fn store_head(&mut self) -> Attempt<String> {
@@ -139,9 +168,12 @@ impl CommitWriter {
         let catalog = store.catalog(&head.archive.contents).await?;
         check_ownership(&self.session).await?;
         let path = store.store_head(&head, published.serial).await?;
-        let listed = |head: &Head| (head.archive.contents.serial, head.archive.served());
-        if self.stored.as_ref().map(|(before, _)| listed(before)) != Some(listed(&head)) {
-            store.store_manifest(&catalog, &head.archive).await?;
+        let listed = Some((head.archive.contents.serial, head.archive.served()));
+        if self.listed != listed {
+            // A write that fails may land all the same.
+            self.listed = None;
+            store.store_manifest(&Manifest::of(&catalog, &head.archive)).await?;
+            self.listed = listed;
         }
         self.stored = Some((head, path.clone()));
         Ok(path)

@@ -1,10 +1,12 @@
-//! Makes damaged files again: a Parquet file from the node, and the index from the Parquet files.
+//! Makes damaged files again: a Parquet file from the node, the index from the Parquet files, and a copy of
+//! the catalog from memory.
 
 use tracing::{error, info};
 
 use super::committer::{Committer, swap_in};
 use super::node_blocks::{BlockSource, OldIds};
 use super::{Attempt, Duty, NextRound, Part, TUNING};
+use crate::archive::Archive;
 use crate::layout::{Catalog, DataFile, Work};
 use crate::republisher::{ErrorCause, Measurement};
 use crate::state::ArchiveChange;
@@ -24,7 +26,11 @@ impl Duty for Mender {
         let ((archive, catalog), suspects) = (session.current().await?, session.archive.suspects());
         let (mut first_failure, mut cleared) = (None, suspects.clone());
         // In the order of their heights, since each has to link to the one before.
-        for (path, _, hash) in catalog.stored().filter(|(path, ..)| suspects.contains(*path)) {
+        let files = catalog.stored().map(|(path, _, hash)| (path, hash));
+        let lists = (!suspects.is_empty()).then(|| Archive::lists_of(&archive.contents, &catalog));
+        let lists = lists.iter().flatten().map(|(path, hash)| (&**path, &**hash));
+        let suspected = Vec::from_iter(files.chain(lists).filter(|it| suspects.contains(it.0)));
+        for (path, hash) in suspected {
             if let Err(failure) = self.mend(&catalog, path, hash).await {
                 cleared.remove(path);
                 first_failure.get_or_insert(failure);
@@ -58,11 +64,12 @@ impl Mender {
             return self.rebuild(file.clone()).await;
         }
         let path = path.to_owned();
-        let drop_segment = move |catalog: &mut Catalog| {
+        let forget = move |catalog: &mut Catalog| {
+            catalog.drop_sublist_at(&path);
             catalog.drop_segment_of(&path);
             true
         };
-        self.committer.commit(drop_segment, ArchiveChange::Replace).await
+        self.committer.rearrange(forget).await
     }
 
     async fn rebuild(&self, file: DataFile) -> Attempt {
@@ -97,6 +104,6 @@ impl Mender {
             catalog.unindexed.remove(heights);
             catalog.touching(heights) == files
         };
-        self.committer.commit(add, ArchiveChange::Replace).await
+        self.committer.rearrange(add).await
     }
 }

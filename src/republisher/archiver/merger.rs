@@ -6,7 +6,6 @@ use super::committer::{Committer, swap_in};
 use super::{Attempt, Duty, NextRound, Part, SessionLink};
 use crate::archive::{FileBuilder, fullness, next_merge};
 use crate::layout::{ArchiveState, Catalog, DataFile, Segment};
-use crate::state::ArchiveChange;
 
 /// Neighbours that fit one file. None of them is most of it, so a row is rewritten only a few times.
 fn short_files<'a>(catalog: &'a Catalog, archive: &ArchiveState) -> Option<&'a [DataFile]> {
@@ -67,7 +66,7 @@ impl Merger {
             catalog.index.extend(merged.clone());
             dropped == segments.len()
         };
-        self.committer.commit(swap, ArchiveChange::Replace).await
+        self.committer.rearrange(swap).await
     }
 
     async fn merge_files(&self, files: Vec<DataFile>) -> Attempt {
@@ -83,7 +82,7 @@ impl Merger {
         let new = merged.store(store).await?;
         debug!("{} files of {} are merged", files.len(), new.file.heights());
         let swap = move |catalog: &mut _| swap_in(catalog, &files, &new);
-        self.committer.commit(swap, ArchiveChange::Replace).await
+        self.committer.rearrange(swap).await
     }
 }
 

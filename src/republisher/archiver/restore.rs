@@ -20,7 +20,7 @@ pub(super) async fn recover_catalog(session: &SessionLink) -> Attempt {
         Err(archive::Error::Damaged { .. }) => None,
         catalog => Some(catalog?),
     };
-    let (catalog, outdated) = match known {
+    let (mut catalog, outdated) = match known {
         Some(_) if store.has_catalog(&own.contents).await? => return Ok(()),
         // Only the list is lost, and this process still has it in memory.
         Some(catalog) if has_files_of(store, &catalog).await? => (Catalog::clone(&catalog), None),
@@ -35,6 +35,8 @@ pub(super) async fn recover_catalog(session: &SessionLink) -> Attempt {
             None => (give_up(store, &own)?, None),
         },
     };
+    // The store may lack any of them, or be about to delete it.
+    catalog.sublists.clear();
     let contents = store.store_catalog(catalog, own.contents.serial + 1).await?;
     session.propose(ArchiveChange::GoBack { contents, outdated }).await
 }

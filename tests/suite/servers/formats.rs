@@ -26,8 +26,8 @@ async fn set_fields(rig: &Rig, stream: &str, in_state: Value, in_checkpoint: Val
 }
 
 async fn require_a_newer_writer(rig: &Rig, stream: &str) {
-    let in_state = json!({ "format": 1, "write_format": 3 });
-    set_fields(rig, stream, in_state, json!({ "format": 3, "read_format": 1 })).await;
+    let in_state = json!({ "format": 1, "write_format": 4 });
+    set_fields(rig, stream, in_state, json!({ "format": 4, "read_format": 1 })).await;
 }
 
 async fn assert_publisher_refuses(rig: &Rig, words: &[&str]) {
@@ -70,7 +70,7 @@ async fn a_commit_keeps_the_fields_that_it_does_not_know() {
 async fn a_higher_write_format_stops_the_publisher_and_no_reader() {
     let rig = published().await;
     require_a_newer_writer(&rig, "blocks").await;
-    assert_publisher_refuses(&rig, &["blocks", "format 3"]).await;
+    assert_publisher_refuses(&rig, &["blocks", "format 4"]).await;
     assert_eq!(
         connect(&rig).await.read(Filter::<Block>::all(), ..).await.unwrap(),
         truth(&rig, 0..=20)

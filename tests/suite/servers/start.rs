@@ -74,14 +74,14 @@ async fn a_newer_format_is_left_alone() {
     let rig = Rig::new(3, &["blocks"]).await;
     rig.running(&[]).await.stop().await;
     let mut checkpoint = rig.buckets.checkpoint("blocks").await;
-    checkpoint["format"] = 3.into();
+    checkpoint["format"] = 4.into();
     rig.buckets
         .kv("checkpoints")
         .await
         .put("last_published.blocks", checkpoint.to_string().into())
         .await
         .unwrap();
-    rig.run(&[]).ended().await.assert_refused(&["format 3"]);
+    rig.run(&[]).ended().await.assert_refused(&["format 4"]);
 
     // Mere damage is mended from the state in the data bucket.
     rig.buckets.kv("checkpoints").await.put("last_published.blocks", "junk".into()).await.unwrap();

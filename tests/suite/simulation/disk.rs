@@ -43,11 +43,10 @@ pub struct MemoryFiles {
 
 impl MemoryFiles {
     pub fn archive(disk: &Arc<Mutex<Disk>>, frozen_until: Arc<Mutex<Instant>>) -> Arc<Archive> {
-        Arc::new(Archive::new(
-            STREAM,
-            "test".into(),
-            Arc::new(Self { disk: disk.clone(), frozen_until }),
-        ))
+        let files = Arc::new(Self { disk: disk.clone(), frozen_until });
+        let mut archive = Archive::new(STREAM, "test".into(), files);
+        archive.files_a_sublist = 2;
+        Arc::new(archive)
     }
 
     /// For those who only read.

@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod buckets;
+pub mod large_archive;
 pub mod nats;
 pub mod node;
 pub mod postgres;

@@ -5,6 +5,7 @@ mod copying;
 mod correcting;
 mod costs;
 mod keeping;
+mod lists;
 mod reading;
 mod restoring;
 mod safety;

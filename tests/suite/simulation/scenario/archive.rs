@@ -103,7 +103,7 @@ impl World {
             && now != before
         {
             before = now;
-            sleep(GRACE * 2).await;
+            sleep(GRACE * 3).await;
             self.settle().await?;
         }
 

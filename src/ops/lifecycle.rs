@@ -10,7 +10,7 @@ use tracing::{debug, info, warn};
 
 use super::usage;
 use crate::archive::Archive;
-use crate::layout::{ApiVersion, Contents, VersionInfo, VersionStatus};
+use crate::layout::{ApiVersion, Contents, LastPublished, VersionInfo, VersionStatus};
 use crate::reader::nats::bucket_of;
 use crate::reader::{Registry, Result, StoreError, stored};
 use crate::store::versions::{begin, delete_nats_stream, retired, update};
@@ -149,7 +149,9 @@ pub async fn archives(
     live.retain(|other| other.version != version && other.status == VersionStatus::Live);
     for stream in streams::ALL {
         let published = stored::checkpoint(&registry.reader(version, stream.name)).await?;
-        let Some(state) = published.and_then(|published| published.archive) else { continue };
+        let Some(LastPublished { archive: Some(state), chain_id, .. }) = published else {
+            continue;
+        };
         let archive = archive_of(*stream).with_context(|| {
             format!("API version {version} has an archive, which would be left behind. Set ARCHIVE_URL to it")
         })?;
@@ -159,7 +161,7 @@ pub async fn archives(
                 for other in &live {
                     let theirs =
                         stored::checkpoint(&registry.reader(other.version, stream.name)).await?;
-                    let theirs = theirs.unwrap_or_default();
+                    let theirs = theirs.filter(|it| it.chain_id == chain_id).unwrap_or_default();
                     let archived =
                         theirs.archive.as_ref().map(|it| it.served()).unwrap_or_default();
                     for heights in archived.as_slice().iter().copied().chain(theirs.kept()) {

@@ -1,4 +1,4 @@
-//! An S3 in memory, on loopback, that notes every request and can be slow, hang or refuse.
+//! An S3 in memory, on loopback, that notes every request and can be slow or full, hang or refuse.
 //!
 //! It has only what Google's S3 has too, and so no bulk delete. SeaweedFS stands for a real one.
 
@@ -29,6 +29,8 @@ type HangRule = Arc<dyn Fn(&S3Request) -> bool + Send + Sync>;
 pub struct Bucket {
     pub files: Mutex<BTreeMap<String, Bytes>>,
     pub latency: Mutex<Duration>,
+    /// It can be read, and stores nothing.
+    pub is_full: Mutex<bool>,
     /// The only key id that is let in.
     pub key_id: Mutex<&'static str>,
     requests: Mutex<Vec<S3Request>>,
@@ -47,6 +49,7 @@ impl TestS3 {
         let bucket = Arc::new(Bucket {
             files: Mutex::default(),
             latency: Mutex::default(),
+            is_full: Mutex::default(),
             key_id: Mutex::new("first-key"),
             requests: Mutex::default(),
             hangs: watch::Sender::new(Arc::new(|_| false)),
@@ -135,6 +138,7 @@ async fn answer(
             Some(file) => part_of(file, request.range),
             None => StatusCode::NOT_FOUND.into_response(),
         },
+        Method::PUT if *bucket.is_full.lock() => StatusCode::INSUFFICIENT_STORAGE.into_response(),
         Method::PUT if !headers.contains_key("x-amz-copy-source") => {
             files.insert(request.key, body);
             [(header::ETAG, "\"1\"")].into_response()

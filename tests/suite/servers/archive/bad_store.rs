@@ -156,6 +156,40 @@ async fn replaced_files_go_from_a_store_with_no_bulk_delete() {
 }
 
 #[tokio::test]
+async fn leftovers_go_from_a_full_store_and_their_grace_outlasts_a_restart() {
+    let (rig, s3) = on_s3(40, &["blocks"]).await;
+    let publisher = rig.archiving().await;
+    s3.has_head_of(&rig.buckets, "blocks").await;
+    publisher.stop().await;
+    let leftover = "fuel_blocks_0_1/data/left-over.parquet";
+    s3.bucket.files.lock().insert(leftover.into(), "PAR1".into());
+    *s3.bucket.is_full.lock() = true;
+    rig.node.grow(20);
+
+    let publisher = rig.run(&[]);
+    let key = "unused_files.blocks";
+    let noted = async || {
+        let since = rig.buckets.json("checkpoints", key).await?;
+        since.get(crc32fast::hash(b"data/left-over.parquet").to_string()).is_some().then_some(since)
+    };
+    let mut unused_since = until("the start of the grace", noted).await;
+    publisher.stop().await;
+    assert!(s3.bucket.files.lock().contains_key(leftover));
+
+    // As if the hour of grace had passed while no process ran.
+    for since in unused_since.as_object_mut().unwrap().values_mut() {
+        *since = (since.as_u64().unwrap() - 3_700).into();
+    }
+    rig.buckets.kv("checkpoints").await.put(key, unused_since.to_string().into()).await.unwrap();
+    let _publisher = rig.run(&[]);
+    until_true("the clean-up", async || !s3.bucket.files.lock().contains_key(leftover)).await;
+
+    *s3.bucket.is_full.lock() = false;
+    rig.settled().await;
+    rig.assert_served().await;
+}
+
+#[tokio::test]
 async fn keys_that_change_in_the_env_file_take_effect() {
     let (rig, s3) = on_s3(40, &["blocks"]).await;
     let publisher = rig.archiving().await;

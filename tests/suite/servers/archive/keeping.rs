@@ -71,6 +71,22 @@ async fn a_delete_of_one_block_keeps_its_file_in_the_manifest_and_cancel_all_end
 }
 
 #[tokio::test]
+async fn a_delete_leaves_no_part_of_the_old_index() {
+    let rig = Archived::new(40, &["outputs"]).await;
+    let _publisher = rig.archiving_with(&[("ARCHIVE_GRACE_SECONDS", "1")]).await;
+    let parts = || {
+        let files = std::fs::read_dir(rig.folder_of("outputs").join("index"));
+        Vec::from_iter(files.into_iter().flatten().map(|file| file.unwrap().path()))
+    };
+    let old = parts();
+    rig.write_env_file("OUTPUTS_REPUBLISH_COUNT=1\nOUTPUTS_REPUBLISH_STRATEGY=delete");
+    rig.carried_out(1).await;
+    until_true("the clean-up", async || old.iter().all(|part| !part.exists())).await;
+    assert!(!old.is_empty() && !parts().is_empty());
+    rig.assert_served().await;
+}
+
+#[tokio::test]
 async fn retiring_keeps_an_archive_with_heights_that_no_live_version_has() {
     let mut rig = Archived::new(60, &["blocks", "outputs"]).await;
     rig.archiving().await.stop().await;

@@ -99,7 +99,7 @@ async fn sublists_are_checked_mended_and_copied() {
     until_true("the clean-up", async || !sublists(&s3).contains(&damaged)).await;
     publisher.stop().await;
 
-    let backup = rig.folder.path().join("backup").to_str().unwrap().to_owned();
+    let backup = rig.folder.path().join("archive").to_str().unwrap().to_owned();
     rig.json(&["archive", "copy", &backup]).await;
     drop(s3);
     rig.env.push(("ARCHIVE_URL", backup));

@@ -1,6 +1,7 @@
 //! The tier in memory: the newest blocks of a stream, which were pushed to a subscription or read once for many.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -72,9 +73,12 @@ impl Broadcast {
         self.newest.send_replace(view);
     }
 
-    /// The highest height that the follower has seen.
-    pub fn tip(&self) -> Option<Height> {
-        self.newest.borrow().as_ref().map(|view| view.kept.to)
+    /// From the lowest height that the follower keeps in memory to the highest that it has seen.
+    pub fn in_memory(&self) -> Option<Range<Height>> {
+        let newest = self.newest.borrow();
+        let view = newest.as_ref()?;
+        let next = view.kept.to.saturating_add(1);
+        Some(view.recent.as_ref()?.heights.hull().map_or(next, |kept| kept.from)..next)
     }
 
     /// The follower's view, if a cursor that has seen `seen` and wants `height` next can go by it.

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
+use tokio_util::sync::CancellationToken;
 
 use super::limits::{Allowance, Resource};
 use super::problem::Problem;
@@ -30,6 +31,9 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(650);
 /// A connection that takes no byte for this long is closed.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+/// Linux would otherwise keep up to 4 MiB for each client that does not read, which count against a container's memory.
+#[cfg(target_os = "linux")]
+const MAX_UNSENT_BYTES: u32 = 16 << 10;
 const MAX_HEAD_BYTES: usize = 128 << 10;
 /// Past the limit, this many connections at once are told why, and the others just closed.
 const REFUSED_AT_ONCE: usize = 128;
@@ -40,6 +44,8 @@ pub struct Connection {
     pub peer: IpAddr,
     /// Set if the connection is past a limit, and open only so that it can be told so.
     pub refusal: Option<Problem>,
+    /// Cancelling it closes the connection at once, and so frees all that waits to be written.
+    pub closing: CancellationToken,
 }
 
 /// Runs until it is dropped. `allowance_of` says whose limits a connection from an address counts against.
@@ -68,14 +74,19 @@ pub async fn accept(
                 ((None, Some(refused)), Some(problem))
             }
         };
-        let serving = serve(socket, router.clone(), Connection { peer, refusal }, allowance);
+        let closing = CancellationToken::new();
+        let connection = Connection { peer, refusal, closing: closing.clone() };
+        let serving = serve(socket, router.clone(), connection, allowance);
+        let serving = closing.run_until_cancelled_owned(serving);
         connections.spawn(async move { drop((serving.await, held)) });
     }
 }
 
 async fn serve(socket: TcpStream, router: Router, connection: Connection, allowance: Allowance) {
-    // It fails only for a connection that is gone already.
+    // These fail only for a connection that is gone already.
     let _ = socket.set_nodelay(true);
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES);
     let mut socket = TimeoutWriter::new(socket);
     socket.set_timeout(Some(WRITE_TIMEOUT));
     let (router, requests) = (TowerToHyperService::new(router), AtomicU64::new(0));
@@ -88,6 +99,8 @@ async fn serve(socket: TcpStream, router: Router, connection: Connection, allowa
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
         .max_buf_size(MAX_HEAD_BYTES)
+        // It then keeps the bytes that it is given, which are counted, and makes no copy.
+        .writev(true)
         .keep_alive(connection.refusal.is_none())
         .serve_connection(TokioIo::new(Box::pin(socket)), answer);
     let (mut serving, mut counted) = (pin!(serving), 0);

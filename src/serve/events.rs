@@ -4,7 +4,9 @@
 //! reading history or for room in memory, the subscription and what that has read ahead are dropped, and opened again later.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
@@ -27,21 +29,19 @@ use crate::values::Height;
 /// A subscriber that has not taken its last batch by then is slow, and should [`Events::rest`].
 pub const SLOW: Duration = Duration::from_secs(1);
 
-/// A subscriber that is further behind reads history, and needs a turn.
-const NEAR_BLOCKS: Height = 10;
 /// While others wait, a turn ends with the first batch after this, or when none comes for that long.
 const TURN: Duration = Duration::from_secs(2);
 const SILENT_TURN: Duration = Duration::from_secs(10);
 /// Between tries while NATS is away, or the next height is withdrawn or not backfilled.
 const PAUSE: Duration = Duration::from_secs(2);
-/// A larger batch needs room among the answers that are on their way.
+/// A larger batch counts among the large answers that are on their way.
 const SMALL_BATCH_BYTES: usize = 96 << 10;
 
 /// Records, and after them one other event or all corrections. Or else one warning.
 pub struct EventBatch {
     pub events: Vec<EventText>,
     pub warning: Option<Warning>,
-    /// Whoever sends a large batch keeps this until its bytes have left the process.
+    /// Whoever sends the batch keeps this until its bytes have left the process.
     pub room: Option<Held>,
 }
 
@@ -61,7 +61,7 @@ pub struct Events {
     converter: Option<RevisionConverter>,
     /// With the time at which it began.
     turn: Option<(Held, Instant)>,
-    /// Set aside for a large batch that found no room when it was first read.
+    /// Set aside for a batch that found no room when it was first read.
     room: Option<Held>,
     warnings: Warnings,
     is_complete: bool,
@@ -184,11 +184,17 @@ impl Events {
         }
     }
 
+    /// Whether its next block has to be read for it alone, which needs a turn.
+    fn reads_history(&self) -> bool {
+        let (names, height) = (self.asked.query.stream_names(), self.cursor.wanted().from);
+        self.service.streams.get().is_some_and(|streams| streams.is_history(names, height))
+    }
+
     async fn take_turn(&mut self) -> Result<(), Problem> {
-        let tip = self.service.streams()?.next_block(self.asked.query.stream_names());
+        self.service.streams()?;
         let is_over =
             |began: &Instant| began.elapsed() > TURN && self.allowance.is_used_up(Resource::Turns);
-        if tip.saturating_sub(self.cursor.wanted().from) <= NEAR_BLOCKS {
+        if !self.reads_history() {
             self.turn = None;
         } else if self.turn.as_ref().is_none_or(|(_, began)| is_over(began)) {
             (self.subscription, self.turn) = (None, None);
@@ -217,26 +223,18 @@ impl Events {
             Some(subscription) => subscription,
             None => self.reopen().await?,
         };
-        let first = match self.turn {
-            None => subscription.next().await,
-            Some(_) => match timeout(SILENT_TURN, subscription.next()).await {
-                Ok(first) => first,
-                Err(_) => return Ok(None),
-            },
-        };
+        let Some(first) = self.next_event(&mut subscription).await else { return Ok(None) };
         let Gathered { mut events, bytes, end } =
             self.gather(&mut subscription, first, max_bytes).await;
-        let mut room = self.room.take().filter(|room| room.amount >= bytes);
-        if bytes > SMALL_BATCH_BYTES && room.is_none() {
-            room = self.allowance.try_take(Resource::Leaving, bytes).ok();
-            if room.is_none() {
-                drop((events, subscription));
-                self.rest();
-                // When the batch is read again, more records may have arrived for it.
-                self.room = Some(self.allowance.take(Resource::Leaving, bytes + max_bytes).await);
-                return Ok(None);
-            }
-        }
+        let pool = if bytes > SMALL_BATCH_BYTES { Resource::Leaving } else { Resource::Batches };
+        let set_aside = self.room.take().filter(|room| room.amount >= bytes);
+        let Some(room) = set_aside.or_else(|| self.allowance.try_take(pool, bytes).ok()) else {
+            drop((events, subscription));
+            self.rest();
+            // When the batch is read again, more records may have arrived for it.
+            self.room = Some(self.allowance.take(pool, bytes + max_bytes).await);
+            return Ok(None);
+        };
         match end {
             // The events before the failure are given first, and the next read meets it again.
             End::Failure { problem, .. } if events.is_empty() => return Err(problem),
@@ -251,7 +249,23 @@ impl Events {
         self.asked.given_corrections = None;
         let Some(last) = events.last_mut() else { return Ok(None) };
         last.id = Some(self.id());
-        Ok(Some(EventBatch { events, warning: None, room }))
+        Ok(Some(EventBatch { events, warning: None, room: Some(room) }))
+    }
+
+    /// What the subscription gives next. `None` if its turn has been silent for too long, or if it has come to need one.
+    async fn next_event(
+        &mut self,
+        subscription: &mut Subscription<RawRecord>,
+    ) -> Option<Option<Result<Event<RawRecord>, Error>>> {
+        if self.turn.is_some() {
+            return timeout(SILENT_TURN, subscription.next()).await.ok();
+        }
+        // A burst of large blocks can leave all subscribers behind while they wait, and each would then read its own copy.
+        poll_fn(move |context| match self.reads_history() {
+            true => Poll::Ready(None),
+            false => subscription.poll_next_unpin(context).map(Some),
+        })
+        .await
     }
 
     /// Makes a batch of `first` and of the events that are ready behind it.

@@ -30,6 +30,7 @@ use crate::util::dates;
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 const DEPRECATION: HeaderName = HeaderName::from_static("deprecation");
 const SUNSET: HeaderName = HeaderName::from_static("sunset");
+const TIMING_ALLOW_ORIGIN: HeaderName = HeaderName::from_static("timing-allow-origin");
 const EVENT_STREAM: &str = "text/event-stream";
 
 /// The web pages that may read the answers.
@@ -105,6 +106,7 @@ pub fn private_router(service: Arc<Service>) -> Router {
 async fn handle(
     State(service): State<Arc<Service>>,
     Extension(allowance): Extension<Allowance>,
+    Extension(connection): Extension<Connection>,
     request: extract::Request,
 ) -> Response {
     let (started, path) = (Instant::now(), request.uri().path().to_owned());
@@ -114,7 +116,7 @@ async fn handle(
     };
     let mut response = match found {
         Some((route, value)) => {
-            respond(&service, allowance, route, value, request).await.into_response()
+            respond(&service, allowance, connection, route, value, request).await.into_response()
         }
         None => Problem::no_route(&path, service.version).into_response(),
     };
@@ -123,6 +125,8 @@ async fn handle(
         let own = all.iter().filter(|info| info.version == service.version);
         response.headers_mut().extend(own.flat_map(sunset_headers));
     }
+    // Without it a page of another origin cannot see that it speaks HTTP/1.1, where it has only six connections.
+    response.headers_mut().insert(TIMING_ALLOW_ORIGIN, HeaderValue::from_static("*"));
     let status = response.status().as_u16();
     service.metrics.count("http", found.map(|(route, _)| route), status, started.elapsed());
     response
@@ -151,6 +155,7 @@ fn sunset_headers(version: &VersionInfo) -> Vec<(HeaderName, HeaderValue)> {
 async fn respond(
     service: &Arc<Service>,
     allowance: Allowance,
+    connection: Connection,
     route: Route,
     value: &str,
     request: extract::Request,
@@ -176,7 +181,7 @@ async fn respond(
         }
         Ok(Answer::Events(events)) => {
             let knows_named_events = accepted.contains(EVENT_STREAM);
-            Ok(event_response(sse::body(events, allowance, knows_named_events)))
+            Ok(event_response(sse::body(events, allowance, connection.closing, knows_named_events)))
         }
         Err(problem) => Ok(refusal(problem, matches!(route, Route::Subscribe), &head.headers)),
     }

@@ -67,16 +67,19 @@ pub enum Resource {
     Arriving,
     /// The same for large answers and events.
     Leaving,
+    /// The same for small batches of events, which large ones must not shut out.
+    Batches,
 }
 
 impl Resource {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Connections,
         Self::Subscriptions,
         Self::Requests,
         Self::Turns,
         Self::Arriving,
         Self::Leaving,
+        Self::Batches,
     ];
 
     fn total(self, max_connections: usize) -> usize {
@@ -87,7 +90,8 @@ impl Resource {
             Self::Requests => 64,
             Self::Turns => 32,
             Self::Arriving => 64 << 20,
-            Self::Leaving => 256 << 20,
+            Self::Leaving => 128 << 20,
+            Self::Batches => 64 << 20,
         }
     }
 
@@ -110,6 +114,7 @@ impl Resource {
             Self::Turns => "readers of history",
             Self::Arriving => "large requests on their way",
             Self::Leaving => "large answers on their way",
+            Self::Batches => "events on their way",
         }
     }
 }
@@ -195,6 +200,7 @@ pub struct Allowance {
 
 /// An amount of a resource, which is given back when this is dropped.
 pub struct Held {
+    pub resource: Resource,
     pub amount: usize,
     _permits: Vec<OwnedSemaphorePermit>,
     /// Without it the client could be forgotten, and get a second share.
@@ -214,7 +220,7 @@ impl Allowance {
             permit.map_err(|_| Problem::busy(whose, resource.name()))
         };
         let _permits = self.pools(resource).map(take).collect::<Result<_, _>>()?;
-        Ok(Held { amount, _permits, _share: self.share.clone() })
+        Ok(Held { resource, amount, _permits, _share: self.share.clone() })
     }
 
     /// Waits in line.
@@ -223,7 +229,7 @@ impl Allowance {
         for (_, pool) in self.pools(resource).collect::<Vec<_>>() {
             _permits.extend(pool.free.clone().acquire_many_owned(pool.permits(amount)).await);
         }
-        Held { amount, _permits, _share: self.share.clone() }
+        Held { resource, amount, _permits, _share: self.share.clone() }
     }
 
     /// Whether none is left, which is also so whenever somebody waits for some.
@@ -287,7 +293,7 @@ mod tests {
     #[test]
     fn large_answers_count_until_they_are_sent_and_small_ones_always_pass() {
         let anyone = Limits::new(10, None).of_anyone();
-        let _most = anyone.try_take(Resource::Leaving, 255 << 20).unwrap();
+        let _most = anyone.try_take(Resource::Leaving, 127 << 20).unwrap();
         let unsent = anyone.counted(vec![0; 1 << 20]).unwrap().slice(..1);
         assert!(anyone.counted(vec![0; SMALL_BYTES + 1]).is_err());
         assert!(anyone.counted(vec![0; SMALL_BYTES]).is_ok());

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::events::{EventBatch, EventText, Events, SLOW};
-use super::limits::{Allowance, Resource};
+use super::limits::{Allowance, Held};
 use super::lines::Line;
 use super::problem::Problem;
 
 const BATCH_BYTES: usize = 64 << 10;
-/// A connection is handed no more at once, so that it never holds a whole large event.
+/// A connection is handed no more at once, so that a client which reads a large event is told from one that has stopped.
 const CHUNK_BYTES: usize = 96 << 10;
 /// Proxies close a connection that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -24,14 +25,33 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 struct Sender {
     chunks: mpsc::Sender<Bytes>,
     allowance: Allowance,
+    /// Closes the connection.
+    closing: CancellationToken,
     /// A program that reads the lines by itself may take every `data` for a record, progress or a correction.
     knows_named_events: bool,
 }
 
-pub fn body(events: Box<Events>, allowance: Allowance, knows_named_events: bool) -> Body {
+/// A part of a batch. The connection drops it once it is written.
+struct Chunk {
+    bytes: Bytes,
+    _until_written: oneshot::Sender<Infallible>,
+}
+
+impl AsRef<[u8]> for Chunk {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+pub fn body(
+    events: Box<Events>,
+    allowance: Allowance,
+    closing: CancellationToken,
+    knows_named_events: bool,
+) -> Body {
     let (chunks, receiver) = mpsc::channel(1);
     // It runs beside the connection, which polls nothing while its client does not read.
-    let sender = Sender { chunks, allowance, knows_named_events };
+    let sender = Sender { chunks, allowance, closing, knows_named_events };
     let task = AbortOnDropHandle::new(tokio::spawn(sender.send_all(events)));
     Body::from_stream(futures::stream::unfold((receiver, task), async |(mut receiver, task)| {
         Some((Ok::<_, Infallible>(receiver.recv().await?), (receiver, task)))
@@ -43,6 +63,10 @@ pub fn retry_later(problem: &Problem, id: &str) -> Body {
     let mut text = format!("retry: {}000\n", problem.retry_after().unwrap_or(1));
     write_event(&mut text, &EventText { json: Line::Problem(problem).text(), id: Some(id.into()) });
     text.into()
+}
+
+fn most_bytes_of(EventText { json, id }: &EventText) -> usize {
+    "event: warning\ndata: \nid: \n\n".len() + json.len() + id.as_ref().map_or(0, String::len)
 }
 
 /// The id comes last, so that even a client which notes it at once has had the whole event.
@@ -58,9 +82,8 @@ impl Sender {
     async fn send_all(self, mut events: Box<Events>) -> Option<()> {
         self.chunks.send(opening(&events).into()).await.ok()?;
         loop {
-            self.wait_for_client(&mut events, false).await?;
             let EventBatch { events: texts, warning, room } = self.next_batch(&mut events).await?;
-            let mut text = String::with_capacity(room.as_ref().map_or(0, |it| it.amount + 4096));
+            let mut text = String::with_capacity(texts.iter().map(most_bytes_of).sum());
             for event in texts {
                 match (warning.is_some(), self.knows_named_events) {
                     (false, _) => write_event(&mut text, &event),
@@ -71,9 +94,10 @@ impl Sender {
                     }
                 }
             }
-            for chunk in text.as_bytes().chunks(CHUNK_BYTES) {
-                self.wait_for_client(&mut events, room.is_some()).await?;
-                self.chunks.send(Bytes::copy_from_slice(chunk)).await.ok()?;
+            let mut unsent = Bytes::from(text);
+            while !unsent.is_empty() {
+                let bytes = unsent.split_to(unsent.len().min(CHUNK_BYTES));
+                self.write(bytes, &mut events, room.as_ref()).await?;
             }
         }
     }
@@ -89,13 +113,19 @@ impl Sender {
         }
     }
 
-    /// Waits until the connection takes another chunk. A slow client that holds room which others are waiting for
+    /// Returns once the bytes have left the process. A slow client that holds room which others are waiting for
     /// loses its connection instead, and resumes from its last id.
-    async fn wait_for_client(&self, events: &mut Events, holds_room: bool) -> Option<()> {
+    async fn write(&self, bytes: Bytes, events: &mut Events, room: Option<&Held>) -> Option<()> {
+        let (_until_written, written) = oneshot::channel();
+        let mut writing = std::pin::pin!(async {
+            self.chunks.send(Bytes::from_owner(Chunk { bytes, _until_written })).await.ok()?;
+            written.await.err().map(drop)
+        });
         loop {
-            match timeout(SLOW, self.chunks.reserve()).await {
-                Ok(reserved) => return reserved.ok().map(drop),
-                Err(_) if holds_room && self.allowance.is_used_up(Resource::Leaving) => {
+            match timeout(SLOW, writing.as_mut()).await {
+                Ok(written) => return written,
+                Err(_) if room.is_some_and(|room| self.allowance.is_used_up(room.resource)) => {
+                    self.closing.cancel();
                     return None;
                 }
                 Err(_) => events.rest(),

@@ -57,9 +57,10 @@ impl Streams {
         self.connection.connection_state() == State::Connected
     }
 
-    /// The lowest height that one of these streams lacks, as far as their followers know.
-    pub fn next_block<'a>(&self, streams: impl Iterator<Item = &'a str>) -> Height {
-        let tips = streams.filter_map(|name| self.shared.get(name)?.broadcast.tip());
-        tips.min().map_or(0, |tip| tip.saturating_add(1))
+    /// Whether all of these streams have `height`, and one of their followers no longer keeps it in memory.
+    pub fn is_history<'a>(&self, streams: impl Iterator<Item = &'a str>, height: Height) -> bool {
+        let all = streams.filter_map(|name| self.shared.get(name)?.broadcast.in_memory());
+        let in_all = all.reduce(|one, other| one.start.max(other.start)..one.end.min(other.end));
+        in_all.is_some_and(|kept| height < kept.start.min(kept.end))
     }
 }

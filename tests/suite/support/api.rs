@@ -95,10 +95,11 @@ impl EventSource {
 
     /// The records and corrections up to the next progress at `height`.
     pub async fn up_to(&mut self, height: u32) -> Vec<Value> {
-        let (mut events, read) =
-            (Vec::new(), async |source: &mut Self| source.next_text().await.unwrap());
+        let mut events = Vec::new();
         loop {
-            let text = tokio::time::timeout(PATIENCE, read(self)).await.expect("no event came");
+            let text =
+                tokio::time::timeout(PATIENCE, self.next_text()).await.expect("no event came");
+            let text = text.unwrap_or_else(|| panic!("it has ended after {:?}", events.last()));
             let event: Value = serde_json::from_str(&text).unwrap();
             match event["event"].as_str().unwrap() {
                 "progress" if event["height"] == height => return events,

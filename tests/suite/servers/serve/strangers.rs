@@ -1,14 +1,13 @@
 //! Each client's share, and what proxies need.
 
 use fuelcast::internals::Traffic;
-use futures::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::{apply, rows, serve};
 use crate::support::api::{EventSource, Served};
 use crate::support::rig::Rig;
-use crate::support::{PATIENCE, until_true};
+use crate::support::{PATIENCE, number_in, until_true};
 
 const FORWARDED_FOR: &str = "X-Forwarded-For";
 
@@ -92,6 +91,7 @@ async fn a_sunset_is_in_each_answer_and_reaches_open_subscriptions() {
     let live = headers("/subscribe?streams=blocks").await;
     assert!(!live.contains_key("deprecation") && !live.contains_key("sunset"));
     assert_eq!(live["cache-control"], "no-cache, no-transform");
+    assert_eq!(live["timing-allow-origin"], "*");
     browser.up_to(3).await;
     script.up_to(3).await;
 
@@ -113,6 +113,22 @@ async fn a_sunset_is_in_each_answer_and_reaches_open_subscriptions() {
     assert_eq!(apply(Vec::new(), script.up_to(4).await), rows(&rig, "blocks", 4..=4));
 }
 
+#[tokio::test]
+async fn each_subscriber_counts_in_the_list_of_versions_and_the_service_itself_does_not() {
+    let rig = Rig::new(3, &["blocks"]).await;
+    let _publisher = rig.running(&[]).await;
+    let (served, mut open) = (serve(&rig, &[]).await, Vec::new());
+    for _ in 0..10 {
+        open.push(served.subscribe("streams=blocks", "").await);
+    }
+    rig.node.grow(1);
+    open[0].up_to(4).await;
+    let count = async || rig.json(&["versions", "list"]).await["versions"][0]["consumers"].take();
+    until_true("ten", async || count().await == 10).await;
+    drop(open);
+    until_true("none", async || count().await == 0).await;
+}
+
 /// The most memory that it has had, in MiB.
 #[cfg(target_os = "linux")]
 fn peak_mib(served: &Served) -> u64 {
@@ -121,30 +137,60 @@ fn peak_mib(served: &Served) -> u64 {
     line.trim().trim_end_matches(" kB").parse::<u64>().unwrap() >> 10
 }
 
+/// Subscribers of `logs` that never read, from this many addresses in turn.
 #[cfg(target_os = "linux")]
-#[tokio::test]
-async fn clients_that_stop_reading_large_logs_stay_within_a_total_and_hold_up_nobody() {
-    const STALLED: usize = 100;
-    let rig = Rig::new(1, &["logs"]).await;
-    let _publisher = rig.running(&[]).await;
-    let served = serve(&rig, &[("SERVE_CLIENT_HEADER", FORWARDED_FOR)]).await;
-    let stall = async |_| {
+async fn stall(served: &Served, count: usize, addresses: usize) -> Vec<TcpStream> {
+    let mut stalled = Vec::new();
+    for number in 0..count {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_recv_buffer_size(4096).unwrap();
         let mut socket = socket.connect(served.address().parse().unwrap()).await.unwrap();
-        socket.write_all(b"GET /v0.1/subscribe?streams=logs HTTP/1.1\r\n\r\n").await.unwrap();
+        let client = format!("{FORWARDED_FOR}: 198.51.100.{}", number % addresses);
+        let request = format!("GET /v0.1/subscribe?streams=logs HTTP/1.1\r\n{client}\r\n\r\n");
+        socket.write_all(request.as_bytes()).await.unwrap();
         socket.read_u8().await.unwrap();
-        socket
-    };
-    let _stalled = join_all((0..STALLED).map(stall)).await;
-    let other = served.request("/subscribe?streams=logs").header(FORWARDED_FOR, "192.0.2.1");
-    let (mut other, before) = (EventSource::of(other).await, peak_mib(&served));
+        stalled.push(socket);
+    }
+    stalled
+}
 
-    rig.node.sim.with_chain(|chain| chain.grow(2, Traffic::Log(2 << 20)));
-    assert!(apply(Vec::new(), other.up_to(3).await) == rows(&rig, "logs", 2..=3));
-    // All have had their turn once only those that fit into their client's 64 MiB are left.
+/// `STALLED=n` tries more clients, and `CAP_MIB=n` another cap.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn clients_that_stop_reading_large_logs_stay_within_a_total_and_hold_up_nobody() {
+    let rig = Rig::new(1, &["logs"]).await;
+    let _publisher = rig.running(&[]).await;
+    // An allocation beyond the cap ends the process. The allocator is told to reserve little that it does not use.
+    let env = [("SERVE_CLIENT_HEADER", FORWARDED_FOR), ("MIMALLOC_ARENA_RESERVE", "64MiB")];
+    let capped =
+        format!(r#"ulimit -d {} && exec "$0" serve"#, number_in("CAP_MIB").unwrap_or(768) << 10);
+    let args = ["-c", &capped, env!("CARGO_BIN_EXE_fuelcast")];
+    let served = Served::of(rig.start_program("/bin/sh".as_ref(), &args, &env)).await;
+    let _stalled = stall(&served, number_in("STALLED").unwrap_or(200) as usize, 10).await;
+    let other = served.request("/subscribe?streams=logs").header(FORWARDED_FOR, "192.0.2.1");
+    let mut other = EventSource::of(other).await;
+
+    // Each event has 4 MiB, so these are more than the service keeps in memory for all.
+    rig.node.sim.with_chain(|chain| chain.grow(7, Traffic::Log(2 << 20)));
+    assert!(apply(Vec::new(), other.up_to(8).await) == rows(&rig, "logs", 2..=8));
+    // All have had their turn once only those that fit into the 128 MiB are left.
     let subscriptions = async || served.process.metric("serve_subscriptions", &[]).await;
-    until_true("room", async || subscriptions().await < Some(20.0)).await;
-    let grown = peak_mib(&served) - before;
-    assert!(grown < 2 * STALLED as u64, "{grown} MiB, where each event has 4");
+    until_true("room", async || subscriptions().await < Some(34.0)).await;
+    println!("its peak was {} MiB", peak_mib(&served));
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn so_do_clients_that_stop_reading_small_events() {
+    let rig = Rig::new(1, &["logs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let served = serve(&rig, &[("SERVE_CLIENT_HEADER", FORWARDED_FOR)]).await;
+    let _stalled = stall(&served, 300, 1).await;
+    let mut other = served.subscribe("streams=logs", "").await;
+
+    // Each event has 88 KiB, of which their one address has room for 186.
+    rig.node.sim.with_chain(|chain| chain.grow(4, Traffic::Log(44 << 10)));
+    assert!(apply(Vec::new(), other.up_to(5).await) == rows(&rig, "logs", 2..=5));
+    let connections = async || served.process.metric("serve_connections", &[]).await;
+    until_true("room", async || connections().await < Some(190.0)).await;
 }

@@ -30,13 +30,10 @@ pub fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
         let mut stored: Value = serde_json::from_str(&text).ok().context("it is not JSON")?;
         // The libraries save none.
         let claimed = stored.as_object_mut().and_then(|fields| fields.remove(CHECKSUM));
-        if claimed.is_some_and(|claimed| claimed != checksum(stored.clone())) {
-            // No refusal: a DApp may have gone on from this cursor, and saved the old checksum with its own.
-            tracing::warn!(
-                "{} has changed since tail saved it. If that is damage, records may be skipped",
-                path.display()
-            );
-        }
+        ensure!(
+            claimed.is_none_or(|claimed| claimed == checksum(stored.clone())),
+            "it has changed since tail saved it, so records could be skipped. If that was meant, remove its field {CHECKSUM}"
+        );
         serde_json::from_value(stored).ok().map(Some).context("it has other fields")
     };
     read().with_context(|| {

@@ -57,7 +57,8 @@ export function checkCursor(saved: Cursor): Cursor {
   if (saved.format > CURSOR_FORMAT) throw new FuelcastError("invalid", "the cursor was saved by a newer fuelcast");
   if (!isWellFormed(saved)) throw new FuelcastError("invalid", "the cursor is damaged");
   // Not `structuredClone`, which refuses the proxies that Vue and others wrap their state in.
-  return JSON.parse(JSON.stringify(saved)) as Cursor;
+  // A cursor file of `fuelcast tail` has a checksum, which would no longer fit once the cursor moves.
+  return JSON.parse(JSON.stringify({ ...saved, sha256: undefined })) as Cursor;
 }
 
 function isWellFormed(cursor: Cursor): boolean {

@@ -41,7 +41,7 @@ async fn a_failed_output_leaves_the_cursor_before_what_was_not_printed() {
 }
 
 #[tokio::test]
-async fn a_damaged_file_is_refused_or_told_of() {
+async fn a_damaged_file_is_refused() {
     let rig = Rig::new(20, &["blocks"]).await;
     let _publisher = rig.running(&[]).await;
     let cursor = rig.folder.path().join("place.json");
@@ -65,7 +65,7 @@ async fn a_damaged_file_is_refused_or_told_of() {
     );
 
     std::fs::write(&cursor, saved.replace("\"next\":11", "\"next\":15")).unwrap();
-    assert!(tail("20").await.stderr.contains("may be skipped"));
+    tail("20").await.assert_refused(&["could be skipped", "remove its field sha256"]);
 }
 
 #[tokio::test]

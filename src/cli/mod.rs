@@ -159,7 +159,7 @@ pub async fn main() -> anyhow::Result<ExitCode> {
     let level = match command {
         Command::Run | Command::Dev(_) | Command::Serve => "info",
         #[cfg(feature = "mirror")]
-        Command::Mirror(_) => "info",
+        Command::Mirror(_) | Command::Export(_) => "info",
         _ => "warn",
     };
     logs::init(level, logs_json);

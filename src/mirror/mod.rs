@@ -124,6 +124,7 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
         database.tune().await?;
         database.begin_altering().await?;
         StoredPosition::create_table(database).await?;
+        StoredPosition::mark_all_idle(database).await?;
         corrections::create_table(database).await?;
         let (mut writers, mut starts) = (Vec::new(), Vec::new());
         for (group, prepared) in all {

@@ -130,6 +130,15 @@ impl StoredPosition {
             .collect()
     }
 
+    /// Marks every table as left out of this run, so that none claims to be level with those that go on. A table that
+    /// is behind keeps its state, which says where it goes on.
+    pub async fn mark_all_idle(database: &mut Database) -> Result<(), Error> {
+        let update = format!(
+            "UPDATE {TABLE} SET state = 'idle', waits_for = NULL WHERE state IS NULL OR state = $1"
+        );
+        database.execute(&update, [TableState::Following.name().into()]).await.map(drop)
+    }
+
     /// With `replaces`, only if that is still the stored cursor, so that two writers can never interleave.
     pub async fn save(
         &self,

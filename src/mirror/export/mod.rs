@@ -7,11 +7,14 @@ mod file;
 mod folder;
 mod period;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
-use tracing::info;
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use self::file::TableFile;
 use self::folder::Staging;
@@ -19,12 +22,15 @@ pub use self::period::Period;
 use super::table::Table;
 use super::tables::Tables;
 use super::{AskedStart, Error, TableGroup, start};
-use crate::client::{self, Client, Event, Mirror, RawRecord, Start};
-use crate::layout::{Correction, Cursor};
+use crate::client::{self, Client, Event, Mirror, Query, RawRecord, Start};
+use crate::layout::{Correction, Cursor, Pattern};
 use crate::values::{Height, HeightRange};
 
 /// How much a group's files hold in memory together. Beyond that, the fullest writes a row group.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
+
+/// Streams are published apart, so a shorter wait for one of them is usual.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// One run of `fuelcast export`.
 pub struct Export<F> {
@@ -144,8 +150,31 @@ impl<F: Fn(usize, u64, u64) + Sync> Export<F> {
         }
     }
 
+    /// Each stream follows a reorg by itself, so one may still be on the old fork, with no correction yet.
+    async fn wait_for_one_history(&self, staged: &[StagedGroup]) -> Result<(), Error> {
+        let by_stream: BTreeMap<_, _> = self.groups.iter().flat_map(TableGroup::filters).collect();
+        let first = staged.iter().map(|group| group.cursor.first_height()).max();
+        let last = staged.iter().map(|group| group.last).min().filter(|last| Some(*last) >= first);
+        let Some(last) = last.filter(|_| by_stream.len() > 1) else { return Ok(()) };
+        let add = |query: Query, (stream, keys): (&&str, &Pattern)| {
+            query.raw_stream(stream, &keys.to_string())
+        };
+        let query = by_stream.iter().fold(Query::new(), add);
+        // A subscription to several streams gives a block only once it has the same id in all of them.
+        let events = self.client.follow_raw(&query, Start::Height(last)).await?.until(last);
+        let mut agreed = std::pin::pin!(events.for_each(|_| std::future::ready(())));
+        if timeout(PATIENCE, agreed.as_mut()).await.is_err() {
+            warn!(
+                "it waits until all streams have the same block {last}. `fuelcast status` shows why"
+            );
+            agreed.await;
+        }
+        Ok(())
+    }
+
     /// The place of a group whose stream has a correction for its files.
     async fn first_corrected(&self, staged: &[StagedGroup]) -> Result<Option<usize>, Error> {
+        self.wait_for_one_history(staged).await?;
         for (place, (group, StagedGroup { cursor, last, .. })) in
             self.groups.iter().zip(staged).enumerate()
         {

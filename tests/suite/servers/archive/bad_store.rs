@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::Archived;
 use crate::servers::client::{connect, truth};
 use crate::support::api::Served;
+use crate::support::proxy::Proxy;
 use crate::support::s3::{S3Request, TestS3};
 use crate::support::{PATIENCE, until, until_true};
 
@@ -54,6 +55,38 @@ async fn a_store_that_hangs_is_named_and_holds_up_only_the_stream_that_needs_it(
     s3.hang(|_| false);
     publisher.metric_reaches("archive_failing", &["outputs"], 0.0).await;
     rig.assert_served().await;
+}
+
+#[tokio::test]
+async fn streams_whose_archives_are_on_different_forks_are_not_joined() {
+    let (rig, s3) = on_s3(60, &["inputs", "outputs"]).await;
+    rig.archiving().await.stop().await;
+    let (_inputs, link) = (rig.run(&[("STREAMS", "inputs")]), Proxy::to(&s3.env()[1].1, 0).await);
+    let served = Served::of(rig.start(&["serve"], &[])).await;
+    let block_in = async |stream: &str| {
+        let page = served.get(&format!("/{stream}?from_block=35&limit=1")).await.1;
+        page["records"][0]["value"]["block_id"].as_str().map(str::to_owned)
+    };
+    let old = block_in("outputs").await.unwrap();
+    rig.node.fork(30, 32);
+    until_true("the fork", async || block_in("inputs").await.is_some_and(|id| id != old)).await;
+    let cut_off =
+        [("STREAMS", "outputs"), ("AWS_ENDPOINT_URL", &link.url), ("ARCHIVE_SERVE", "false")];
+    let _outputs = rig.run(&cut_off);
+    rig.caught_up().await;
+
+    let mut events = served.subscribe("streams=inputs,outputs&from_block=25", "").await;
+    let (status, page) = served.get("/records?streams=inputs,outputs&from_block=35").await;
+    assert_eq!((status, block_in("outputs").await), (503, Some(old)), "{page}");
+    link.bytes_per_second.send_replace(u32::MAX);
+    for event in events.up_to(rig.node.tip()).await {
+        let Value::Object(record) = &event["value"] else { continue };
+        let height = record["height"].as_u64().unwrap() as u32;
+        assert_eq!(
+            record["block_id"],
+            truth::<Block>(&rig, height..=height)[0].block_id.to_string()
+        );
+    }
 }
 
 #[tokio::test]

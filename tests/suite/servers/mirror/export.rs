@@ -151,6 +151,25 @@ async fn no_file_has_a_part_of_its_range_or_a_row_that_was_corrected() {
 }
 
 #[tokio::test]
+async fn files_are_of_one_fork_though_one_stream_is_late_to_follow_it() {
+    let mut rig = Rig::new(20, &["blocks", "outputs"]).await;
+    let [_blocks, outputs] = ["blocks", "outputs"].map(|stream| rig.run(&[("STREAMS", stream)]));
+    rig.caught_up().await;
+    outputs.stop().await;
+    rig.node.fork(15, 7);
+    rig.buckets.finished("blocks", 1).await;
+
+    let folder = rig.folder.path().join("export");
+    let export = rig.start(&["export", folder.to_str().unwrap(), "--to", "18"], &[]);
+    export.logs("until all streams have the same block 18").await;
+    rig.streams = vec!["outputs"];
+    let _outputs = rig.running(&[]).await;
+    assert_eq!(export.ended().await.code, 0);
+    let newest = |table| rows(&folder, table).pop().unwrap()["block_id"].take();
+    assert_eq!(newest("outputs"), newest("blocks"));
+}
+
+#[tokio::test]
 #[ignore = "needs DuckDB: scripts/test --all"]
 async fn duckdb_sums_amounts_with_no_conversion() {
     let (rig, other) = (exchange(&["logs"]).await, Id([9; 32]));

@@ -83,6 +83,7 @@ pub async fn tables_are_first_brought_level_and_say_why_they_are_behind(engine: 
     for (stream, to) in [("blocks", "5"), ("outputs", "30")] {
         rig.json(&["mirror", &sql.0, stream, "--to", to]).await;
     }
+    assert_eq!(positions(&sql).await, ["blocks 5 idle", "outputs 30 following"]);
     withdraw(&rig, "blocks", 10, 19).await;
     let _mirror = mirror(&rig, &sql);
     let mut behind = ["blocks 9 filling", "outputs 30 following for blocks"];

@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { EXCHANGE, TIP, dev, exchange } from "./support/deployment.ts";
 import { only } from "./support/events.ts";
-import { LIMIT, scratch, start } from "./support/processes.ts";
+import { FUELCAST_BIN, LIMIT, scratch, start, until } from "./support/processes.ts";
 
 const begin = (t, url, plan) => start(t, process.execPath, ["--import", "tsx", "test/support/surreal.ts", url, JSON.stringify(plan)]);
 
@@ -40,6 +40,51 @@ test("after kills, both kinds of republish and reorgs, it equals a fresh mirror"
   const expected = [only("record", await live.tail("--to", last)), only("record", swaps)];
   assert.deepEqual(kept.results.slice(0, 2).map((rows) => rows.length), expected.map((records) => records.length));
   assert.equal(kept.results[0].find(({ id }) => id.includes(wrong.key)).amount, wrong.value.amount);
+});
+
+test("a new block is in all tables or in none, and a stream that holds the others back is named", LIMIT, async (t) => {
+  const receipts = await dev(t, "receipts", ["--block-ms", "500"]);
+  const publishBlocks = () => start(t, FUELCAST_BIN, ["run"], { NATS_URL: receipts.url, FUEL_NODE_URL: receipts.node, STREAMS: "blocks" });
+  const blocks = publishBlocks();
+  await until("the second stream", async () => (await receipts.fuelcast("get", "blocks", TIP)).code === 0);
+  const newest = (table) => `(SELECT VALUE height FROM ${table} ORDER BY height DESC LIMIT 1)[0]`;
+  const watch = `[(SELECT name, complete_height, state, waits_for FROM fuelcast_positions ORDER BY name),
+    ${newest("blocks")}, ${newest("receipts")}, count(SELECT id FROM receipts WHERE height < 200 AND tx_index = 99)]`;
+  const running = begin(t, "mem://", { source: receipts.api, options: { streams: ["blocks", "receipts"], from: 190 }, watch });
+  const snapshots = () => Array.from(running.output.stderr.matchAll(/^snapshot (.*)\n/gm), ([, json]) => JSON.parse(json));
+  const stands = (what, isSo) => until(what, () => snapshots().findLast(([positions]) => isSo(...positions))?.[0]);
+  await running.prints(/^(snapshot)/m);
+  await stands("both to follow", (one, other) => one.complete_height > TIP && one.state === "following" && other.state === "following");
+
+  await blocks.stop();
+  const [{ complete_height: held }] = await stands("the holdup", (_, other) => other.waits_for === "blocks");
+  await running.prints(/(blocks holds back receipts at block \d+)/);
+  for (const [[one, other], ...heights] of snapshots()) {
+    assert.equal(one.complete_height, other.complete_height);
+    if (one.complete_height) assert(heights[0] === one.complete_height && heights[1] <= one.complete_height, String(heights));
+  }
+
+  // By then more waits than it keeps in memory, so it reads no new blocks. It still takes corrections.
+  await receipts.reaches("more blocks", (now) => now.block_number > held + 30);
+  const { key, value } = only("record", await receipts.tail("--from", 195, "--to", 199))[0];
+  await receipts.put(key.replace(/\.\d+\./, ".99."), { ...value, tx_index: 99 });
+  await until("the correction", () => snapshots().at(-1)[3] === 1);
+  publishBlocks();
+  await stands("both to go on", (one, other) => one.complete_height > held + 30 && other.complete_height === one.complete_height && !other.waits_for);
+});
+
+test("a new table on a part of the chain needs a start", LIMIT, async (t) => {
+  const { url: source } = await dev(t, "outputs,logs", undefined, { START_BLOCK: "180" });
+  const query = "(INFO FOR DB).tables";
+  for (const plan of [{ options: { streams: ["outputs"], to: TIP } }, { contract: exchange(), options: { to: TIP } }]) {
+    const { error, results } = await use(t, "mem://", { source, ...plan, query });
+    assert.match(error, /starts at block 180, which is no genesis block/);
+    assert.deepEqual(results, [{}]);
+  }
+  const heights = "SELECT VALUE [first_height, complete_height, state] FROM fuelcast_positions";
+  for (const plan of [{ options: { streams: ["outputs"], from: "first", to: TIP } }, { contract: { ...exchange(), from: 180 }, options: { to: TIP } }]) {
+    assert.deepEqual(await use(t, "mem://", { source, ...plan, query: heights }), { results: [[[180, TIP, "following"]]] });
+  }
 });
 
 test("amounts are exact, and a new revision's field needs nothing", LIMIT, async (t) => {
@@ -87,6 +132,9 @@ test("another chain, filter or writer is refused, and so is a table that is not 
     assert.deepEqual(refused.results, results);
   }
   assert.deepEqual(await use(t, url, { source, options, query, before: "REMOVE TABLE outputs" }), { results });
+
+  const states = await use(t, url, { source, options: { streams: ["blocks"], to: 30 }, query: "SELECT VALUE name + ' ' + state FROM fuelcast_positions" });
+  assert.deepEqual(states.results, [["blocks following", "outputs idle"]]);
 
   const { rival, error } = await use(t, "mem://", { source, options: { streams: ["blocks"] }, rival: true });
   for (const message of [rival, error]) assert.match(message, /another mirror is writing/);

@@ -1,19 +1,11 @@
 // Where a new build starts.
 
 import type { Client } from "../common.ts";
-import { FuelcastError, hasCode } from "../errors.ts";
+import { FuelcastError } from "../errors.ts";
+import { checkGenesis } from "../genesis.ts";
 import type { Program } from "./handlers/program.ts";
 import { positionAt } from "./position.ts";
 import type { Position } from "./position.ts";
-
-async function isGenesis(client: Client, height: number, signal: AbortSignal): Promise<boolean> {
-  try {
-    return height === 0 || (await client.block(height, { signal }))?.consensus === "genesis";
-  } catch (error) {
-    if (hasCode(error, "not_published", "not_found", "below_first_block")) return false;
-    throw error;
-  }
-}
 
 /** With no start given, every stream must reach back to a genesis block, or the totals would be partial. */
 export async function startOf(client: Client, program: Program, asked: number | "first" | null, signal: AbortSignal): Promise<Position> {
@@ -27,12 +19,7 @@ export async function startOf(client: Client, program: Program, asked: number | 
   for (const stream of program.sources.streams) {
     const { searched } = await client.page(stream, { limit: 1, signal });
     if (!searched) throw new FuelcastError("not_published", `${stream} has no block yet`);
-    if (asked === null && !(await isGenesis(client, searched.from, signal))) {
-      const advice = `To accept that, give a start: \`from: ${searched.from}\` or \`from: "first"\``;
-      throw new FuelcastError("below_first_block", `${stream} starts at block ${searched.from}, which is no genesis block, so totals would be partial. ${advice}`, {
-        firstBlock: searched.from,
-      });
-    }
+    if (asked === null) await checkGenesis(client, stream, searched.from, signal);
     start = Math.max(start, searched.from);
   }
   if (ofContracts !== null && ofContracts > start) return positionAt(ofContracts, ofContracts);

@@ -21,6 +21,7 @@ const EVENT_INDEXES = ["height", "tx_id", "contract_id"];
 export interface Row {
   event: "record";
   key: string;
+  blockId: string;
   table: string;
   fields: Record<string, unknown>;
 }
@@ -32,6 +33,8 @@ export interface Feed {
   stream: StreamName;
   /** All that decides which rows it has. */
   scope: string;
+  /** Whether it says by itself where it starts, as contracts that all have a `from` do. */
+  hasStart: boolean;
   /** Each with the fields that get an index. */
   tables: Map<string, string[]>;
   subscribe(options: FollowOptions): Promise<Subscription<Row>>;
@@ -49,15 +52,16 @@ export async function feedOfStream(client: Client, stream: StreamName, filter: F
   const scope = await patternName(patternOf(stream, filter));
   // SurrealDB keeps `id` for the row's own.
   const field = (name: string) => (name === "id" ? "identifier" : name);
-  const rowOf = ({ key, value }: { key: string; value: object }): Row => {
+  const rowOf = ({ key, value }: { key: string; value: { block_id: string } }): Row => {
     const fields = Object.entries(value).map(([name, inner]): [string, unknown] => [field(name), withDecimals(inner)]);
-    return { event: "record", key, table: stream, fields: Object.fromEntries(fields) };
+    return { event: "record", key, blockId: value.block_id, table: stream, fields: Object.fromEntries(fields) };
   };
   const ids = Object.entries(TOKENS[stream]).filter(([name, form]) => form === "id" || form === "id or none" || name === "log_id");
   return {
     name: stream,
     stream,
     scope,
+    hasStart: false,
     tables: new Map([[stream, ["height", ...ids.map(([name]) => field(name))]]]),
     subscribe: async (options) => (await client.subscribe(stream, { ...options, filter })).converted(rowOf),
   };
@@ -83,11 +87,10 @@ export async function feedOfEvents<Events>(client: Client, contracts: Contracts<
   const rowOf = ({ key, value: log }: { key: string; value: Log }): Row => {
     const { height, time, tx_id, contract_id, tx_index, index: log_index, status: tx_status } = log;
     const own = { height, time, tx_id, contract_id, tx_index, log_index, tx_status };
+    const rowIn = (table: string, fields: Row["fields"]): Row => ({ event: "record", key, blockId: log.block_id, table, fields });
     const exact = (digits: string, bits: number) => (bits <= MAX_DECIMAL_BITS ? new Decimal(digits) : digits);
     const { decoded, decode_error: error } = contracts.decodeWith(log, exact);
-    if (!decoded) {
-      return { event: "record", key, table: UNDECODED, fields: { ...own, log_id: new Decimal(log.log_id), data: log.data, error } };
-    }
+    if (!decoded) return rowIn(UNDECODED, { ...own, log_id: new Decimal(log.log_id), data: log.data, error });
     const value: unknown = decoded.value;
     const isObject = typeof value === "object" && value !== null && Object.getPrototypeOf(value) === Object.prototype;
     const fields = new Map<string, unknown>(Object.entries(own));
@@ -96,12 +99,13 @@ export async function feedOfEvents<Events>(client: Client, contracts: Contracts<
       while (free === "id" || fields.has(free)) free = `event_${free}`;
       fields.set(free, inner);
     }
-    return { event: "record", key, table: names.get(decoded.name) ?? UNDECODED, fields: Object.fromEntries(fields) };
+    return rowIn(names.get(decoded.name) ?? UNDECODED, Object.fromEntries(fields));
   };
   return {
     name: "events",
     stream: "logs",
     scope: await sha256(new TextEncoder().encode(contracts.describe())),
+    hasStart: contracts.firstHeight() > 0,
     tables: new Map([...names.values(), UNDECODED].map((table) => [table, EVENT_INDEXES])),
     subscribe: async (options) => (await subscribeLogs(client, contracts, options)).converted(rowOf),
   };

@@ -60,5 +60,5 @@ export function start(t, program, args, env = {}) {
       return pattern.exec(output.stdout + output.stderr)?.[1];
     });
   const kill = () => child.kill("SIGKILL") && ended;
-  return { ended, stop, kill, prints };
+  return { ended, output, stop, kill, prints };
 }

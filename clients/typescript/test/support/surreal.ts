@@ -5,6 +5,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 import { NodeEngine, createNodeEngines } from "@surrealdb/node";
 import { connect } from "@nats-io/transport-node";
 import { CborCodec, Surreal } from "surrealdb";
@@ -15,7 +16,7 @@ import { mirrorToSurreal } from "../../src/surrealdb/index.ts";
 
 const NAMES = { namespace: "dapp", database: "fuel" };
 const [url, plan] = process.argv.slice(2);
-const { source, contract, options, before, query, rival, overHttpServer } = JSON.parse(plan);
+const { source, contract, options, before, query, watch, rival, overHttpServer } = JSON.parse(plan);
 const outcome = {};
 const surreal = overHttpServer ? await behindHttp() : new Surreal({ engines: createNodeEngines() });
 if (!overHttpServer) await surreal.connect(url, NAMES);
@@ -57,17 +58,22 @@ if (source) {
     );
   const running = run();
   const heights = () => surreal.query("SELECT VALUE complete_height FROM fuelcast_positions").then(([all]) => all, () => []);
-  const report = setInterval(async () => {
-    const all = await heights();
-    if (all.length > 0 && !all.includes(null)) console.error(`complete to ${Math.min(...all)}`);
-  }, 50);
+  let hasEnded = false;
+  const reporting = (async () => {
+    for (; !hasEnded; await setTimeout(50)) {
+      const all = await heights();
+      if (all.length > 0 && !all.includes(null)) console.error(`complete to ${Math.min(...all)}`);
+      if (watch && all.length > 0) console.error(`snapshot ${JSON.stringify((await surreal.query(`RETURN ${watch}`))[0])}`);
+    }
+  })();
   if (rival) {
-    while ((await heights()).length === 0) await new Promise((resolve) => setTimeout(resolve, 50));
+    while ((await heights()).length === 0) await setTimeout(50);
     outcome.rival = await run();
     await surreal.query("UPDATE fuelcast_writer:mirror SET owner = 'a successor'");
   }
   outcome.error = await running;
-  clearInterval(report);
+  hasEnded = true;
+  await reporting;
 }
 if (query) outcome.results = await surreal.query(query);
 await surreal.close();

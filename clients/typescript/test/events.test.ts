@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
 import { createHash } from "node:crypto";
-import { readFileSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync } from "node:fs";
+import { join } from "node:path";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { Contracts, subscribeDecoded } from "../src/abi/index.ts";
@@ -25,14 +26,18 @@ test("a contract's events are those of `tail --abi`", LIMIT, async (t) => {
   }
 });
 
-test("every type has the manual's form", LIMIT, async (t) => {
-  const file = inTests("abis/every-type.json");
-  const { code, stdout, stderr } = await start(t, process.execPath, [inTests("sdk/encode.js"), file, "1", "40"]).ended;
-  assert.equal(code, 0, stderr);
-  const contracts = new Contracts({ id: EXCHANGE.id, abi: readJson("every-type") });
-  for (const { log_id, data, value } of stdout.trim().split("\n").map((line) => JSON.parse(line))) {
-    const { decoded, decode_error } = contracts.decode(log(log_id, data));
-    assert.deepEqual([decode_error, decoded?.value], [undefined, value]);
+test("every type has the manual's form, also in the ABIs of real contracts", LIMIT, async (t) => {
+  const shared = inTests("../../shared/abis");
+  if (!existsSync(shared)) t.diagnostic("skipped: the real contracts' ABIs, since there is no ../shared/abis");
+  const real = existsSync(shared) ? readdirSync(shared).filter((name) => name.endsWith(".json")) : [];
+  for (const file of [inTests("abis/every-type.json"), ...real.map((name) => join(shared, name))]) {
+    const { code, stdout, stderr } = await start(t, process.execPath, [inTests("sdk/encode.js"), file, "1", "40"]).ended;
+    assert.equal(code, 0, stderr);
+    const contracts = new Contracts({ id: EXCHANGE.id, abi: JSON.parse(readFileSync(file, "utf8")) });
+    for (const { log_id, data, value } of stdout.trim().split("\n").map((line) => JSON.parse(line))) {
+      const { decoded, decode_error } = contracts.decode(log(log_id, data));
+      assert.deepEqual([decode_error, decoded?.value], [undefined, value], file);
+    }
   }
 });
 

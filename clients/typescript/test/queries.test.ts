@@ -24,7 +24,7 @@ test("a set is followed from the archive into NATS, and an archived block is cor
       cursors.push([client, owner, subscription.cursor()]);
     }
   }
-  await outputs.republish({ START_BLOCK: 20, END_BLOCK: 29 });
+  await outputs.republish({ START_BLOCK: 20, END_BLOCK: 29, STRATEGY: "delete" });
   for (const [client, owner, from] of cursors) {
     const events = await drain(await client.subscribe("outputs", { from, to: TIP, filter: { owner } }));
     assert.deepEqual(events[0], { event: "correction", from: 20, to: 29, reason: "republish" });
@@ -78,16 +78,20 @@ test("pages, a transaction, a block, activity and the tip are the service's answ
 });
 
 test("a mirror's totals are right through reorgs, a republish and restarts, over either way in", LIMIT, async (t) => {
-  const live = await dev(t, "outputs,inputs", ["--block-ms", "150", "--reorg-every", "4"]);
+  const live = await dev(t, "outputs,inputs", ["--block-ms", "250", "--reorg-every", "4"]);
   const last = (await live.state()).block_number + 40;
   const keep = async (client, streams) => {
     let saved = { cursor: 150, counts: {}, complete: null };
     let undone = 0;
-    while (!(saved.complete >= last + 3 && undone > 0)) {
-      const counts = { ...saved.counts };
-      const signal = AbortSignal.timeout(300 + Math.floor(Math.random() * 1500));
-      await mirror(await client.subscribe(streams, { from: saved.cursor, signal }), {
-        apply: (height, records) => (counts[height] = [...(counts[height] ?? []), ...records.map(({ key }) => key)]),
+    for (let length = 1; !(saved.complete >= last + 3 && undone > 0); length += 3) {
+      t.signal.throwIfAborted();
+      const [counts, stop] = [{ ...saved.counts }, new AbortController()];
+      let left = length;
+      await mirror(await client.subscribe(streams, { from: saved.cursor, signal: AbortSignal.any([t.signal, stop.signal]) }), {
+        apply(height, records) {
+          counts[height] = [...(counts[height] ?? []), ...records.map(({ key }) => key)];
+          if (--left === 0) stop.abort();
+        },
         undo({ from, to }) {
           undone += 1;
           for (let height = from; height <= to; height++) Reflect.deleteProperty(counts, height);

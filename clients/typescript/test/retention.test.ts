@@ -39,7 +39,8 @@ test("blocks that expire under a read end it, and leave no gap", LIMIT, async (t
     { code: "below_first_block", message: /no block \d+: its lowest height is 150/ },
   );
   const keys = only("record", events).map(({ key }) => Number(key));
-  assert.deepEqual(keys, [...Array(subscription.cursor().next).keys()]);
+  const { next, partial } = subscription.cursor();
+  assert.deepEqual(keys, [...Array(next).keys(), ...partial.map(Number)]);
 });
 
 test("heights that have expired get no correction", LIMIT, async (t) => {

@@ -7,7 +7,7 @@ import { decompress } from "fzstd";
 import { fromBase64, toBase64, utf8 } from "../bytes.ts";
 import { checkCursor, moveTo, noteGiven } from "../cursor.ts";
 import type { Cursor } from "../cursor.ts";
-import { FuelcastError } from "../errors.ts";
+import { FuelcastError, hasCode } from "../errors.ts";
 import { MAX_HEIGHT, heightOf } from "../heights.ts";
 import type { Plan } from "../options.ts";
 import type { Source, Step } from "../subscription.ts";
@@ -67,11 +67,18 @@ class ServiceSource implements Source {
     const { last, signal } = this.#plan;
     for (;;) {
       const cursor = toBase64(JSON.stringify(this.cursor));
-      for await (const batch of this.#service.follow({ ...this.#parameters, cursor }, signal)) {
-        yield this.#give(batch);
-        const end = batch.events.at(-1);
-        // Over HTTP, the end looks like a break.
-        if (batch.ended === true || (end?.event === "progress" && end.height >= last)) return;
+      // The last height is not the end, since the service then looks once more for corrections.
+      let isAtLast = false;
+      try {
+        for await (const batch of this.#service.follow({ ...this.#parameters, cursor }, signal)) {
+          yield this.#give(batch);
+          if (batch.ended === true) return;
+          const end = batch.events.at(-1);
+          isAtLast = end?.event === "progress" && end.height >= last;
+        }
+      } catch (error) {
+        // Over HTTP, the end looks like a break, and the next request tells which it was.
+        if (!isAtLast || !hasCode(error, "unavailable")) throw error;
       }
     }
   }

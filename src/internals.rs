@@ -35,7 +35,7 @@ pub use crate::util::Failure;
 
 // To run the real publisher, client and mirror.
 pub use crate::app::{Daemon, Deployment, Settings};
-pub use crate::batches::{Broadcast, Source, Sources};
+pub use crate::batches::{BatchReader, BatchSize, Broadcast, NotRead, Source, Sources};
 pub use crate::client::{RawSubscription, follow_for_all};
 pub use crate::mirror::{Database, RecordColumns, SqlRow};
 pub use crate::ops::verify::{Checked, Checker, Report};

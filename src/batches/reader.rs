@@ -121,7 +121,9 @@ impl BatchReader {
             if !self.confirm_in_window(heights, has_damage).await? {
                 let held = self.held();
                 if held.from <= heights.from {
-                    // The blocks have moved into the archive, where the next try finds them.
+                    // The blocks have moved into the archive, where the next try finds them. If a job has withdrawn
+                    // them there, it is for the caller's next views to say so.
+                    self.readable(wanted).ok_or_else(|| self.disturbed(heights))?;
                     continue;
                 } else if !self.skips_expired {
                     return Err(self.disturbed(heights));

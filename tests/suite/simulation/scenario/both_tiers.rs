@@ -1,27 +1,32 @@
-//! Forks of blocks that are archived and still in the window. Consumers read the window's copy of those.
+//! Blocks that are archived and still in the window. Consumers read the window's copy of those.
 
 use std::time::Duration;
 
-use fuelcast::Cause;
+use fuelcast::internals::{BatchReader, BatchSize, NotRead, Scope};
+use fuelcast::{Cause, HeightRange, Strategy};
 use tokio::time::sleep;
 
 use super::World;
+use crate::simulation::chain::FIRST;
 
 impl World {
-    /// Has the archive begin its reorg of such blocks while the window knows of no fork, and returns the first.
-    async fn fork_in_the_archive_first(&mut self) -> u32 {
-        self.restart_with_max_reorg_depth(100);
-        self.settle().await.unwrap();
-        let disk = self.keeping.disk.clone().unwrap();
+    /// Blocks leave the window only once their head is stored, so this leaves the disk full.
+    async fn hold_blocks_in_both_tiers(&self) {
         let archived_to = |world: &Self| world.checkpoint().archive.unwrap().top().unwrap();
         self.node.change(|chain| chain.grow(3));
         self.wait_until("blocks are in both tiers", |world| {
             archived_to(world) >= world.checkpoint().first_block
         })
         .await;
-        // Blocks leave the window only once their head is stored.
-        disk.lock().is_full = true;
+        self.keeping.disk.as_ref().unwrap().lock().is_full = true;
         sleep(Duration::from_secs(1)).await;
+    }
+
+    /// Has the archive begin its reorg of such blocks while the window knows of no fork, and returns the first.
+    async fn fork_in_the_archive_first(&mut self) -> u32 {
+        self.restart_with_max_reorg_depth(100);
+        self.settle().await.unwrap();
+        self.hold_blocks_in_both_tiers().await;
 
         // The node's new chain ends below the window, which therefore cannot be compared with it.
         let before = self.checkpoint();
@@ -34,7 +39,7 @@ impl World {
         let (at, fork) = (self.checkpoint(), before.first_block);
         assert!(at.archive_jobs()[0].work.to >= fork && at.kept() == before.kept());
         assert!(self.promise.lock().entries.values().all(|entry| entry.in_archive));
-        disk.lock().is_full = false;
+        self.keeping.disk.as_ref().unwrap().lock().is_full = false;
         sleep(Duration::from_secs(10)).await;
         fork
     }
@@ -58,4 +63,24 @@ async fn a_consumer_is_corrected_when_nats_is_lost_before_the_window_has_followe
     world.node.change(|chain| chain.grow(12));
     world.restart_with_max_reorg_depth(100);
     world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_waits_for_a_block_that_leaves_the_window_while_the_archive_has_withdrawn_it() {
+    let mut world = World::archived().await;
+    world.hold_blocks_in_both_tiers().await;
+    let height = world.checkpoint().first_block;
+    world.node.change(|chain| chain.withholds_below = FIRST + 20);
+    let strategy = Some(Strategy::Delete);
+    world.raise("TEST", Scope { end_block: Some(height), strategy, ..Scope::default() });
+    sleep(Duration::from_secs(3)).await;
+    let at = world.checkpoint();
+    assert!(at.first_block == height && at.republish.is_none(), "{at:?}");
+    assert!(at.archive.unwrap().withdrawn().any(|it| it.to == height));
+
+    let mut reader = BatchReader::open(&world.question.sources()).await.unwrap();
+    world.keeping.disk.as_ref().unwrap().lock().is_full = false;
+    world.wait_until("the block leaves", |world| world.checkpoint().first_block > height).await;
+    let read = reader.read(HeightRange { from: height, to: height }, BatchSize::USUAL).await;
+    assert!(matches!(read, Err(NotRead::Yet(_))), "{:?}", read.err());
 }

@@ -74,6 +74,14 @@ impl Walk {
             }
             self.corrected.extend(wrong.from..=wrong.to);
         }
+        // A fork may have made the chain shorter. The walk is told of it, and goes on down from the new tip.
+        if let Some((above, now)) = self.last_searched().zip(page.searched)
+            && self.order == Order::NewestFirst
+            && !page.corrected.is_empty()
+        {
+            let chain = self.question.chain.lock();
+            self.corrected.extend((now.to + 1..above).filter(|it| chain.has_forked_at(*it)));
+        }
         let heights: Vec<u32> = page.records.iter().map(|it| height_of(&it.key)).collect();
         let is_searched =
             |height: &u32| page.searched.is_some_and(|it| (it.from..=it.to).contains(height));

@@ -390,7 +390,7 @@ impl World {
         self.instances.clear();
         self.start_instance(self.settings.len() - 1, 2);
         if self.node_hazard == Some(NodeHazard::Slow) {
-            self.finish_jobs_on_a_slow_node().await?;
+            self.finish_a_job_on_a_slow_node().await?;
         }
         self.settle().await?;
         if self.node_hazard == Some(NodeHazard::Prunes) {

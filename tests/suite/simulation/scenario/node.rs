@@ -54,16 +54,21 @@ impl World {
         self.highest_node_start = self.highest_node_start.max(self.node.chain.lock().first);
     }
 
-    /// The jobs that the trouble has left must end, although a slow node always has news.
-    pub(super) async fn finish_jobs_on_a_slow_node(&mut self) -> Result<(), String> {
+    /// A job that the trouble has left must end, although a slow node always has news. Only the first is waited for:
+    /// the chain grows at half of that node's pace, so each job with no end block takes a few times as long as the last.
+    pub(super) async fn finish_a_job_on_a_slow_node(&mut self) -> Result<(), String> {
         self.node.change(|chain| chain.answer_time = SLOW_ANSWER);
         let counters = self.latest_settings().counters(STREAM.name);
-        for _ in 0..600 {
+        let mut first_seen = None;
+        for _ in 0..1_200 {
             self.node.change(|chain| chain.grow(1));
             sleep(BLOCK_TIME).await;
             self.pass_on_damage();
             let at = self.promise.lock().checkpoint.clone();
-            let is_done = at.is_some_and(|at| at.counters == counters && at.has_no_job());
+            let is_done = at.is_some_and(|at| {
+                (at.counters == counters && at.has_no_job())
+                    || at.counters != *first_seen.get_or_insert(at.counters)
+            });
             if is_done || self.waits_for_a_raise() {
                 self.node.change(|chain| chain.answer_time = Duration::ZERO);
                 return Ok(());

@@ -17,5 +17,6 @@ export function toBase64(text: string): string {
 }
 
 export function fromBase64(text: string): Uint8Array {
-  return Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (letter) => letter.charCodeAt(0));
+  const binary = atob(text.replaceAll("-", "+").replaceAll("_", "/"));
+  return new Uint8Array(binary.length).map((_, at) => binary.charCodeAt(at));
 }

@@ -14,7 +14,7 @@ import type { Patience } from "./patience.ts";
 import type { Bookmark } from "./position.ts";
 
 /** Reading stops while this many deliveries wait. */
-const MAX_WAITING = 2;
+const MAX_WAITING = 1;
 /** Further from the tip than this, more blocks are on their way, and a small delivery waits for them. */
 const BEHIND_BLOCKS = 20;
 const MAX_HOLD_MS = 1000;

@@ -1,5 +1,7 @@
 // A Bloom filter of rows' keys. Most reads that miss the cache are for a row that does not exist yet, and this spares them a query.
 
+import { hashesOf } from "./hashes.ts";
+
 const WORDS = 1 << 22;
 /** With more bits set than this, most keys seem to be there, so the filter is not worth filling any further. */
 const MAX_USEFUL_BITS = WORDS * 24;
@@ -28,13 +30,8 @@ export class KeyFilter {
   }
 }
 
-/** A key has up to four bits, all in one word. Two multiplicative hashes choose the word and the bits. */
+/** A key has up to four bits, all in one word. One hash chooses the word, and the other the bits. */
 function placeOf(key: string): [at: number, mask: number] {
-  let [one, other] = [0x811c9dc5, 0x1b873593];
-  for (let at = 0; at < key.length; at++) {
-    const code = key.charCodeAt(at);
-    one = Math.imul(one ^ code, 0x01000193);
-    other = Math.imul(other + code, 0x9e3779b1) ^ (other >>> 15);
-  }
-  return [(one ^ (one >>> 22)) & (WORDS - 1), (1 << other) | (1 << (other >>> 5)) | (1 << (other >>> 10)) | (1 << (other >>> 15))];
+  const [word, bits] = hashesOf(key);
+  return [word & (WORDS - 1), (1 << bits) | (1 << (bits >>> 5)) | (1 << (bits >>> 10)) | (1 << (bits >>> 15))];
 }

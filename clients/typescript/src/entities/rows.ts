@@ -11,6 +11,7 @@ import type { Change, EntityTable } from "./sql/entity-table.ts";
 
 /** Each query that finds no row also reads this many ids into the filter. So filling it costs about what it saves. */
 const IDS_PER_MISS = 200;
+const NO_ROW = "";
 
 /** How much of a table's ids the filter has. */
 interface Scan {
@@ -21,7 +22,7 @@ interface Scan {
 
 export class Rows {
   readonly #queries: Queries;
-  readonly #recent: Recent<Stored>;
+  readonly #recent: Recent;
   readonly #filter = new KeyFilter();
   readonly #scans: Scan[];
   /** The last span's trace. Its commit may still be under way, so the tables cannot answer for these rows. */
@@ -39,10 +40,10 @@ export class Rows {
   }
 
   readonly load: Load = (key) => {
-    const cached = this.#recent.get(key);
-    if (cached !== undefined) return cached;
     const latest = this.#latest.get(key);
     if (latest) return latest.after;
+    const cached = this.#recent.get(key);
+    if (cached !== undefined) return cached === NO_ROW ? null : cached;
     const [number, id] = splitKey(key);
     const scan = this.#scans[number] as Scan;
     return scan.isDone && !this.#filter.mayHave(key) ? null : this.#query(scan, id);
@@ -56,7 +57,7 @@ export class Rows {
     const changes = this.#scans.map((): Change[] => []);
     this.#latest = trace;
     for (const [key, { before, after }] of trace) {
-      this.#recent.set(key, after);
+      this.#recent.set(key, after ?? NO_ROW);
       if (after === before) continue;
       const [number, id] = splitKey(key);
       const isUnseen = after !== null && typeof before !== "string" && this.#filter.add(key);

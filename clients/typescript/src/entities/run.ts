@@ -26,6 +26,8 @@ import { Writer } from "./writer.ts";
 
 const SPAN_WEIGHT = 1000;
 const CACHE_MEGABYTES = 32;
+/** Node.js 20 cannot write text at higher offsets of a buffer. */
+const MAX_CACHE_MEGABYTES = 2000;
 /** A rebuild is swapped in once it is this close to the tip. */
 const CAUGHT_UP_WITHIN_BLOCKS = 10;
 
@@ -68,7 +70,7 @@ function planOf(program: Program, client: Client, options: RunOptions): Plan {
   const from = first === null || first === "first" ? first : heightIn(first, '`from` must be a height or "first"');
   const to = last === Infinity ? Infinity : heightIn(last, "`to` must be a height");
   if (typeof from === "number" && from > to) throw new FuelcastError("invalid", `from ${from} is above to ${to}`);
-  if (!(cache >= 0)) throw new FuelcastError("invalid", "`cacheMegabytes` must be a number from 0");
+  if (!(cache >= 0 && cache <= MAX_CACHE_MEGABYTES)) throw new FuelcastError("invalid", `\`cacheMegabytes\` must be a number from 0 to ${MAX_CACHE_MEGABYTES}`);
   const [signal, warn, report] = [following(options.signal).signal, options.onWarning ?? warnOnConsole, options.onProgress ?? progressPrinter()];
   return { client, program, from, to, signal, warn, report, spanWeight: options.spanWeight ?? SPAN_WEIGHT, cacheBytes: cache * 2 ** 20 };
 }

@@ -5,6 +5,7 @@ import { after, test } from "node:test";
 import { indexer } from "../../src/entities/index.ts";
 import type { Definition } from "../../src/entities/index.ts";
 import { blockOf, itemsIn, packBlocks, unpackBlocks } from "../../src/entities/journal/blocks.ts";
+import { Recent } from "../../src/entities/recent.ts";
 import { LIMIT } from "../support/processes.ts";
 import { tablesIn } from "./support/market.ts";
 import { Model, contractOf, id } from "./support/model.ts";
@@ -133,6 +134,20 @@ test("the journal gives back each record as it came, whatever its fields", () =>
     const [block] = unpackBlocks(packBlocks([blockOf(3, items)]));
     assert.equal(JSON.stringify(itemsIn(block)), JSON.stringify(items));
   }
+});
+
+test("the cache gives a key's last value or none, however often it has wrapped around", () => {
+  const [cache, lasts] = [new Recent(2000), new Map<string, string>()];
+  let hits = 0;
+  for (let step = 1; step < 20_000; step++) {
+    const [written, read] = ["é".repeat((step * step) % 37), "é".repeat((7 * step) % 37)];
+    lasts.set(written, step % 101 === 0 ? "x".repeat(3000) : "🦀".repeat(step % 11));
+    cache.set(written, lasts.get(written));
+    const found = cache.get(read);
+    assert(found === undefined || found === lasts.get(read), `step ${step}`);
+    hits += Number(found !== undefined);
+  }
+  assert(hits > 1000);
 });
 
 test("a table that the indexer did not make is left alone, and so is a place that is no database", LIMIT, async () => {

@@ -7,7 +7,7 @@ import type { Queries } from "./database.ts";
 const CACHE_BYTES = 4 << 20;
 
 export function answersIn(queries: Queries, table: string): Answers {
-  const recent = new Recent<string>(CACHE_BYTES);
+  const recent = new Recent(CACHE_BYTES);
   const remember = async (key: string, sql: string, values: string[]): Promise<string | undefined> => {
     const [row] = await queries.query<{ answer: string }>(sql, values, true);
     if (row) recent.set(key, row.answer);

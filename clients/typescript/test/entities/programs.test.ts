@@ -8,6 +8,7 @@ import type { TestContext } from "node:test";
 import { PGlite } from "@electric-sql/pglite";
 import { indexer } from "../../src/entities/index.ts";
 import type { RunOptions } from "../../src/entities/index.ts";
+import { queryFolder } from "../../src/entities/sql/embedded.ts";
 import { overHttp } from "../../src/http.ts";
 import type { Client } from "../../src/http.ts";
 import { overNats } from "../../src/index.ts";
@@ -28,7 +29,7 @@ const DEEPEST_REORG = 2;
 const QUIET = { spanWeight: 20, onProgress: () => undefined, onWarning: () => undefined };
 
 /** Returns what stops it. */
-function follow(t: TestContext, client: Client, { url }: Schema, options: RunOptions = {}): () => Promise<void> {
+function follow(t: TestContext, client: Client, { url }: Pick<Schema, "url">, options: RunOptions = {}): () => Promise<void> {
   const stop = new AbortController();
   const running = indexer(swaps).run(client, url, { ...QUIET, ...options, signal: stop.signal });
   const end = (): Promise<void> => (stop.abort(), running);
@@ -163,7 +164,7 @@ test("a lost database and a lost service are waited for", LIMIT, async (t) => {
   assert.deepEqual(await tablesIn(schema, swaps), expected);
 });
 
-test("an embedded database outlasts a kill, heals, and refuses a second writer and a folder of other files", LIMIT, async (t) => {
+test("an embedded database outlasts a kill, heals, is read while it is open, and refuses a second writer and a folder of other files", LIMIT, async (t) => {
   const [logs, folder] = [await dev(t, "logs"), join(scratch(t), "a long name ".repeat(10))];
   const [client, expected] = [overHttp(logs.api), await expectedTables(overHttp(logs.api), TIP)];
   mkdirSync(folder);
@@ -176,10 +177,14 @@ test("an embedded database outlasts a kill, heals, and refuses a second writer a
   await logs.remove(records[0].key);
   assert.equal((await program(t, [logs.api, place], { STOP_AT: "150" }).ended).code, null);
   await logs.republish({ STRATEGY: "put" });
-  let refusal: Promise<void> | undefined;
-  const onProgress = () => (refusal ??= assert.rejects(indexer(swaps).run(client, place, QUIET), /another indexer is writing/));
-  await indexer(swaps).run(client, place, { ...QUIET, to: TIP, onProgress });
-  await refusal;
+  let complete: number | null = null;
+  const end = follow(t, client, { url: place }, { onProgress: (progress) => (complete = progress.complete) });
+  await until("the healing", () => complete === TIP);
+  await assert.rejects(indexer(swaps).run(client, place, QUIET), /another indexer is writing/);
+  await assert.rejects(queryFolder(place, "DELETE FROM trader"), /read-only transaction/);
+  await queryFolder(place, "SET search_path = nowhere");
+  assert.deepEqual(await queryFolder(place, "SELECT count(*) FROM trader"), [`{"count":${Object.keys(expected.trader).length}}`]);
+  await end();
 
   const embedded = await PGlite.create(place);
   defer(t, () => embedded.close());

@@ -9,7 +9,7 @@ import { fileURLToPath } from "node:url";
 import { parseArgs, promisify } from "node:util";
 import { FuelcastError } from "../../errors.ts";
 import { idOf } from "../../filter.ts";
-import { openFolder } from "../sql/embedded.ts";
+import { queryFolder } from "../sql/embedded.ts";
 import { filesOf } from "./files.ts";
 import type { Manifest } from "./files.ts";
 import { moduleOf } from "./types.ts";
@@ -17,7 +17,7 @@ import { moduleOf } from "./types.ts";
 const USAGE = `Usage:
   fuelcast-entities new FOLDER --abi FILE --contract ID   make a typed project
   fuelcast-entities types ABI_FILE MODULE                 write an ABI and its events' types as a TypeScript module
-  fuelcast-entities sql FOLDER QUERY                      query an embedded database whose indexer is stopped`;
+  fuelcast-entities sql FOLDER QUERY                      query an embedded database; while its indexer runs, only to read`;
 
 const PACKAGE = fileURLToPath(new URL("../../..", import.meta.url));
 
@@ -45,13 +45,7 @@ async function makeProject(folder: string, abiFile: string, contract: string): P
 
 async function query(folder: string, sql: string): Promise<void> {
   if (!existsSync(join(folder, "PG_VERSION"))) throw new FuelcastError("invalid", `${folder} holds no embedded database`);
-  const database = await openFolder(folder);
-  try {
-    const rows = await database.query<object>(sql);
-    for (const row of rows) console.log(JSON.stringify(row, (_, value: unknown) => (typeof value === "bigint" ? String(value) : value)));
-  } finally {
-    await database.close();
-  }
+  for (const line of await queryFolder(folder, sql)) console.log(line);
 }
 
 async function main(): Promise<void> {

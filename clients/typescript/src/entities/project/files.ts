@@ -18,7 +18,8 @@ export interface Project {
 
 const json = (value: unknown): string => `${JSON.stringify(value, null, 2)}\n`;
 
-const MAIN = `import { overHttp } from "fuelcast/http";
+const MAIN = `import { HandlerError } from "fuelcast/entities";
+import { FuelcastError, overHttp } from "fuelcast/http";
 import { app } from "./indexer.ts";
 
 // By default it reads \`fuelcast dev\`, and keeps its tables in an embedded PostgreSQL in the folder \`data\`.
@@ -27,11 +28,17 @@ const { FUELCAST_URL = "http://127.0.0.1:8090", DATABASE_URL = "data", FROM, TO 
 const stop = new AbortController();
 for (const name of ["SIGINT", "SIGTERM"]) process.on(name, () => stop.abort());
 
-await app.run(overHttp(FUELCAST_URL), DATABASE_URL, {
-  from: FROM === "first" ? FROM : FROM ? Number(FROM) : null,
-  to: TO ? Number(TO) : null,
-  signal: stop.signal,
-});
+try {
+  await app.run(overHttp(FUELCAST_URL), DATABASE_URL, {
+    from: FROM === "first" ? FROM : FROM ? Number(FROM) : null,
+    to: TO ? Number(TO) : null,
+    signal: stop.signal,
+  });
+} catch (error) {
+  if (error instanceof FuelcastError) console.error(\`fuelcast: \${error.message}\`);
+  else console.error(error instanceof HandlerError ? error.stack : error);
+  process.exitCode = 1;
+}
 `;
 
 function indexerOf(contract: string, names: string[]): string {
@@ -45,7 +52,8 @@ function indexerOf(contract: string, names: string[]): string {
   return `import { indexer } from "fuelcast/entities";
 import { abi } from "./abi.ts";
 
-// Replace these entities and handlers with your own. The tables are rebuilt whenever they change.
+// Replace these entities and handlers with your own, and the test in indexer.test.ts with them.
+// The tables are rebuilt whenever this definition changes. Add or raise a \`version\` when code that it calls changes.
 export const app = indexer({
   contracts: [{ id: "${contract}", abi }],
   entities: {

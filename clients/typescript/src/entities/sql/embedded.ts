@@ -2,10 +2,12 @@
 
 import { mkdir, readdir, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
+import type { PGlite } from "@electric-sql/pglite";
 import { FuelcastError } from "../../errors.ts";
 import { peer, refusal, secondWriter } from "./database.ts";
 import type { Database, Queries } from "./database.ts";
-import { isLock, lockFolder } from "./folder-lock.ts";
+import { connectToHolder, isLock, lockFolder } from "./folder-lock.ts";
+import { answerQuery, askQuery, linesOf } from "./folder-queries.ts";
 
 /** Lies in the folder while the database is being made. A start that finds it makes the database again. */
 const UNFINISHED = "fuelcast-unfinished";
@@ -63,17 +65,43 @@ export function borrowEmbedded(embedded: Embedded): Database {
 export async function openFolder(folder: string): Promise<Database> {
   const { PGlite } = await peer("@electric-sql/pglite", import("@electric-sql/pglite"));
   let release = (): Promise<void> => Promise.resolve();
+  let onOpen: (embedded: PGlite) => void = () => undefined;
+  const opened = new Promise<PGlite>((resolve) => (onOpen = resolve));
   try {
     await mkdir(folder, { recursive: true });
-    release = await lockFolder(folder);
+    release = await lockFolder(folder, (socket) => void answerQuery(socket, async (sql) => readOnly(await opened, sql)));
     await prepare(folder);
     const embedded = await PGlite.create(resolve(folder));
     await rm(join(folder, UNFINISHED), { force: true });
+    onOpen(embedded);
     return { ...borrowEmbedded(embedded), close: () => embedded.close().finally(release) };
   } catch (cause) {
     await release();
     if (cause instanceof FuelcastError) throw cause;
     throw new FuelcastError("invalid", `${folder} cannot be opened as an embedded database: ${(cause as Error).message}`, { cause });
+  }
+}
+
+/** The indexer has the same session, so the transaction is rolled back with whatever the query has set. */
+function readOnly(embedded: PGlite, sql: string): Promise<string[]> {
+  return embedded.transaction(async (transaction) => {
+    const queries = queriesOf(transaction);
+    await queries.query("SET TRANSACTION READ ONLY");
+    const lines = await linesOf(queries, sql);
+    await transaction.rollback();
+    return lines;
+  });
+}
+
+/** Returns each row as JSON. While an indexer has the folder open, that answers, and the query may only read. */
+export async function queryFolder(folder: string, sql: string): Promise<string[]> {
+  const holder = await connectToHolder(folder);
+  if (holder) return askQuery(holder, sql);
+  const database = await openFolder(folder);
+  try {
+    return await linesOf(database, sql);
+  } finally {
+    await database.close();
   }
 }
 

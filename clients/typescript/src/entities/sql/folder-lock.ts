@@ -5,50 +5,75 @@
 
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
-import { mkdtemp, readdir, rm, symlink } from "node:fs/promises";
+import { chmod, mkdtemp, readdir, rm, symlink } from "node:fs/promises";
 import { connect, createServer } from "node:net";
+import type { Socket } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 import { secondWriter } from "./database.ts";
+
+/** Whoever can connect can read the database. */
+const OWNER_ONLY = 0o600;
 
 export function isLock(name: string): boolean {
   return /^fuelcast-[\da-f]+\.lock$/.test(name);
 }
 
-async function isHeld(path: string): Promise<boolean> {
-  const socket = connect(path);
+/** A socket's path has at most about 100 bytes, so `work` is given a short link to the folder. */
+async function byShortPath<Result>(folder: string, work: (link: string) => Promise<Result>): Promise<Result> {
+  const links = await mkdtemp(join(tmpdir(), "fc"));
   try {
-    await once(socket, "connect");
-    return true;
-  } catch (error) {
-    return !["ECONNREFUSED", "ENOENT", "ENOTSOCK"].includes((error as { code: string }).code);
+    await symlink(resolve(folder), join(links, "db"));
+    return await work(join(links, "db"));
   } finally {
-    socket.destroy();
+    await rm(links, { recursive: true });
   }
 }
 
+/** Null if the socket's process has ended. */
+async function connectTo(path: string): Promise<Socket | null> {
+  const socket = connect(path);
+  try {
+    await once(socket, "connect");
+    return socket;
+  } catch (error) {
+    if (["ECONNREFUSED", "ENOENT", "ENOTSOCK"].includes((error as { code: string }).code)) return null;
+    throw error;
+  }
+}
+
+/** Connects to the process that holds the folder, if one does. */
+export function connectToHolder(folder: string): Promise<Socket | null> {
+  return byShortPath(folder, async (link) => {
+    for (const name of (await readdir(folder)).filter(isLock)) {
+      const socket = await connectTo(join(link, name));
+      if (socket) return socket;
+    }
+    return null;
+  });
+}
+
 /** Returns what releases the lock. Each process listens before it looks for others, so two can never both go on. */
-export async function lockFolder(folder: string): Promise<() => Promise<void>> {
+export async function lockFolder(folder: string, onConnection: (socket: Socket) => void): Promise<() => Promise<void>> {
   const own = `fuelcast-${randomBytes(4).toString("hex")}.lock`;
-  const server = createServer((socket) => socket.destroy()).unref();
+  const server = createServer({ allowHalfOpen: true }, onConnection).unref();
   const release = async (): Promise<void> => {
     server.close();
     await rm(join(folder, own), { force: true });
   };
-  // A socket's path has at most about 100 bytes, so the folder is reached through a short link.
-  const links = await mkdtemp(join(tmpdir(), "fc"));
   try {
-    await symlink(resolve(folder), join(links, "db"));
-    await once(server.listen(join(links, "db", own)), "listening");
-    for (const other of (await readdir(folder)).filter((name) => isLock(name) && name !== own)) {
-      if (await isHeld(join(links, "db", other))) throw secondWriter(folder);
-      await rm(join(folder, other), { force: true });
-    }
+    await byShortPath(folder, async (link) => {
+      await once(server.listen(join(link, own)), "listening");
+      await chmod(join(folder, own), OWNER_ONLY);
+      for (const other of (await readdir(folder)).filter((name) => isLock(name) && name !== own)) {
+        const holder = await connectTo(join(link, other));
+        if (holder?.destroy()) throw secondWriter(folder);
+        await rm(join(folder, other), { force: true });
+      }
+    });
     return release;
   } catch (error) {
     await release();
     throw error;
-  } finally {
-    await rm(links, { recursive: true });
   }
 }

@@ -31,7 +31,8 @@ pub struct Page<R> {
     pub next: Option<String>,
     /// The heights that this page searched, if any.
     pub searched: Option<HeightRange>,
-    /// Heights of earlier pages that have changed since those were given.
+    /// Heights of earlier pages that have changed since those were given, and any that this page has passed over
+    /// because a fork has made the chain shorter.
     pub corrected: Vec<Correction>,
     /// The keys of values that are no records, and that are left out for that reason. A repair mends them.
     pub unreadable: Vec<String>,
@@ -116,7 +117,7 @@ impl Sources {
     }
 }
 
-struct Search<'a> {
+struct PageSearch<'a> {
     sources: &'a Sources,
     reader: BatchReader,
     order: Order,
@@ -161,7 +162,7 @@ pub(super) async fn page(
         let is_begun = |token: &&Token| {
             wanted.map(|wanted| order.start(wanted)) == Some(order.end(token.given))
         };
-        let mut search = Search {
+        let mut search = PageSearch {
             sources,
             reader,
             order,
@@ -175,7 +176,10 @@ pub(super) async fn page(
             bytes: 0,
         };
         search.run().await?;
-        search.into_page(wanted, token).await
+        let passed_over = token.and_then(|token| above_the_tip(&search.reader, query, token));
+        let mut page = search.into_page(wanted, token).await?;
+        page.corrected.extend(passed_over);
+        Ok(page)
     })
     .await
 }
@@ -191,13 +195,7 @@ fn wanted_heights(
         None => all,
         Some(Token { given, last, .. }) => {
             let end = query.order.end(*given);
-            let begun = all
-                .and_then(|all| all.overlap(HeightRange::single(end)))
-                .filter(|_| last.is_some());
-            all.and_then(|all| query.order.after(all, end))
-                .into_iter()
-                .chain(begun)
-                .reduce(HeightRange::hull)
+            all.and_then(|all| left_after(query.order, all, end, last.is_some()))
         }
     };
     let Some(left) = left else { return Ok(None) };
@@ -210,7 +208,28 @@ fn wanted_heights(
     Ok(left.overlap(reader.held()))
 }
 
-impl Search<'_> {
+/// The heights that come after `reached`, and that height too if it was only begun.
+fn left_after(
+    order: Order,
+    heights: HeightRange,
+    reached: Height,
+    is_begun: bool,
+) -> Option<HeightRange> {
+    let begun = heights.overlap(HeightRange::single(reached)).filter(|_| is_begun);
+    order.after(heights, reached).into_iter().chain(begun).reduce(HeightRange::hull)
+}
+
+/// A fork or a loss can leave the stream's tip below the last page. Pages from the newest block down then go on at
+/// that tip, and pass over heights that will soon have blocks again.
+fn above_the_tip(reader: &BatchReader, query: &Query, token: &Token) -> Option<Correction> {
+    let between =
+        HeightRange::new(reader.held().to.checked_add(1)?, token.given.from.checked_sub(1)?);
+    let HeightRange { from, to } = query.heights.within(between.non_empty()?)?;
+    let reason = "the stream has become shorter since the last page";
+    (query.order == Order::NewestFirst).then(|| Correction::new(from, to, reason))
+}
+
+impl PageSearch<'_> {
     fn is_full(&self) -> bool {
         self.items.len() >= self.limit || self.bytes >= self.max_bytes
     }
@@ -258,12 +277,7 @@ impl Search<'_> {
                 self.items.push(records);
                 if self.is_full() {
                     self.last = items.peek().map(|_| name);
-                    let begun = self.last.as_ref().map(|_| HeightRange::single(height));
-                    self.left = order
-                        .after(left, height)
-                        .into_iter()
-                        .chain(begun)
-                        .reduce(HeightRange::hull);
+                    self.left = left_after(order, left, height, self.last.is_some());
                     return Ok(());
                 }
             }

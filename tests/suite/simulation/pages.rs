@@ -68,19 +68,15 @@ impl Walk {
 
     fn take(&mut self, page: Page<RawRecord>) -> Result<(), String> {
         for wrong in &page.corrected {
-            if !self.searched.is_some_and(|given| given.from <= wrong.from && wrong.to <= given.to)
-            {
+            // On the way down, heights that the chain has lost are passed over.
+            let is_passed_over = self.order == Order::NewestFirst
+                && wrong.from > page.searched.map_or(0, |it| it.to);
+            if !self.searched.is_some_and(|given| {
+                (given.from <= wrong.from || is_passed_over) && wrong.to <= given.to
+            }) {
                 return Err(format!("{wrong:?} is not of heights that earlier pages gave"));
             }
             self.corrected.extend(wrong.from..=wrong.to);
-        }
-        // A fork may have made the chain shorter. The walk is told of it, and goes on down from the new tip.
-        if let Some((above, now)) = self.last_searched().zip(page.searched)
-            && self.order == Order::NewestFirst
-            && !page.corrected.is_empty()
-        {
-            let chain = self.question.chain.lock();
-            self.corrected.extend((now.to + 1..above).filter(|it| chain.has_forked_at(*it)));
         }
         let heights: Vec<u32> = page.records.iter().map(|it| height_of(&it.key)).collect();
         let is_searched =

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fuelcast::internals::{RawSubscription, Window};
-use fuelcast::{Event, Start};
+use fuelcast::{Event, Order, Query, Start};
 use futures::StreamExt;
 use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
@@ -69,4 +69,21 @@ async fn a_subscriber_of_the_service_gets_past_the_backfill_while_the_chain_is_i
     let reaches_tip =
         events.any(async |event| matches!(event, Ok(Event::Progress(at)) if at == tip));
     assert_eq!(timeout(Duration::from_secs(60), reaches_tip).await, Ok(true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn pages_from_the_newest_block_down_name_the_heights_that_a_shorter_chain_makes_them_skip() {
+    let mut world = World::settled(None).await;
+    world.node.change(|chain| chain.fork_with_other_records(0, 1));
+    world.settle().await.unwrap();
+    let (sources, tip) = (world.question.sources(), world.node.chain.lock().tip());
+    let query = Query::new().order(Order::NewestFirst).limit(1);
+    let next = sources.page(&query).await.unwrap().next.unwrap();
+    world.node.change(|chain| chain.fork(5, 1));
+    world.settle().await.unwrap();
+
+    let page = sources.page(&query.page(&next)).await.unwrap();
+    let corrected = Vec::from_iter(page.corrected.iter().map(|it| (it.from, it.to)));
+    assert_eq!(corrected, [(tip, tip), (tip - 3, tip - 1)]);
+    assert_eq!(page.searched.unwrap().to, tip - 4);
 }

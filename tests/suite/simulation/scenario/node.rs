@@ -60,7 +60,7 @@ impl World {
         self.node.change(|chain| chain.answer_time = SLOW_ANSWER);
         let counters = self.latest_settings().counters(STREAM.name);
         let mut first_seen = None;
-        for _ in 0..1_200 {
+        for blocks in 0..1_200 {
             self.node.change(|chain| chain.grow(1));
             sleep(BLOCK_TIME).await;
             self.pass_on_damage();
@@ -71,6 +71,8 @@ impl World {
             });
             if is_done || self.waits_for_a_raise() {
                 self.node.change(|chain| chain.answer_time = Duration::ZERO);
+                // Retention rests for as long as a job took, so that subscribers can read its blocks again.
+                sleep(BLOCK_TIME * blocks).await;
                 return Ok(());
             }
         }

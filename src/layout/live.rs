@@ -22,6 +22,10 @@ pub struct Live {
     /// Retention has given up all below this sequence, and its purge may still be on its way.
     #[serde(default)]
     pub kept_from: u64,
+    /// While retention removes messages, the sequence of the oldest record that stays. The count errs low at that
+    /// time, so only this shows a stranger's purge that takes a little more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oldest_kept: Option<u64>,
 }
 
 impl Live {

@@ -133,7 +133,10 @@ pub struct Span {
 impl Span {
     /// Whether the bucket has lost messages since `state`. Clearing away markers does not count.
     pub fn shows_purge(&self, state: &StreamState) -> bool {
-        (state.anchor() != 0 && self.first > state.anchor()) || self.messages < state.min_messages()
+        let oldest_kept = state.live().and_then(|live| live.oldest_kept);
+        (state.anchor() != 0 && self.first > state.anchor())
+            || oldest_kept.is_some_and(|sequence| self.first > sequence)
+            || self.messages < state.min_messages()
     }
 }
 

@@ -105,7 +105,7 @@ impl StreamState {
         if (1..oldest_sequence).contains(&self.anchor) {
             self.ids = IdPage::empty_at(self.published.first_block);
         }
-        self.change_live(|live| live.messages = 0);
+        self.change_live(|live| (live.messages, live.oldest_kept) = (0, None));
         // An anchor that has survived is still older than the records, which a new one is not.
         let anchor = if oldest_sequence == self.anchor { self.anchor } else { 0 };
         (self.anchor, self.messages) = (anchor, 0);

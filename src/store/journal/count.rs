@@ -54,10 +54,10 @@ impl Journal {
         }
     }
 
-    /// Before retention removes up to this many.
-    pub(super) fn lower_count_by(&mut self, messages: u64) {
+    /// Before retention removes up to this many, and leaves the record at `oldest_kept`.
+    pub(super) fn lower_count_by(&mut self, messages: u64, oldest_kept: Option<u64>) {
         let mut live = self.live();
-        live.messages = live.messages.saturating_sub(messages);
+        (live.messages, live.oldest_kept) = (live.messages.saturating_sub(messages), oldest_kept);
         self.state.note_live(live);
     }
 

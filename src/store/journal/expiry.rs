@@ -48,6 +48,7 @@ impl Journal {
             .chain(self.oldest_needed_ids(first_block).await?)
             .fold(self.next_sequence(), u64::min);
 
+        let oldest_kept = self.oldest_record(&records, first_block).await?;
         let mut leftovers = Vec::new();
         self.find_leftovers(&records, Kind::Record, expired, kept_from, &mut leftovers).await?;
         self.find_leftovers(&markers, Kind::Marker, expired, kept_from, &mut leftovers).await?;
@@ -62,7 +63,8 @@ impl Journal {
             self.state.note_spare_anchor(sequence);
             self.state.note_added();
         }
-        let counts = self.commit_before_removing(kept_from, leftovers.len() as u64).await?;
+        let counts =
+            self.commit_before_removing(kept_from, leftovers.len() as u64, oldest_kept).await?;
 
         // Removals are not fenced, so they are made under a lease that was just seen to hold.
         self.lease.check()?;
@@ -95,6 +97,15 @@ impl Journal {
             cuts.push((*run, first_sequence(&*self.store, run, kind, first_block).await?));
         }
         Ok(cuts)
+    }
+
+    /// The sequence of the oldest record that is kept, unless another kind of message lies where that is looked for.
+    async fn oldest_record(&self, cuts: &[Cut], first_block: Height) -> Result<Option<u64>> {
+        let Some(start) = cuts.iter().filter_map(|(_, start)| *start).min() else {
+            return Ok(None);
+        };
+        let is_kept = |it: &Message| it.kind == Kind::Record && height_of(&it.name) >= first_block;
+        Ok(self.store.next_message(start).await?.filter(is_kept).map(|it| it.sequence))
     }
 
     /// The sequence of the oldest page of ids that a search for a fork may ask for.

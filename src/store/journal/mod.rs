@@ -217,12 +217,17 @@ impl Journal {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.commit_before_removing(0, 0).await.map(drop)
+        self.commit_before_removing(0, 0, None).await.map(drop)
     }
 
     /// Commits a state that stays true when all below a sequence goes, and `others` messages above it.
     /// Returns how many messages the bucket has until then, and how many of them are live.
-    async fn commit_before_removing(&mut self, below: u64, others: u64) -> Result<(u64, u64)> {
+    async fn commit_before_removing(
+        &mut self,
+        below: u64,
+        others: u64,
+        oldest_kept: Option<u64>,
+    ) -> Result<(u64, u64)> {
         self.lease.check()?;
         // Before the look at the bucket below, which should be the last thing ahead of the state.
         self.writer.fence().await?;
@@ -239,7 +244,7 @@ impl Journal {
         let messages = span.messages.saturating_sub(below.saturating_sub(span.first) + others);
         self.count_without_markers(span);
         let counts = (span.messages, self.state.min_messages());
-        self.lower_count_by(below.saturating_sub(span.first) + others);
+        self.lower_count_by(below.saturating_sub(span.first) + others, oldest_kept);
         let new_term = (!std::mem::replace(&mut self.has_committed, true)).then(unique_name);
         self.state.stamp_commit(clock::now(), &self.release, new_term, messages);
         self.writer.send(Kind::Control, control::STATE, to_json(&self.state)?).await?;

@@ -70,6 +70,32 @@ async fn a_purge_between_retentions_commit_and_its_count_is_noticed() {
     world.assert_all_is_right().await;
 }
 
+/// The sequences that retention gives up have holes, so its commit allows for more removals than there will be.
+#[tokio::test(start_paused = true)]
+async fn a_purge_that_takes_one_record_more_than_retention_is_noticed() {
+    let mut world = World::settled(Some(20)).await;
+    for _ in 0..25 {
+        world.node.change(|chain| chain.grow(1));
+        sleep(Duration::from_millis(300)).await;
+    }
+    let before = world.checkpoint();
+    world.node.change(|chain| chain.grow(3));
+    world
+        .wait_until("retention commits", |it| it.checkpoint().first_block > before.first_block)
+        .await;
+    let first_block = world.checkpoint().first_block;
+    world.damage(Bucket::Data, |log| {
+        let (expired, kept): (Vec<_>, Vec<_>) =
+            log.records_starting("").partition(|it| height_of(&it.name) < first_block);
+        assert!(!expired.is_empty(), "retention should not have removed anything yet");
+        let oldest_kept = kept.iter().map(|it| it.sequence).min().unwrap();
+        log.purge(|message| message.sequence <= oldest_kept);
+    });
+    sleep(Duration::from_secs(3)).await;
+    assert_ne!(world.checkpoint().generation, before.generation);
+    world.assert_all_is_right().await;
+}
+
 impl World {
     /// NATS is lost, and another process begins the stream anew further up. It archives some of its window,
     /// while the node withholds the blocks between that and the older files. Returns the lowest of those.

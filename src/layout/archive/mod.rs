@@ -14,6 +14,8 @@ use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// All of them are in every state message. Beyond this many, the oldest are joined.
 const MAX_CHANGES: usize = 12;
+/// Each costs a search for a fork one request to the node. Beyond this many, the oldest are forgotten.
+const MAX_SEAMS: usize = 4;
 
 /// The archive answers for the heights from `start` to just below the stream's `first_block`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,6 +35,10 @@ pub struct ArchiveState {
     /// read that one, so if NATS is lost before the window has followed, they may have the old blocks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unlike_window: Option<Height>,
+    /// Heights just below a window that was published again from its first block, perhaps on another history. The
+    /// node may lack them when the blocks above are archived, so every search for a fork compares them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub seams: Vec<Height>,
     /// Heights of the window that someone else has written to, and no job has compared since. They are compared
     /// with the node before they are archived, since the archive may become their only copy.
     #[serde(default, skip_serializing_if = "CoarseRanges::is_empty")]
@@ -127,6 +133,12 @@ impl ArchiveState {
         let first = self.changes.iter().position(is_unseen);
         let first = first.or((generation == current_generation).then_some(self.changes.len()))?;
         Some(self.changes[first..].iter().map(|change| change.heights))
+    }
+
+    /// The window is about to be published again from `first_block` on.
+    pub(crate) fn note_seam_below(&mut self, first_block: Height) {
+        self.seams.extend(first_block.checked_sub(1).filter(|seam| !self.seams.contains(seam)));
+        self.seams.drain(..self.seams.len().saturating_sub(MAX_SEAMS));
     }
 
     pub(crate) fn note_change(

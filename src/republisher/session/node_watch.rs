@@ -189,7 +189,8 @@ impl NodeWatch {
         let (task, published) = (writer.task, writer.published());
         let archived = self.archive_comparison(published).fork();
         let known = self.fork.into_iter().chain(archived).map(|fork| fork.height);
-        let noted = published.archive.as_ref().and_then(|archive| archive.deep_fork);
+        let noted =
+            published.archive.iter().flat_map(|it| it.deep_fork.iter().chain(&it.seams)).copied();
         Ok(ForkSearch {
             feed: task.feed.clone(),
             state: writer.state().clone(),

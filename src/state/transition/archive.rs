@@ -280,6 +280,7 @@ impl StreamState {
         archive.contents.serial = archive.contents.serial.saturating_add(1);
         (archive.owner, archive.term_starts) = (own.owner, own.term_starts);
         archive.tampered = own.tampered;
+        archive.note_seam_below(above);
         archive.start = archive.start.min(own.start);
         (published.archive, published.generation) = (Some(archive), generation);
         if above > published.first_block { self.give_up_below(above) } else { Ok(()) }

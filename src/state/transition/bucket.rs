@@ -95,6 +95,7 @@ impl StreamState {
         let LastPublished { archive, generation: ended, first_block, .. } = &mut self.published;
         if let Some(archive) = archive {
             archive.note_change(ended, None, HeightRange::new(*first_block, NO_HEIGHT));
+            archive.note_seam_below(*first_block);
         }
         *ended = generation;
         // The bucket has only gone back to this state, whose anchor and count must show any further loss.

@@ -107,6 +107,11 @@ impl StreamState {
         let left = HeightRange::new(job.work.next_block, job.work.to);
         require(left.covers(forked), "a job covers all that a fork takes back")?;
         job.changed.add(forked);
+        if let Some(archive) = &mut published.archive
+            && forked.from <= published.first_block
+        {
+            archive.note_seam_below(published.first_block);
+        }
         published.block_number = published.block_number.min(Some(node_tip));
         (self.ids, published.block_time) = (ids, None);
         Ok(())

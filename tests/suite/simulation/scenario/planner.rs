@@ -101,6 +101,26 @@ async fn the_window_stays_while_the_node_cannot_show_how_deep_its_fork_goes_in_t
     world.assert_all_is_right().await;
 }
 
+/// The archive's newest block then agrees with the node, and says nothing of the dead ones below it.
+#[tokio::test(start_paused = true)]
+async fn a_fork_in_the_archive_is_found_although_new_blocks_were_archived_above_it_on_a_pruned_node()
+ {
+    let mut world = World::with_long_archive(1_000).await;
+    let first_block = world.checkpoint().first_block;
+    world.node.change(|chain| {
+        chain.fork(30, 70);
+        chain.prune_below(first_block);
+    });
+    sleep(Duration::from_secs(60)).await;
+    assert!(world.checkpoint().archive.unwrap().top() > Some(TIP));
+    assert_eq!(world.reorged(), [HeightRange { from: first_block, to: TIP }]);
+
+    world.node.change(|chain| chain.first = FIRST);
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(world.reorged()[1].from, TIP - 29);
+    world.assert_all_is_right().await;
+}
+
 /// While a `delete` holds new blocks, each of the node's reports starts a search for a fork, and a search takes
 /// longer than the time between two reports.
 #[tokio::test(start_paused = true)]

@@ -31,7 +31,7 @@ export interface Position {
   readonly hasDeadBlocks: boolean;
   /** The spans up to this height have their final size. */
   readonly merged: number;
-  /** The last error of a handler, until the tables are complete up to its height. */
+  /** The last error of a handler, until the tables are complete up to its height or its block is dropped. */
   readonly failure: { height: number; message: string } | null;
 }
 
@@ -78,7 +78,8 @@ export function awaitsAllFrom({ awaited, head }: Position, height: number): bool
 /** The journal has dropped the blocks from this height on. */
 export function cutFrom(position: Position, height: number): Position {
   const awaited = position.awaited.filter(({ from }) => from < height).map(({ from, to }) => ({ from, to: Math.min(to, height - 1) }));
-  return { ...position, awaited, head: height - 1, merged: Math.min(position.merged, height - 1) };
+  const failure = position.failure && position.failure.height < height ? position.failure : null;
+  return { ...position, awaited, failure, head: height - 1, merged: Math.min(position.merged, height - 1) };
 }
 
 export function healed(position: Position): Position {

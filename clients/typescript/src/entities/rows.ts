@@ -2,7 +2,8 @@
 
 import { splitKey } from "./handlers/entity.ts";
 import type { Stored } from "./handlers/entity.ts";
-import type { Load } from "./handlers/workspace.ts";
+import { isId } from "./handlers/fields.ts";
+import type { Load } from "./handlers/runner.ts";
 import type { Trace } from "./journal/trace.ts";
 import { KeyFilter } from "./key-filter.ts";
 import { Recent } from "./recent.ts";
@@ -39,14 +40,13 @@ export class Rows {
     return new Rows(queries, scans, cacheBytes);
   }
 
-  readonly load: Load = (key) => {
-    const latest = this.#latest.get(key);
-    if (latest) return latest.after;
-    const cached = this.#recent.get(key);
-    if (cached !== undefined) return cached === NO_ROW ? null : cached;
+  readonly load: Load = (key, guess) => {
+    const known = this.#known(key);
+    if (known !== undefined) return known;
     const [number, id] = splitKey(key);
     const scan = this.#scans[number] as Scan;
-    return scan.isDone && !this.#filter.mayHave(key) ? null : this.#query(scan, id);
+    const others = [...new Set(guess(key))].filter((other) => other !== id && isId(other) && this.#known(scan.table.entity.prefix + other) === undefined);
+    return this.#query(scan, id, others);
   };
 
   /**
@@ -66,8 +66,20 @@ export class Rows {
     return changes;
   }
 
-  async #query(scan: Scan, id: string): Promise<Stored> {
-    const found = await scan.table.find(this.#queries, id);
+  /** Undefined if only the table can tell. */
+  #known(key: string): Stored | undefined {
+    const latest = this.#latest.get(key);
+    if (latest) return latest.after;
+    const cached = this.#recent.get(key);
+    if (cached !== undefined) return cached === NO_ROW ? null : cached;
+    return this.#scans[splitKey(key)[0]]?.isDone && !this.#filter.mayHave(key) ? null : undefined;
+  }
+
+  /** Reads one row, and with it others into the cache. No commit that is under way has any of them, since `#latest` has not. */
+  async #query(scan: Scan, id: string, others: readonly string[]): Promise<Stored> {
+    const rows = await scan.table.find(this.#queries, [id, ...others]);
+    for (const other of others) this.#recent.set(scan.table.entity.prefix + other, rows.get(other) ?? NO_ROW);
+    const found = rows.get(id) ?? null;
     if (found === null && !scan.isDone && !this.#filter.isFull) {
       const ids = await scan.table.ids(this.#queries, scan.after, IDS_PER_MISS);
       for (const each of ids) this.#filter.add(scan.table.entity.prefix + each);

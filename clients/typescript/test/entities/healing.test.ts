@@ -6,6 +6,7 @@ import type { TestContext } from "node:test";
 import { setTimeout } from "node:timers/promises";
 import { HandlerError, indexer } from "../../src/entities/index.ts";
 import type { Definition, Progress, RunOptions } from "../../src/entities/index.ts";
+import { EntityTable } from "../../src/entities/sql/entity-table.ts";
 import { LIMIT, defer, until } from "../support/processes.ts";
 import { tablesIn } from "./support/market.ts";
 import { Model, contractOf, id } from "./support/model.ts";
@@ -244,6 +245,23 @@ test("rows that do not fit in memory are read from their table, also after a res
     await run({ to: model.tip, spanWeight: 50, cacheMegabytes: 0.01 });
   }
   assert.deepEqual(await totals(), Object.fromEntries(users(0, 1500).map((user) => [user, 1 + Number(user < 500) + Number(user >= 250 && user < 1000)])));
+});
+
+test("rows whose ids are made of events' values are fetched together, and not with a query each", LIMIT, async (t) => {
+  const { model, schema, run } = await bankOf(t);
+  const handlers: Definition["handlers"] = {
+    async Paid({ value, log }, db) {
+      const key = `${log.contract_id}/${value.user}`;
+      db.user.set(key, { total: ((await db.user.get(key))?.total ?? 0n) + BigInt(value.amount) });
+    },
+  };
+  const { mock } = t.mock.method(EntityTable.prototype, "find");
+  for (const users of [200, 300]) {
+    for (let first = 0; first < users; first += 100) model.add(...Array.from({ length: 100 }, (_, at) => paid(1e9 + first + at, 1)));
+    await run({ to: model.tip, spanWeight: 100 }, { handlers });
+  }
+  assert.deepEqual(await schema.sql('SELECT total::int, count(*)::int FROM "user" GROUP BY 1 ORDER BY 1'), [{ total: 1, count: 100 }, { total: 2, count: 200 }]);
+  assert(mock.callCount() <= 3, `${mock.callCount()} queries`);
 });
 
 test("with no start given, a stream that does not start at a genesis block is refused", LIMIT, async (t) => {

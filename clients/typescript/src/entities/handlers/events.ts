@@ -72,6 +72,12 @@ export class Events {
     if (!this.#templates.has(name)) throw new TypeError(`no template is named ${name}. \`templates\` has: ${[...this.#templates.keys()].join(", ")}`);
   }
 
+  /** A log's value by any ABI that decodes it, whether or not its contract is followed. */
+  guessValue(log: Log): unknown {
+    if (this.isListed(log.contract_id)) return this.decode(log).decoded?.value;
+    return [...this.#templates.keys()].map((template) => this.decode(log, template).decoded).find(Boolean)?.value;
+  }
+
   /** By the ABI of a template, or else of the listed contract. */
   decode(log: Log, template?: string): Decoding {
     const standIn = template === undefined ? undefined : this.#templates.get(template);

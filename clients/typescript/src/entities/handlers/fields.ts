@@ -28,8 +28,12 @@ export function isText(given: unknown): given is string {
   return typeof given === "string" && !/[\0\p{Surrogate}]/u.test(given);
 }
 
+export function isId(given: unknown): given is string {
+  return isText(given) && (given.length <= MAX_ID_BYTES / 3 || Buffer.byteLength(given) <= MAX_ID_BYTES);
+}
+
 export function checkId(id: unknown, what: string): asserts id is string {
-  if (!isText(id) || (id.length > MAX_ID_BYTES / 3 && Buffer.byteLength(id) > MAX_ID_BYTES)) {
+  if (!isId(id)) {
     throw new TypeError(`${what} must be text of up to ${MAX_ID_BYTES} bytes with no NUL character, and is ${shown(id)}`);
   }
 }

@@ -8,12 +8,13 @@ import type { Context, ContractEvent, Table } from "../definition.ts";
 import type { Trace } from "../journal/trace.ts";
 import { ask } from "./answers.ts";
 import type { Answers } from "./answers.ts";
-import { FOLLOWED } from "./entity.ts";
+import { FOLLOWED, splitKey } from "./entity.ts";
+import type { Stored } from "./entity.ts";
 import { shown } from "./fields.ts";
+import { formOf, idBy } from "./guesses.ts";
 import type { AnyHandler, Program } from "./program.ts";
 import type { Item } from "./sources.ts";
 import { Workspace } from "./workspace.ts";
-import type { Load } from "./workspace.ts";
 
 /** A handler has thrown. `cause` is what it threw, and the stack ends with the stack of that. */
 export class HandlerError extends Error {
@@ -40,6 +41,11 @@ export interface Surroundings {
   warn: (warning: FuelcastError) => void;
 }
 
+/** Finds a row as it was before the run. `guess` gives ids of the same entity that the run will probably read too. */
+export type Load = (key: string, guess: (key: string) => string[]) => Stored | Promise<Stored>;
+
+type Blocks = readonly { height: number; items: readonly Item[] }[];
+
 /** Runs handlers on one workspace. After an error, nothing of it may be stored. */
 export class Runner {
   readonly #program: Program;
@@ -53,10 +59,15 @@ export class Runner {
   readonly #due: Log[] = [];
   /** Of the present block. A wrong record may name another. */
   #height = 0;
+  #blocks: Blocks = [];
+  /** What the present handler was called with. */
+  #present: { name: string; record: RecordValue; given: unknown } | null = null;
+  /** Each handler's forms of ids that were guessed by already. */
+  readonly #guessed = new Set<string>();
 
   constructor({ program, answers, warn }: Surroundings, load: Load) {
     [this.#program, this.#warn] = [program, warn];
-    const workspace = (this.#workspace = new Workspace(program.declared, load));
+    const workspace = (this.#workspace = new Workspace(program.declared, (key) => load(key, this.#guess)));
     this.#followed = workspace.table(FOLLOWED);
     this.#context = {
       follow: (template, contractId) => {
@@ -71,7 +82,8 @@ export class Runner {
   }
 
   /** Returns what the handlers read and wrote. */
-  async run(blocks: Iterable<{ height: number; items: readonly Item[] }>): Promise<Trace> {
+  async run(blocks: Blocks): Promise<Trace> {
+    this.#blocks = blocks;
     const { events, streamHandlers } = this.#program;
     for (const { height, items } of blocks) {
       this.#height = height;
@@ -96,6 +108,22 @@ export class Runner {
     return this.#workspace.close();
   }
 
+  /** The ids that the present handler would make in the same way for the other records that it is yet to get. */
+  readonly #guess = (key: string): string[] => {
+    const [present, [number, id]] = [this.#present, splitKey(key)];
+    const form = present && formOf(id, present.given);
+    if (!form) return [];
+    const known = JSON.stringify([present.name, number, form]);
+    if (this.#guessed.has(known)) return [];
+    this.#guessed.add(known);
+    const { name, record: first, given } = present;
+    const items = this.#blocks.flatMap(({ height, items }) => (height < this.#height ? [] : items));
+    const isEvent = given !== first;
+    const alike = items.filter(([taker, record]) => (isEvent ? taker === "events" && record.log_id === first.log_id : taker === name));
+    const eventOf = (log: RecordValue) => ({ name, value: this.#program.events.guessValue(log as Log), log });
+    return alike.flatMap(([, record]) => idBy(form, isEvent ? eventOf(record) : record) ?? []);
+  };
+
   async #handleIfFollowed(log: Log): Promise<void> {
     const followed = await this.#followed.get(log.contract_id);
     if (followed) return this.#handle(log, followed.template as string);
@@ -112,6 +140,7 @@ export class Runner {
   }
 
   async #call(name: string, handler: AnyHandler | undefined, record: RecordValue, given: unknown): Promise<void> {
+    this.#present = { name, record, given };
     try {
       await handler?.(given, this.#workspace.db, this.#context);
     } catch (cause) {

@@ -7,7 +7,7 @@ import { checkId } from "./fields.ts";
 import type { Value } from "./fields.ts";
 
 /** Finds a row as it was before the workspace's first event. */
-export type Load = (key: string) => Stored | Promise<Stored>;
+type Find = (key: string) => Stored | Promise<Stored>;
 
 type Values = readonly Value[] | null;
 
@@ -21,15 +21,15 @@ interface Slot {
 
 export class Workspace {
   readonly db: Db<Entities>;
-  readonly #load: Load;
+  readonly #find: Find;
   readonly #slots = new Map<Entity, Map<string, Slot>>();
   /** The last read that is still waiting. Later reads queue behind it, so their order does not depend on what is cached. */
   #waiting: Promise<unknown> | null = null;
   #fault: { error: unknown } | null = null;
   #isClosed = false;
 
-  constructor(entities: readonly Entity[], load: Load) {
-    this.#load = load;
+  constructor(entities: readonly Entity[], find: Find) {
+    this.#find = find;
     this.db = Object.fromEntries(entities.map((entity) => [entity.name, this.table(entity)]));
   }
 
@@ -114,7 +114,7 @@ export class Workspace {
       if (!slot.isWritten) slot.values = values;
       return values;
     };
-    const found = this.#load(slot.key);
+    const found = this.#find(slot.key);
     if (found instanceof Promise) slot.values = this.guard(found).then(fill);
     else fill(found);
     return slot;

@@ -20,6 +20,11 @@ export function columnOf({ name, kind, isNullable }: Field): string {
   return `${quoted(name)} ${KINDS[kind].column}${isNullable ? "" : " NOT NULL"}`;
 }
 
+/** With `IN`, a plan that was made while the table was small could go through all of its rows. */
+function isAmong(query: string): string {
+  return `id = ANY (ARRAY(${query}))`;
+}
+
 export class EntityTable {
   readonly entity: Entity;
   /** With its schema, as SQL. */
@@ -31,16 +36,17 @@ export class EntityTable {
     [this.entity, this.name] = [entity, name];
     this.#columns = entity.fields.map((field) => quoted(field.name));
     const texts = this.#columns.map((column) => `${column}::text`).join(", ");
-    this.#select = `SELECT to_json(ARRAY[${texts}]::text[]) AS texts FROM ${name} WHERE id = $1`;
+    this.#select = `SELECT id, to_json(ARRAY[${texts}]::text[]) AS texts FROM ${name} WHERE ${isAmong("SELECT jsonb_array_elements_text($1::text::jsonb)")}`;
   }
 
   create(): string {
     return `CREATE TABLE ${this.name} (${['id text COLLATE "C" PRIMARY KEY', ...this.entity.fields.map(columnOf)].join(", ")})`;
   }
 
-  async find(queries: Queries, id: string): Promise<Stored> {
-    const [row] = await queries.query<{ texts: (string | null)[] }>(this.#select, [id], true);
-    return row ? this.entity.storeColumns(row.texts) : null;
+  /** By id, those of these rows that exist. */
+  async find(queries: Queries, ids: readonly string[]): Promise<Map<string, Stored>> {
+    const rows = await queries.query<{ id: string; texts: (string | null)[] }>(this.#select, [JSON.stringify(ids)], true);
+    return new Map(rows.map(({ id, texts }) => [id, this.entity.storeColumns(texts)]));
   }
 
   /** The lowest ids, or those that follow `after`. */
@@ -71,7 +77,7 @@ export class EntityTable {
 
   /** Deletes the rows whose ids a query gives. */
   delete(statement: Statement, query: string): void {
-    statement.add(`DELETE FROM ${this.name} WHERE id IN (${query})`);
+    statement.add(`DELETE FROM ${this.name} WHERE ${isAmong(query)}`);
   }
 
   /** The statements that make this table equal to another of the same entity. */

@@ -155,8 +155,10 @@ export async function checkSeed(seed: number, schema: Schema): Promise<string[]>
       }
       const expected = await freshRunOf(model.blocks);
       versions = [];
-      const status = { complete: model.tip, is_healing: false, is_rebuilding: false, error: null };
-      assert.deepEqual([await statusOf(schema), await tablesIn(schema, definition)], [status, expected]);
+      const { error, ...status } = (await statusOf(schema)) ?? {};
+      // No correction comes for a block that failed and so was never taken. Its error stays until the chain has that height again.
+      assert(error === null || String(error).includes(`at height ${model.tip + 1},`), String(error));
+      assert.deepEqual([status, await tablesIn(schema, definition)], [{ complete: model.tip, is_healing: false, is_rebuilding: false }, expected]);
     }
   } catch (cause) {
     throw new Error(`seed ${seed} fails after: ${story.join(", ")}`, { cause });

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
-import { existsSync, readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { existsSync, readFileSync, readdirSync, renameSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { after, test } from "node:test";
 import { promisify } from "node:util";
@@ -75,8 +75,8 @@ test("the order book follows Spark's events", { skip: !existsSync(SPARK) && "../
   assert.deepEqual(trial.rows("market"), { [market]: { trades: 1n, volume: 4n, last_price: 70n } });
 });
 
-test("one command makes a typed project that passes its test and fills a table", { timeout: 600_000 }, async (t) => {
-  const [logs, project] = [await dev(t, "logs"), join(scratch(t), "my dex")];
+test("one command makes a typed project that passes its test and fills a table, and the README's table heals", { timeout: 600_000 }, async (t) => {
+  const [logs, project] = [await dev(t, "logs", ["--block-ms", "3600000", "--spoil", "50"]), join(scratch(t), "my dex")];
   const make = (abi: string, contract = EXCHANGE.id) => run(".", process.execPath, [COMMAND, "new", project, "--abi", abi, "--contract", contract]);
   await assert.rejects(make("package.json"), /the parsed JSON that `forc build` writes/);
   await assert.rejects(make(EXCHANGE.abiFile, "0x12"), /--contract=0x12 is not valid/);
@@ -93,6 +93,8 @@ test("one command makes a typed project that passes its test and fills a table",
     writeFileSync(join(project, `src/${abi}.ts`), moduleOf(fixture(abi)) + lines.join(""));
   }
   writeFileSync(join(project, "src/typed.ts"), readFileSync("test/entities/support/typed.ts", "utf8"));
+  const readme = readFileSync("../../README.md", "utf8");
+  writeFileSync(join(project, "src/readme.ts"), /```ts\n(.*?)```/s.exec(readme)[1]);
   await run(project, "npm", ["test"]);
 
   await run(project, "npm", ["start"], { FUELCAST_URL: logs.api, TO: String(TIP) });
@@ -100,4 +102,13 @@ test("one command makes a typed project that passes its test and fills a table",
   const printed = await run(project, "npm", ["run", "--silent", "sql", "SELECT count FROM event WHERE id = 'SwapEvent'"]);
   assert.deepEqual(JSON.parse(printed), { count: String(only("record", swaps).length) });
   assert(!readdirSync(join(project, "data")).some((name) => name.startsWith("fuelcast")));
+
+  renameSync(join(project, "src/readme.ts"), join(project, "src/indexer.ts"));
+  const reserve = async (): Promise<string> => {
+    await run(project, "npm", ["start"], { FUELCAST_URL: logs.api, TO: "200" });
+    return JSON.parse(await run(project, "npm", ["run", "--silent", "sql", "SELECT * FROM pool"])).reserve;
+  };
+  await until("the wrong amount", async () => readme.includes(`the reserve is ${await reserve()}\n`));
+  await logs.republish({});
+  assert(readme.includes(`it has healed to ${await reserve()}\n`));
 });

@@ -4,6 +4,7 @@
 
 import assert from "node:assert/strict";
 import { after, test } from "node:test";
+import { Workspace } from "../../src/entities/handlers/workspace.ts";
 import type { Statement } from "../../src/entities/sql/statement.ts";
 import { Journal } from "../../src/entities/sql/journal.ts";
 import { LIMIT } from "../support/processes.ts";
@@ -25,10 +26,24 @@ test("the tables equal a fresh run after puts, deletes, reorgs, lost buckets, re
   for (const name of ["a put of one record", "a delete", "a reorg", "a lost bucket", "a kill", "a handler's failure"]) assert(happened.has(name), name);
 });
 
-test("that test fails if a change is not carried to the spans that read it", LIMIT, async (t) => {
-  const { passOn } = Journal.prototype;
-  t.mock.method(Journal.prototype, "passOn", function (this: Journal, statement: Statement, height: number, rows: Map<string, string | null>) {
+const [{ close }, { passOn }] = [Workspace.prototype, Journal.prototype];
+
+/** Ways to break the tracking of dependencies. Each replaces one method. */
+const BREAKS = {
+  "a row that is only read is not noted": [Workspace, "close", function (this: Workspace) {
+    return new Map([...close.call(this)].filter(([, { before, after }]) => before !== after));
+  }],
+  "a row that is written counts as not read": [Workspace, "close", function (this: Workspace) {
+    return new Map([...close.call(this)].map(([key, { before, after }]) => [key, { before: before === after ? before : undefined, after }]));
+  }],
+  "a change is not carried to the spans that read it": [Journal, "passOn", function (this: Journal, statement: Statement, height: number, rows: Map<string, string | null>) {
     passOn.call(this, statement, height, new Map([...rows].slice(1)));
+  }],
+} as const;
+
+for (const [name, [{ prototype }, method, broken]] of Object.entries(BREAKS)) {
+  test(`that test fails if ${name}`, LIMIT, async (t) => {
+    t.mock.method(prototype, method, broken);
+    await assert.rejects(checkSeeds(1, 6), ({ cause }: Error) => cause instanceof assert.AssertionError);
   });
-  await assert.rejects(checkSeeds(1, 6), ({ cause }: Error) => cause instanceof assert.AssertionError);
-});
+}

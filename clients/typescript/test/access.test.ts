@@ -17,7 +17,7 @@ async function serve(t, config) {
 
 async function publishTo(t, url) {
   const { node } = await dev(t, "blocks");
-  start(t, FUELCAST_BIN, ["run"], { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: "blocks", HTTP_ADDR: "127.0.0.1:0" });
+  start(t, FUELCAST_BIN, ["run"], { NATS_URL: url, FUEL_NODE_URL: node, STREAMS: "blocks,outputs", HTTP_ADDR: "127.0.0.1:0" });
   return deployment(t, url, "blocks");
 }
 
@@ -34,6 +34,10 @@ test("the DApp role of config/nats.conf allows all that a subscription does", LI
   const refusals = refusalsOf(dapp);
   const { events } = await read(dapp, "blocks", { from: 0, to: TIP, revision: 1 });
   assertSame(events, await blocks.tail("--to", TIP));
+
+  // A request in several parts goes on at a subject of the service's choice.
+  const owner = Array.from({ length: 20_000 }, (_, at) => at.toString(16).padStart(64, "a"));
+  assert.deepEqual((await read(dapp, "outputs", { to: 3, filter: { owner } })).events, [{ event: "progress", height: 3 }]);
 
   // The one refusal comes after any other, and shows that they are heard.
   dapp.publish("$KV.fuel_blocks_0_1.0", "{}");

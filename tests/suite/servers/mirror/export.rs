@@ -180,8 +180,8 @@ async fn duckdb_sums_amounts_with_no_conversion() {
     let folder = exported(&rig, &["--abi", EVERY_TYPE, "--any-contract"]).await;
 
     let script = "import duckdb\n\
-        print(*duckdb.sql(\"SELECT sum(sold_amount) FROM 'swap_event.parquet'\").fetchone())\n\
-        print(*duckdb.sql(\"SELECT sum(long), sum(huge), max(wide_text), bool_and(flag) FROM 'numbers.parquet'\").fetchone())";
+        print(*duckdb.sql(\"SELECT sum(sold_amount) FROM 'swap_event.parquet'\").fetchall()[0])\n\
+        print(*duckdb.sql(\"SELECT sum(long), sum(huge), max(wide_text), bool_and(flag) FROM 'numbers.parquet'\").fetchall()[0])";
     let python =
         std::env::var("ENGINES_PYTHON").expect("no ENGINES_PYTHON: use scripts/test --all");
     let ran = std::process::Command::new(python)

@@ -113,7 +113,9 @@ async fn at_the_tip_many_subscribers_ask_no_more_of_nats_than_one() {
         replies.filter(|reply| reply.starts_with("_SERVE")).count()
     };
     let open = |_| served.subscribe("streams=inputs,outputs&kind=coin", "");
-    let mut all: Vec<EventSource> = join_all((0..200).map(open)).await;
+    // A request that waits too long behind its client's others is refused.
+    let mut all: Vec<EventSource> =
+        futures::stream::iter(0..200).map(open).buffered(8).collect().await;
     let mut deliver = async |blocks| {
         for _ in 0..blocks {
             rig.node.grow(1);

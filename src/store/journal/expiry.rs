@@ -48,7 +48,7 @@ impl Journal {
             .chain(self.oldest_needed_ids(first_block).await?)
             .fold(self.next_sequence(), u64::min);
 
-        let oldest_kept = self.oldest_record(&records, first_block).await?;
+        let oldest_kept = self.oldest_record(&records, kept_from, first_block).await?;
         let mut leftovers = Vec::new();
         self.find_leftovers(&records, Kind::Record, expired, kept_from, &mut leftovers).await?;
         self.find_leftovers(&markers, Kind::Marker, expired, kept_from, &mut leftovers).await?;
@@ -100,8 +100,15 @@ impl Journal {
     }
 
     /// The sequence of the oldest record that is kept, unless another kind of message lies where that is looked for.
-    async fn oldest_record(&self, cuts: &[Cut], first_block: Height) -> Result<Option<u64>> {
-        let Some(start) = cuts.iter().filter_map(|(_, start)| *start).min() else {
+    async fn oldest_record(
+        &self,
+        cuts: &[Cut],
+        kept_from: u64,
+        first_block: Height,
+    ) -> Result<Option<u64>> {
+        let Some(start) =
+            cuts.iter().filter_map(|(_, start)| start.filter(|start| *start >= kept_from)).min()
+        else {
             return Ok(None);
         };
         let is_kept = |it: &Message| it.kind == Kind::Record && height_of(&it.name) >= first_block;

@@ -96,6 +96,18 @@ async fn a_purge_that_takes_one_record_more_than_retention_is_noticed() {
     world.assert_all_is_right().await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_strangers_key_that_retention_removes_is_no_loss() {
+    let mut world = World::settled(Some(5)).await;
+    let generation = world.checkpoint().generation;
+    world.server.lock().write(STRANGER, Bucket::Data, Kind::Record, "junk", "".into()).unwrap();
+    sleep(Duration::from_secs(3)).await;
+    world.node.change(|chain| chain.grow(20));
+    world.settle().await.unwrap();
+    assert!(world.server.lock().buckets[&Bucket::Data].record("junk").is_none());
+    assert_eq!(world.checkpoint().generation, generation);
+}
+
 impl World {
     /// NATS is lost, and another process begins the stream anew further up. It archives some of its window,
     /// while the node withholds the blocks between that and the older files. Returns the lowest of those.

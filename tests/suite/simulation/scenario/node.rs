@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use fuelcast::EntryState;
 use fuelcast::internals::Activity;
 use tokio::time::sleep;
 use tracing::info;
@@ -59,17 +60,18 @@ impl World {
     pub(super) async fn finish_a_job_on_a_slow_node(&mut self) -> Result<(), String> {
         self.node.change(|chain| chain.answer_time = SLOW_ANSWER);
         let counters = self.latest_settings().counters(STREAM.name);
-        let mut first_seen = None;
+        let finished = |world: &Self| {
+            let promise = world.promise.lock();
+            promise.entries.values().filter(|entry| entry.state == EntryState::Finished).count()
+        };
+        let finished_before = finished(self);
         for blocks in 0..1_200 {
             self.node.change(|chain| chain.grow(1));
             sleep(BLOCK_TIME).await;
             self.pass_on_damage();
             let at = self.promise.lock().checkpoint.clone();
-            let is_done = at.is_some_and(|at| {
-                (at.counters == counters && at.has_no_job())
-                    || at.counters != *first_seen.get_or_insert(at.counters)
-            });
-            if is_done || self.waits_for_a_raise() {
+            let is_done = at.is_some_and(|at| at.counters == counters && at.has_no_job());
+            if is_done || finished(self) > finished_before || self.waits_for_a_raise() {
                 self.node.change(|chain| chain.answer_time = Duration::ZERO);
                 // Retention rests for as long as a job took, so that subscribers can read its blocks again.
                 sleep(BLOCK_TIME * blocks).await;

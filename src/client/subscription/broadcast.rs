@@ -56,7 +56,10 @@ async fn follow(sources: Sources, broadcast: &Broadcast) -> Result<Infallible, E
                     kept.remove(HeightRange::new(wrong.from, wrong.to));
                     corrections.push(wrong);
                 }
-                cursor.next = view.kept.to.saturating_add(1);
+                // A fork can make the stream shorter before its job has settled the heights that it took. Subscribers
+                // still hold those.
+                let in_job = view.published().running_job().map_or(0, |job| job.work.to);
+                cursor.next = view.kept.to.max(in_job).saturating_add(1);
             }
             Fetched::Records { records, to } => {
                 kept.add(HeightRange::new(cursor.wanted().from, to), records);

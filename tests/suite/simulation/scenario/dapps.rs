@@ -11,9 +11,10 @@ use tracing::info;
 
 use super::{ArchiveHazard, Hazards, World};
 use crate::simulation::asker::Asker;
-use crate::simulation::chain::FIRST;
+use crate::simulation::chain::{FIRST, records};
 use crate::simulation::consumer::Consumer;
 use crate::simulation::question::Question;
+use crate::simulation::store::Bucket;
 
 impl World {
     /// Gives the world an asker, and consumers of random kinds in place of its plain one.
@@ -86,4 +87,36 @@ async fn pages_from_the_newest_block_down_name_the_heights_that_a_shorter_chain_
     let corrected = Vec::from_iter(page.corrected.iter().map(|it| (it.from, it.to)));
     assert_eq!(corrected, [(tip, tip), (tip - 3, tip - 1)]);
     assert_eq!(page.searched.unwrap().to, tip - 4);
+}
+
+/// A job that mends a loss takes in a fork as a `put`, which settles the lost heights only after the tip has fallen.
+#[tokio::test(start_paused = true)]
+async fn a_subscriber_of_the_service_is_corrected_for_heights_that_a_fork_takes_during_a_repair() {
+    let mut world = World::settled(None).await;
+    world.node.change(|chain| {
+        chain.grow(1);
+        while records(chain.tip(), chain.id(chain.tip())).iter().all(|it| it.object.is_none()) {
+            chain.fork(1, 1);
+        }
+    });
+    world.settle().await.unwrap();
+    let (served, tip) =
+        (world.question.served(&mut world.followers), world.node.chain.lock().tip());
+    let mut events = RawSubscription::open(served.sources(), Start::Height(tip)).await.unwrap();
+    let reader = tokio::spawn(async move {
+        while !matches!(events.next().await, Some(Ok(Event::Correction(wrong))) if wrong.to == tip)
+        {
+        }
+    });
+    sleep(Duration::from_secs(2)).await;
+
+    world.node.change(|chain| chain.withholds_below = u32::MAX);
+    world.damage(Bucket::Objects, |log| log.purge(|_| true));
+    world.wait_until("the repair begins", |world| world.checkpoint().republish.is_some()).await;
+    world.node.change(|chain| chain.fork(3, 1));
+    world.wait_until("the tip falls", |world| world.checkpoint().block_number < Some(tip)).await;
+    sleep(Duration::from_secs(2)).await;
+    assert!(world.checkpoint().republish.is_some() && !reader.is_finished());
+    world.node.change(|chain| chain.withholds_below = 0);
+    timeout(Duration::from_secs(30), reader).await.expect("no correction comes").unwrap();
 }

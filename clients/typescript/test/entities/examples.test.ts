@@ -13,7 +13,7 @@ import { overHttp } from "../../src/http.ts";
 import { EXCHANGE, TIP, dev, exchange } from "../support/deployment.ts";
 import { drain, only } from "../support/events.ts";
 import { LIMIT, scratch, start, until } from "../support/processes.ts";
-import { id } from "./support/model.ts";
+import { Model, id } from "./support/model.ts";
 import { Postgres, freePort } from "./support/postgres.ts";
 
 const [EXAMPLES, COMMAND, SPARK] = ["../../examples/entities", "dist/entities/project/command.js", "../../../shared/abis/spark-market.json"].map((path) => resolve(path));
@@ -62,17 +62,27 @@ test("the pools and the holders are right, and PostGraphile serves the tables wi
   assert.deepEqual([await lines("SELECT id, balance FROM holding"), await lines("SELECT id, supply FROM asset WHERE supply <> 0")], [sums(coins), sums(mints)]);
 });
 
-test("the order book follows Spark's events", { skip: !existsSync(SPARK) && "../shared/abis is missing" }, async () => {
-  const [market, user] = [id(1), { Address: id(2) }];
-  const trial = orderBook([market], JSON.parse(readFileSync(SPARK, "utf8"))).trial();
-  for (const [order_id, order_type, amount] of [["a", "Sell", "10"], ["b", "Sell", "5"], ["c", "Buy", "4"], ["d", "Buy", "1"]] as const) {
-    await trial.emit("OpenOrderEvent", { order_id, order_type, amount, price: "70", user });
-  }
-  await trial.emit("TradeOrderEvent", { base_sell_order_id: "a", base_buy_order_id: "c", trade_size: "4", trade_price: "70" });
-  await trial.emit("CancelOrderEvent", { order_id: "d" });
-  assert.deepEqual(Object.entries(trial.rows("open_order")).map(([order, { remaining }]) => [order, remaining]), [["a", 6n], ["b", 5n]]);
-  assert.deepEqual(Object.values(trial.rows("level")), [{ market, side: "Sell", price: 70n, amount: 11n }]);
-  assert.deepEqual(trial.rows("market"), { [market]: { trades: 1n, volume: 4n, last_price: 70n } });
+test("the order book follows Spark's events, and heals", { ...LIMIT, skip: !existsSync(SPARK) && "../shared/abis is missing" }, async () => {
+  const [market, abi, model, schema] = [id(1), JSON.parse(readFileSync(SPARK, "utf8")), new Model(), await postgres.schema()];
+  const hex = (bytes: number, value = 0) => value.toString(16).padStart(2 * bytes, "0");
+  const [user, balance, BUY, SELL] = [hex(40, 2), hex(32), 0, 1];
+  const log = (name: string, ...fields: string[]) => {
+    const [log_id] = new Contracts({ id: market, abi }).logIds([name]);
+    return { stream: "logs" as const, value: { status: "success", kind: "log_data", contract_id: market, log_id, data: `0x${fields.join("")}` } };
+  };
+  const open = (order: number, side: number, amount: number) => log("OpenOrderEvent", hex(8, amount), hex(32), hex(8, side), hex(32, order), hex(8, 70), user, balance);
+  model.add(open(1, SELL, 3), open(2, SELL, 5));
+  model.add(open(3, BUY, 4), open(4, BUY, 1));
+  model.add(log("TradeOrderEvent", hex(32, 1), hex(32, 3), hex(16), user, hex(8, 4), hex(8, 70), hex(4), hex(32), user, user, balance, balance, hex(1)));
+  model.add(log("CancelOrderEvent", hex(32, 4), user, balance));
+  const book = async () => {
+    await orderBook([market], abi).run(model.client, schema.url, { to: model.tip, onProgress: () => undefined, onWarning: assert.fail });
+    const queries = ["right(id, 1), remaining FROM open_order", "side, price, amount FROM level", "trades, volume, last_price FROM market"];
+    return Promise.all(queries.map(async (query) => (await schema.sql(`SELECT ${query} ORDER BY 1`)).map((row) => Object.values(row).join(" "))));
+  };
+  assert.deepEqual(await book(), [["2 5"], ["Sell 70 5"], ["1 4 70"]]);
+  model.put(1, open(1, SELL, 10), open(2, SELL, 5));
+  assert.deepEqual(await book(), [["1 6", "2 5"], ["Sell 70 11"], ["1 4 70"]]);
 });
 
 test("one command makes a typed project that passes its test and fills a table, and the README's table heals", { timeout: 600_000 }, async (t) => {

@@ -42,7 +42,15 @@ fn abi() -> Value {
         declared.push(json!({ "type": declaration, "metadataTypeId": at, "components": fields }));
         logged.push(json!({ "logId": at.to_string(), "concreteTypeId": name }));
     }
-    json!({ "specVersion": "1", "encodingVersion": "1", "functions": [], "concreteTypes": concrete, "metadataTypes": declared, "loggedTypes": logged })
+    json!({
+        "programType": "contract",
+        "specVersion": "1",
+        "encodingVersion": "1",
+        "functions": [],
+        "concreteTypes": concrete,
+        "metadataTypes": declared,
+        "loggedTypes": logged,
+    })
 }
 
 /// Each trade is matched with the market's last order. The trader or market of rank `n` has about `1 / n` as many as the first.

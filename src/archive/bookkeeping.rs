@@ -62,10 +62,15 @@ impl Archive {
 
     /// The newest that can be read. It fails if there is none, and the folder has had one.
     pub async fn newest_head(&self) -> Result<Option<Head>> {
+        let heads = match self.list(HEADS).await {
+            Ok(heads) => heads,
+            // The library says of a read, and not of a listing, whether the login was refused.
+            Err(error) => {
+                return Err(self.has(OWNER).await.err().filter(Error::is_refusal).unwrap_or(error));
+            }
+        };
         let mut damaged = None;
-        for file in
-            self.list(HEADS).await?.into_iter().rev().filter(|file| file.path.contains(".json"))
-        {
+        for file in heads.into_iter().rev().filter(|file| file.path.contains(".json")) {
             let bytes = self
                 .get(&file.path)
                 .await?

@@ -81,6 +81,11 @@ impl Broadcast {
         Some(view.recent.as_ref()?.heights.hull().map_or(next, |kept| kept.from)..next)
     }
 
+    /// Whether `height` is below the window, as far as the follower knows.
+    pub fn is_archived(&self, height: Height) -> bool {
+        self.newest.borrow().as_ref().is_some_and(|view| view.is_archived(height))
+    }
+
     /// The follower's view, if a cursor that has seen `seen` and wants `height` next can go by it.
     ///
     /// A cursor that went on from an older view would take the stream for restored. And the follower sends nothing

@@ -31,8 +31,9 @@ pub const SLOW: Duration = Duration::from_secs(1);
 
 /// While others wait, a turn ends with the first batch after this, or when none comes for that long.
 const TURN: Duration = Duration::from_secs(2);
-const SILENT_TURN: Duration = Duration::from_secs(10);
-/// Between tries while NATS is away, or the next height is withdrawn or not backfilled.
+/// It outlasts the wait for a store that hangs, so that the subscriber is told of that.
+const SILENT_TURN: Duration = Duration::from_secs(12);
+/// Between tries while NATS or the archive is away, or the next height is withdrawn or not backfilled.
 const PAUSE: Duration = Duration::from_secs(2);
 /// A larger batch counts among the large answers that are on their way.
 const SMALL_BATCH_BYTES: usize = 96 << 10;
@@ -59,13 +60,18 @@ pub struct Events {
     cursor: Cursor,
     subscription: Option<Subscription<RawRecord>>,
     converter: Option<RevisionConverter>,
-    /// With the time at which it began.
-    turn: Option<(Held, Instant)>,
+    turn: Option<Turn>,
     /// Set aside for a batch that found no room when it was first read.
     room: Option<Held>,
     warnings: Warnings,
     is_complete: bool,
     _counted: (Held, Present),
+}
+
+struct Turn {
+    pool: Resource,
+    began: Instant,
+    _held: Held,
 }
 
 /// What a subscriber has yet to be warned of, and what it need not hear again.
@@ -191,14 +197,18 @@ impl Events {
     }
 
     async fn take_turn(&mut self) -> Result<(), Problem> {
-        self.service.streams()?;
-        let is_over =
-            |began: &Instant| began.elapsed() > TURN && self.allowance.is_used_up(Resource::Turns);
+        let (names, height) = (self.asked.query.stream_names(), self.cursor.wanted().from);
+        let is_archived = self.service.streams()?.is_archived(names, height);
+        let pool = if is_archived { Resource::ArchiveTurns } else { Resource::Turns };
+        let is_over = |turn: &Turn| {
+            turn.pool != pool || (turn.began.elapsed() > TURN && self.allowance.is_used_up(pool))
+        };
         if !self.reads_history() {
             self.turn = None;
-        } else if self.turn.as_ref().is_none_or(|(_, began)| is_over(began)) {
+        } else if self.turn.as_ref().is_none_or(is_over) {
             (self.subscription, self.turn) = (None, None);
-            self.turn = Some((self.allowance.take(Resource::Turns, 1).await, Instant::now()));
+            let _held = self.allowance.take(pool, 1).await;
+            self.turn = Some(Turn { pool, began: Instant::now(), _held });
         }
         Ok(())
     }
@@ -212,7 +222,7 @@ impl Events {
                 return Err(Problem::new(Code::NotReached, "the next height cannot be read yet"));
             }
         }
-        Ok(client.follow_raw(query, self.cursor.clone().into()).await?.failing_at_a_loss())
+        Ok(client.follow_raw(query, self.cursor.clone().into()).await?.failing_at_an_outage())
     }
 
     /// `None` if it has to be called again. The cursor moves only when a batch is complete, so a call that

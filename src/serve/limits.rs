@@ -40,6 +40,8 @@ pub const PAGE_BYTES: usize = 700 << 10;
 /// How long a request waits for its turn, and how long it may then take.
 pub const MAX_WAIT: Duration = Duration::from_secs(5);
 pub const MAX_WORK: Duration = Duration::from_secs(15);
+/// A request that has been worked on for this long counts among the slow ones, if there is room.
+pub const SLOW_WORK: Duration = Duration::from_secs(1);
 
 /// A subscription counts as one more for this many values in its filters, which it keeps in memory.
 const VALUES_A_SUBSCRIPTION: usize = 500;
@@ -54,15 +56,19 @@ const OTHER_DESCRIPTORS: u64 = 512;
 const USUAL_DESCRIPTORS: u64 = 10_240;
 
 /// Something of which the service has only so much.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Resource {
     /// HTTP connections, and requests over NATS.
     Connections,
     Subscriptions,
     /// Requests that are being worked on.
     Requests,
-    /// Turns at reading history. A subscription holds some megabytes during its turn.
+    /// Requests that have taken long. They mostly wait for the archive's store, and must not shut out the others.
+    SlowRequests,
+    /// Turns at reading history from NATS. A subscription holds some megabytes during its turn.
     Turns,
+    /// The same for the archive, so that a bad store holds up no reader of the window.
+    ArchiveTurns,
     /// The bytes of large requests that are on their way, however slowly they travel.
     Arriving,
     /// The same for large answers and events.
@@ -72,11 +78,13 @@ pub enum Resource {
 }
 
 impl Resource {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 9] = [
         Self::Connections,
         Self::Subscriptions,
         Self::Requests,
+        Self::SlowRequests,
         Self::Turns,
+        Self::ArchiveTurns,
         Self::Arriving,
         Self::Leaving,
         Self::Batches,
@@ -88,7 +96,8 @@ impl Resource {
             // They leave a tenth of the connections to other requests.
             Self::Subscriptions => max_connections - max_connections / 10,
             Self::Requests => 64,
-            Self::Turns => 32,
+            Self::SlowRequests => 256,
+            Self::Turns | Self::ArchiveTurns => 32,
             Self::Arriving => 64 << 20,
             Self::Leaving => 128 << 20,
             Self::Batches => 64 << 20,
@@ -111,7 +120,9 @@ impl Resource {
             Self::Connections => "connections",
             Self::Subscriptions => "subscriptions",
             Self::Requests => "requests",
+            Self::SlowRequests => "slow requests",
             Self::Turns => "readers of history",
+            Self::ArchiveTurns => "readers of the archive",
             Self::Arriving => "large requests on their way",
             Self::Leaving => "large answers on their way",
             Self::Batches => "events on their way",

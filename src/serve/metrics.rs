@@ -52,13 +52,10 @@ impl ServiceMetrics {
     }
 
     pub fn text(&self, limits: &Limits) -> Result<String> {
-        for (gauge, resource) in [
-            (&self.connections, Resource::Connections),
-            (&self.subscriptions, Resource::Subscriptions),
-            (&self.catching_up, Resource::Turns),
-        ] {
-            gauge.set(limits.in_use(resource) as i64);
-        }
+        let in_use = |resource| limits.in_use(resource) as i64;
+        self.connections.set(in_use(Resource::Connections));
+        self.subscriptions.set(in_use(Resource::Subscriptions));
+        self.catching_up.set(in_use(Resource::Turns) + in_use(Resource::ArchiveTurns));
         self.all.text()
     }
 }

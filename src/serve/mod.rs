@@ -24,6 +24,7 @@ mod shared;
 mod sse;
 mod versions;
 
+use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 
 use tokio::task::JoinSet;
@@ -103,7 +104,7 @@ impl Service {
         request: Request<'_>,
         allowance: Allowance,
     ) -> Result<Answer, Problem> {
-        let _admitted = match timeout(limits::MAX_WAIT, allowance.take(Resource::Requests, 1)).await
+        let admitted = match timeout(limits::MAX_WAIT, allowance.take(Resource::Requests, 1)).await
         {
             Ok(admitted) => admitted,
             // This says whether the client's limit is in the way, or the service's.
@@ -118,13 +119,19 @@ impl Service {
                     answers::json(&answers::Beginning { cursor: cursors::to_id(&standing.cursor) })
                 }
                 Question::Subscribe(asked, start) => {
-                    let events = Events::open(self.clone(), allowance, asked, start).await?;
+                    let events =
+                        Events::open(self.clone(), allowance.clone(), asked, start).await?;
                     return Ok(Answer::Events(Box::new(events)));
                 }
             }
             .map(Answer::Json)
         };
         let late = |_| Problem::new(Code::Unavailable, "the answer took too long");
-        timeout(limits::MAX_WORK, answer).await.map_err(late)?
+        let mut answer = pin!(timeout(limits::MAX_WORK, answer));
+        if let Ok(answered) = timeout(limits::SLOW_WORK, &mut answer).await {
+            return answered.map_err(late)?;
+        }
+        let _counted = allowance.try_take(Resource::SlowRequests, 1).unwrap_or(admitted);
+        answer.await.map_err(late)?
     }
 }

@@ -1,5 +1,8 @@
 //! Why a request has no answer, as a DApp is told.
 
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -110,13 +113,25 @@ impl Problem {
     }
 }
 
+/// During an outage every request fails, and every subscriber's next try. The log gets one line for this long.
+const WARNING_INTERVAL: Duration = Duration::from_secs(5);
+
+fn warn_of(error: &Error) {
+    static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+    let mut warned_at = WARNED_AT.lock();
+    if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+        *warned_at = Some(Instant::now());
+        tracing::warn!("a request has failed: {error}");
+    }
+}
+
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let code = match error {
             Error::Invalid { source: None, .. } => Code::BadRequest,
             // Their words may name servers, users and files.
             Error::Invalid { .. } | Error::Unavailable { .. } => {
-                tracing::warn!("a request has failed: {error}");
+                warn_of(&error);
                 return Self::new(Code::Unavailable, "NATS or the archive does not answer");
             }
             Error::BelowFirstBlock { first_block, .. } => {

@@ -44,7 +44,7 @@ async fn follow(sources: Sources, broadcast: &Broadcast) -> Result<Infallible, E
     let (mut sent, mut corrections) = (None, Vec::new());
     let mut follower = Follower::new(sources, false);
     // While it waited, subscribers would go on by its last view, and never learn of the loss.
-    follower.fails_at_a_loss = true;
+    follower.fails_at_an_outage = true;
     loop {
         let fetched = follower.next(cursor.clone(), Height::MAX).await?;
         let Some(view) = follower.views().first() else { continue };

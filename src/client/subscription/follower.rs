@@ -58,7 +58,7 @@ pub(super) struct Follower {
     tip: Option<Tip>,
     next_push_try: Instant,
     retry: Retry,
-    pub fails_at_a_loss: bool,
+    pub fails_at_an_outage: bool,
     has_told_of_loss: bool,
     /// The last fetch failed, and the next must not meet the same error at once.
     has_failed: bool,
@@ -80,7 +80,7 @@ impl Follower {
             tip: None,
             next_push_try: Instant::now(),
             retry: Retry::up_to(POLL_INTERVAL),
-            fails_at_a_loss: false,
+            fails_at_an_outage: false,
             has_told_of_loss: false,
             has_failed: false,
         }
@@ -111,7 +111,8 @@ impl Follower {
                 Err(NotRead::Failed(error)) => error,
             };
             self.start_anew();
-            if !matches!(error, Error::Unavailable { .. }) {
+            let is_outage = self.fails_at_an_outage && error.of_archive().is_some();
+            if is_outage || !matches!(error, Error::Unavailable { .. }) {
                 self.has_failed = true;
                 return Err(error);
             }
@@ -261,7 +262,7 @@ impl Follower {
     async fn wait_for_stream(&mut self, place: usize) -> Result<(), Error> {
         match self.sources[place].absence().await {
             retired @ Error::Retired { .. } => return Err(retired),
-            lost @ Error::DataLost { .. } if self.fails_at_a_loss => return Err(lost),
+            lost @ Error::DataLost { .. } if self.fails_at_an_outage => return Err(lost),
             lost @ Error::DataLost { .. }
                 if !std::mem::replace(&mut self.has_told_of_loss, true) =>
             {

@@ -86,10 +86,11 @@ impl<R> Subscription<R> {
 /// The service passes on to its subscribers what a subscription would otherwise only log.
 #[cfg(feature = "publisher")]
 impl<R> Subscription<R> {
-    /// Has it end with [`Error::DataLost`], and not wait for the repair. Call it before the first event.
-    pub(crate) fn failing_at_a_loss(mut self) -> Self {
+    /// Has it fail, and not wait, if a bucket has lost data or the archive does not answer. Call it before the
+    /// first event.
+    pub(crate) fn failing_at_an_outage(mut self) -> Self {
         if let Fetching::Idle(follower) = &mut self.raw.fetching {
-            follower.fails_at_a_loss = true;
+            follower.fails_at_an_outage = true;
         }
         self
     }

@@ -57,6 +57,11 @@ impl Streams {
         self.connection.connection_state() == State::Connected
     }
 
+    /// Whether one of these streams has `height` below its window.
+    pub fn is_archived<'a>(&self, streams: impl Iterator<Item = &'a str>, height: Height) -> bool {
+        streams.filter_map(|name| self.shared.get(name)).any(|it| it.broadcast.is_archived(height))
+    }
+
     /// Whether all of these streams have `height`, and one of their followers no longer keeps it in memory.
     pub fn is_history<'a>(&self, streams: impl Iterator<Item = &'a str>, height: Height) -> bool {
         let all = streams.filter_map(|name| self.shared.get(name)?.broadcast.in_memory());

@@ -4,14 +4,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use axum::http::Method;
 use fuelcast::Filter;
-use fuelcast::records::{Block, Output};
-use futures::StreamExt;
-use futures::future::join_all;
+use fuelcast::records::{Block, Output, Transaction};
+use futures::future::{join_all, select_all};
+use futures::{FutureExt, StreamExt};
 use serde_json::Value;
 
 use super::Archived;
 use crate::servers::client::{connect, truth};
-use crate::support::api::Served;
+use crate::support::api::{EventSource, Served};
 use crate::support::proxy::Proxy;
 use crate::support::s3::{S3Request, TestS3};
 use crate::support::{PATIENCE, until, until_true};
@@ -90,6 +90,48 @@ async fn streams_whose_archives_are_on_different_forks_are_not_joined() {
 }
 
 #[tokio::test]
+async fn those_who_wait_for_a_store_that_hangs_keep_nobody_from_the_window() {
+    let streams = ["transactions", "inputs", "outputs", "receipts"];
+    let (rig, s3) = on_s3(40, &streams).await;
+    rig.archiving().await.stop().await;
+    let served = Served::of(rig.start(&["serve"], &[])).await;
+    // The service keeps only the blocks in memory that come after its first subscriber.
+    served.subscribe("streams=outputs&from_block=40", "").await.up_to(40).await;
+    s3.hang(S3Request::reads_records);
+    let subscribe = |_| {
+        let request = served.request("/subscribe?streams=outputs&from_block=0");
+        EventSource::of(request.header("Accept", "text/event-stream"))
+    };
+    let mut stuck = join_all((0..40).map(subscribe)).await;
+    served.process.metric_reaches("serve_catching_up", &[], 8.0).await;
+
+    let stuck_requests = (0..24).map(|_| served.get("/outputs?from_block=0&to_block=5").boxed());
+    let window = async {
+        until_true("the requests", async || {
+            served.process.metric("serve_connections", &[]).await >= Some(64.0)
+        })
+        .await;
+        let events = served.subscribe("streams=outputs&from_block=31", "").await.up_to(40).await;
+        assert_eq!(events.len(), truth::<Output>(&rig, 31..=40).len());
+        let newest = truth::<Transaction>(&rig, 40..=40).remove(0);
+        served.ok(&format!("/transactions/{}", newest.tx_id)).await;
+    };
+    tokio::select! {
+        _ = select_all(stuck_requests) => panic!("the window's readers waited for the store"),
+        () = window => {}
+    }
+
+    served.process.logs("no answer for fuel_outputs_0_1/").await;
+    let warning = r#"{"event":"warning","code":"unavailable""#;
+    let warned = async { while !stuck[0].next_text().await.unwrap().starts_with(warning) {} };
+    tokio::time::timeout(PATIENCE, warned).await.unwrap();
+    s3.hang(|_| false);
+    let mut events = stuck[0].up_to(40).await;
+    events.retain(|event| event["event"] == "record");
+    assert_eq!(events.len(), truth::<Output>(&rig, 0..=40).len());
+}
+
+#[tokio::test]
 async fn one_request_that_hangs_fails_no_read() {
     let (rig, s3) = on_s3(40, &["blocks"]).await;
     rig.archiving().await.stop().await;
@@ -129,8 +171,10 @@ async fn a_process_with_another_folder_is_not_ready_and_answers_for_no_archive()
 }
 
 #[tokio::test]
-async fn a_process_with_wrong_keys_is_not_ready() {
+async fn a_process_with_wrong_keys_is_refused_or_not_ready() {
     let (rig, _s3) = on_s3(40, &["blocks"]).await;
+    let first_start = rig.run(&[("AWS_ACCESS_KEY_ID", "unknown")]).ended().await;
+    first_start.assert_refused(&["403", "AWS_ACCESS_KEY_ID"]);
     let _publisher = rig.archiving().await;
     let server = rig.start(&["serve"], &[("AWS_ACCESS_KEY_ID", "unknown")]);
     server.logs("403").await;

@@ -32,7 +32,7 @@ use self::chains::Shape;
 
 const USUAL: [&str; 7] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
-const ON_REQUEST: [&str; 13] = [
+const ON_REQUEST: [&str; 14] = [
     "entities",
     "memory",
     "retention",
@@ -45,6 +45,7 @@ const ON_REQUEST: [&str; 13] = [
     "archive",
     "s3",
     "lists",
+    "wallets",
     "typescript",
 ];
 
@@ -89,6 +90,7 @@ async fn main() {
             "typescript" => typescript::all().await,
             "archive" => archive::all().await,
             "s3" => store::reads().await,
+            "wallets" => store::memory_under_wallet_pages().await,
             "lists" => store::lists().await,
             _ => scale::all().await,
         }

@@ -15,9 +15,9 @@ use crate::report::{Target, fact, number, row};
 use crate::stage::Stage;
 use crate::support::api::Served;
 use crate::support::large_archive::uploads;
-use crate::support::number_in;
 use crate::support::process::Process;
 use crate::support::s3::TestS3;
+use crate::support::{number_in, until_true};
 
 const LATENCY: Duration = Duration::from_millis(40);
 const ABSENT_OWNERS: u32 = 256;
@@ -105,7 +105,7 @@ fn gets(count: usize) -> (f64, String) {
 }
 
 fn gets_in(count: usize, time: Duration) -> (f64, String) {
-    (count as f64, format!("{count} GETs, {} ms", number(time.as_secs_f64() * 1e3)))
+    (count as f64, format!("{count} GETs, {} s", number(time.as_secs_f64())))
 }
 
 async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
@@ -198,7 +198,7 @@ async fn huge_blocks() {
 }
 
 /// The archive is in a folder, whose reads block threads.
-async fn memory_under_wallet_pages() {
+pub async fn memory_under_wallet_pages() {
     let (folder, mut chain) = (tempfile::tempdir().unwrap(), chains::opening());
     chain.grow(200, Traffic::Trades(10));
     let url = folder.path().to_str().unwrap().to_owned();
@@ -206,6 +206,7 @@ async fn memory_under_wallet_pages() {
     let archived = ArchivedStreams::new("transactions,inputs,outputs", chain, &env).await;
     archived.publisher().await.stop().await;
     let publisher = archived.publisher().await;
+    until_true("readiness", async || publisher.get("/readyz").await.0 == 200).await;
     let client = &Client::connect(&archived.stage.servers[0].url()).await.unwrap();
     let peak_after = async |pages: u32| {
         let page = async |number: u32| {
@@ -292,5 +293,4 @@ pub async fn lists() {
 pub async fn reads() {
     filtered_reads().await;
     huge_blocks().await;
-    memory_under_wallet_pages().await;
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{FutureExt, TryStreamExt};
 use object_store::path::Path;
-use object_store::{GetOptions, GetResult, ObjectStore, ObjectStoreExt, PutPayload};
+use object_store::{
+    GetOptions, GetResult, GetResultPayload, ObjectStore, ObjectStoreExt, PutPayload,
+};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -105,21 +108,26 @@ impl StoredFiles {
                 answer = sleep(SECOND_REQUEST_AFTER).then(|()| second) => answer,
             }
         };
-        let answer = self.requests.send(RequestKind::Read, path, 0, either).await;
-        // From here on one task waits for the file, and all other reads of it fail at once. Or those who need this
-        // one file would take every turn at reading.
-        if let Err(failure) = &answer
-            && let mut hanging = self.hanging.lock()
-            && hanging.len() < MAX_HANGING_FILES
-            && hanging.insert(path.to_owned(), failure.clone()).is_none()
-        {
-            let (hanging, path) = (self.hanging.clone(), path.to_owned());
-            tokio::spawn(async move {
-                while timeout(READ_PATIENCE, ask()).await.is_err() {}
-                hanging.lock().remove(&path);
-            });
-        }
-        answer
+        // In a task, so that a file which hangs is noticed even if all who ask for it give up first.
+        let (hanging, path) = (self.hanging.clone(), path.to_owned());
+        let noted = tokio::spawn(async move {
+            let answer = Requests::Network.send(RequestKind::Read, &path, 0, either).await;
+            // From here on one task waits for the file, and all other reads of it fail at once. Or those who need
+            // this one file would take every turn at reading.
+            if let Err(failure) = &answer
+                && let mut files = hanging.lock()
+                && files.len() < MAX_HANGING_FILES
+                && files.insert(path.clone(), failure.clone()).is_none()
+            {
+                let hanging = hanging.clone();
+                tokio::spawn(async move {
+                    while timeout(READ_PATIENCE, ask()).await.is_err() {}
+                    hanging.lock().remove(&path);
+                });
+            }
+            answer
+        });
+        noted.await.map_err(Failure::of)?
     }
 }
 
@@ -128,6 +136,19 @@ fn if_present<T>(outcome: object_store::Result<T>) -> Result<Option<T>, Failure>
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         outcome => outcome.map(Some).map_err(Failure::of),
     }
+}
+
+/// The library would allocate a file's bytes on the blocking thread that reads them. The allocator keeps freed
+/// memory for each thread, so the process would grow by megabytes with each thread that has ever read.
+async fn body_of(answer: GetResult) -> Result<Option<Bytes>, Failure> {
+    let GetResultPayload::File(file, _) = answer.payload else {
+        return if_present(answer.bytes().await);
+    };
+    let (start, length) = (answer.range.start, answer.range.end - answer.range.start);
+    let mut bytes = vec![0; length as usize];
+    let read = move || file.read_exact_at(&mut bytes, start).map(|()| bytes);
+    let read = tokio::task::spawn_blocking(read).await.map_err(Failure::of)?;
+    Ok(Some(read.map_err(Failure::of)?.into()))
 }
 
 #[async_trait]
@@ -163,7 +184,7 @@ impl Files for StoredFiles {
         };
         let Some(file) = file else { return Ok(None) };
         let bytes = file.range.end - file.range.start;
-        if_present(self.requests.send(RequestKind::Read, path, bytes, file.bytes()).await?)
+        self.requests.send(RequestKind::Read, path, bytes, body_of(file)).await?
     }
 
     async fn list(&self, folder: &str) -> Result<Vec<Listed>, Failure> {

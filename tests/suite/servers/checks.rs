@@ -78,6 +78,7 @@ async fn a_chain_keeps_its_archive_through_an_upgrade_of_its_id_and_the_loss_of_
 
     let mut anew = Rig::new(0, &rig.streams).await;
     (anew.node, anew.env) = (rig.node, rig.env);
+    anew.json(&["archive", "adopt", "--yes"]).await;
     let _publisher = anew.running(&[]).await;
     assert_eq!(anew.buckets.checkpoint("transactions").await["chain_id"], CHAIN_ID);
     assert_eq!(anew.verify(&[]).await.code, 0);

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio::sync::{Notify, watch};
+use parking_lot::RwLock;
+use tokio::sync::Notify;
 
 use super::View;
 use crate::layout::{Correction, Pattern, Seen};
@@ -59,7 +60,9 @@ impl Recent {
 #[derive(Default)]
 pub struct Broadcast {
     /// `None` while the follower has not started or has failed. Each subscriber then reads for itself.
-    newest: watch::Sender<Option<View>>,
+    newest: RwLock<Option<View>>,
+    /// A `watch` channel would wake the subscribers in a random order, and a simulation could not be replayed.
+    sent: Arc<Notify>,
     is_wanted: Notify,
 }
 
@@ -70,12 +73,13 @@ impl Broadcast {
     }
 
     pub fn send(&self, view: Option<View>) {
-        self.newest.send_replace(view);
+        *self.newest.write() = view;
+        self.sent.notify_waiters();
     }
 
     /// From the lowest height that the follower keeps in memory to the highest that it has seen.
     pub fn in_memory(&self) -> Option<Range<Height>> {
-        let newest = self.newest.borrow();
+        let newest = self.newest.read();
         let view = newest.as_ref()?;
         let next = view.kept.to.saturating_add(1);
         Some(view.recent.as_ref()?.heights.hull().map_or(next, |kept| kept.from)..next)
@@ -83,7 +87,7 @@ impl Broadcast {
 
     /// Whether `height` is below the window, as far as the follower knows.
     pub fn is_archived(&self, height: Height) -> bool {
-        self.newest.borrow().as_ref().is_some_and(|view| view.is_archived(height))
+        self.newest.read().as_ref().is_some_and(|view| view.is_archived(height))
     }
 
     /// The follower's view, if a cursor that has seen `seen` and wants `height` next can go by it.
@@ -92,15 +96,14 @@ impl Broadcast {
     /// when the backfill adds to the archive, so its view may be outdated for archived heights.
     pub(super) fn view_for(&self, seen: &Seen, height: Height) -> Option<View> {
         self.is_wanted.notify_one();
-        let view = self.newest.borrow().clone().filter(|view| !view.is_archived(height))?;
+        let view = self.newest.read().clone().filter(|view| !view.is_archived(height))?;
         let is_later = view.follows_in_same_term(seen);
         (is_later || view.recent.as_ref()?.changes_since(seen).is_some()).then_some(view)
     }
 
     /// A future that ends with the follower's next view. `None` while it has none.
     pub(super) fn next_view(&self) -> Option<BoxFuture<'static, ()>> {
-        let mut newest = self.newest.subscribe();
-        let is_following = newest.borrow().is_some();
-        is_following.then(|| async move { drop(newest.changed().await) }.boxed())
+        let sent = self.sent.clone().notified_owned();
+        self.newest.read().is_some().then(|| sent.boxed())
     }
 }

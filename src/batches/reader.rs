@@ -118,7 +118,10 @@ impl BatchReader {
 
             // Only a later state can tell whether a job has removed a missing value.
             let has_damage = blocks.iter().flat_map(|(_, found)| found).any(|it| it.is_damaged);
-            if !self.confirm_in_window(heights, has_damage).await? {
+            // The same goes for an id that `agree` has fetched, whose page a reorg may have replaced.
+            let has_fetched_id = self.views.len() > 1
+                && self.views.iter().any(|view| view.state.ids().get(heights.to).is_none());
+            if !self.confirm_in_window(heights, has_damage || has_fetched_id).await? {
                 let held = self.held();
                 if held.from <= heights.from {
                     // The blocks have moved into the archive, where the next try finds them. If a job has withdrawn

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::Window;
-use tokio::time::sleep;
+use fuelcast::internals::{BatchReader, BatchSize, NotRead, RawSubscription, Window};
+use fuelcast::{HeightRange, Start};
+use futures::StreamExt;
+use tokio::time::{sleep, timeout};
 
 use super::{ArchiveHazard, Hazards, STEPS, World};
 use crate::simulation::question::Question;
@@ -36,4 +38,29 @@ pub(super) async fn run(mut rng: fastrand::Rng) -> Result<u64, String> {
     sleep(Duration::from_secs(6)).await;
     worlds[0].check_dapps().await?;
     Ok(std::hash::Hasher::finish(&worlds[0].promise.lock().digest))
+}
+
+/// The id of block 999 is not in the state but in a stored page, which the reorg replaces with one that agrees.
+#[tokio::test(start_paused = true)]
+async fn the_services_blocks_in_memory_are_not_joined_with_those_of_a_later_fork() {
+    let one = World::new(fastrand::Rng::with_seed(1), Hazards::default());
+    let other = World::beside(Some(&one), fastrand::Rng::with_seed(2), Hazards::default());
+    let mut worlds = [one, other];
+    worlds[0].node.change(|chain| chain.fork(20, 5));
+    let streams = worlds.iter().flat_map(|world| world.question.streams.clone()).collect();
+    let both = Question { streams, ..worlds[0].question.clone() }.served(&mut worlds[0].followers);
+    let (sources, heights) = (both.sources(), HeightRange { from: 998, to: 999 });
+    sleep(Duration::from_secs(3)).await;
+    let mut events = RawSubscription::open(both.sources(), Start::Height(998)).await.unwrap();
+    timeout(Duration::from_secs(3), events.next()).await.unwrap_err();
+    worlds[0].node.change(|chain| chain.grow(1_002 - chain.tip()));
+    sleep(Duration::from_secs(3)).await;
+    let shared = sources.views_for(events.cursor(), true).await.unwrap().remove(1).unwrap();
+    assert!(shared.recent.as_ref().unwrap().heights.covers(heights));
+
+    worlds[0].node.change(|chain| chain.fork(5, 6));
+    sleep(Duration::from_secs(5)).await;
+    let views = vec![sources[0].view().await.unwrap().unwrap(), shared];
+    let read = BatchReader::at(sources, views).read(heights, BatchSize::USUAL).await;
+    assert!(matches!(read, Err(NotRead::Yet(_))));
 }

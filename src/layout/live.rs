@@ -22,10 +22,18 @@ pub struct Live {
     /// Retention has given up all below this sequence, and its purge may still be on its way.
     #[serde(default)]
     pub kept_from: u64,
-    /// While retention removes messages, the sequence of the oldest record that stays. The count errs low at that
-    /// time, so only this shows a stranger's purge that takes a little more.
+    /// Set only in the commit before retention removes messages. The count errs low at that time, so only this shows a
+    /// stranger's purge that takes a little more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub oldest_kept: Option<u64>,
+    pub oldest_kept: Option<OldestKept>,
+}
+
+/// The oldest record that retention leaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OldestKept {
+    pub sequence: u64,
+    /// The sequence of that commit. Any later write may have replaced the record, which is no loss.
+    pub until: u64,
 }
 
 impl Live {

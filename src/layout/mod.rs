@@ -35,7 +35,7 @@ pub use format::{Formats, UnknownFields, Unreadable, parse};
 pub use ids::{IdPage, ShortId};
 pub use job::{Cause, Job, Phase, Strategy, Work};
 pub use lease::LeaseValue;
-pub use live::Live;
+pub use live::{Live, OldestKept};
 pub use names::{ApiVersion, Buckets, control, keys};
 pub use overflow::{MAX_VALUE_BYTES, Overflow};
 pub use pattern::{Allowed, Pattern};

@@ -135,7 +135,7 @@ impl Span {
     pub fn shows_purge(&self, state: &StreamState) -> bool {
         let oldest_kept = state.live().and_then(|live| live.oldest_kept);
         (state.anchor() != 0 && self.first > state.anchor())
-            || oldest_kept.is_some_and(|sequence| self.first > sequence)
+            || oldest_kept.is_some_and(|kept| self.first > kept.sequence && self.last <= kept.until)
             || self.messages < state.min_messages()
     }
 }

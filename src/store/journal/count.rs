@@ -6,7 +6,7 @@
 use futures::TryStreamExt;
 
 use super::Journal;
-use crate::layout::{Cause, Live, MAX_KEY_BYTES};
+use crate::layout::{Cause, Live, MAX_KEY_BYTES, OldestKept};
 use crate::reader::{Detail, Kind, Result, Span, stored};
 
 /// New blocks wait while markers are counted. With more to read, a loss shows only once it outnumbers them.
@@ -56,8 +56,9 @@ impl Journal {
 
     /// Before retention removes up to this many, and leaves the record at `oldest_kept`.
     pub(super) fn lower_count_by(&mut self, messages: u64, oldest_kept: Option<u64>) {
-        let mut live = self.live();
-        (live.messages, live.oldest_kept) = (live.messages.saturating_sub(messages), oldest_kept);
+        let (mut live, until) = (self.live(), self.next_sequence());
+        live.messages = live.messages.saturating_sub(messages);
+        live.oldest_kept = oldest_kept.map(|sequence| OldestKept { sequence, until });
         self.state.note_live(live);
     }
 

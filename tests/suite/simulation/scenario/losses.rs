@@ -5,6 +5,7 @@ use std::time::Duration;
 use fuelcast::internals::{Kind, RawSubscription, height_of};
 use fuelcast::{Event, Start};
 use futures::StreamExt;
+use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::World;
@@ -106,6 +107,34 @@ async fn a_strangers_key_that_retention_removes_is_no_loss() {
     world.settle().await.unwrap();
     assert!(world.server.lock().buckets[&Bucket::Data].record("junk").is_none());
     assert_eq!(world.checkpoint().generation, generation);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stranger_that_replaces_the_oldest_record_after_a_crash_in_retention_is_no_loss() {
+    let mut world = World::settled(Some(20)).await;
+    sleep(Duration::from_secs(3)).await;
+    let before = world.checkpoint();
+    world.node.change(|chain| chain.grow(3));
+    let oldest = |world: &World| {
+        let server = world.server.lock();
+        let log = &server.buckets[&Bucket::Data];
+        let state = serde_json::from_slice::<Value>(&log.control("state")?.value).unwrap();
+        let (sequence, oldest) = log.messages.first_key_value()?;
+        (state["live"]["oldest_kept"]["sequence"] == *sequence).then(|| oldest.name.clone())
+    };
+    // Pages of ids would be older than any record.
+    while world.checkpoint().first_block <= 1_000 {
+        world.node.change(|chain| chain.grow(1));
+        sleep(Duration::from_secs(2)).await;
+    }
+    world.node.change(|chain| chain.grow(3));
+    world.wait_until("retention has purged", |world| oldest(world).is_some()).await;
+    world.instances.clear();
+    let key = oldest(&world).unwrap();
+    world.server.lock().write(STRANGER, Bucket::Data, Kind::Record, &key, "wrong".into()).unwrap();
+    world.start_instance(0, 1);
+    world.settle().await.unwrap();
+    assert_eq!(world.checkpoint().generation, before.generation);
 }
 
 impl World {

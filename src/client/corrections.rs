@@ -47,7 +47,13 @@ impl Sources {
     ) -> Result<CaughtUp, NotRead> {
         let mut caught_up = CaughtUp::default();
         for (place, (source, view)) in self.iter().zip(views).enumerate() {
+            let is_restored = view.is_restored_since(cursor.seen_mut(place));
             bring_up_to(source, view, cursor, place, &mut caught_up).await?;
+            // The rest of a block that was begun may now come from the archive, whose copy can be of another fork.
+            let begun = cursor.partial.iter().map(|key| height_of(key));
+            for height in Vec::from_iter(begun.filter(|it| is_restored && view.is_archived(*it))) {
+                caught_up.correct(cursor, view, HeightRange::single(height), RESTORED);
+            }
         }
         Ok(caught_up)
     }

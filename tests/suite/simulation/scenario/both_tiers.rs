@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::{BatchReader, BatchSize, NotRead, Scope};
-use fuelcast::{Cause, HeightRange, Strategy};
+use fuelcast::internals::{BatchReader, BatchSize, NotRead, RawSubscription, Scope};
+use fuelcast::{Cause, Event, HeightRange, Start, Strategy};
+use futures::StreamExt;
 use tokio::time::sleep;
 
 use super::World;
-use crate::simulation::chain::FIRST;
+use crate::simulation::chain::{FIRST, records};
 
 impl World {
     /// Blocks leave the window only once their head is stored, so this leaves the disk full.
@@ -83,4 +84,28 @@ async fn a_read_waits_for_a_block_that_leaves_the_window_while_the_archive_has_w
     world.wait_until("the block leaves", |world| world.checkpoint().first_block > height).await;
     let read = reader.read(HeightRange { from: height, to: height }, BatchSize::USUAL).await;
     assert!(matches!(read, Err(NotRead::Yet(_))), "{:?}", read.err());
+}
+
+/// A new NATS serves the archive's copy of such a block, and cannot know that the window's was the same.
+#[tokio::test(start_paused = true)]
+async fn a_block_that_was_begun_in_the_window_comes_again_from_the_archive_after_nats_is_lost() {
+    let mut world = World::archived().await;
+    world.hold_blocks_in_both_tiers().await;
+    let at = world.checkpoint();
+    let has_several = |it: &u32| records(*it, world.node.chain.lock().id(*it)).len() > 1;
+    let height = (at.first_block..=at.archive.unwrap().top().unwrap()).find(has_several).unwrap();
+    let sources = world.question.sources();
+    let mut events = RawSubscription::open(sources.clone(), Start::Height(height)).await.unwrap();
+    assert!(matches!(events.next().await, Some(Ok(Event::Record(_)))));
+    let begun = events.cursor().clone();
+
+    world.keeping.disk.as_ref().unwrap().lock().is_full = false;
+    world.settle().await.unwrap();
+    world.instances.clear();
+    world.lose_nats();
+    world.start_instance(0, 1);
+    world.settle().await.unwrap();
+    assert!(world.checkpoint().first_block > height);
+    let first = RawSubscription::open(sources, begun.into()).await.unwrap().next().await;
+    assert!(matches!(&first, Some(Ok(Event::Correction(it))) if it.from == height), "{first:?}");
 }

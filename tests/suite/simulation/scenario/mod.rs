@@ -11,6 +11,7 @@ mod outcome;
 mod planner;
 mod two_streams;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -405,7 +406,8 @@ impl World {
     }
 
     async fn settle(&mut self) -> Result<(), String> {
-        let (mut has_authorised, mut has_authorised_archive) = (false, false);
+        // A fork that spans a gap in the archive takes a raise for each side of the gap.
+        let (mut has_authorised, mut authorised_in_archive) = (false, BTreeSet::new());
         for round in 0..120 {
             sleep(Duration::from_millis(500)).await;
             self.unbroken()?;
@@ -416,13 +418,13 @@ impl World {
             let status = self.instances[0].status.get();
             let archive_problem =
                 status.archive.as_ref().and_then(|archive| archive.problem.as_ref());
-            let is_archive_halted =
-                archive_problem.is_some_and(|problem| problem.contains("MAX_REORG_DEPTH"));
+            let archive_fork = archive_problem
+                .filter(|problem| problem.contains("MAX_REORG_DEPTH"))
+                .and_then(|problem| problem.split(',').next());
             let is_halted = status.activity == Activity::Halted;
             if (is_halted && !std::mem::replace(&mut has_authorised, true))
-                || (is_archive_halted
-                    && !is_halted
-                    && !std::mem::replace(&mut has_authorised_archive, true))
+                || (!is_halted
+                    && archive_fork.is_some_and(|it| authorised_in_archive.insert(it.to_owned())))
             {
                 let chain = self.node.chain.clone();
                 let start_block = Some(chain.lock().first);

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 
+use super::index::RememberedLookups;
 use super::{Error, Result};
 
 /// For all streams of a process together.
@@ -102,6 +103,7 @@ pub(super) struct Caches {
     pub row_groups: Option<Arc<ByteCache>>,
     /// Row groups too large for one answer, decoded.
     pub large_groups: Option<Arc<ByteCache>>,
+    pub lookups: Option<RememberedLookups>,
 }
 
 impl Caches {
@@ -113,6 +115,7 @@ impl Caches {
             index: index.clone(),
             row_groups: row_groups.clone(),
             large_groups: Some(ByteCache::new(LARGE_GROUP_BYTES, 8, Some(LARGE_GROUP_LIFETIME))),
+            lookups: Some(RememberedLookups::new()),
         }
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::cache::Caches;
+use super::index::FEW_VALUES;
 use super::{Archive, DirectReader, Files};
 use crate::layout::ArchiveState;
 use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage, StreamReader};
@@ -19,8 +20,6 @@ use crate::streams::StreamDef;
 /// How many pages a stream makes at once. They mostly wait for the store, and each takes a few megabytes.
 /// Streams do not share these turns, so one whose files hang does not hold up another.
 const TURNS: usize = 8;
-/// A filter with more values than this may take hundreds of requests a page, so such filters get only half of the turns.
-const FEW_VALUES: usize = 16;
 /// Half of a client's patience.
 const MAX_WAIT_FOR_TURN: Duration = Duration::from_secs(10);
 const BUSY: &str = "the archive's service has more requests than it can answer. More of `fuelcast serve` would share them";
@@ -53,6 +52,7 @@ enum StoreCheck {
 pub struct LocalArchive {
     direct: DirectReader,
     turns: Semaphore,
+    /// Filters with more than [`FEW_VALUES`] get only half of the turns.
     turns_for_many_values: Semaphore,
     health: watch::Sender<StoreHealth>,
     /// Whether the store has ever been seen to hold the stream's archive.
@@ -102,7 +102,7 @@ impl LocalArchive {
     /// A page from this process's own store.
     pub(super) async fn own_page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage> {
         let turn = async {
-            let share = match query.filter.values().count() > FEW_VALUES {
+            let share = match query.count_values() > FEW_VALUES {
                 true => Some(self.turns_for_many_values.acquire().await),
                 false => None,
             };

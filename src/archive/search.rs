@@ -1,5 +1,6 @@
 //! Answers a query with one page. Its cost is bounded, and with the index it follows what is found.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::index::Candidates;
 use super::{Archive, Error, Result, joined};
-use crate::layout::{ArchiveState, Catalog, DataFile};
+use crate::layout::{ArchiveState, Catalog, DataFile, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery, ArchiveReader, NoPage, StreamReader};
 use crate::values::{Height, HeightRange};
 
@@ -99,6 +100,13 @@ impl Archive {
         query: &ArchiveQuery,
     ) -> Result<(HeightRange, Vec<HeightRange>)> {
         let ArchiveQuery { mut heights, order, .. } = *query;
+        if let Some(Some(named)) = query.filter.tokens().first() {
+            let named: BTreeSet<Height> = named.iter().map(|token| height_of(token)).collect();
+            return Ok((
+                heights,
+                order.arrange(named.into_iter()).map(HeightRange::single).collect(),
+            ));
+        }
         let unindexed: Vec<HeightRange> = catalog.unindexed.within(heights).collect();
         if let Some(unindexed) = order.arrange(unindexed.into_iter()).next() {
             match order.before(heights, order.start(unindexed)) {
@@ -170,7 +178,7 @@ impl Archive {
                     let end = order.end(group.heights);
                     groups.push((file, at, end));
                     left = order.after(heights, end);
-                    bytes += if query.filter.takes_all() { group.record_bytes } else { 0 };
+                    bytes += if query.takes_all_keys() { group.record_bytes } else { 0 };
                     if groups.len() >= MAX_READS || bytes >= PAGE_BYTES || group.is_large() {
                         (files, reached) = (MAX_READS, end);
                         break;

@@ -17,8 +17,10 @@ use crate::util::unique_name;
 
 const QUEUE_GROUP: &str = "archive";
 
-const MAX_REQUEST_BYTES: usize = 128 << 10;
-const MALFORMED: &str = "a request is JSON of at most 128 KiB, with `from`, `to` and a `filter` of at most 256 values a token";
+const MAX_REQUEST_BYTES: usize = 512 << 10;
+/// More than any key has tokens.
+const MAX_HASHED_SETS: usize = 16;
+const MALFORMED: &str = "a request is JSON of at most 512 KiB, with `from`, `to` and a `filter` of at most 256 values a token";
 
 /// Within the least `max_payload` that a publisher accepts.
 const PART_BYTES: usize = 500 << 10;
@@ -93,7 +95,8 @@ fn parse_request(payload: &[u8]) -> Option<PageRequest> {
     let payload = Some(payload).filter(|payload| payload.len() <= MAX_REQUEST_BYTES)?;
     let asked: PageRequest = serde_json::from_slice(payload).ok()?;
     let mut sets = asked.query.filter.tokens().iter().flatten();
-    sets.all(|set| set.len() <= ArchiveQuery::MAX_SET_VALUES).then_some(asked)
+    let are_small = sets.all(|set| set.len() <= ArchiveQuery::MAX_SET_VALUES);
+    (are_small && asked.query.hashed.len() <= MAX_HASHED_SETS).then_some(asked)
 }
 
 /// Where the answer to one request goes. Its methods return `None` if the connection is gone.

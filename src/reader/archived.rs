@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
-use super::{Kind, Message};
+use super::{HashedSet, Kind, Message};
 use crate::layout::{Pattern, ShortId, height_of};
 use crate::values::{Height, HeightRange, Order};
 
@@ -18,6 +18,9 @@ pub struct ArchiveQuery {
     #[serde(flatten)]
     pub heights: HeightRange,
     pub filter: Pattern,
+    /// The sets that are too large for `filter`, which has any value in their place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hashed: Vec<HashedSet>,
     /// Says at which end the page starts.
     #[serde(default)]
     pub order: Order,
@@ -30,11 +33,43 @@ pub struct ArchiveQuery {
 }
 
 impl ArchiveQuery {
-    /// Each value of a set is looked up in the index. A larger set costs more than reading the rows.
+    /// A larger set is sent as hashes.
     pub const MAX_SET_VALUES: usize = 256;
 
     pub fn new(heights: HeightRange, filter: Pattern) -> Self {
-        Self { heights, filter, order: Order::OldestFirst, enough: None, only_id: false }
+        let order = Order::OldestFirst;
+        Self { heights, filter, hashed: Vec::new(), order, enough: None, only_id: false }
+    }
+
+    /// The same as it is sent. It may match a few more keys.
+    #[must_use]
+    pub fn with_large_sets_hashed(mut self) -> Self {
+        // With the values that have left it, a filter can outgrow a request. The asker then does the filtering.
+        let mut room = Pattern::MAX_VALUES;
+        for (place, allowed) in self.filter.tokens().iter().enumerate() {
+            let sizes = Self::MAX_SET_VALUES + 1..=room;
+            if let Some(set) = allowed.as_ref().filter(|set| sizes.contains(&set.len())) {
+                self.hashed.push(HashedSet::of(place, set));
+                room -= set.len();
+            }
+        }
+        Self { filter: self.filter.widened(Self::MAX_SET_VALUES), ..self }
+    }
+
+    pub fn takes_all_keys(&self) -> bool {
+        self.filter.takes_all() && self.hashed.is_empty()
+    }
+
+    pub fn matches(&self, key: &str) -> bool {
+        let has =
+            |set: &HashedSet| key.split('.').nth(set.place).is_some_and(|it| set.may_contain(it));
+        self.filter.matches(key) && self.hashed.iter().all(has)
+    }
+
+    /// How many values all its sets have.
+    pub fn count_values(&self) -> usize {
+        self.filter.values().count()
+            + self.hashed.iter().map(|set| set.hashes().len()).sum::<usize>()
     }
 
     #[must_use]
@@ -137,10 +172,9 @@ pub struct ArchivedBlocks {
 }
 
 impl ArchivedBlocks {
-    pub fn new(reader: Arc<dyn ArchiveReader>, mut query: ArchiveQuery) -> Self {
-        let asked = query.filter.widened(ArchiveQuery::MAX_SET_VALUES);
-        let filter = std::mem::replace(&mut query.filter, asked);
-        let rest = Some(query).filter(|query| query.heights.len() > 0);
+    pub fn new(reader: Arc<dyn ArchiveReader>, query: ArchiveQuery) -> Self {
+        let filter = query.filter.clone();
+        let rest = Some(query.with_large_sets_hashed()).filter(|query| query.heights.len() > 0);
         Self { reader, filter, rest, fetching: JoinSet::new(), blocks: VecDeque::new() }
     }
 

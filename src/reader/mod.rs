@@ -2,6 +2,7 @@
 
 mod archived;
 mod by_height;
+mod hashed_set;
 mod ids;
 mod migrator;
 pub mod nats;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::archived::{ArchivePage, ArchiveQuery, ArchiveReader, ArchivedBlocks, NoPage};
 pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
+pub use self::hashed_set::{HashedSet, token_hash};
 pub use self::ids::PublishedIds;
 pub use self::migrator::Migrator;
 pub use self::registry::Registry;

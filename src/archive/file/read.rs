@@ -104,19 +104,23 @@ fn narrow(
     let (mut rows, mut text) = (0..group.rows, Vec::new());
     let takes_all_heights = query.heights.overlap(group.heights) == Some(group.heights);
     // A stranger's key says nothing of its row's fields.
-    if (takes_all_heights && query.filter.takes_all())
+    if (takes_all_heights && query.takes_all_keys())
         || !decode(columns.raw_key(), &rows)?.bytes.is_empty()
     {
         return Ok(rows);
     }
     let set_at = |place: usize| query.filter.tokens().get(place).and_then(Option::as_ref);
+    let hashed_at = |place: usize| query.hashed.iter().find(|set| set.place == place);
     let mut tokens: Vec<_> = columns.key.iter().enumerate().collect();
-    // An id rules out more rows than a kind does.
-    tokens
-        .sort_by_key(|(place, _)| Reverse(set_at(*place).and_then(|set| Some(set.first()?.len()))));
+    // A height rules out more rows than an id does, and an id more than a kind. A large set is one of ids.
+    tokens.sort_by_key(|(place, _)| {
+        let length = set_at(*place).and_then(|set| Some(set.first()?.len()));
+        Reverse((*place == 0 && length.is_some(), hashed_at(*place).is_some(), length))
+    });
     for (place, at) in tokens {
-        let set = set_at(place);
-        if rows.len() <= FEW_ROWS || (set.is_none() && (place > 0 || takes_all_heights)) {
+        let (set, hashed) = (set_at(place), hashed_at(place));
+        let takes_all = set.is_none() && hashed.is_none() && (place > 0 || takes_all_heights);
+        if rows.len() <= FEW_ROWS || takes_all {
             continue;
         }
         let column = decode(*at, &rows)?;
@@ -125,6 +129,7 @@ fn narrow(
             column.cell(*row).write_token(&mut text);
             str::from_utf8(&text).is_ok_and(|token| {
                 set.is_none_or(|set| set.contains(token))
+                    && hashed.is_none_or(|set| set.may_contain(token))
                     && (place > 0 || query.heights.contains(height_of(token)))
             })
         });
@@ -163,7 +168,7 @@ fn write_records(
         };
         key.clear();
         columns.write_key(cell, &mut key);
-        let is_wanted = |key| query.heights.contains(height_of(key)) && query.filter.matches(key);
+        let is_wanted = |key| query.heights.contains(height_of(key)) && query.matches(key);
         if str::from_utf8(&key).is_ok_and(is_wanted) {
             ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
             count += 1;
@@ -180,7 +185,7 @@ fn select_records(all: Bytes, query: &ArchiveQuery) -> Option<(Bytes, usize)> {
         for record in records {
             let start = end;
             end += ArchivePage::LENGTH_BYTES + record.name.len() + record.value.len();
-            if query.heights.contains(height) && query.filter.matches(&record.name) {
+            if query.heights.contains(height) && query.matches(&record.name) {
                 let neighbour = spans.pop_if(|last| last.end == start);
                 spans.push(neighbour.map_or(start, |last| last.start)..end);
                 count += 1;

@@ -149,6 +149,7 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
             "*.*.tx7,tx4001,tx5999.*.*.*.*",
             "*.*.*.*.*.owner0,owner7,nobody.asset1,asset2",
             "*.*.*.*.*..*",
+            "7,999,1000,1400,x.*.*.*.*.owner0.*",
         ] {
             for heights in [HeightRange::new(0, 1_499), HeightRange::new(999, 1_001)] {
                 let mut expected = blocks[heights.from as usize..=heights.to as usize].concat();
@@ -178,6 +179,40 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
     assert!(case.archive.suspects().contains(&path));
     case.catalog.drop_segment_of(&path);
     check(&case);
+}
+
+#[test]
+fn a_large_set_is_found_by_index_or_by_scan_and_a_correction_outdates_what_was_remembered() {
+    let mut blocks = many_outputs(2_000, 4);
+    let mut case = TestArchive::of(outputs(), &blocks, 10);
+    case.archive.caches = crate::archive::cache::Caches::for_process(false)();
+    let all = HeightRange::new(0, 1_999);
+    let pages_for = |case: &TestArchive, blocks: &[KeyValues], present: &[u32]| {
+        let owners = (10_000..10_300).chain(present.iter().copied()).map(|it| format!("owner{it}"));
+        let filter = Pattern::from(format!("*.*.*.*.coin.{}.*", Vec::from_iter(owners).join(",")));
+        let mut expected = blocks.concat();
+        expected.retain(|(key, _)| filter.matches(key));
+        [Order::NewestFirst, Order::OldestFirst].map(|order| {
+            let query = ArchiveQuery { order, ..ArchiveQuery::new(all, filter.clone()) };
+            let (found, pages) = case.search(&query.with_large_sets_hashed()).unwrap();
+            assert_eq!(found, expected);
+            pages
+        })[1]
+    };
+    while let Some(segments) = next_merge(&case.catalog.index) {
+        case.catalog.index.retain(|segment| !segments.contains(segment));
+        case.catalog.index.extend(block_on(case.archive.merge_segments(&segments)).unwrap().0);
+    }
+    assert!(pages_for(&case, &blocks, &[0, 7]) > 6);
+    assert!(pages_for(&case, &blocks, &[7, 4_001]) <= 2);
+
+    blocks[500][1].0 = "500.1.tx0.0.coin.owner7.asset0".into();
+    let mut file = FileBuilder::new(&outputs(), 500).unwrap();
+    blocks[500..510].iter().for_each(|records| file.add_block(None, records, true).unwrap());
+    let (new, old) = (block_on(file.store(&case.archive)).unwrap(), case.catalog.files[50].clone());
+    case.catalog.index.extend(new.segment);
+    assert!(case.catalog.replace(&[old], new.file));
+    pages_for(&case, &blocks, &[7, 4_001]);
 }
 
 #[test]

@@ -6,11 +6,11 @@ use std::ops::Range;
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{INDEX_PAGE_BYTES, LISTED_PAGE_BYTES, entry, hash, indexed};
+use super::{INDEX_PAGE_BYTES, LISTED_PAGE_BYTES, entry, indexed};
 use crate::archive::file::estimated_groups;
 use crate::archive::{Archive, Result, cache};
 use crate::layout::{Catalog, IndexPart, Segment};
-use crate::reader::ArchiveQuery;
+use crate::reader::{ArchiveQuery, token_hash};
 use crate::values::{Height, HeightRange, Order};
 
 /// Of one value's entries in one segment, a lookup takes no more pages than this.
@@ -22,6 +22,10 @@ const READS_AT_ONCE: usize = 32;
 const MAX_CHUNKS: usize = 1_024;
 /// A row group costs about as much to fetch and search as this many chunks of the index.
 const CHUNKS_A_ROW_GROUP: usize = 4;
+/// One segment cannot be asked in parts. Reading more of it than this would outlast a client's patience on S3.
+const MAX_CHUNKS_AT_ALL: usize = 8_192;
+/// A filter with more values than this may take hundreds of requests a lookup.
+pub(in crate::archive) const FEW_VALUES: usize = 16;
 
 /// The start of an answer.
 #[derive(Debug, PartialEq, Eq)]
@@ -34,10 +38,10 @@ pub(in crate::archive) struct Candidates {
 
 /// One value of a filter.
 #[derive(Clone, Copy)]
-struct HashedValue {
+pub(super) struct HashedValue {
     /// Which of the filter's indexed tokens it is a value of.
-    token: usize,
-    hash: u32,
+    pub token: usize,
+    pub hash: u32,
 }
 
 /// A chunk of the index, and the values that may be in it.
@@ -139,15 +143,37 @@ impl Archive {
         catalog: &Catalog,
         query: &ArchiveQuery,
     ) -> Result<Option<Candidates>> {
-        let (order, mut values, mut tokens) = (query.order, Vec::new(), 0);
+        let (mut values, mut tokens) = (Vec::new(), 0);
         for (place, allowed) in indexed(self.stream.tokens, query.filter.tokens().iter()) {
-            let Some(set) = allowed else { continue };
-            values
-                .extend(set.iter().map(|it| HashedValue { token: tokens, hash: hash(place, it) }));
+            let hashes = match (allowed, query.hashed.iter().find(|set| set.place == place)) {
+                (Some(set), _) => set.iter().map(|value| token_hash(place, value)).collect(),
+                (None, Some(hashed)) => hashed.hashes().to_vec(),
+                (None, None) => continue,
+            };
+            values.extend(hashes.into_iter().map(|hash| HashedValue { token: tokens, hash }));
             tokens += 1;
         }
+        let look_up = self.look_up(catalog, query, &values, tokens);
+        match self.caches.lookups.as_ref().filter(|_| values.len() > FEW_VALUES) {
+            Some(remembered) => remembered.get_or_look_up(catalog, query, &values, look_up).await,
+            None => look_up.await,
+        }
+    }
+
+    async fn look_up(
+        &self,
+        catalog: &Catalog,
+        query: &ArchiveQuery,
+        values: &[HashedValue],
+        tokens: usize,
+    ) -> Result<Option<Candidates>> {
+        let order = query.order;
         let (heights, segments, chunks) = affordable(catalog, query.heights, order, values.len());
-        if tokens == 0 || estimated_groups(catalog, heights) * CHUNKS_A_ROW_GROUP <= chunks {
+        let rows_cost_less = |heights, chunks| {
+            estimated_groups(catalog, heights) * CHUNKS_A_ROW_GROUP <= chunks
+                || chunks > MAX_CHUNKS_AT_ALL
+        };
+        if tokens == 0 || rows_cost_less(heights, chunks) {
             return Ok(None);
         }
         let empty = |_| Candidates { heights: Vec::new(), to: order.end(heights) };
@@ -156,7 +182,7 @@ impl Archive {
         let mut searches = Vec::new();
         for segment in segments {
             let mut by_part = BTreeMap::<usize, Vec<HashedValue>>::new();
-            for value in &values {
+            for value in values {
                 let start = entry(value.hash, order.start(heights));
                 let at =
                     segment.parts.partition_point(|part| part.first <= start).saturating_sub(1);
@@ -178,6 +204,12 @@ impl Archive {
             for chunk in chunks {
                 reads.push(self.read_chunk(chunk));
             }
+        }
+        // One busy value among many cuts the answer short, while the others cost as much as ever.
+        let answered = answers.iter().map(|answer| order.through(heights, answer.to));
+        let answered = answered.reduce(HeightRange::hull).unwrap_or(heights);
+        if values.len() > FEW_VALUES && rows_cost_less(answered, reads.len()) {
+            return Ok(None);
         }
 
         let mut reads = stream::iter(reads).buffered(READS_AT_ONCE);

@@ -8,13 +8,16 @@
 
 mod lookup;
 mod merge;
+mod remembered;
 
 use bytes::{BufMut, Bytes};
 
-pub(super) use self::lookup::Candidates;
+pub(super) use self::lookup::{Candidates, FEW_VALUES};
 pub use self::merge::next_merge;
+pub(super) use self::remembered::RememberedLookups;
 use super::{Archive, Result, Uncommitted, new_path, sha256};
 use crate::layout::{Catalog, DataFile, Extent, IndexPart, Segment};
+use crate::reader::token_hash;
 use crate::streams::StreamDef;
 use crate::values::{Height, HeightRange};
 
@@ -26,12 +29,6 @@ const PART_ENTRIES: usize = 2 << 20;
 
 /// Tokens that only count a record's place. Nearly every block has each of their values.
 const UNINDEXED: [&str; 3] = ["height", "tx_index", "index"];
-
-fn hash(place: usize, token: &str) -> u32 {
-    let mut hasher = crc32fast::Hasher::new_with_initial(place as u32);
-    hasher.update(token.as_bytes());
-    hasher.finalize()
-}
 
 fn entry(hash: u32, height: Height) -> u64 {
     u64::from(hash) << 32 | u64::from(height)
@@ -63,7 +60,7 @@ impl NewEntries {
     pub fn add_block<'a>(&mut self, height: Height, keys: impl Iterator<Item = &'a str>) {
         let tokens = keys.flat_map(|key| indexed(self.tokens, key.split('.')));
         let mut entries: Vec<u64> =
-            tokens.map(|(place, token)| entry(hash(place, token), height)).collect();
+            tokens.map(|(place, token)| entry(token_hash(place, token), height)).collect();
         entries.sort_unstable();
         entries.dedup();
         self.entries.append(&mut entries);

@@ -48,8 +48,8 @@ pub use crate::util::clock::follow_virtual_time;
 
 // To check what they stored.
 pub use crate::layout::{
-    Activity, Buckets, CancelRequest, Job, LastPublished, LeaseValue, MAX_WRITES_IN_FLIGHT,
-    Overflow, Pattern, Phase, Runs, height_of,
+    Activity, Buckets, CancelRequest, CursorWithList, Job, LastPublished, LeaseValue,
+    MAX_WRITES_IN_FLIGHT, Overflow, Pattern, Phase, Runs, height_of,
 };
 pub use crate::reader::{ByHeight, Snapshot, stored};
 pub use crate::values::NO_HEIGHT;

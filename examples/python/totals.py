@@ -1,4 +1,4 @@
-"""Keeps the sum of all coin outputs of each asset, live. Run: python3 totals.py http://127.0.0.1:8090/v0.1"""
+"""Keeps the sum of all payments in each asset, live. Run: python3 totals.py http://127.0.0.1:8090/v0.1"""
 
 import json
 import sys
@@ -9,7 +9,8 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-url = f"{sys.argv[1]}/subscribe?streams=outputs&kind=coin&from_block=first"
+# A contract pays with a `variable` output.
+url = f"{sys.argv[1]}/subscribe?streams=outputs&kind=coin,variable&from_block=first"
 by_height: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
 

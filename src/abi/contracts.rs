@@ -41,6 +41,10 @@ pub struct Contracts {
 }
 
 impl Contracts {
+    /// Where the contract stands in a log's key.
+    #[cfg(feature = "publisher")]
+    pub(crate) const TOKEN: usize = position_of::<Log>("contract_id");
+
     /// No contract yet.
     pub fn new() -> Self {
         Self::default()

@@ -24,7 +24,7 @@ mod window;
 
 pub use self::each_height::EachHeight;
 pub use self::error::{Error, NotRead};
-pub use self::reader::{BatchReader, BatchSize};
+pub use self::reader::{Batch, BatchReader, BatchSize};
 pub use self::recent::{Broadcast, Recent, ViewChange};
 pub use self::record::{Found, RawRecord};
 pub use self::source::Source;

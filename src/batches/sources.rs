@@ -44,12 +44,25 @@ pub fn tx_id(record: &Message) -> Option<&str> {
 }
 
 impl Sources {
+    /// Ends the name of the filter of a stream that follows the others.
+    pub const TOUCHED: &str = "(touched)";
+
+    /// The same streams as a query's that was checked, or some of them, with filters of any size.
+    pub fn unchecked(sources: Vec<Source>) -> Self {
+        Self(sources.into())
+    }
+
     pub fn new(sources: Vec<Source>) -> Result<Self, Error> {
-        if sources.iter().any(|source| source.pattern.values().count() > Pattern::MAX_VALUES) {
+        sources.iter().try_for_each(|source| Self::check_size(&source.pattern))?;
+        Ok(Self(sources.into()))
+    }
+
+    pub fn check_size(filter: &Pattern) -> Result<(), Error> {
+        if filter.values().count() > Pattern::MAX_VALUES {
             let limit = Pattern::MAX_VALUES;
             return Err(Error::invalid(format!("a stream's filter has at most {limit} values")));
         }
-        Ok(Self(sources.into()))
+        Ok(())
     }
 
     /// Drops what is cached of the buckets' sequences, which a loss may have given to other messages.
@@ -60,7 +73,7 @@ impl Sources {
     /// The buckets and the filters, as a cursor names them.
     pub fn names(&self) -> (String, String) {
         let filter = |source: &Source| {
-            let suffix = if source.follows_others { "(touched)" } else { "" };
+            let suffix = if source.follows_others { Self::TOUCHED } else { "" };
             format!("{}{suffix}", source.pattern.name())
         };
         let buckets: Vec<&str> = self.iter().map(|source| &*source.bucket).collect();

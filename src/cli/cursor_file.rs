@@ -1,4 +1,4 @@
-//! The file of `tail --cursor`: the cursor as JSON, with a checksum beside its fields.
+//! The file of `tail --cursor`: the cursor as JSON, with its list and a checksum beside its fields.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use crate::layout::Cursor;
+use crate::layout::{Cursor, CursorWithList};
 use crate::util::files;
 use crate::values::Id;
 
-/// Thousands of corrections could be owed, each with its reason.
-const MAX_MIB: u64 = 64;
+/// Each of its streams may have a list of 100,000 ids, as many that are being searched for, and all that were removed.
+const MAX_MIB: u64 = 1_024;
 
 const CHECKSUM: &str = "sha256";
 
@@ -34,7 +34,8 @@ pub fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
             claimed.is_none_or(|claimed| claimed == checksum(stored.clone())),
             "it has changed since tail saved it, so records could be skipped. If that was meant, remove its field {CHECKSUM}"
         );
-        serde_json::from_value(stored).ok().map(Some).context("it has other fields")
+        let stored: Option<CursorWithList> = serde_json::from_value(stored).ok();
+        Ok(Some(stored.context("it has other fields")?.into()))
     };
     read().with_context(|| {
         format!(
@@ -46,7 +47,7 @@ pub fn load(path: &Path) -> anyhow::Result<Option<Cursor>> {
 
 /// By renaming a file that is on disk, so that a crash or a power cut leaves the old cursor or the new one.
 pub fn save(path: &Path, cursor: &Cursor) -> io::Result<()> {
-    let mut stored = serde_json::to_value(cursor)?;
+    let mut stored = serde_json::to_value(CursorWithList::from(cursor.clone()))?;
     stored[CHECKSUM] = checksum(stored.clone());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
     let mut file = tempfile::NamedTempFile::new_in(folder.unwrap_or(Path::new(".")))?;

@@ -30,7 +30,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         return transaction(&args).await;
     }
     anyhow::ensure!(
-        args.abi.read()?.is_none(),
+        args.abi.read(&mut Default::default())?.is_none(),
         "an ABI is for a transaction's id, or for `tail logs`"
     );
     let key = keys::key(&args.stream, &args.key)?;
@@ -57,7 +57,7 @@ struct Explained {
 }
 
 async fn transaction(args: &Args) -> anyhow::Result<ExitCode> {
-    let contracts = args.abi.read()?;
+    let contracts = args.abi.read(&mut Default::default())?;
     let id = args.stream.spell("tx_id", &args.key).map_err(anyhow::Error::msg)?;
     let client = super::client().await?.0;
     let held = client.source_named(Transaction::STREAM)?.held().await?;

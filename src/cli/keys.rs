@@ -2,6 +2,7 @@
 
 use anyhow::{anyhow, bail};
 
+use super::list_files::ListFiles;
 use super::values_file;
 use crate::client::Query;
 use crate::streams::{self, Condition, StreamDef};
@@ -45,7 +46,11 @@ pub fn key(stream: &StreamDef, text: &str) -> anyhow::Result<String> {
 }
 
 /// Filters such as `kind=coin,owner=A,B`. `@FILE` stands for the values in that file.
-fn conditions(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<Condition>> {
+fn conditions(
+    streams: &[StreamDef],
+    filters: &[String],
+    files: &mut ListFiles,
+) -> anyhow::Result<Vec<Condition>> {
     let mut conditions: Vec<Condition> = Vec::new();
     for filter in filters {
         let earlier = conditions.len();
@@ -61,7 +66,8 @@ fn conditions(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<C
                 bail!("--filter {} is not NAME=VALUE", excerpt(filter))
             };
             match value.trim().strip_prefix('@') {
-                Some(path) => values.extend(values_in(path, streams, name)?),
+                Some(path) => values
+                    .extend(files.get(path.as_ref(), name, || values_in(path, streams, name))?),
                 None => values.push(value.into()),
             }
         }
@@ -73,16 +79,18 @@ fn conditions(streams: &[StreamDef], filters: &[String]) -> anyhow::Result<Vec<C
 pub fn patterns(
     streams: &[StreamDef],
     filters: &[String],
+    files: &mut ListFiles,
 ) -> anyhow::Result<Vec<crate::layout::Pattern>> {
-    streams::patterns(streams, &conditions(streams, filters)?).map_err(anyhow::Error::msg)
+    streams::patterns(streams, &conditions(streams, filters, files)?).map_err(anyhow::Error::msg)
 }
 
 pub fn query(
     streams: &[StreamDef],
     filters: &[String],
     with_transactions: bool,
+    files: &mut ListFiles,
 ) -> anyhow::Result<Query> {
-    Query::written(streams, &conditions(streams, filters)?, with_transactions)
+    Query::written(streams, &conditions(streams, filters, files)?, with_transactions)
         .map_err(anyhow::Error::msg)
 }
 
@@ -93,5 +101,5 @@ fn values_in(path: &str, streams: &[StreamDef], name: &str) -> anyhow::Result<Ve
     patterns(Vec::new()).map_err(anyhow::Error::msg)?;
     let check = |text: &str| patterns(vec![text.to_owned()]).map(drop);
     let name = name.rsplit('.').next().unwrap_or(name).trim();
-    values_file::read(path, &values_file::Token { name, check: &check })
+    values_file::read("--filter", path, &values_file::Token { name, check: &check })
 }

@@ -24,6 +24,9 @@ pub struct Args {
     /// Go on when blocks that a table needs have expired; its first_height rises past the gap
     #[arg(long)]
     skip_expired: bool,
+    /// Delete the rows of values and contracts that have left the filter; otherwise they stay, and are still corrected
+    #[arg(long)]
+    prune: bool,
     /// Print the tables' positions at the end as JSON
     #[arg(long)]
     json: bool,
@@ -51,7 +54,7 @@ impl TableProgress {
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     args.tables.check()?;
     let location: DatabaseUrl = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
-    let Selection { client, groups, from, to } = args.tables.select().await?;
+    let Selection { client, groups, from, to, lists } = args.tables.select().await?;
     let names: Vec<&str> = groups.iter().map(TableGroup::name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 
@@ -70,6 +73,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             table.line.set_message(table.text() + &waiting.unwrap_or_default());
         }
     };
+    let (groups, _following) = lists.follow(groups);
     let mirror = SqlMirror {
         client,
         location: location.clone(),
@@ -77,6 +81,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         from,
         to,
         skips_expired: args.skip_expired,
+        prunes: args.prune,
         on_commit,
     };
     match super::stop_on_signal()?.run_until_cancelled(mirror.run()).await {

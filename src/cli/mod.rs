@@ -12,6 +12,7 @@ mod export;
 mod get;
 mod health;
 mod keys;
+mod list_files;
 #[cfg(feature = "mirror")]
 mod mirror;
 mod output;

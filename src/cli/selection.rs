@@ -1,8 +1,13 @@
 //! The options that choose tables and their heights.
 
+use std::sync::Arc;
+
 use anyhow::{Context, anyhow, bail};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use super::list_files::ListFiles;
 use super::{abi, keys};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Start};
@@ -13,7 +18,7 @@ use crate::streams::records::{Log, Record, Transaction};
 use crate::util::text::excerpt;
 use crate::values::Height;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(skip)]
 pub struct Args {
     /// The streams that get a table [default: with an ABI none, and else those in STREAMS that are published]
@@ -26,7 +31,7 @@ pub struct Args {
     /// End once every table is complete up to this height; `latest` is the newest at the start
     #[arg(long, value_name = "HEIGHT|latest", value_parser = end)]
     to: Option<AskedEnd>,
-    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
+    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin,variable for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
     #[command(flatten)]
@@ -63,6 +68,31 @@ pub struct Selection {
     pub groups: Vec<TableGroup>,
     pub from: Option<AskedStart>,
     pub to: Option<Height>,
+    pub lists: Lists,
+}
+
+/// What it takes to choose the same tables again when a file of values has changed.
+pub struct Lists {
+    args: Args,
+    streams: Vec<StreamDef>,
+    files: ListFiles,
+}
+
+impl Lists {
+    /// Sends `first`, and then the same groups after each change, until the task is dropped.
+    pub fn follow(
+        self,
+        first: Vec<TableGroup>,
+    ) -> (watch::Receiver<Arc<[TableGroup]>>, AbortOnDropHandle<()>) {
+        let Self { args, streams, files } = self;
+        let names: Vec<&str> = first.iter().map(TableGroup::name).collect();
+        files.follow(first.into(), move |files| {
+            let mut all = groups(&args, streams.clone(), args.abi.read_for_tables(files)?, files)?;
+            all.retain(|group| names.contains(&group.name()));
+            all.iter().try_for_each(|group| group.query(None).check_size())?;
+            Ok(with_touched(&args, all)?.into())
+        })
+    }
 }
 
 impl Args {
@@ -85,17 +115,20 @@ impl Args {
     }
 
     pub async fn select(&self) -> anyhow::Result<Selection> {
-        let (named, contracts) = (self.check()?, self.abi.read_for_tables()?);
+        let mut files = ListFiles::default();
+        let (named, contracts) = (self.check()?, self.abi.read_for_tables(&mut files)?);
         let (client, settings) = super::client().await?;
         let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
-        let groups = groups(self, keys::chosen(&named, usual), contracts)?;
+        let streams = keys::chosen(&named, usual);
+        let groups = groups(self, streams.clone(), contracts, &mut files)?;
         let groups = published(&client, self, groups).await?;
         let to = match self.to {
             Some(AskedEnd::Latest) => Some(latest(&client, &groups).await?),
             _ => self.last_height(),
         };
         keys::check_heights(self.first_height(), to)?;
-        Ok(Selection { client, groups, from: self.from, to })
+        let lists = Lists { args: self.clone(), streams, files };
+        Ok(Selection { client, groups, from: self.from, to, lists })
     }
 
     fn first_height(&self) -> Option<Height> {
@@ -133,12 +166,13 @@ fn groups(
     args: &Args,
     mut streams: Vec<StreamDef>,
     contracts: Option<Contracts>,
+    files: &mut ListFiles,
 ) -> anyhow::Result<Vec<TableGroup>> {
     streams.retain(|stream| !args.with_transactions || stream.name != Transaction::STREAM);
     let logs = crate::streams::named(Log::STREAM).filter(|_| contracts.is_some());
     let events = logs.map(|logs| StreamDef { name: TableGroup::EVENTS, ..*logs });
     let filtered: Vec<StreamDef> = streams.iter().copied().chain(events).collect();
-    let mut patterns = keys::patterns(&filtered, &args.filter)?;
+    let mut patterns = keys::patterns(&filtered, &args.filter, files)?;
     let events = contracts.and_then(|contracts| {
         Some(TableGroup::Events { keys: Contracts::with_status(&patterns.pop()?), contracts })
     });
@@ -171,6 +205,11 @@ async fn published(
         return Err(unpublished.into_iter().next().context("no stream is chosen")?.1.into());
     }
     unpublished.iter().for_each(|(name, _)| warn!("{name} is not published, and gets no table"));
+    with_touched(args, tables)
+}
+
+/// Adds the table of `--with-transactions`.
+fn with_touched(args: &Args, mut tables: Vec<TableGroup>) -> anyhow::Result<Vec<TableGroup>> {
     if args.with_transactions {
         let mut filters: Vec<(&str, Pattern)> = Vec::new();
         for (stream, keys) in tables.iter().flat_map(TableGroup::filters) {

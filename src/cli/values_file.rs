@@ -29,12 +29,13 @@ struct Row {
     cells: Vec<String>,
 }
 
-pub fn read(path: &str, token: &Token<'_>) -> anyhow::Result<Vec<String>> {
+/// `option` is what names the file.
+pub fn read(option: &str, path: &str, token: &Token<'_>) -> anyhow::Result<Vec<String>> {
     let text = files::read_text(Path::new(path), MAX_MIB)
-        .with_context(|| format!("--filter cannot read {}", excerpt(path)))?;
+        .with_context(|| format!("{option} cannot read {}", excerpt(path)))?;
     let values = token.values_in(&text).map_err(anyhow::Error::msg);
-    let values = values.with_context(|| format!("--filter cannot use {}", excerpt(path)))?;
-    anyhow::ensure!(!values.is_empty(), "--filter finds no value in {}", excerpt(path));
+    let values = values.with_context(|| format!("{option} cannot use {}", excerpt(path)))?;
+    anyhow::ensure!(!values.is_empty(), "{option} finds no value in {}", excerpt(path));
     Ok(values)
 }
 

@@ -85,8 +85,12 @@ impl Query {
 
     /// The same for a stream by its name. `pattern` is as [`Filter::pattern`] makes it. Its records are not
     /// migrated to this build's schema revision.
-    pub fn raw_stream(mut self, stream: &str, pattern: &str) -> Self {
-        let (stream, pattern) = (stream.into(), pattern.into());
+    pub fn raw_stream(self, stream: &str, pattern: &str) -> Self {
+        self.stream_named(stream, pattern.into())
+    }
+
+    pub(crate) fn stream_named(mut self, stream: &str, pattern: Pattern) -> Self {
+        let stream = stream.into();
         self.streams.push(QueriedStream { stream, pattern, typed: None, follows_others: false });
         self
     }
@@ -134,6 +138,12 @@ impl Query {
 
     pub(crate) fn stream_names(&self) -> impl Iterator<Item = &str> {
         self.streams.iter().map(|wanted| &*wanted.stream)
+    }
+
+    /// Whether a stream's filter has more values than a subscription takes.
+    #[cfg(feature = "publisher")]
+    pub(crate) fn check_size(&self) -> Result<(), Error> {
+        self.streams.iter().try_for_each(|wanted| Sources::check_size(&wanted.pattern))
     }
 
     /// The same with other keys of one stream, if it has that.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-use super::height_of;
+use super::{KeptList, height_of};
 use crate::values::{Height, HeightRange, Hex};
 
 /// Heights that were delivered wrong. Drop what you derived from them; their right records follow.
@@ -30,7 +30,8 @@ impl Correction {
 /// Where a subscription stands, just after the last event that it gave out.
 ///
 /// Store it together with what you derived from those events, in any serde format. It belongs to one
-/// chain, and to its streams and their filters.
+/// chain, and to its streams and the tokens that they are filtered by. Under a filter with other values it goes on,
+/// after a correction of all that it was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) format: u32,
@@ -49,6 +50,9 @@ pub struct Cursor {
     pub(crate) owed: VecDeque<Correction>,
     /// Of its first stream.
     pub(crate) seen: Seen,
+    /// It may be megabytes, so whoever keeps one stores it beside the cursor.
+    #[serde(skip)]
+    pub(crate) list: Option<KeptList>,
 }
 
 /// A cursor's filters, and what it has seen of each stream after the first.
@@ -121,12 +125,16 @@ impl Cursor {
             replay: Vec::new(),
             partial: Vec::new(),
             owed: VecDeque::new(),
+            list: None,
         }
     }
 
     /// Whether a subscription of this many streams can go on from it.
     pub(crate) fn is_sound(&self, streams: usize) -> bool {
-        self.filter.seen.len() + 1 == streams && self.replay.iter().all(|range| range.len() > 0)
+        let list_fits = self.list.iter().all(|list| [0, streams].contains(&list.filters.len()));
+        list_fits
+            && self.filter.seen.len() + 1 == streams
+            && self.replay.iter().all(|range| range.len() > 0)
     }
 
     /// What it has seen of the stream at this place.
@@ -271,11 +279,13 @@ impl Cursor {
         if height <= from {
             return;
         }
-        self.partial.retain(|key| height_of(key) != from);
-        match self.replay.first_mut() {
-            Some(first) if height > first.to => drop(self.replay.remove(0)),
-            Some(first) => first.from = height,
-            None => self.next = height,
+        self.partial.retain(|key| !(from..height).contains(&height_of(key)));
+        if self.replay.is_empty() {
+            self.next = height;
+        }
+        self.replay.drain(..self.replay.partition_point(|range| range.to < height));
+        if let Some(first) = self.replay.first_mut() {
+            first.from = first.from.max(height);
         }
     }
 

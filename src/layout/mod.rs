@@ -10,6 +10,7 @@ mod cursor;
 mod format;
 mod ids;
 mod job;
+mod kept_list;
 mod lease;
 mod live;
 mod names;
@@ -34,6 +35,11 @@ pub use cursor::{Correction, Cursor, Seen};
 pub use format::{Formats, UnknownFields, Unreadable, parse};
 pub use ids::{IdPage, ShortId};
 pub use job::{Cause, Job, Phase, Strategy, Work};
+#[cfg(feature = "publisher")]
+pub use kept_list::CursorWithList;
+pub use kept_list::{KeptList, Search};
+#[cfg(feature = "mirror")]
+pub use kept_list::{Removal, RemovedValues};
 pub use lease::LeaseValue;
 pub use live::{Live, OldestKept};
 pub use names::{ApiVersion, Buckets, control, keys};

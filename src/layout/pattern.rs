@@ -40,6 +40,10 @@ impl Pattern {
         self.0.iter().all(Option::is_none)
     }
 
+    pub fn takes_none(&self) -> bool {
+        self.0.iter().flatten().any(BTreeSet::is_empty)
+    }
+
     pub fn matches(&self, key: &str) -> bool {
         let mut tokens = key.split('.');
         let mut allows = |allowed: &Allowed| {
@@ -77,20 +81,35 @@ impl Pattern {
     }
 
     /// Whether it matches every key that `other` does.
-    #[cfg(any(feature = "mirror", test))]
+    #[cfg(feature = "mirror")]
     pub fn covers(&self, other: &Self) -> bool {
         self.0.len() == other.0.len() && other.and(self) == *other
     }
 
-    /// At least the keys that it matches beyond those of `narrower`, and only those if one set has grown.
-    #[cfg(any(feature = "mirror", test))]
-    #[must_use]
-    pub fn beyond(&self, narrower: &Self) -> Self {
-        let pairs = self.0.iter().zip(&*narrower.0).enumerate();
-        match &pairs.filter(|(_, (own, other))| own != other).collect::<Vec<_>>()[..] {
-            [(place, (Some(own), Some(other)))] => self.narrowed(*place, own - other),
-            _ => self.clone(),
+    /// Patterns that together match all keys that it does and `other` does not: one for each set that has gained values.
+    /// Where a token has come to take any value, that is all of its keys.
+    pub fn beyond(&self, other: &Self) -> Vec<Self> {
+        let mut all = Vec::new();
+        for (place, (own, other)) in self.0.iter().zip(&*other.0).enumerate() {
+            match (own, other) {
+                (None, Some(_)) => return vec![self.clone()],
+                (Some(own), Some(other)) if !own.is_subset(other) => {
+                    all.push(self.narrowed(place, own - other))
+                }
+                _ => {}
+            }
         }
+        all
+    }
+
+    /// Whether both have a set for the same tokens.
+    pub fn has_tokens_of(&self, other: &Self) -> bool {
+        self.0.iter().map(Option::is_some).eq(other.0.iter().map(Option::is_some))
+    }
+
+    /// The pattern that has this [`Self::name`], unless that is a hash.
+    pub fn named(name: &str) -> Option<Self> {
+        (!name.starts_with("sha256:")).then(|| name.into())
     }
 
     /// What a cursor knows it by: its text, or the hash of a long one.
@@ -168,15 +187,15 @@ mod tests {
         #![proptest_config(crate::util::property_config())]
 
         #[test]
-        fn what_lies_beyond_a_narrower_pattern_makes_up_the_wider(
+        fn what_two_patterns_share_and_what_lies_beyond_make_up_the_one(
             [one, other] in prop::array::uniform2("(\\*|a|b|a,b|a,b,c)\\.(\\*|a|b|a,b)"),
             key in "[abcd]\\.[abc]",
         ) {
             let (one, other) = (Pattern::from(one), Pattern::from(other));
             prop_assert_eq!(one.and(&other).matches(&key), one.matches(&key) && other.matches(&key));
-            if one.covers(&other) {
-                prop_assert_eq!(one.matches(&key), other.matches(&key) || one.beyond(&other).matches(&key));
-            }
+            let is_beyond = one.beyond(&other).iter().any(|beyond| beyond.matches(&key));
+            prop_assert_eq!(one.matches(&key), one.and(&other).matches(&key) || is_beyond);
+            prop_assert!(!(one.has_tokens_of(&other) && is_beyond && other.matches(&key)));
         }
 
         #[test]

@@ -2,10 +2,14 @@
 
 use super::rows::SqlValue;
 use super::{Database, Error};
-use crate::layout::Correction;
 use crate::values::{Height, HeightRange};
 
 const TABLE: &str = "fuelcast_corrections";
+const ROWS_AT_ONCE: usize = 500;
+
+/// The reasons for changes of old heights that the mirror makes by itself.
+pub const FILLED: &str = "rows were added, since more is wanted";
+pub const PRUNED: &str = "rows were pruned, since less is wanted";
 
 pub async fn create_table(database: &mut Database) -> Result<(), Error> {
     let id = database.type_of_serial_key();
@@ -16,15 +20,24 @@ pub async fn create_table(database: &mut Database) -> Result<(), Error> {
     database.execute(&create, []).await.map(drop)
 }
 
-/// Runs in the transaction that deletes the wrong rows.
-pub async fn list(database: &mut Database, stream: &str, all: &[Correction]) -> Result<(), Error> {
-    for Correction { from, to, reason } in all {
+/// Runs in the transaction that changes the rows.
+pub async fn list(
+    database: &mut Database,
+    stream: &str,
+    heights: &[HeightRange],
+    reason: &str,
+) -> Result<(), Error> {
+    for some in heights.chunks(ROWS_AT_ONCE) {
+        let rows: Vec<_> =
+            some.iter().map(|it| format!("({}, {}, $1, $2, $3)", it.from, it.to)).collect();
         let insert = format!(
-            "INSERT INTO {TABLE} (from_height, to_height, stream, reason, applied_at) VALUES ($1, $2, $3, $4, $5)"
+            "INSERT INTO {TABLE} (from_height, to_height, stream, reason, applied_at) VALUES {}",
+            rows.join(", ")
         );
-        let heights = SqlValue::bounds(HeightRange::new(*from, *to));
-        let others = [stream.into(), SqlValue::text(Some(reason)), SqlValue::now()];
-        database.execute(&insert, heights.into_iter().chain(others)).await?;
+        // Not `execute`, which would keep each of these statements prepared.
+        database
+            .query(&insert, [stream.into(), SqlValue::text(Some(reason)), SqlValue::now()])
+            .await?;
     }
     Ok(())
 }

@@ -14,8 +14,22 @@ const TABLE: &str = "fuelcast_fills";
 pub struct Fill {
     /// The keys that may be missing. `None` for all that is wanted.
     pub keys: Option<Pattern>,
+    /// Whose keys those are, where the rows are the transactions of other streams' records.
+    pub stream: Option<&'static str>,
     /// Those that are left.
     pub heights: HeightRange,
+}
+
+impl Fill {
+    /// Over all heights.
+    pub fn of(keys: Option<Pattern>) -> Self {
+        Self { keys, stream: None, heights: HeightRange::new(0, Height::MAX) }
+    }
+
+    pub fn keys_text(&self) -> Option<String> {
+        let stream = self.stream.map_or(String::new(), |stream| format!("{stream} "));
+        self.keys.as_ref().map(|keys| format!("{stream}{keys}"))
+    }
 }
 
 /// A stream's fills. They are done from the last to the first.
@@ -34,7 +48,11 @@ impl Fills {
         let parse = |row: Vec<String>| {
             let [keys, from, to] = &row[..] else { return None };
             let heights = HeightRange::new(from.parse().ok()?, to.parse().ok()?);
-            Some(Fill { keys: (!keys.is_empty()).then(|| Pattern::from(&**keys)), heights })
+            let (stream, keys) = match keys.split_once(' ') {
+                Some((stream, keys)) => (Some(crate::streams::named(stream)?.name), keys),
+                None => (None, &**keys),
+            };
+            Some(Fill { keys: (!keys.is_empty()).then(|| Pattern::from(keys)), stream, heights })
         };
         let rows = database.query(&select, [stream.into()]).await?;
         let fills = rows.into_iter().map(parse).collect::<Option<_>>();
@@ -50,11 +68,13 @@ impl Fills {
         database
             .execute(&format!("DELETE FROM {TABLE} WHERE stream = $1"), [stream.into()])
             .await?;
-        for (place, Fill { keys, heights }) in (1..).zip(&self.0) {
-            let keys = SqlValue::Text(keys.as_ref().map(Pattern::to_string));
+        for (place, fill) in (1..).zip(&self.0) {
+            let keys = SqlValue::Text(fill.keys_text());
             let cells = [stream.into(), SqlValue::Integer(Some(place)), keys];
             let insert = format!("INSERT INTO {TABLE} VALUES ($1, $2, $3, $4, $5)");
-            database.execute(&insert, cells.into_iter().chain(SqlValue::bounds(*heights))).await?;
+            database
+                .execute(&insert, cells.into_iter().chain(SqlValue::bounds(fill.heights)))
+                .await?;
         }
         Ok(())
     }

@@ -54,6 +54,7 @@ impl<'a> Intake<'a> {
                 return error;
             }
         }
+        self.change(|backlog| backlog.is_past_fills = true);
         let mut start = start;
         loop {
             if let Err(Interruption::Failed(error)) = self.follow(start, last).await {
@@ -64,9 +65,9 @@ impl<'a> Intake<'a> {
     }
 
     /// A fill goes to its end whatever the mirror's last height is, since the next one waits for it.
-    async fn fill(&mut self, Fill { keys, heights }: &Fill) -> Result<(), Interruption> {
+    async fn fill(&mut self, fill @ Fill { heights, .. }: &Fill) -> Result<(), Interruption> {
         info!("{}: filling in {heights}", self.group.name());
-        let query = self.group.query(keys.as_ref());
+        let query = self.group.query(Some(fill));
         let records = self.client.follow_raw(&query, Start::Height(heights.from)).await?;
         self.fills_to = Some(heights.to);
         records.until(heights.to).mirror_into(self).await?;

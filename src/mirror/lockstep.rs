@@ -3,12 +3,13 @@
 //! Three things run side by side: each group's `Intake` fills its `Backlog`, the next commit's rows are made from the
 //! backlogs, and the database works on the last commit.
 
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use futures::future::select_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::backlog::{Backlog, Level, Portion};
 use super::holdup::Holdups;
@@ -21,26 +22,38 @@ use crate::values::Height;
 /// How often waiting groups are looked at while nothing arrives.
 const HOLDUP_INTERVAL: Duration = Duration::from_secs(1);
 
+/// After the fills, new blocks get this long before the next change, so that a list which keeps changing cannot hold them up.
+const PAUSE_AFTER_FILLS: Duration = Duration::from_secs(1);
+
+/// Why all that could be written has been.
+pub enum Ending {
+    /// All groups are complete up to the last height.
+    Complete,
+    /// Other tables are wanted now.
+    Changed,
+}
+
 /// Turns the backlogs into commits.
 struct Lockstep<'a> {
     client: &'a Client,
     writers: Vec<GroupWriter<'a>>,
     backlogs: &'a watch::Sender<Vec<Backlog>>,
     holdups: Holdups,
-    /// Why an intake has stopped.
-    failure: &'a Mutex<Option<client::Error>>,
+    /// Why the intakes have stopped.
+    stop: &'a Mutex<Option<Result<Ending, client::Error>>>,
 }
 
-/// Returns once all groups are complete up to `last`.
+/// Returns once all groups are complete up to `last`, or between two commits after `change` has ended.
 pub async fn run(
     client: &Client,
     database: &tokio::sync::Mutex<Database>,
     groups: Vec<(GroupWriter<'_>, Start)>,
     last: Height,
     on_commit: impl Fn(GroupReport<'_>),
-) -> Result<(), Error> {
+    change: impl Future<Output = ()>,
+) -> Result<Ending, Error> {
     let backlogs = groups.iter().map(|(writer, _)| Backlog::new(writer.cursor())).collect();
-    let (backlogs, failure) = (&watch::Sender::new(backlogs), &Mutex::new(None));
+    let (backlogs, stop) = (&watch::Sender::new(backlogs), &Mutex::new(None));
     let (mut writers, mut intakes) = (Vec::new(), Vec::new());
     for (place, (writer, start)) in groups.into_iter().enumerate() {
         let intake = Intake::new(client, writer.group, backlogs, place);
@@ -48,22 +61,35 @@ pub async fn run(
         writers.push(writer);
     }
     let holdups = Holdups::new(writers.iter().map(|writer| writer.group), Instant::now());
-    let mut lockstep = Lockstep { client, writers, backlogs, holdups, failure };
+    let mut lockstep = Lockstep { client, writers, backlogs, holdups, stop };
 
     let read = async {
-        let (error, ..) = select_all(intakes).await;
+        let change = async {
+            // It fails only without a sender.
+            let _ =
+                backlogs.subscribe().wait_for(|all| all.iter().all(|it| it.is_past_fills)).await;
+            sleep(PAUSE_AFTER_FILLS).await;
+            change.await
+        };
+        let stopped = tokio::select! {
+            (error, ..) = select_all(intakes) => Err(error),
+            () = change => Ok(Ending::Changed),
+        };
         // What was read before is still written, since it may have expired by the next attempt.
-        *failure.lock() = Some(error);
+        *stop.lock() = Some(stopped);
         backlogs.send_modify(|_| {});
         std::future::pending().await
     };
     let write = async {
         let mut next = lockstep.next_commit().await?;
-        while let Some(changes) = next {
+        loop {
+            let changes = match next {
+                Continue(changes) => changes,
+                Break(ending) => return Ok(ending),
+            };
             let ahead = async { Ok(lockstep.next_commit().await) };
             next = tokio::try_join!(commit(database, changes, &on_commit), ahead)?.1?;
         }
-        Ok(())
     };
     tokio::select! {
         written = write => written,
@@ -87,8 +113,8 @@ async fn commit(
 }
 
 impl Lockstep<'_> {
-    /// Waits until there is something to write. `None` once all groups have reached the last height.
-    async fn next_commit(&mut self) -> Result<Option<Vec<GroupChange>>, Error> {
+    /// Waits until there is something to write.
+    async fn next_commit(&mut self) -> Result<ControlFlow<Ending, Vec<GroupChange>>, Error> {
         let mut arrivals = self.backlogs.subscribe();
         loop {
             arrivals.mark_unchanged();
@@ -104,13 +130,13 @@ impl Lockstep<'_> {
             });
             let changes = self.changes(level, portions, &reaches).await?;
             if !changes.is_empty() {
-                return Ok(Some(changes));
+                return Ok(Continue(changes));
             }
-            if let Some(error) = self.failure.lock().take() {
-                return Err(error.into());
+            if let Some(stopped) = self.stop.lock().take() {
+                return Ok(Break(stopped?));
             }
             if have_ended && level.disputed_by.is_none() {
-                return Ok(None);
+                return Ok(Break(Ending::Complete));
             }
             let _ = timeout(HOLDUP_INTERVAL, arrivals.changed()).await;
         }

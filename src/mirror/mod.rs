@@ -16,7 +16,9 @@ mod intake;
 mod lockstep;
 mod positions;
 mod prepare;
+mod prune;
 mod records;
+mod removed;
 mod rows;
 mod start;
 mod table;
@@ -24,9 +26,10 @@ mod tables;
 mod url;
 mod writer;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use tracing::info;
 
 #[cfg(feature = "internals")]
@@ -35,6 +38,7 @@ pub use self::database::Database;
 pub use self::error::Error;
 pub use self::export::{Export, ExportedTable, Period};
 pub use self::group::TableGroup;
+use self::lockstep::Ending;
 use self::positions::StoredPosition;
 use self::prepare::Preparation;
 #[cfg(feature = "internals")]
@@ -54,12 +58,15 @@ const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 pub struct SqlMirror<F> {
     pub client: Client,
     pub location: DatabaseUrl,
-    pub tables: Vec<TableGroup>,
+    /// The same tables at any time, while their filters may change.
+    pub tables: watch::Receiver<Arc<[TableGroup]>>,
     /// Where a new table starts, and how far back one that exists is filled.
     pub from: Option<AskedStart>,
     pub to: Option<Height>,
     /// Whether a table goes on when blocks that it needs have expired.
     pub skips_expired: bool,
+    /// Whether the rows of values that have left a filter are deleted.
+    pub prunes: bool,
     pub on_commit: F,
 }
 
@@ -98,27 +105,47 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     }
 
     async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
-        let last = self.to.unwrap_or(Height::MAX);
-        let groups = self.prepare(&mut *database.lock().await, last).await?;
-        if retry.reset() {
-            info!("{} is in use again", self.location);
+        let (last, mut changes) = (self.to.unwrap_or(Height::MAX), self.tables.clone());
+        loop {
+            let tables = changes.borrow_and_update().clone();
+            let groups = self.prepare(&mut *database.lock().await, &tables, last).await?;
+            if retry.reset() {
+                info!("{} is in use again", self.location);
+            }
+            let change = async {
+                if changes.changed().await.is_err() {
+                    std::future::pending().await
+                }
+            };
+            match lockstep::run(&self.client, database, groups, last, &self.on_commit, change)
+                .await?
+            {
+                Ending::Complete => return Ok(()),
+                Ending::Changed => {}
+            }
         }
-        lockstep::run(&self.client, database, groups, last, &self.on_commit).await
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
-    async fn prepare(
+    async fn prepare<'a>(
         &self,
         database: &mut Database,
+        tables: &'a [TableGroup],
         last: Height,
-    ) -> Result<Vec<(GroupWriter<'_>, Start)>, Error> {
-        let Self { client, from, skips_expired, on_commit, .. } = self;
+    ) -> Result<Vec<(GroupWriter<'a>, Start)>, Error> {
+        let Self { client, from, skips_expired, prunes, on_commit, .. } = self;
         let stored = &StoredPosition::read_all(database).await?;
-        let preparation =
-            Preparation { client, stored, from: *from, last, skips_expired: *skips_expired };
+        let preparation = Preparation {
+            client,
+            stored,
+            from: *from,
+            last,
+            skips_expired: *skips_expired,
+            prunes: *prunes,
+        };
         let mut all = Vec::new();
-        for group in &self.tables {
-            all.push((group, preparation.prepare(database, group).await?));
+        for group in tables {
+            all.push(preparation.prepare(database, group).await?);
         }
 
         database.tune().await?;
@@ -126,9 +153,13 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
         StoredPosition::create_table(database).await?;
         StoredPosition::mark_all_idle(database).await?;
         corrections::create_table(database).await?;
+        for (place, group) in tables.iter().enumerate() {
+            let (earlier, rest) = all.split_at_mut(place);
+            rest[0].alter_tables(database).await?;
+            rest[0].prune(database, group, earlier).await?;
+        }
         let (mut writers, mut starts) = (Vec::new(), Vec::new());
-        for (group, prepared) in all {
-            prepared.alter_tables(database).await?;
+        for (group, prepared) in tables.iter().zip(all) {
             starts.push(prepared.start.clone());
             writers.push(GroupWriter::new(group, prepared));
         }

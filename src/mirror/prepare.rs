@@ -5,15 +5,17 @@ use tracing::{info, warn};
 
 use super::events::EventTables;
 use super::fills::{Fill, Fills};
-use super::group::Widening;
+use super::group::FilterChange;
 use super::positions::{StoredPosition, TableState};
+use super::prune::{Pruner, Unwanted};
 use super::records::RecordTable;
 use super::start::{self, AskedStart};
 use super::tables::Tables;
 use super::writer::newest_seen;
-use super::{Database, Error, TableGroup, corrections};
+use super::{Database, Error, TableGroup, corrections, removed};
+use crate::abi::Contracts;
 use crate::client::{self, Client, Start};
-use crate::layout::{ApiVersion, Cursor, Pattern, VersionStatus};
+use crate::layout::{ApiVersion, Cursor, KeptList, Pattern, Removal, RemovedValues, VersionStatus};
 use crate::schema::{Comparison, Schema};
 use crate::util::text::excerpt;
 use crate::values::{Height, HeightRange};
@@ -25,6 +27,7 @@ pub struct Preparation<'a> {
     pub from: Option<AskedStart>,
     pub last: Height,
     pub skips_expired: bool,
+    pub prunes: bool,
 }
 
 pub struct Prepared {
@@ -39,6 +42,10 @@ pub struct Prepared {
     has_moved: bool,
     /// Whether an older release has written the tables.
     is_outdated: bool,
+    /// What is to be pruned.
+    unwanted: Option<Unwanted>,
+    /// The stream's lowest height.
+    first_block: Height,
 }
 
 impl Prepared {
@@ -63,6 +70,47 @@ impl Prepared {
         }
         Ok(())
     }
+
+    /// Deletes the rows that are no longer wanted. `others` are the groups before it, which are pruned already.
+    pub async fn prune(
+        &mut self,
+        database: &mut Database,
+        group: &TableGroup,
+        others: &[Self],
+    ) -> Result<(), Error> {
+        let (mut pruner, is_touched) =
+            (Pruner::new(database), matches!(group, TableGroup::Touched(_)));
+        if let Tables::Events(events) = &self.tables {
+            events.prune(&mut pruner).await?;
+        }
+        match &self.unwanted {
+            None => {}
+            Some(_) if is_touched => {
+                let tables: Vec<_> = others.iter().flat_map(|it| it.tables.names()).collect();
+                pruner.untouched_transactions(&tables).await?
+            }
+            Some(unwanted) => {
+                let filter = group.filters().pop().map(|(_, keys)| keys).unwrap_or_default();
+                for table in self.tables.names() {
+                    pruner.by_filter(&table, &filter, unwanted).await?;
+                }
+            }
+        }
+        let pruned = pruner.finish();
+        // A transaction may belong to a row that its table has yet to get.
+        let is_behind = |other: &Self| {
+            other.position.state != TableState::Following
+                || other.fills.first().is_some()
+                || other.position.cursor.next < self.position.cursor.next
+        };
+        if is_touched && others.iter().any(is_behind) {
+            let held = pruned
+                .hull()
+                .and_then(|it| it.overlap(HeightRange::new(self.first_block, Height::MAX)));
+            self.fills.0.extend(held.map(|heights| Fill { heights, ..Fill::of(None) }));
+        }
+        corrections::list(database, group.name(), pruned.as_slice(), corrections::PRUNED).await
+    }
 }
 
 impl Preparation<'_> {
@@ -81,7 +129,8 @@ impl Preparation<'_> {
         let earlier = self.stored.iter().find(|position| position.stream == group.name());
         let (tables, earlier) = match group {
             TableGroup::Events { contracts, .. } => {
-                let (events, goes_on) = EventTables::prepare(database, contracts, earlier).await?;
+                let (events, goes_on) =
+                    EventTables::prepare(database, contracts, earlier, self.prunes).await?;
                 (Tables::Events(Box::new(events)), earlier.filter(|_| goes_on))
             }
             _ => {
@@ -100,10 +149,20 @@ impl Preparation<'_> {
             }
         };
 
+        let mut unwanted = None;
         let (start, cursor, fills) = match earlier {
             Some(earlier) => {
                 let fills = Fills::read(database, group.name()).await?;
-                let cursor = self.moved(group, earlier, &schemas, &fresh).await?;
+                let mut cursor = self.moved(group, earlier, &schemas, &fresh).await?;
+                let mut change = self.filter_change(group, earlier)?;
+                let values = self.removed_values(database, group, &tables, &mut change).await?;
+                if self.prunes && (change.is_narrowed || !values.is_empty()) {
+                    let tokens =
+                        schemas.last().map(|schema| schema.key.clone()).unwrap_or_default();
+                    unwanted = Some(Unwanted { values, is_narrowed: change.is_narrowed, tokens });
+                } else if !values.is_empty() {
+                    cursor.list = Some(KeptList { removed: values, ..KeptList::default() });
+                }
                 if let Tables::Events(events) = &tables {
                     // A contract that is new to the tables is wanted as far back as the stream goes.
                     let is_unbounded = events.newly_wanted_from() == Some(0) && self.from.is_none();
@@ -112,7 +171,7 @@ impl Preparation<'_> {
                     }
                 }
                 let (cursor, fills) =
-                    self.widened(group, earlier, &tables, cursor, fills, first_block)?;
+                    self.widened(group, change.added, &tables, cursor, fills, first_block)?;
                 (cursor.clone().into(), cursor, fills)
             }
             None => {
@@ -142,6 +201,8 @@ impl Preparation<'_> {
             goal,
             has_moved: earlier.is_some_and(|earlier| earlier.version != version),
             is_outdated: earlier.is_some_and(|earlier| earlier.is_outdated),
+            unwanted,
+            first_block,
         })
     }
 
@@ -185,37 +246,89 @@ impl Preparation<'_> {
         Ok(self.client.carry_over(&query, &older, earlier.cursor.in_scope_of(&old_fresh)).await?)
     }
 
+    fn filter_change(
+        &self,
+        group: &TableGroup,
+        earlier: &StoredPosition,
+    ) -> Result<FilterChange, Error> {
+        let cure = match group.beside(&earlier.pattern) {
+            Some(change) if self.prunes || !change.is_narrowed => return Ok(change),
+            Some(_) => ". --prune deletes those rows",
+            None => "",
+        };
+        let named = |filter: &str| excerpt(&Pattern::from(filter).name());
+        let (old, new) = (named(&earlier.pattern), named(&group.filter()));
+        Err(earlier.refusal(&format!(
+            "has the filter {old}, and {new} would leave some of that out{cure}"
+        )))
+    }
+
+    /// The values whose rows the tables may have, and that the filters lack.
+    async fn removed_values(
+        &self,
+        database: &mut Database,
+        group: &TableGroup,
+        tables: &Tables,
+        FilterChange { earlier, places, added, .. }: &mut FilterChange,
+    ) -> Result<RemovedValues, Error> {
+        let stored = Vec::from(removed::read(database, group.name()).await?).into_iter();
+        let stored =
+            stored.filter_map(|it| Some(Removal { stream: *places.get(it.stream)?, ..it }));
+        let stored = RemovedValues::from(stored.collect::<Vec<_>>());
+        let now: Vec<Pattern> = group.filters().into_iter().map(|(_, keys)| keys).collect();
+        if let (Tables::Events(events), [keys], [now]) = (tables, &mut earlier[..], &now[..]) {
+            *keys = events.contracts().narrow(keys);
+            // The stored ABIs still have a removed contract, so they do not show that it is back.
+            let back =
+                now.narrowed(Contracts::TOKEN, stored.of(0, Contracts::TOKEN).cloned().collect());
+            added.extend((!back.takes_none()).then(|| Fill::of(Some(back))));
+        }
+        // All tables have a value up to the same height. One that is being corrected may have been further than it is.
+        let corrected = corrections::highest(database, group.name())
+            .await?
+            .map_or(0, |it| it.saturating_add(1));
+        let below =
+            self.stored.iter().map(|it| it.cursor.passed_below()).fold(corrected, Height::max);
+        let removed = stored.after_change(earlier, &now, below);
+        let new = removed
+            .iter()
+            .filter(|it| !stored.iter().any(|old| old.values.is_superset(&it.values)));
+        let count: usize = new.map(|it| it.values.len()).sum();
+        if count > 0 && !self.prunes {
+            info!(
+                "{}: values that have left the filter: {count}. Their rows below {below} stay, unless --prune is given",
+                group.name()
+            );
+        }
+        Ok(removed)
+    }
+
     /// Adds a fill for all that is wanted now and was not before.
     fn widened(
         &self,
         group: &TableGroup,
-        earlier: &StoredPosition,
+        added: Vec<Fill>,
         tables: &Tables,
         mut cursor: Cursor,
         Fills(mut fills): Fills,
         first_block: Height,
     ) -> Result<(Cursor, Fills), Error> {
-        let (start, all) = (cursor.first_height(), HeightRange::new(0, Height::MAX));
+        let start = cursor.first_height();
         let (mut missing, new_from) = match tables {
             Tables::Events(events) => (events.missing(), events.newly_wanted_from()),
             Tables::Records(_) => (Vec::new(), None),
         };
         let new_from = new_from.map(|from| if from == 0 { first_block } else { from });
         let lowest = self.from.and(start::asked(group, self.from, first_block)).or(new_from);
-        match group.beside(&earlier.pattern) {
-            Widening::Same => {}
-            Widening::By(keys) => missing.push(Fill { keys, heights: all }),
-            Widening::Narrower => {
-                let named = |filter: &str| excerpt(&Pattern::from(filter).name());
-                let (old, new) = (named(&earlier.pattern), named(&group.filter()));
-                let why = format!("has the filter {old}, and {new} would leave some of that out");
-                return Err(earlier.refusal(&why));
-            }
-        }
+        missing.extend(added);
         let passed = cursor.delivered().into_iter().reduce(HeightRange::hull);
-        fills.extend(missing.into_iter().filter_map(|Fill { keys, heights }| {
-            Some(Fill { keys, heights: heights.overlap(passed?)? })
-        }));
+        fills.extend(
+            missing
+                .into_iter()
+                .filter_map(|fill| Some(Fill { heights: fill.heights.overlap(passed?)?, ..fill })),
+        );
+        // A fill's values may have left the filter again.
+        fills.retain(|fill| !group.filters_for(fill).is_empty());
         let lowest = lowest.map(|it| if self.skips_expired { it.max(first_block) } else { it });
         match lowest.filter(|lowest| *lowest < start) {
             // Its start may lie far beyond the tip, and a fill up to there would put off all corrections.
@@ -225,7 +338,7 @@ impl Preparation<'_> {
             }
             Some(lowest) => {
                 cursor.start_at(lowest);
-                fills.push(Fill { keys: None, heights: HeightRange::new(lowest, start - 1) });
+                fills.push(Fill { heights: HeightRange::new(lowest, start - 1), ..Fill::of(None) });
             }
             None => {}
         }

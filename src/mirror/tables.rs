@@ -38,6 +38,15 @@ impl Tables {
             )?),
         })
     }
+
+    /// Also those of events that no ABI logs any more.
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::Records(records) => vec![records.table.name.clone()],
+            Self::Events(events) => events.names(),
+        }
+    }
+
     pub fn all(&self) -> Arc<[Table]> {
         match self {
             Self::Records(records) => [records.table.clone()].into(),

@@ -7,11 +7,11 @@ use super::fills::{Fill, FillProgress, Fills};
 use super::positions::{StoredPosition, TableState};
 use super::prepare::Prepared;
 use super::tables::{TableRows, Tables};
-use super::{Database, Error, TableGroup, corrections};
+use super::{Database, Error, TableGroup, corrections, removed};
 use crate::client::Client;
 use crate::layout::{Correction, Cursor};
 use crate::util::text::printable;
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, Ranges};
 
 /// How a group's tables stand after a commit.
 pub struct GroupReport<'a> {
@@ -49,6 +49,8 @@ pub struct RowChange {
     corrections: Vec<Correction>,
     added: TableRows,
     fill: Option<FillProgress>,
+    /// The heights at which the fill has found records.
+    filled: Ranges,
 }
 
 /// All that one commit changes in a group.
@@ -89,6 +91,8 @@ impl<'a> GroupWriter<'a> {
     pub async fn save(&mut self, database: &mut Database, highest: Height) -> Result<(), Error> {
         self.settle(highest);
         self.fills.save(database, self.group.name()).await?;
+        let list = self.cursor().list.clone().unwrap_or_default();
+        removed::save(database, self.group.name(), &list.removed).await?;
         self.position.save(database, None).await
     }
 
@@ -104,7 +108,8 @@ impl<'a> GroupWriter<'a> {
         let added = self.tables.rows(client, &records).await?;
         let fill = filled_below.and_then(|height| self.fills.advance(height));
         let replaces = std::mem::replace(&mut self.position.cursor, cursor);
-        Ok(RowChange { replaces, corrections, added, fill })
+        let filled = records.iter().filter(|_| fill.is_some()).map(|(height, _)| *height).collect();
+        Ok(RowChange { replaces, corrections, added, fill, filled })
     }
 
     /// The group's part of a commit, if its rows or its row in `fuelcast_positions` have changed.
@@ -122,6 +127,7 @@ impl<'a> GroupWriter<'a> {
             corrections: Vec::new(),
             added: TableRows::default(),
             fill: None,
+            filled: Ranges::default(),
         };
         let rows = rows.or_else(|| (before != (self.position.state, waits_for)).then(no_rows))?;
         Some(GroupChange { rows, position: self.position.clone() })
@@ -160,12 +166,18 @@ pub fn newest_seen(cursor: &Cursor) -> Option<Height> {
 impl GroupChange {
     /// Runs within a transaction. Returns the position that it stored, and how many rows it added.
     pub async fn write(self, database: &mut Database) -> Result<(StoredPosition, u64), Error> {
-        let Self { rows: RowChange { replaces, corrections, added, fill }, position } = self;
+        let Self { rows: RowChange { replaces, corrections, added, fill, filled }, position } =
+            self;
         position.save(database, Some(&replaces)).await?;
         if let Some(fill) = &fill {
             fill.save(database, &position.stream).await?;
         }
-        corrections::list(database, &position.stream, &corrections).await?;
+        for Correction { from, to, reason } in &corrections {
+            corrections::list(database, &position.stream, &[HeightRange::new(*from, *to)], reason)
+                .await?;
+        }
+        corrections::list(database, &position.stream, filled.as_slice(), corrections::FILLED)
+            .await?;
         let mut count = 0;
         for (table, rows) in added.tables.iter().zip(added.rows) {
             if added.has_new_columns {

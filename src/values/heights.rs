@@ -105,6 +105,15 @@ impl Ranges {
     }
 }
 
+/// It is quick for ascending heights.
+impl FromIterator<Height> for Ranges {
+    fn from_iter<I: IntoIterator<Item = Height>>(heights: I) -> Self {
+        let mut ranges = Self::default();
+        heights.into_iter().for_each(|height| ranges.add(HeightRange::single(height)));
+        ranges
+    }
+}
+
 impl<const MAX: usize> RangeSet<MAX> {
     pub fn of(heights: HeightRange) -> Self {
         Self(vec![heights])

@@ -11,7 +11,7 @@ export interface Correction extends Range {
   reason: string;
 }
 
-/** Plain JSON, in the Rust client's shape. It belongs to one chain, and to its streams and their filters. */
+/** Plain JSON, in the Rust client's shape. It belongs to one chain, and to its streams and the tokens that they are filtered by. */
 export interface Cursor {
   format: number;
   bucket: string;
@@ -57,8 +57,8 @@ export function checkCursor(saved: Cursor): Cursor {
   if (saved.format > CURSOR_FORMAT) throw new FuelcastError("invalid", "the cursor was saved by a newer fuelcast");
   if (!isWellFormed(saved)) throw new FuelcastError("invalid", "the cursor is damaged");
   // Not `structuredClone`, which refuses the proxies that Vue and others wrap their state in.
-  // A cursor file of `fuelcast tail` has a checksum, which would no longer fit once the cursor moves.
-  return JSON.parse(JSON.stringify({ ...saved, sha256: undefined })) as Cursor;
+  // A cursor file of `fuelcast tail` has a checksum, which would no longer fit once the cursor moves, and a list that only `tail` uses.
+  return JSON.parse(JSON.stringify({ ...saved, sha256: undefined, list: undefined })) as Cursor;
 }
 
 function isWellFormed(cursor: Cursor): boolean {

@@ -96,7 +96,7 @@ test("what cannot work is refused with the reason", LIMIT, async (t) => {
     [{ filter: { status: "*" } }, "invalid", /success, failure/],
     [{ filter: { log_id: 2 ** 60 } }, "invalid", /not exact/],
     [{ filter: { owner: "e".repeat(64) } }, "invalid", /cannot be filtered by owner/],
-    [{ from: cursor, filter: { status: "success" } }, "invalid", /the cursor is for \*/],
+    [{ from: cursor, filter: { status: "success" } }, "invalid", /the cursor is for \*.*Only a filter's values may change/],
     [{ from: { ...cursor, chain_id: 1 } }, "invalid", /for chain 1,/],
     [{ from: { ...cursor, format: 2 } }, "invalid", /newer fuelcast/],
     [{ from: {} }, "invalid", /damaged/],

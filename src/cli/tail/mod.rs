@@ -8,12 +8,16 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::ensure;
 use futures::{FutureExt, StreamExt};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 pub use self::decoding::Decoding;
 use self::decoding::Outcome;
+use super::list_files::ListFiles;
 use super::{abi, cursor_file, keys};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Event, Query, RawRecord, Start, Subscription};
@@ -21,9 +25,14 @@ use crate::layout::Cursor;
 use crate::serve::lines::{json_line, with_fields};
 use crate::streams::records::{Log, Record, Transaction};
 use crate::streams::{Filter, StreamDef};
+use crate::util::Retry;
 use crate::values::Height;
 
-#[derive(clap::Args)]
+/// After a search for added values, new blocks get this long before the next change, so that a list which keeps
+/// changing cannot hold them up.
+const PAUSE_AFTER_SEARCH: Duration = Duration::from_secs(1);
+
+#[derive(Clone, clap::Args)]
 pub struct Args {
     /// The stream to follow, or several with commas. Within a block they come in this order
     #[arg(value_name = "STREAM", value_parser = keys::stream, value_delimiter = ',', required = true)]
@@ -37,7 +46,7 @@ pub struct Args {
     /// Exit after this height
     #[arg(long, value_name = "HEIGHT")]
     to: Option<Height>,
-    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin for one stream; may be repeated
+    /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin,variable for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
     #[command(flatten)]
@@ -58,8 +67,10 @@ pub struct Args {
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     keys::check_heights(args.from, args.to)?;
-    let contracts = args.abi.read()?;
-    let query = query(&args, contracts.as_ref())?;
+    let mut files = ListFiles::default();
+    let first = Asked::read(&args, &mut files)?;
+    let (Asked { query, contracts }, same_args) = (first.clone(), args.clone());
+    let (changes, _following) = files.follow(first, move |files| Asked::read(&same_args, files));
     let start = match (
         args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
         args.from,
@@ -73,15 +84,14 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         (None, None, None) => Start::Tip,
     };
     let client = super::client().await?.0;
-    let query = if args.rewind { query.rewind() } else { query };
-    let events = client.follow_raw(&query, start).await?;
-    let mut events = events.until(args.to.unwrap_or(Height::MAX));
+    let mut events = subscribe(&client, &args, &query, start).await?;
+    let contracts = with_removed(contracts, &query, events.cursor());
     let stop = super::stop_on_signal()?;
 
     // Not `Stdout`, which takes some failed writes for done.
     let out = BufWriter::new(File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
     let mut printer =
-        Printer { args: &args, client, contracts, out, saved: None, is_amid_event: false };
+        Printer { args: &args, client, contracts, changes, out, saved: None, is_amid_event: false };
     // After a failure of the output nothing is saved, since the cursor is past the line that failed.
     let printed =
         match stop.run_until_cancelled(printer.follow(&mut events)).await.unwrap_or(Ok(None)) {
@@ -96,8 +106,48 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn query(args: &Args, contracts: Option<&Contracts>) -> anyhow::Result<Query> {
-    let query = keys::query(&args.streams, &args.filter, args.with_transactions)?;
+/// What the arguments ask for, with the lists that their files have now.
+#[derive(Clone)]
+struct Asked {
+    query: Query,
+    contracts: Option<Contracts>,
+}
+
+impl Asked {
+    fn read(args: &Args, files: &mut ListFiles) -> anyhow::Result<Self> {
+        let contracts = args.abi.read(files)?;
+        let query = query(args, contracts.as_ref(), files)?;
+        query.check_size()?;
+        Ok(Self { query: if args.rewind { query.rewind() } else { query }, contracts })
+    }
+}
+
+async fn subscribe(
+    client: &Client,
+    args: &Args,
+    query: &Query,
+    start: Start,
+) -> Result<Subscription<RawRecord>, Error> {
+    Ok(client.follow_raw(query, start).await?.keeping_list().until(args.to.unwrap_or(Height::MAX)))
+}
+
+/// A contract that has left the list still has its events corrected. If there is one ABI, that decodes them.
+fn with_removed(contracts: Option<Contracts>, query: &Query, cursor: &Cursor) -> Option<Contracts> {
+    let (contracts, logs) = (contracts?, query.stream_names().position(|name| name == Log::STREAM));
+    let ([abi], Some((list, logs))) = (&contracts.abis()[..], cursor.list.as_ref().zip(logs))
+    else {
+        return Some(contracts);
+    };
+    let ids = list.removed.of(logs, Contracts::TOKEN).filter_map(|id| id.parse().ok());
+    Some(ids.fold(contracts.clone(), |all, id| all.with(id, abi)))
+}
+
+fn query(
+    args: &Args,
+    contracts: Option<&Contracts>,
+    files: &mut ListFiles,
+) -> anyhow::Result<Query> {
+    let query = keys::query(&args.streams, &args.filter, args.with_transactions, files)?;
     let Some(contracts) = contracts else { return Ok(query) };
     let has = |name| query.stream_names().any(|stream| stream == name);
     ensure!(
@@ -125,6 +175,7 @@ struct Printer<'a> {
     args: &'a Args,
     client: Client,
     contracts: Option<Contracts>,
+    changes: watch::Receiver<Asked>,
     /// The cursor is past an event that is not printed yet.
     is_amid_event: bool,
     out: BufWriter<File>,
@@ -135,12 +186,27 @@ impl Printer<'_> {
     /// Returns the error that ended the subscription, if one did.
     async fn follow(&mut self, events: &mut Subscription<RawRecord>) -> io::Result<Option<Error>> {
         self.settle(events.cursor())?;
+        let mut takes_change_at = Instant::now();
         loop {
             let event = match events.next().now_or_never() {
                 Some(event) => event,
                 None => {
                     self.settle(events.cursor())?;
-                    events.next().await
+                    let is_searching = events.cursor().is_searching();
+                    if is_searching {
+                        takes_change_at = Instant::now() + PAUSE_AFTER_SEARCH;
+                    }
+                    tokio::select! {
+                        event = events.next() => event,
+                        // A search tells no progress, so this is when its place is saved.
+                        () = sleep_until(takes_change_at), if is_searching => continue,
+                        Ok(()) = sleep_until(takes_change_at).then(|()| self.changes.changed()), if !is_searching => {
+                            match self.take_change(events).await {
+                                Ok(()) => continue,
+                                Err(error) => return Ok(Some(error)),
+                            }
+                        }
+                    }
                 }
             };
             let Some(event) = event else { return Ok(None) };
@@ -156,6 +222,24 @@ impl Printer<'_> {
                 Err(error) => return Ok(Some(error)),
             }
         }
+    }
+
+    /// Goes on from where `events` stands, under the newest lists.
+    async fn take_change(&mut self, events: &mut Subscription<RawRecord>) -> Result<(), Error> {
+        let Asked { query, contracts } = self.changes.borrow_and_update().clone();
+        let mut retry = Retry::up_to(PAUSE_AFTER_SEARCH);
+        *events = loop {
+            match subscribe(&self.client, self.args, &query, events.cursor().clone().into()).await {
+                Err(
+                    error @ (Error::Unavailable { .. }
+                    | Error::NotPublished { .. }
+                    | Error::DataLost { .. }),
+                ) => retry.warn_and_wait(error).await,
+                opened => break opened?,
+            }
+        };
+        self.contracts = with_removed(contracts, &query, events.cursor());
+        Ok(())
     }
 
     async fn line(&self, event: &Event<RawRecord>) -> Result<Option<String>, Error> {

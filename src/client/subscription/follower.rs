@@ -9,6 +9,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all, select_all, try_join_all};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::lists::{self, ListReads, Searched};
 use super::tip::Tip;
 use crate::batches::{BatchReader, BatchSize, Found, NotRead, Presence, Source, Sources, View};
 use crate::client::{Error, RawRecord, corrections};
@@ -43,6 +44,10 @@ pub(super) struct Follower {
     sources: Sources,
     /// It reads by the views that the cursor has been brought up to.
     reader: Option<BatchReader>,
+    /// They go by the same views.
+    list_reads: ListReads,
+    /// The cursor has the name of today's filters, or gets it when its search ends.
+    is_renamed: bool,
     /// NATS gave those views when asked, and nothing has been read since.
     is_up_to_date: bool,
     /// The next views must come from NATS, since a broadcast's may be the same as the last.
@@ -74,6 +79,8 @@ impl Follower {
             sources,
             starts_at_first,
             reader: None,
+            list_reads: ListReads::default(),
+            is_renamed: false,
             is_up_to_date: false,
             must_ask: false,
             next_commits: Vec::new(),
@@ -140,6 +147,18 @@ impl Follower {
             let cursor = Box::new(Cursor { start, next: start, ..cursor.clone() });
             return Ok(Some(Fetched::Cursor { cursor, missed: None }));
         }
+        match self.list_reads.search(&self.sources, reader.views(), cursor, last).await? {
+            Searched::NotDue => {}
+            Searched::Blocked(heights) => {
+                self.must_ask = true;
+                return Ok(self.wait_for_views(cursor, heights).await.map(|()| None)?);
+            }
+            Searched::Moved(cursor, missed) => {
+                self.is_up_to_date = false;
+                self.retry.reset();
+                return Ok(Some(Fetched::Cursor { cursor, missed }));
+            }
+        }
         let Some(wanted) = cursor.wanted().overlap(HeightRange::new(0, last)) else {
             if cursor.start > last {
                 reader.check_kept(last)?;
@@ -157,7 +176,11 @@ impl Follower {
             return Ok(self.wait_for_views(cursor, wanted).await.map(|()| None)?);
         }
         self.is_up_to_date = false;
-        let batch = reader.read(wanted, BatchSize::USUAL).await?;
+        let replay = self.list_reads.replay(&self.sources, reader.views(), cursor, (wanted, last));
+        let batch = match replay.await? {
+            Some(batch) => batch,
+            None => reader.read(wanted, BatchSize::USUAL).await?,
+        };
         self.retry.reset();
 
         let (mut records, mut to) = (Vec::new(), batch.heights.to);
@@ -226,6 +249,7 @@ impl Follower {
         last: Height,
     ) -> Result<Option<Fetched>, NotRead> {
         let mut cursor = Box::new(cursor.clone());
+        self.list_reads = ListReads::default();
         if let Some(tip) = &mut self.tip {
             let Some(views) = tip.next(&self.sources, &cursor, last).await? else {
                 self.ask_next();
@@ -247,6 +271,8 @@ impl Follower {
             return Ok(self.wait_for_stream(absent).await.map(|()| None)?);
         }
         let mut views: Vec<View> = views.into_iter().flatten().collect();
+        let rename = || lists::rename(&mut cursor, &self.sources, &views);
+        let unfiltered = (!self.is_renamed).then(rename).flatten();
         let caught_up = self.sources.bring_up_to(&views, &mut cursor).await?;
         if caught_up.is_restored {
             self.start_anew();
@@ -254,8 +280,8 @@ impl Follower {
         views.iter_mut().zip(&self.floors).for_each(|(view, floor)| view.floor = *floor);
         self.is_up_to_date = views.iter().all(|view| view.recent.is_none());
         self.reader = Some(BatchReader::at(self.sources.clone(), views));
-        self.has_told_of_loss = false;
-        Ok(Some(Fetched::Cursor { cursor, missed: caught_up.missed }))
+        (self.has_told_of_loss, self.is_renamed) = (false, true);
+        Ok(Some(Fetched::Cursor { cursor, missed: unfiltered.or(caught_up.missed) }))
     }
 
     /// Waits a while for a stream that has no view, unless it will never have one again.

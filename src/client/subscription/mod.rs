@@ -3,6 +3,7 @@
 #[cfg(feature = "publisher")]
 mod broadcast;
 mod follower;
+mod lists;
 mod mirror;
 mod start;
 mod tip;
@@ -21,7 +22,7 @@ pub use self::mirror::Mirror;
 pub use self::start::{Standing, Start};
 use super::{Correction, Cursor, Error, RawRecord};
 use crate::batches::Sources;
-use crate::layout::height_of;
+use crate::layout::{KeptList, height_of};
 use crate::values::{Height, HeightRange};
 
 /// Progress is told after the block that passes this, which keeps a mirror's transactions small.
@@ -95,6 +96,10 @@ impl<R> Subscription<R> {
         self
     }
 
+    pub(crate) fn keeping_list(self) -> Self {
+        Self { raw: self.raw.keeping_list(), ..self }
+    }
+
     pub(crate) fn take_missed(&mut self) -> Option<HeightRange> {
         self.raw.missed.take()
     }
@@ -103,7 +108,7 @@ impl<R> Subscription<R> {
 /// What a subscriber is told of delivered heights that changed, and that cannot be given again.
 pub(crate) fn missed_correction(heights: HeightRange) -> String {
     format!(
-        "a job has changed {heights}, which expired before this subscription could be corrected"
+        "a job or a new filter has changed {heights}, which expired before this subscription could be corrected"
     )
 }
 
@@ -189,6 +194,14 @@ impl RawSubscription {
         Self { rewinds: true, ..self }
     }
 
+    /// Has its cursor keep the filters' values, so that it can go on under others at little cost.
+    #[cfg(feature = "publisher")]
+    #[must_use]
+    pub fn keeping_list(mut self) -> Self {
+        self.cursor.list.get_or_insert_default();
+        self
+    }
+
     pub fn cursor(&self) -> &Cursor {
         &self.cursor
     }
@@ -196,6 +209,9 @@ impl RawSubscription {
     /// The cursor moves here and nowhere else, so that it is right after every step.
     fn give(&mut self) -> Option<Given> {
         if let Some(correction) = self.cursor.owed.pop_front() {
+            if let Some(KeptList { corrected_below, .. }) = &mut self.cursor.list {
+                *corrected_below = correction.to.saturating_add(1).max(*corrected_below);
+            }
             return Some(Given::Correction(correction));
         }
         let (bytes, height) = self.given;
@@ -221,7 +237,13 @@ impl RawSubscription {
     fn progress(&self) -> Option<Height> {
         let is_replaying =
             self.cursor.replay.first().is_some_and(|replay| replay.from <= self.last);
-        self.cursor.height().filter(|_| !is_replaying).map(|height| height.min(self.last))
+        let is_whole = !is_replaying && !self.is_searching();
+        self.cursor.height().filter(|_| is_whole).map(|height| height.min(self.last))
+    }
+
+    fn is_searching(&self) -> bool {
+        let mut searches = self.cursor.list.iter().flat_map(|list| &list.searches);
+        searches.any(|search| search.concerns(self.last))
     }
 
     fn poll_given(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Given, Error>>> {
@@ -237,9 +259,14 @@ impl RawSubscription {
                         missed.inspect(|missed| tracing::warn!("{}", missed_correction(*missed)));
                         self.missed =
                             missed.into_iter().chain(self.missed).reduce(HeightRange::hull);
+                        let was_searching = self.is_searching();
                         self.cursor = *cursor;
                         if self.rewinds {
                             self.cursor.rewind();
+                        }
+                        // No progress was told during the search.
+                        if was_searching && !self.is_searching() {
+                            self.completes = self.cursor.height();
                         }
                     }
                     Ok(Fetched::Records { records, to }) => {

@@ -1,5 +1,6 @@
 //! Where a subscription starts, and where it would stand if it were opened now.
 
+use super::lists;
 use crate::batches::{NotRead, Sources, held_by_all, readable_in_all};
 use crate::client::Error;
 use crate::layout::Cursor;
@@ -27,11 +28,11 @@ impl From<Cursor> for Start {
 }
 
 pub(super) async fn first_cursor(sources: &Sources, start: Start) -> Result<Cursor, Error> {
-    if let Start::Cursor(cursor) = start {
+    if let Start::Cursor(mut cursor) = start {
         let (buckets, filters) = sources.names();
         return if cursor.format > Cursor::FORMAT {
             Err(Error::invalid("the cursor was saved by a newer fuelcast"))
-        } else if (&cursor.bucket, &cursor.filter.name) != (&buckets, &filters) {
+        } else if cursor.bucket != buckets {
             let (bucket, filter) = (excerpt(&cursor.bucket), printable(&cursor.filter.name));
             Err(Error::invalid(format!(
                 "the cursor is for {filter} in {bucket}, and not for {filters} in {buckets}"
@@ -39,7 +40,7 @@ pub(super) async fn first_cursor(sources: &Sources, start: Start) -> Result<Curs
         } else if !cursor.is_sound(sources.len()) {
             Err(Error::invalid("the cursor is damaged"))
         } else {
-            Ok(*cursor)
+            lists::change_filters(&mut cursor, sources, &filters).map(|()| *cursor)
         };
     }
     let views = sources.published_views().await?;
@@ -76,8 +77,9 @@ impl Standing {
             return Err(sources[absent].absence().await);
         }
         let (views, mut cursor) = (Vec::from_iter(views.into_iter().flatten()), given.clone());
+        let unfiltered = lists::rename(&mut cursor, sources, &views);
         let (cursor, missed) = match sources.bring_up_to(&views, &mut cursor).await {
-            Ok(caught_up) => (cursor, caught_up.missed),
+            Ok(caught_up) => (cursor, unfiltered.or(caught_up.missed)),
             Err(NotRead::Yet(_)) => (given, None),
             Err(NotRead::Failed(error)) => return Err(error),
         };

@@ -64,7 +64,10 @@ impl Tip {
                 && view.kept.from <= cursor.next
                 && view.has_nothing_from(cursor.next.min(published.next_block()))
         };
-        cursor.replay.is_empty() && cursor.partial.is_empty() && views.iter().all(is_quiet)
+        cursor.replay.is_empty()
+            && cursor.partial.is_empty()
+            && cursor.is_past_its_changes()
+            && views.iter().all(is_quiet)
     }
 
     /// `None` if a stream cannot be pushed. `while_pushed` is dropped when the pushing ends.

@@ -51,6 +51,7 @@ pub struct Backlog {
     blocks: BTreeMap<Height, Vec<RawRecord>>,
     block_ids: BTreeMap<Height, Id>,
     filled_below: Option<Height>,
+    pub is_past_fills: bool,
     /// Whether the subscription has reached the mirror's last height.
     pub has_ended: bool,
 }
@@ -96,6 +97,7 @@ impl Backlog {
             blocks: BTreeMap::new(),
             block_ids: BTreeMap::new(),
             filled_below: None,
+            is_past_fills: false,
             has_ended: false,
         }
     }

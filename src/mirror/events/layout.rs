@@ -141,24 +141,46 @@ impl EventLayout {
     }
 }
 
+fn decodable(abi: &Abi) -> Decodable {
+    let logged = abi.logged().iter();
+    logged
+        .filter_map(|(id, it)| Some((*id, (it.path.to_string(), it.of.as_ref().ok()?.shape))))
+        .collect()
+}
+
 impl StoredAbis {
+    /// `given`, and each stored contract that it lacks, as far as its ABIs decode all that the contract's did.
+    pub fn with_removed(&self, given: &Contracts) -> Contracts {
+        let abis: Vec<_> = given.abis().into_iter().map(|abi| (abi, decodable(abi))).collect();
+        let successor = |stored: &Decodable| {
+            let able = abis
+                .iter()
+                .filter(|(_, own)| stored.iter().all(|(id, it)| own.get(id) == Some(it)));
+            able.min_by_key(|(_, own)| own.len()).map(|(abi, _)| *abi)
+        };
+        let successors: Vec<Option<&Abi>> = self.abis.iter().map(successor).collect();
+        let mut all = given.clone();
+        for (id, stored) in
+            self.contracts.iter().filter(|(id, _)| given.abi_at(**id, Height::MAX).is_none())
+        {
+            let each =
+                stored.iter().map(|(from, place)| Some((*from, (*successors.get(*place)?)?)));
+            for (from, abi) in each.collect::<Option<Vec<_>>>().unwrap_or_default() {
+                all = all.with_from(*id, abi, from);
+            }
+        }
+        all
+    }
+
     pub fn of(contracts: &Contracts) -> Self {
         let abis = contracts.abis();
         let places: BTreeMap<usize, usize> =
             abis.iter().map(|abi| abi.identity()).zip(0..).collect();
-        let decodable = |abi: &&Abi| -> Decodable {
-            let logged = abi.logged().iter();
-            logged
-                .filter_map(|(id, it)| {
-                    Some((*id, (it.path.to_string(), it.of.as_ref().ok()?.shape)))
-                })
-                .collect()
-        };
         let by_place = |abis: &BTreeMap<Height, Abi>| {
             abis.iter().map(|(from, abi)| (*from, places[&abi.identity()])).collect()
         };
         Self {
-            abis: abis.iter().map(decodable).collect(),
+            abis: abis.iter().copied().map(decodable).collect(),
             contracts: contracts.listed().iter().map(|(id, abis)| (*id, by_place(abis))).collect(),
             others: contracts.others().map(|abi| places[&abi.identity()]),
         }

@@ -18,6 +18,7 @@ use self::layout::{AbiChange, EventLayout, StoredAbis, TableLayout};
 use super::columns::{ColumnType, MAX_COLUMNS, SqlColumn, name_digits};
 use super::fills::Fill;
 use super::positions::StoredPosition;
+use super::prune::Pruner;
 use super::rows::{SqlRow, SqlValue};
 use super::table::Table;
 use super::{Database, Error, records};
@@ -65,6 +66,8 @@ pub struct EventTables {
     dropped: Option<BTreeSet<U64>>,
     /// Empty tables that were made for an ABI which is no longer given.
     outdated: Vec<String>,
+    /// Whether rows that are no longer wanted are deleted.
+    prunes: bool,
     /// Of a log that does not decode.
     has_warned: bool,
 }
@@ -96,6 +99,7 @@ impl EventTables {
         database: &mut Database,
         contracts: &Contracts,
         earlier: Option<&StoredPosition>,
+        prunes: bool,
     ) -> Result<(Self, bool), Error> {
         let reserved = if database.is_sqlite() { names::SQLITE_COLUMNS } else { &[] };
         let layout = EventLayout { reserved, ..EventLayout::read(database).await? };
@@ -122,7 +126,15 @@ impl EventTables {
             kept.clear();
         }
 
-        let mut events = Self::new(contracts, layout, &empty)?;
+        let keeps_removed = !prunes && !kept.is_empty();
+        let decoded =
+            if keeps_removed { layout.decoding.with_removed(contracts) } else { contracts.clone() };
+        let mut events = Self { prunes, ..Self::new(&decoded, layout, &empty)? };
+        // The rows of a removed contract stay as they are, also if its ABI has gained events.
+        let is_removed = |id| contracts.abi_at(id, Height::MAX).is_none();
+        events
+            .changes
+            .retain(|it| it.log_ids.is_none() || !it.contracts.one().is_some_and(is_removed));
         for Table { name, .. } in events.tables.iter().filter(|table| !kept.contains(&table.name)) {
             if !database.columns_of(name).await?.is_empty() {
                 return Err(Error::not_own(name));
@@ -201,17 +213,41 @@ impl EventTables {
             changes,
             outdated,
             dropped: None,
+            prunes: false,
             has_warned: false,
         })
     }
 
-    /// Decoded rows are never given up, since a wrong file or id is the likeliest reason for that.
+    /// Those whose events it decodes, which include the removed ones.
+    pub fn contracts(&self) -> &Contracts {
+        &self.contracts
+    }
+
+    /// Of all tables, also those of types that no ABI logs any more.
+    pub fn names(&self) -> Vec<String> {
+        let named = self.layout.tables.values().map(|table| table.name.clone());
+        named.chain([UNDECODED.into()]).collect()
+    }
+
+    /// Deletes the events of contracts that are no longer wanted.
+    pub async fn prune(&self, pruner: &mut Pruner<'_>) -> Result<(), Error> {
+        for change in self.changes.iter().filter(|change| self.prunes && !change.are_wanted) {
+            for table in self.names() {
+                pruner.within(&table, &change.contracts.condition(), change.heights).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Decoded rows are given up only on request, since a wrong file or id is the likeliest reason for that.
     async fn check_changes(
         &self,
         database: &mut Database,
         kept: &BTreeSet<String>,
     ) -> Result<(), Error> {
-        for AbiChange { contracts, heights, log_ids, former_types, .. } in &self.changes {
+        for AbiChange { contracts, heights, log_ids, former_types, .. } in
+            self.changes.iter().filter(|it| it.are_wanted || !self.prunes)
+        {
             let tables = former_types.iter().filter_map(|path| self.layout.tables.get(path));
             for TableLayout { name, .. } in tables.filter(|table| kept.contains(&table.name)) {
                 let select = format!(
@@ -225,7 +261,9 @@ impl EventTables {
                         "its ABI would read that differently now",
                         "Give each ABI its `from` in a --contracts file",
                     ),
-                    None => ("that is no longer wanted", "Name the contract as before"),
+                    None => {
+                        ("that is no longer wanted", "Name the contract as before, give --prune")
+                    }
                 };
                 return Err(Error::unusable(format!(
                     "its table {name} has an event of {contract} in block {height}, and {what}. {cure}, or drop the table"
@@ -237,7 +275,7 @@ impl EventTables {
 
     /// What has to be read again, in as few passes as are worth it.
     pub fn missing(&self) -> Vec<Fill> {
-        let (all, logs) = (HeightRange::new(0, Height::MAX), Filter::<Log>::all);
+        let logs = Filter::<Log>::all;
         let fill = |has_ids: bool| {
             let changes =
                 || self.changes.iter().filter(|change| change.log_ids.is_some() == has_ids);
@@ -246,17 +284,14 @@ impl EventTables {
             let keys = named.map_or(logs(), |named| logs().contract_in(named));
             let ids =
                 changes().flat_map(|change| change.log_ids.iter().flatten().copied().map(U64));
-            Some(Fill {
-                keys: Some(if has_ids { keys.log_id_in(ids) } else { keys }.keys()),
-                heights,
-            })
+            let keys = if has_ids { keys.log_id_in(ids) } else { keys }.keys();
+            Some(Fill { heights, ..Fill::of(Some(keys)) })
         };
         let dropped = match &self.dropped {
             Some(ids) if ids.is_empty() => None,
             ids => Some(ids.as_ref().map(|ids| logs().log_id_in(ids.iter().copied()).keys())),
         };
-        let dropped = dropped.map(|keys| Fill { keys, heights: all });
-        [fill(false), fill(true), dropped].into_iter().flatten().collect()
+        [fill(false), fill(true), dropped.map(Fill::of)].into_iter().flatten().collect()
     }
 
     /// The lowest start height of a contract that is newly wanted. 0 stands for as far back as the stream goes.

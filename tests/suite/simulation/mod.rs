@@ -9,6 +9,7 @@ mod consumer;
 mod disk;
 mod instance;
 mod job_rules;
+mod list_consumer;
 mod log;
 mod pages;
 mod promise;

@@ -122,6 +122,16 @@ impl Question {
         digest
     }
 
+    /// The digest of those of a block's records that this question asks for.
+    pub fn part_of(&self, held: &[RawRecord]) -> Digest {
+        let is_brought = |it: &RawRecord| self.with_transactions && *it.stream == *NAMES[1];
+        let matching = || held.iter().filter(|it| !is_brought(it) && self.filter.matches(&it.key));
+        Digest::of(held.iter().filter(|it| match is_brought(it) {
+            true => matching().any(|other| other.key.split('.').nth(2) == it.key.split('.').nth(2)),
+            false => self.filter.matches(&it.key),
+        }))
+    }
+
     fn any_promise(&self, holds: impl Fn(&Promise) -> bool) -> bool {
         self.streams.iter().any(|stream| holds(&stream.promise.lock()))
     }

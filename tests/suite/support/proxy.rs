@@ -1,5 +1,7 @@
 //! A TCP link that a test can slow down or freeze.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -12,6 +14,7 @@ pub struct Proxy {
     pub url: String,
     /// What the server may send; 0 holds it back.
     pub bytes_per_second: watch::Sender<u32>,
+    carried: Arc<AtomicUsize>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -22,13 +25,20 @@ impl Proxy {
         let (port, (bytes_per_second, rate)) =
             (url.port().unwrap(), watch::channel(bytes_per_second));
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        let carried = Arc::<AtomicUsize>::default();
+        let counted = carried.clone();
         let task = tokio::spawn(async move {
             let mut links = tokio::task::JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                links.spawn(link(client, port, rate.clone()));
+                links.spawn(link(client, port, rate.clone(), counted.clone()));
             }
         });
-        Self { url: url.into(), bytes_per_second, _task: AbortOnDropHandle::new(task) }
+        Self { url: url.into(), bytes_per_second, carried, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// What it has carried so far, both ways.
+    pub fn bytes(&self) -> usize {
+        self.carried.load(Relaxed)
     }
 }
 
@@ -36,6 +46,7 @@ async fn link(
     mut client: TcpStream,
     port: u16,
     mut rate: watch::Receiver<u32>,
+    carried: Arc<AtomicUsize>,
 ) -> std::io::Result<()> {
     let mut server = TcpStream::connect(("127.0.0.1", port)).await?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
@@ -45,12 +56,21 @@ async fn link(
         while let length @ 1.. = from_server.read(&mut chunk).await? {
             let rate = *rate.wait_for(|rate| *rate > 0).await.map_err(std::io::Error::other)?;
             tokio::time::sleep(Duration::from_secs(length as u64) / rate).await;
+            carried.fetch_add(length, Relaxed);
             to_client.write_all(&chunk[..length]).await?;
         }
         Ok(())
     };
+    let requests = async {
+        let mut chunk = vec![0; 16 << 10];
+        while let length @ 1.. = from_client.read(&mut chunk).await? {
+            carried.fetch_add(length, Relaxed);
+            to_server.write_all(&chunk[..length]).await?;
+        }
+        Ok(())
+    };
     tokio::select! {
-        sent = tokio::io::copy(&mut from_client, &mut to_server) => sent.map(drop),
+        sent = requests => sent,
         answered = replies => answered,
     }
 }

@@ -3,6 +3,7 @@
 mod commands;
 mod embedding;
 mod filters;
+pub mod lists;
 mod pages;
 pub mod queries;
 mod reads;

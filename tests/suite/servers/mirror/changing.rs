@@ -29,9 +29,16 @@ pub async fn a_wider_filter_is_filled_in_through_a_kill_and_a_reorg(engine: Engi
     for table in ["outputs", "transactions"] {
         assert!(sql.rows(table).await == fresh.rows(table).await, "{table}");
     }
-    rig.command(&[&["mirror", &sql.0], &narrow[..]].concat())
-        .await
-        .assert_refused(&["leave some of that out"]);
+
+    // The values that another token had so far cannot be listed, so their rows could not be corrected.
+    let narrower = [&narrow[..4], &["--filter", "index=0", "--from", "2"]].concat();
+    let args = [&["mirror", &sql.0, "--to", "42"], &narrower[..]].concat();
+    rig.command(&args).await.assert_refused(&["leave some of that out", "--prune"]);
+    rig.json(&[&args[..], &["--prune"]].concat()).await;
+    let fresh = engine.mirrored("pruned", &rig, &narrower).await;
+    for table in ["outputs", "transactions"] {
+        assert!(sql.rows(table).await == fresh.rows(table).await, "{table}");
+    }
 }
 
 pub async fn a_start_that_was_beyond_the_tip_can_be_lowered(engine: Engine) {

@@ -5,6 +5,7 @@ mod connecting;
 mod events;
 mod export;
 mod following;
+mod lists;
 mod numbers;
 mod refusals;
 mod together;
@@ -80,6 +81,9 @@ on_both!(
     following::expired_blocks_are_skipped_only_on_request,
     events::odd_types_and_names_are_mirrored_into_a_database_that_is_replicated,
     events::an_abis_events_are_taken_from_any_contract_on_request,
+    lists::a_running_mirror_follows_its_file_and_still_corrects_removed_values,
+    lists::a_list_can_change_again_after_a_kill_in_the_middle_of_its_fill,
+    lists::a_dex_follows_its_file_of_pools,
     numbers::an_older_releases_split_column_is_joined_and_its_lost_memo_decoded,
     numbers::an_upgrade_widens_a_column_or_is_refused_with_a_way_on,
     numbers::the_manuals_unspent_coins_and_balances_are_right,

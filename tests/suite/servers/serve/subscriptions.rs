@@ -239,9 +239,11 @@ async fn the_python_example_keeps_right_totals() {
     let check = async || {
         rig.node.grow(2);
         let (tip, mut totals) = (rig.node.tip(), BTreeMap::<String, u128>::new());
-        for row in
-            rows(&rig, "outputs", 0..=tip).iter().filter(|row| row["value"]["kind"] == "coin")
-        {
+        let is_payment = |row: &&serde_json::Value| {
+            let (kind, amount) = (&row["value"]["kind"], &row["value"]["amount"]);
+            (kind == "coin" || kind == "variable") && amount != "0"
+        };
+        for row in rows(&rig, "outputs", 0..=tip).iter().filter(is_payment) {
             let [asset, amount] =
                 ["asset_id", "amount"].map(|name| row["value"][name].as_str().unwrap());
             *totals.entry(asset.into()).or_default() += amount.parse::<u128>().unwrap();

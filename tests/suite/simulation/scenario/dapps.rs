@@ -13,6 +13,7 @@ use super::{ArchiveHazard, Hazards, World};
 use crate::simulation::asker::Asker;
 use crate::simulation::chain::{FIRST, records};
 use crate::simulation::consumer::Consumer;
+use crate::simulation::list_consumer::{Habits, ListConsumer};
 use crate::simulation::question::Question;
 use crate::simulation::store::Bucket;
 
@@ -32,6 +33,13 @@ impl World {
             Consumer::start(asked, rewinds, self.rng.fork())
         };
         (self.consumer, self.second_consumer) = (start(), is_served.then(start));
+        if self.rng.bool() {
+            let habits =
+                Habits { keeps_list: self.rng.u32(..4) > 0, rewinds: self.rng.u32(..4) == 0 };
+            let asked = question.with_random_filter(&mut self.rng);
+            info!(?habits, asked.with_transactions, "a consumer's list changes");
+            self.list_consumer = Some(ListConsumer::start(asked, habits, self.rng.fork()));
+        }
     }
 
     pub(super) fn consumers(&self) -> impl Iterator<Item = &Consumer> {
@@ -41,6 +49,9 @@ impl World {
     /// The streams must be right by now.
     pub(super) async fn check_dapps(&mut self) -> Result<(), String> {
         try_join_all(self.consumers().map(Consumer::check_has_chain)).await?;
+        if let Some(consumer) = self.list_consumer.take() {
+            consumer.check_has_chain().await?;
+        }
         if let Some(asker) = self.asker.take() {
             asker.finish().await?;
         }

@@ -32,6 +32,7 @@ use super::chain::{FIRST, MemoryNode, STREAM, key};
 use super::consumer::Consumer;
 use super::disk::{Disk, MemoryFiles};
 use super::instance::{Instance, Keeping, LEASE};
+use super::list_consumer::ListConsumer;
 use super::promise::{Promise, STRANGER};
 use super::question::{Question, Stream};
 use super::store::{Bucket, Log, MemoryStore, Server};
@@ -66,6 +67,7 @@ struct World {
     consumer: Consumer,
     /// Shares the service's followers with `consumer`.
     second_consumer: Option<Consumer>,
+    list_consumer: Option<ListConsumer>,
     followers: JoinSet<()>,
     asker: Option<Asker>,
 }
@@ -163,6 +165,7 @@ impl World {
             question,
             consumer,
             second_consumer: None,
+            list_consumer: None,
             followers: JoinSet::new(),
             asker: None,
             rng,
@@ -220,6 +223,7 @@ impl World {
             return Err("an instance panicked or gave up".into());
         }
         let complaint = self.consumers().find_map(Consumer::complaint);
+        let complaint = complaint.or_else(|| self.list_consumer.as_ref()?.complaint());
         self.promise.lock().broken.clone().or(complaint).map_or(Ok(()), Err)
     }
 

@@ -1,0 +1,127 @@
+//! `--prune`: deletes the rows that a filter no longer matches.
+
+use std::collections::BTreeSet;
+
+use super::rows::SqlValue;
+use super::{Database, Error};
+use crate::layout::{Pattern, Removal, RemovedValues};
+use crate::streams::records::{Record, Transaction};
+use crate::values::{Height, HeightRange, Ranges};
+
+/// How many values one statement names.
+const VALUES_AT_ONCE: usize = 1_000;
+
+/// What has left a group's filter.
+pub struct Unwanted {
+    pub values: RemovedValues,
+    /// A token that took any value has a set now.
+    pub is_narrowed: bool,
+    /// The names of the tokens of the stream's key.
+    pub tokens: Vec<String>,
+}
+
+/// Deletes rows within a transaction, and notes their heights.
+pub struct Pruner<'a> {
+    database: &'a mut Database,
+    heights: BTreeSet<Height>,
+}
+
+impl<'a> Pruner<'a> {
+    pub fn new(database: &'a mut Database) -> Self {
+        Self { database, heights: BTreeSet::new() }
+    }
+
+    /// The heights that have lost rows.
+    pub fn finish(self) -> Ranges {
+        self.heights.into_iter().collect()
+    }
+
+    /// `condition` is about the heights from `$1` to `$2`.
+    pub async fn within(
+        &mut self,
+        table: &str,
+        condition: &str,
+        heights: HeightRange,
+    ) -> Result<(), Error> {
+        self.delete(table, condition, SqlValue::bounds(heights)).await
+    }
+
+    /// Ids are found by their column's index. For anything else, every key of the table is looked at.
+    pub async fn by_filter(
+        &mut self,
+        table: &str,
+        filter: &Pattern,
+        unwanted: &Unwanted,
+    ) -> Result<(), Error> {
+        let columns = self.database.columns_of(table).await?;
+        let column_of = |Removal { token, values, .. }: &Removal| {
+            let are_ids = values.iter().all(|value| value.starts_with("0x"));
+            unwanted.tokens.get(*token).filter(|name| are_ids && columns.contains(name))
+        };
+        let indexed: Option<Vec<_>> =
+            unwanted.values.iter().map(|it| Some((column_of(it)?, it))).collect();
+        let Some(indexed) = indexed.filter(|_| !unwanted.is_narrowed) else {
+            return self.by_keys(table, filter).await;
+        };
+        for (column, Removal { values, .. }) in indexed {
+            self.delete_any_of(table, column, values.iter().cloned().collect()).await?;
+        }
+        Ok(())
+    }
+
+    /// The transactions that no row of these tables belongs to.
+    pub async fn untouched_transactions(&mut self, tables: &[String]) -> Result<(), Error> {
+        let own = Transaction::STREAM;
+        let mut conditions = vec!["TRUE".to_owned()];
+        for table in tables {
+            if self.database.columns_of(table).await?.iter().any(|column| column == "tx_id") {
+                conditions.push(format!(
+                    r#"NOT EXISTS (SELECT 1 FROM "{table}" WHERE "{table}"."tx_id" = "{own}"."tx_id")"#
+                ));
+            }
+        }
+        self.delete(own, &conditions.join(" AND "), []).await
+    }
+
+    async fn by_keys(&mut self, table: &str, filter: &Pattern) -> Result<(), Error> {
+        let select =
+            format!(r#"SELECT "key" FROM "{table}" WHERE "key" > $1 ORDER BY "key" LIMIT 10000"#);
+        let mut after = String::new();
+        loop {
+            let mut keys = self.database.query(&select, [(*after).into()]).await?.concat();
+            let Some(last) = keys.last() else { return Ok(()) };
+            after.clone_from(last);
+            keys.retain(|key| !filter.matches(key));
+            self.delete_any_of(table, "key", keys).await?;
+        }
+    }
+
+    async fn delete_any_of(
+        &mut self,
+        table: &str,
+        column: &str,
+        values: Vec<String>,
+    ) -> Result<(), Error> {
+        for some in values.chunks(VALUES_AT_ONCE) {
+            let places: Vec<String> = (1..=some.len()).map(|place| format!("${place}")).collect();
+            let condition = format!(r#""{column}" IN ({})"#, places.join(", "));
+            let values: Vec<SqlValue> = some.iter().map(|value| (**value).into()).collect();
+            self.delete(table, &condition, values).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        &mut self,
+        table: &str,
+        condition: &str,
+        values: impl IntoIterator<Item = SqlValue>,
+    ) -> Result<(), Error> {
+        let delete =
+            format!(r#"DELETE FROM "{table}" WHERE {condition} RETURNING CAST("height" AS TEXT)"#);
+        let rows = self.database.query(&delete, values).await?;
+        self.heights
+            .extend(rows.iter().flatten().filter_map(|height| height.parse::<Height>().ok()));
+        Ok(())
+    }
+}

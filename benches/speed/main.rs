@@ -9,6 +9,7 @@ mod chains;
 mod duckdb;
 mod entities;
 mod events;
+mod growing;
 mod jobs;
 mod latency;
 mod memory;
@@ -21,6 +22,7 @@ mod retention;
 mod scale;
 mod serving;
 mod stage;
+mod standalone;
 mod store;
 mod subscribers;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -32,7 +34,7 @@ use self::chains::Shape;
 
 const USUAL: [&str; 7] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
-const ON_REQUEST: [&str; 14] = [
+const ON_REQUEST: [&str; 16] = [
     "entities",
     "memory",
     "retention",
@@ -47,6 +49,8 @@ const ON_REQUEST: [&str; 14] = [
     "lists",
     "wallets",
     "typescript",
+    "growing",
+    "standalone",
 ];
 
 #[tokio::main]
@@ -91,6 +95,8 @@ async fn main() {
             "archive" => archive::all().await,
             "s3" => store::reads().await,
             "wallets" => store::memory_under_wallet_pages().await,
+            "growing" => growing::all().await,
+            "standalone" => standalone::all().await,
             "lists" => store::lists().await,
             _ => scale::all().await,
         }

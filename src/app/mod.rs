@@ -4,7 +4,7 @@ mod archives;
 mod background;
 mod daemon;
 mod deployment;
-pub mod dev;
+pub mod local;
 mod local_nats;
 mod server;
 mod settings;

@@ -1,15 +1,18 @@
 //! `fuelcast dev`: a local nats-server, a simulated chain, the publisher and the service, all gone when it stops.
+//! `standalone` runs the same.
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::app::dev::{LocalDeployment, SimulatedChain};
+use crate::app::local::{LocalDeployment, NatsPorts, SimulatedChain};
 use crate::app::spoiler::{self, Spoiling};
 use crate::app::{Daemon, Deployment, Server};
 use crate::archive::Location;
@@ -49,22 +52,42 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         spoil.map(Spoiling::Once).or(spoil_every.map(|blocks| Spoiling::Every { blocks, seed }));
     let chain =
         SimulatedChain { seed, block_interval: Duration::from_millis(block_ms), reorg_every };
-    let local = LocalDeployment::start(chain, nats_port, websocket_port).await?;
-    if let Some(location) = &local.settings.archive {
-        // A folder that is kept between runs meets a new NATS each time.
-        location.make_folder()?;
-        Deployment::open(local.settings.clone()).await?.adopt_archives().await?;
-    }
+    let ports = NatsPorts { clients: nats_port, websocket: websocket_port, has_websocket: true };
+    run(LocalDeployment::temporary(chain, ports).await?, spoiling, stop).await
+}
+
+/// Publishes and serves until `stop`, and then stops the nats-server.
+pub async fn run(
+    mut local: LocalDeployment,
+    spoiling: Option<Spoiling>,
+    stop: CancellationToken,
+) -> anyhow::Result<ExitCode> {
+    let ended = publish_and_serve(&mut local, spoiling, stop).await;
+    local.stop().await?;
+    ended.map(|()| ExitCode::SUCCESS)
+}
+
+async fn publish_and_serve(
+    local: &mut LocalDeployment,
+    spoiling: Option<Spoiling>,
+    stop: CancellationToken,
+) -> anyhow::Result<()> {
     let daemon = Daemon::new(local.settings.clone())?.without_queries();
     let server = Server::new(local.settings.clone())?;
-    super::print(welcome(&local, daemon.http_addr()?, &server.url()?, spoil.is_some()))?;
-    let mut tasks =
-        vec![AbortOnDropHandle::new(tokio::spawn(show_progress(daemon.monitor.streams.clone())))];
-    tasks.push(AbortOnDropHandle::new(tokio::spawn(async {
-        if let Err(error) = server.answer(None).await {
-            tracing::error!("DApps are no longer answered: {error}");
-        }
-    })));
+    if local.settings.archive.is_some() {
+        // An archive meets a new NATS at each run of `dev`, and in `standalone` after a restore.
+        let deployment = Deployment::open(local.settings.clone()).await?;
+        let Some(adopted) = stop.run_until_cancelled(deployment.adopt_archives()).await else {
+            return Ok(());
+        };
+        adopted?;
+    }
+    let is_spoiled = matches!(spoiling, Some(Spoiling::Once(_)));
+    super::print(welcome(local, daemon.http_addr()?, &server.url()?, is_spoiled))?;
+    let log_interval = Duration::from_secs(if local.kept_folder().is_some() { 60 } else { 5 });
+    let progress = show_progress(daemon.monitor.streams.clone(), log_interval);
+    let mut tasks = vec![AbortOnDropHandle::new(tokio::spawn(progress))];
+    let serving = AbortOnDropHandle::new(tokio::spawn(server.answer(None)));
     if let Some(spoiling) = spoiling {
         let (settings, url) = (local.settings.clone(), local.nats.url.clone());
         tasks.push(AbortOnDropHandle::new(tokio::spawn(async move {
@@ -81,10 +104,16 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
             stop.cancel();
         })));
     }
-    let published = daemon.publish(stop).await;
-    drop(tasks);
-    local.stop().await?;
-    published.map(|()| ExitCode::SUCCESS)
+    let mut publishing = std::pin::pin!(daemon.publish(stop.clone()));
+    tokio::select! {
+        published = &mut publishing => published,
+        Err(error) = local.nats.keep_running() => Err(error),
+        served = serving => {
+            stop.cancel();
+            publishing.await?;
+            served?.context("DApps are no longer answered")
+        }
+    }
 }
 
 fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str, is_spoiled: bool) -> String {
@@ -110,23 +139,30 @@ fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str, is_spoiled: boo
     let exchange = local.exchange.as_ref().map_or(String::new(), |(id, abi)| {
         format!("EXCHANGE={id}\nEXCHANGE_ABI={}\n", abi.display())
     });
+    let websocket =
+        nats.websocket_url.as_ref().map_or(String::new(), |url| format!("NATS_WEBSOCKET={url}\n"));
+    let kept = local.kept_folder().map_or("Nothing is kept after Ctrl-C".into(), |folder| {
+        format!("Everything is kept in {}", folder.display())
+    });
     format!(
-        "NATS_URL={}\nNATS_WEBSOCKET={}\nFUEL_NODE_URL={node}\n{archive}{exchange}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
-         Nothing is kept after Ctrl-C. To {purpose}, run this in another terminal:\n\n  {raise}\n\n",
-        nats.url, nats.websocket_url
+        "NATS_URL={}\n{websocket}FUEL_NODE_URL={node}\n{archive}{exchange}API: {api}/{stream}?order=desc\nStatus: http://{http}/\n\
+         {kept}. To {purpose}, run this in another terminal:\n\n  {raise}\n\n",
+        nats.url
     )
 }
 
 /// One line that is redrawn on a terminal; elsewhere, a log line now and then.
-async fn show_progress(streams: Vec<(&'static str, StatusHandle)>) {
+async fn show_progress(streams: Vec<(&'static str, StatusHandle)>, log_interval: Duration) {
     let style = ProgressStyle::with_template("{wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
     let line = PROGRESS.add(ProgressBar::no_length().with_style(style));
-    for tick in 1u64.. {
+    let mut log_at = Instant::now() + Duration::from_secs(1);
+    loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         let statuses: Vec<_> = streams.iter().map(|(name, status)| (*name, status.get())).collect();
         line.set_message(progress(&statuses));
-        if PROGRESS.is_hidden() && tick % 25 == 5 {
+        if PROGRESS.is_hidden() && log_at <= Instant::now() {
+            log_at = Instant::now() + log_interval;
             tracing::info!("{}", line.message());
         }
     }

@@ -20,6 +20,7 @@ mod plan;
 mod schema;
 #[cfg(feature = "mirror")]
 mod selection;
+mod standalone;
 mod status;
 mod tail;
 mod values_file;
@@ -68,6 +69,11 @@ enum Command {
         after_help = "Examples:\n  fuelcast dev\n  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast dev"
     )]
     Dev(dev::Args),
+    /// Run NATS, the publisher and the service for a real node, and keep all they have in one folder
+    #[command(
+        after_help = "Examples:\n  FUEL_NODE_URL=http://127.0.0.1:4000 fuelcast standalone chain\n  FUEL_NODE_URL=http://127.0.0.1:4000 STREAMS=logs fuelcast standalone events"
+    )]
+    Standalone(standalone::Args),
     /// Answer DApps' queries and subscriptions, over NATS and at SERVE_ADDR. Any number may run
     #[command(
         after_help = "Examples:\n  fuelcast serve\n  SERVE_ADDR=0.0.0.0:8090 ARCHIVE_URL=s3://chain/fuel fuelcast serve"
@@ -93,7 +99,7 @@ enum Command {
     Verify(verify::Args),
     /// Follow streams' records, progress and corrections
     #[command(
-        after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin --cursor place.json --json\n  fuelcast tail inputs,outputs --filter owner=@wallets.txt --with-transactions"
+        after_help = "Examples:\n  fuelcast tail blocks\n  fuelcast tail outputs --from 0 --filter kind=coin,variable --cursor place.json --json\n  fuelcast tail inputs,outputs --filter owner=@wallets.txt --with-transactions"
     )]
     Tail(tail::Args),
     /// Keep tables in SQLite or PostgreSQL equal to the streams
@@ -158,7 +164,7 @@ pub async fn main() -> anyhow::Result<ExitCode> {
     };
     let logs_json = settings().map_or_else(|_| asks_for_json(), |settings| settings.logs_json);
     let level = match command {
-        Command::Run | Command::Dev(_) | Command::Serve => "info",
+        Command::Run | Command::Dev(_) | Command::Standalone(_) | Command::Serve => "info",
         #[cfg(feature = "mirror")]
         Command::Mirror(_) | Command::Export(_) => "info",
         _ => "warn",
@@ -182,6 +188,7 @@ async fn carry_out(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Run => run().await,
         Command::Dev(args) => dev::command(args).await,
+        Command::Standalone(args) => standalone::command(args).await,
         Command::Status(args) => status::command(args).await,
         Command::Plan(args) => plan::command(args).await,
         Command::Cancel(args) => cancel::command(args).await,

@@ -1,14 +1,22 @@
-//! `fuelcast dev`, used as its screen says.
+//! `fuelcast dev` and `fuelcast standalone`, used as their screens say.
+
+use fuelcast::internals::Traffic;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 use crate::support::buckets::Buckets;
-use crate::support::node::{self, TestNode};
+use crate::support::node::{self, Fault, TestNode};
 use crate::support::process::Process;
 use crate::support::{nats, until};
 
 fn start(env: &[(&str, &str)]) -> Process {
+    start_command(&["dev", "--websocket-port", "0"], env)
+}
+
+fn start_command(args: &[&str], env: &[(&str, &str)]) -> Process {
     let (program, path) = (nats::program(), std::env::var("PATH").unwrap());
     Process::start(
-        &["dev", "--nats-port", "0", "--websocket-port", "0"],
+        &[args, &["--nats-port", "0"]].concat(),
         &[
             &[
                 ("NATS_SERVER_BIN", &*program),
@@ -80,4 +88,86 @@ async fn it_says_how_to_get_a_missing_nats_server() {
         .ended()
         .await
         .assert_refused(&["Install nats-server"]);
+}
+
+/// A folder for `standalone`. Whatever nats-server is left in it is killed at the end.
+struct Home(tempfile::TempDir);
+
+impl Home {
+    fn start(&self, env: &[(&str, &str)]) -> Process {
+        let env = [&[("STREAMS", "logs"), ("RETENTION_BLOCKS", "10"), ("LEASE_SECONDS", "1")], env]
+            .concat();
+        start_command(&["standalone", self.0.path().to_str().unwrap()], &env)
+    }
+
+    fn server(&self) -> Option<Pid> {
+        let lock = std::fs::File::open(self.0.path().join("nats/nats.lock")).ok()?;
+        let text = std::fs::read_to_string(self.0.path().join("nats/nats.pid")).ok()?;
+        text.parse().ok().filter(|_| lock.try_lock().is_err()).map(Pid::from_raw)
+    }
+}
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        let _ = self.server().map(|server| kill(server, Signal::SIGKILL));
+    }
+}
+
+/// Waits until its service has all logs of the node's chain.
+async fn has_all_logs(standalone: &Process, node: &TestNode) {
+    let api =
+        line(standalone, "API: ").await.replace("API: ", "").replace("order=desc", "limit=1000");
+    let encode = fuelcast::internals::streams::named("logs").unwrap().encode;
+    let blocks =
+        (0..=node.tip()).map(|height| node.sim.with_chain(|chain| chain.block(height).unwrap()));
+    let keys: Vec<String> =
+        blocks.flat_map(|block| encode(&block).unwrap()).map(|it| it.key).collect();
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    until("all logs", async || {
+        let page: serde_json::Value = http.get(&api).send().await.ok()?.json().await.ok()?;
+        page["records"].as_array()?.iter().map(|it| &it["key"]).eq(&keys).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn standalone_keeps_its_state_and_comes_back_after_any_kill() {
+    let mut chain = node::chain(5, 1);
+    chain.grow(40, Traffic::Exchange);
+    let (node, home) = (TestNode::serve(chain).await, Home(tempfile::tempdir().unwrap()));
+    let grow = || node.sim.with_chain(|chain| chain.grow(3, Traffic::Exchange));
+    home.start(&[]).ended().await.assert_refused(&["FUEL_NODE_URL is not set"]);
+    assert_eq!(std::fs::read_dir(home.0.path()).unwrap().count(), 0);
+
+    let env = [("FUEL_NODE_URL", &*node.url)];
+    let first = home.start(&env);
+    has_all_logs(&first, &node).await;
+    assert!(!first.output().contains("WEBSOCKET"));
+    home.start(&env).ended().await.assert_refused(&["another `fuelcast standalone` is running"]);
+
+    kill(home.server().unwrap(), Signal::SIGKILL).unwrap();
+    grow();
+    has_all_logs(&first, &node).await;
+
+    first.kill();
+    let left_behind = home.server().unwrap();
+    grow();
+    let second = home.start(&env);
+    has_all_logs(&second, &node).await;
+    assert_ne!(home.server().unwrap(), left_behind);
+    second.stop().await;
+    assert_eq!(home.server(), None);
+
+    // What it has kept needs no node.
+    node.misbehave(|_| Some(Fault::Status(500, "")));
+    let third = home.start(&env);
+    has_all_logs(&third, &node).await;
+    third.stop().await;
+
+    // The archive alone is a backup.
+    node.behave();
+    std::fs::remove_dir_all(home.0.path().join("nats")).unwrap();
+    let restored = home.start(&env);
+    has_all_logs(&restored, &node).await;
+    restored.stop().await;
 }

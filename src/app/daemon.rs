@@ -12,11 +12,10 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{error, info, warn};
 
 use super::archives::Archives;
-use super::background;
 use super::server::QueryService;
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
-use super::{Deployment, Settings};
+use super::{Deployment, Settings, background, base_asset};
 use crate::archive::{Location, hear_of_damage};
 use crate::chain::{Feed, NodeError};
 use crate::ops::verify::{Checked, audit};
@@ -97,6 +96,12 @@ impl Daemon {
                 Box::pin(status::answer_requests(registry, *version, streams))
             },
         );
+
+        if let Some(store) = settings.streams.first().map(|stream| deployment.store(stream)) {
+            helpers.spawn("the base asset", (feed.clone(), store), |(feed, store)| {
+                Box::pin(base_asset::keep_stored(feed, &**store))
+            });
+        }
 
         let mut factory = RepublisherFactory::new(
             feed.clone(),

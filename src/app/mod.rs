@@ -2,6 +2,7 @@
 
 mod archives;
 mod background;
+mod base_asset;
 mod daemon;
 mod deployment;
 pub mod local;

@@ -86,6 +86,11 @@ pub trait Node: Send + Sync {
         Ok(Signers::Any)
     }
 
+    /// The asset that the chain's messages carry, once `info` has answered.
+    fn base_asset(&self) -> Option<Id> {
+        None
+    }
+
     /// How often each check has failed, by its name.
     fn failed_checks(&self) -> Vec<(&'static str, u64)> {
         Vec::new()

@@ -6,6 +6,7 @@ use std::ops::RangeBounds;
 use super::pages::{self, Item, Itemise, Page};
 use super::{Client, Error, Query, RawRecord};
 use crate::batches::tx_id;
+use crate::reader::{StoreError, stored};
 use crate::streams::records::{Input, InputKind, Output, OutputKind, Transaction, TransactionKind};
 use crate::streams::{Filter, Record};
 use crate::values::{Height, Id, Order, Status};
@@ -65,18 +66,16 @@ pub(super) async fn page(
         .limit(limit);
     query.page = page.map(str::to_owned);
     let mut page = pages::page(&query.sources(client, true).await?, &query, TRANSACTIONS).await?;
-    let (mut items, mut base_assets) = (Vec::new(), BTreeMap::new());
+    let (mut items, mut known_base) = (Vec::new(), None);
     for records in std::mem::take(&mut page.records) {
         let Some((transaction, mut amounts)) = page.unless_unreadable(sum(&records))? else {
             continue;
         };
         if let Some(of_messages) = amounts.remove(&None) {
-            let height = transaction.height;
-            let base = match base_assets.get(&height) {
-                Some(base) => *base,
-                None => base_asset(client, height).await?,
+            let base = match known_base {
+                Some(base) => base,
+                None => *known_base.insert(base_asset(client, transaction.height).await?),
             };
-            base_assets.insert(height, base);
             *amounts.entry(Some(base)).or_default() += of_messages;
         }
         let change = |(asset_id, amount): (Option<Id>, _)| {
@@ -125,13 +124,24 @@ fn sum(records: &[RawRecord]) -> Result<(Transaction, BTreeMap<Option<Id>, i128>
     Ok((transaction.ok_or_else(orphan)?, amounts))
 }
 
-/// Messages carry the chain's base asset. No record says which that is, but each block's mint is in it.
+/// Messages carry the chain's base asset. A publisher of release 0.1.1 does not store which that is. The block's
+/// mint then tells, unless fees were paid in several assets.
 async fn base_asset(client: &Client, height: Height) -> Result<Id, Error> {
+    if let Some(base) = stored::base_asset(&client.deployment.reader(Transaction::STREAM)).await? {
+        return Ok(base.asset_id);
+    }
     let mints = client
         .read(Filter::<Transaction>::all().kind(TransactionKind::Mint), height..=height)
         .await?;
-    mints.into_iter().find_map(|mint| mint.asset_id).ok_or_else(|| Error::NotReached {
-        bucket: client.deployment.buckets().data(Transaction::STREAM),
-        height,
-    })
+    let bucket = client.deployment.buckets().data(Transaction::STREAM);
+    let mut assets: BTreeSet<Id> = mints.into_iter().filter_map(|mint| mint.asset_id).collect();
+    match assets.pop_first() {
+        None => Err(Error::NotReached { bucket, height }),
+        Some(only) if assets.is_empty() => Ok(only),
+        Some(_) => Err(StoreError::unusable(format!(
+            "block {height} of {bucket} mints several assets, and its publisher has not stored which is the base asset. \
+             Upgrade the publisher"
+        ))
+        .into()),
+    }
 }

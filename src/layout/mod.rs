@@ -4,6 +4,7 @@
 //! earlier releases must go on reading them too, so a stored enum can gain no variant.
 
 mod archive;
+mod base_asset;
 mod changelog;
 mod checkpoint;
 mod cursor;
@@ -29,6 +30,7 @@ pub use archive::{
     ArchiveState, Catalog, CatalogName, Contents, DataFile, Extent, Head, IndexPart, Ownership,
     Segment, Sublist,
 };
+pub use base_asset::BaseAsset;
 pub use changelog::{ChangelogEntry, EntryState};
 pub use checkpoint::{Counters, LastPublished, Unserved};
 pub use cursor::{Correction, Cursor, Seen};

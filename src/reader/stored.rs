@@ -12,8 +12,8 @@ use super::{
     Committed, Entry, Message, Result, SharedBucket, StoreError, StreamReader, unless_gone,
 };
 use crate::layout::{
-    self, CancelRequest, ChangelogEntry, Formats, LastPublished, LeaseValue, RepairRequest,
-    SchemaHistory, Unreadable, keys,
+    self, BaseAsset, CancelRequest, ChangelogEntry, Formats, LastPublished, LeaseValue,
+    RepairRequest, SchemaHistory, Unreadable, keys,
 };
 use crate::util::{Failure, clock};
 
@@ -81,6 +81,11 @@ pub async fn changelog_entry(
 ) -> Result<Option<ChangelogEntry>> {
     let key = keys::changelog_entry(reader.stream(), number);
     Ok(reader.entry(SharedBucket::Changelog, &key).await?.understood())
+}
+
+/// `None` if no publisher has stored it, as those of release 0.1.1 did not.
+pub async fn base_asset(reader: &dyn StreamReader) -> Result<Option<BaseAsset>> {
+    Ok(reader.entry(SharedBucket::Checkpoints, BaseAsset::KEY).await?.understood())
 }
 
 pub async fn repair_request(reader: &dyn StreamReader) -> Result<Option<RepairRequest>> {

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 
 use super::Error;
-use crate::chain::{Block, Link};
+use crate::chain::{Block, Consensus, GenesisRoots, Link};
 use crate::layout::{Overflow, Peaks};
 use crate::reader::{Message, Migrator, StoreError, StreamReader};
 use crate::schema::revision_of;
@@ -117,11 +118,16 @@ impl Comparer {
     ) -> Result<Difference, Error> {
         let (mut puts, mut other_revisions, mut kept_objects) =
             (Vec::new(), Vec::new(), Vec::new());
-        for record in own {
+        for mut record in own {
             let Some(found) = stored.remove(&record.key) else {
                 puts.push((Fault::Missing, record));
                 continue;
             };
+            if let Consensus::Genesis(roots) = &block.consensus
+                && let Some(value) = with_stored_config_hash(&record.value, roots, &found)
+            {
+                record.value = value;
+            }
             if found == record.value {
                 match &record.object {
                     Some(object)
@@ -180,6 +186,16 @@ impl Comparer {
             _ => Ok(None),
         }
     }
+}
+
+/// A genesis block's record with the `chain_config_hash` that is stored. A node rewrites that hash whenever its
+/// chain config changes, so honest nodes differ in it, and no value of it is a fault.
+fn with_stored_config_hash(own: &[u8], roots: &GenesisRoots, stored: &[u8]) -> Option<Bytes> {
+    let stored: Value = serde_json::from_slice(stored).ok()?;
+    let stored = Id::deserialize(&stored["genesis"]["chain_config_hash"]).ok()?;
+    let field = |hash: Id| format!(r#""chain_config_hash":{}"#, json!(hash));
+    let own = str::from_utf8(own).ok()?;
+    Some(own.replacen(&field(roots.chain_config_hash), &field(stored), 1).into())
 }
 
 /// Whether the fields that a pointer keeps are those of the whole value.

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use tokio::sync::Notify;
 
 use super::SimChain;
-use crate::values::{Height, U64};
+use super::traffic::BASE_ASSET;
+use crate::values::{Height, Id, U64};
 
 // What a default fuel-core does.
 const MAX_PAGE_BLOCKS: u64 = 10;
@@ -64,7 +65,7 @@ impl SimNode {
             })))
         };
         let summary = json!({
-            "consensusParameters": { "chainId": U64(chain.chain_id) },
+            "consensusParameters": { "chainId": U64(chain.chain_id), "baseAssetId": Id(*BASE_ASSET) },
             "latestBlock": reference(Some(chain.tip())),
         });
         let start = format!(r#"{{"data":{{"chain":{summary},"#);

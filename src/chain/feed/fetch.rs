@@ -10,14 +10,17 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Shared;
 use super::groups::Demand;
+use super::patience::MAX_WAIT;
+use super::tuner::{Limits, Sample, Shape};
 use crate::chain::{Block, Need, NodeError};
 use crate::util::Retry;
 use crate::values::Height;
 
-/// The foremost streams wait for a slower one as long as it reads [`PACE_BYTES`] in this time. Staying
-/// together saves fetching and decoding twice, and NATS is what they all wait for.
-const MAX_SLOW_MEMBER_WAIT: Duration = Duration::from_millis(900);
-const PACE_BYTES: usize = 1 << 20;
+/// How often a group looks again while it waits for another.
+const FOLLOWER_POLL: Duration = Duration::from_millis(250);
+
+/// Each page leaves this much of the heaviest recent blocks' weight, by which memory is planned.
+const WEIGHT_DECAY: f64 = 0.95;
 
 const MIN_EARLY_REPLY_BYTES: usize = 1 << 20;
 
@@ -39,7 +42,9 @@ struct Request {
     from: u64,
     /// The blocks that it stands for; `None` for a long poll, which takes what there is.
     count: Option<u64>,
-    task: AbortOnDropHandle<Vec<Block>>,
+    sent_at: Instant,
+    /// Its blocks, and when they came.
+    task: AbortOnDropHandle<(Vec<Block>, Instant)>,
 }
 
 /// Runs until the group is dropped, which aborts it.
@@ -47,18 +52,38 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
     let request = |from: u64, count: Option<u64>, need: Need| {
         let page =
             page(shared.clone(), group, from as Height, count.map(|count| count as u32), need);
-        Request { from, count, task: AbortOnDropHandle::new(tokio::spawn(page)) }
+        let task = tokio::spawn(async { (page.await, Instant::now()) });
+        Request { from, count, sent_at: Instant::now(), task: AbortOnDropHandle::new(task) }
     };
     let mut requests = VecDeque::new();
-    let (mut parallel, mut wait, mut peaks) = (1, SlowMemberWait::default(), None);
+    let (mut wait, mut peaks) = (SlowMemberWait::default(), None);
+    let mut tuner = shared.groups.lock().tuner.clone();
+    tuner.interrupt();
+    // Nothing is known of the blocks' weight at first, so the number of requests starts at one and doubles.
+    let (mut ramp, mut block_bytes) = (1, 1);
     loop {
+        let started = Instant::now();
+        let is_followed = is_followed(&shared, group, requests.is_empty()).await;
         let wanted = requests.front().map_or(next, |oldest: &Request| oldest.from);
         let Some(demand) = wait_for_room(&shared, group, wanted, &mut wait).await else {
             return;
         };
+        let wait_for_readers = started.elapsed();
         let last = demand.last.min(shared.heard.tip.load(Relaxed).into());
+        // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
+        let largest =
+            Shape { page_blocks: shared.node.page_blocks(), requests: shared.parallel_pages };
+        let limits = Limits { largest, blocks: demand.share_bytes / block_bytes };
+        let shape = tuner.shape(limits);
+        let parallel = if is_followed { 1 } else { shape.requests.min(ramp) };
+        let joins_at = shared.groups.lock().joins_at(group).unwrap_or(u64::MAX);
+        if requests.is_empty() && next >= joins_at {
+            sleep(FOLLOWER_POLL).await;
+            continue;
+        }
+        let last = last.min(joins_at.saturating_sub(1));
         while requests.len() < parallel && next <= last {
-            let count = (last - next + 1).min(shared.node.page_blocks().into());
+            let count = (last - next + 1).min(shape.page_blocks.into());
             // The pages so far say little of the next ones, so those that are asked for early have a limit.
             let later = Need::Later {
                 max_bytes: (2 * demand.share_bytes / parallel).max(MIN_EARLY_REPLY_BYTES),
@@ -70,15 +95,17 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
             ));
             next += count;
         }
+        shared.groups.lock().note_asked_below(group, next);
 
-        let Request { from, count, task } =
+        let open_requests = requests.len().max(1);
+        let Request { from, count, sent_at, task } =
             requests.pop_front().unwrap_or_else(|| request(next, None, Need::WhenMade));
-        let mut blocks = match task.await {
-            Ok(blocks) => blocks,
+        let (mut blocks, came_at) = match task.await {
+            Ok(page) => page,
             Err(error) => {
                 tracing::error!("fetching block {from} failed: {error}");
                 sleep(MAX_RETRY_PAUSE).await;
-                Vec::new()
+                (Vec::new(), Instant::now())
             }
         };
         if let Err(error) = shared.history.check(&*shared.node, &mut blocks, &mut peaks)
@@ -100,14 +127,36 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
             continue;
         }
 
-        // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
-        let block_bytes =
-            blocks.iter().map(|block| block.weight_bytes).sum::<usize>() / blocks.len();
-        let page_bytes = block_bytes.max(1) * shared.node.page_blocks() as usize;
-        parallel =
-            (parallel * 2).min(demand.share_bytes / page_bytes).clamp(1, shared.parallel_pages);
-        shared.groups.lock().append(group, blocks);
+        let bytes = blocks.iter().map(|block| block.weight_bytes).sum::<usize>();
+        block_bytes =
+            (bytes / blocks.len()).max((block_bytes as f64 * WEIGHT_DECAY) as usize).max(1);
+        ramp = (ramp * 2).min(shared.parallel_pages);
+        let mut groups = shared.groups.lock();
+        // Near the end of a range, fewer requests are open than the node could take.
+        if is_followed || next > last {
+            tuner.interrupt();
+        } else {
+            let time = sent_at.elapsed();
+            tuner.note(&Sample { bytes, time, requests: open_requests, wait_for_readers }, limits);
+            groups.tuner.clone_from(&tuner);
+            groups.patience.note_page(bytes, (came_at - sent_at) / open_requests as u32);
+        }
+        groups.append(group, blocks);
+        drop(groups);
         shared.arrived.notify_waiters();
+    }
+}
+
+/// Whether a group behind this one is catching up with it. If `waits`, this waits for that, up to [`MAX_WAIT`].
+async fn is_followed(shared: &Shared, group: u64, waits: bool) -> bool {
+    let deadline = Instant::now() + MAX_WAIT;
+    loop {
+        let tip = shared.heard.tip.load(Relaxed).into();
+        let is_followed = shared.groups.lock().should_wait_for_followers(group, tip, FOLLOWER_POLL);
+        if !is_followed || !waits || Instant::now() >= deadline {
+            return is_followed;
+        }
+        sleep(FOLLOWER_POLL).await;
     }
 }
 
@@ -136,10 +185,10 @@ async fn wait_for_room(
         {
             return Some(demand);
         }
-        if demand.freed_bytes.wrapping_sub(wait.freed_bytes) >= PACE_BYTES {
+        if demand.freed_bytes.wrapping_sub(wait.freed_bytes) >= demand.pace.bytes {
             (wait.waited, wait.freed_bytes) = (Duration::ZERO, demand.freed_bytes);
         }
-        let (started, left) = (Instant::now(), MAX_SLOW_MEMBER_WAIT.saturating_sub(wait.waited));
+        let (started, left) = (Instant::now(), demand.pace.time.saturating_sub(wait.waited));
         let gives_up = at_tip || left.is_zero() || timeout(left, advanced).await.is_err();
         wait.waited += started.elapsed();
         if gives_up {

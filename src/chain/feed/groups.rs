@@ -8,13 +8,19 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::patience::{MAX_WAIT, Pace, Patience};
+use super::tuner::Tuner;
 use crate::chain::{Block, NodeError};
 
 /// What all groups together may buffer. Each may go over its share by a page, and at the tip by as much again.
 const BUFFER_BYTES: usize = 16 << 20;
 
-/// How long a block that all members have passed is kept for a reader that is about to rejoin.
+/// How long a block that all members have passed is kept for a reader that is about to rejoin. For a group
+/// that is behind, it is kept while there is room.
 const KEEP_PASSED_FOR: Duration = Duration::from_secs(2);
+
+/// A group waits for none behind it with fewer blocks than this left to share, so new blocks wait for nobody.
+const MIN_SHARED_BLOCKS: u64 = 100;
 
 /// Heights are 64-bit here, so that one past the last needs no special case.
 pub struct Member {
@@ -28,6 +34,11 @@ struct Group {
     /// The height of `blocks[0]`.
     start: u64,
     blocks: VecDeque<(Arc<Block>, Instant)>,
+    /// The first height that its fetcher has not asked for.
+    unasked: u64,
+    /// When it began, or last got blocks.
+    moved_at: Instant,
+    waits_for_followers: bool,
     bytes: usize,
     freed_bytes: usize,
     trouble: Option<NodeError>,
@@ -74,6 +85,7 @@ pub struct Demand {
     pub freed_bytes: usize,
     /// A member has read all that there is.
     pub someone_waits: bool,
+    pub pace: Pace,
 }
 
 #[derive(Default)]
@@ -81,6 +93,9 @@ pub struct Groups {
     groups: BTreeMap<u64, Group>,
     members: BTreeMap<u64, Member>,
     last_id: u64,
+    pub patience: Patience,
+    /// What a fetcher has last found out, for the next one to start from.
+    pub tuner: Tuner,
 }
 
 impl Groups {
@@ -103,6 +118,13 @@ impl Groups {
         self.groups.retain(|id, _| self.members.values().any(|member| member.group == Some(*id)));
     }
 
+    /// The foremost group that has a member's next block, or gets it next.
+    fn best_for<'a>(groups: &'a BTreeMap<u64, Group>, member: &Member) -> Option<(u64, &'a Group)> {
+        let serving = groups.iter().filter(|(_, group)| group.serves(member));
+        let best = serving.max_by_key(|(id, group)| (group.end(), group.unasked, Reverse(**id)));
+        best.map(|(id, group)| (*id, group))
+    }
+
     /// Moves a member to the foremost group that serves it, or to a new one, and takes its next block.
     pub fn take(
         &mut self,
@@ -113,15 +135,16 @@ impl Groups {
         else {
             return Taken::Finished;
         };
-        let serving = self.groups.iter().filter(|(_, group)| group.serves(member));
-        let best = serving.max_by_key(|(id, group)| (group.end(), Reverse(**id)));
-        let (group_id, block) = match best {
-            Some((id, group)) => (*id, group.entry(member.next).map(|(block, _)| block.clone())),
+        let (group_id, block) = match Self::best_for(&self.groups, member) {
+            Some((id, group)) => (id, group.entry(member.next).map(|(block, _)| block.clone())),
             None => {
                 self.last_id += 1;
                 let group = Group {
                     start: member.next,
                     blocks: VecDeque::new(),
+                    unasked: member.next,
+                    moved_at: Instant::now(),
+                    waits_for_followers: false,
                     bytes: 0,
                     freed_bytes: 0,
                     trouble: None,
@@ -141,15 +164,17 @@ impl Groups {
     /// Frees what the group's members have passed, and says what they still want.
     pub fn demand(&mut self, id: u64) -> Option<Demand> {
         let share_bytes = BUFFER_BYTES / self.groups.len().max(1);
+        let end = self.groups.get(&id)?.end();
+        let is_followed = self.groups.values().any(|other| other.end() < end);
         let group = self.groups.get_mut(&id)?;
-        let (start, end) = (group.start, group.end());
+        let start = group.start;
         let members = || {
             self.members.values().filter(|member| member.group == Some(id) && member.next >= start)
         };
         let slowest = members().map(|member| member.next).min().unwrap_or(end);
         group.drop_oldest_while(|group, fetched_at| {
-            group.start < slowest
-                && (group.bytes >= share_bytes || fetched_at.elapsed() > KEEP_PASSED_FOR)
+            let is_stale = !is_followed && fetched_at.elapsed() > KEEP_PASSED_FOR;
+            group.start < slowest && (group.bytes >= share_bytes || is_stale)
         });
         Some(Demand {
             last: members().map(|member| member.last).max().unwrap_or(0),
@@ -157,7 +182,48 @@ impl Groups {
             bytes: group.bytes,
             freed_bytes: group.freed_bytes,
             someone_waits: members().any(|member| member.next == end && member.next <= member.last),
+            pace: self.patience.pace(share_bytes),
         })
+    }
+
+    /// Whether a group should ask for nothing during `time`, so that one behind it catches up and both share a fetch.
+    ///
+    /// The gap must be no longer than what the two would share afterwards. A node that is busy with both then brings
+    /// even the foremost group to its end sooner.
+    pub fn should_wait_for_followers(&mut self, id: u64, tip: u64, time: Duration) -> bool {
+        let Some(ahead) = self.groups.get(&id) else { return false };
+        let last_of = |id| {
+            let members = self.members.values().filter(|member| member.group == Some(id));
+            members.map(|member| member.last).max().unwrap_or(0).min(tip)
+        };
+        let is_followed = self.groups.iter().any(|(other_id, other)| {
+            let gap = ahead.end().saturating_sub(other.end());
+            let shared = last_of(id).min(last_of(*other_id)).saturating_sub(ahead.end());
+            let is_moving = other.trouble.is_none() && other.moved_at.elapsed() < 2 * MAX_WAIT;
+            gap > 0 && shared >= gap.max(MIN_SHARED_BLOCKS) && is_moving
+        });
+        let waits = is_followed && self.patience.allows_catching_up(BUFFER_BYTES, time);
+        self.groups.entry(id).and_modify(|group| group.waits_for_followers = waits);
+        waits
+    }
+
+    /// The height from which a group ahead can serve all of this one's members, who then move there. Only a
+    /// group that waits counts: any other frees those blocks before they are reached.
+    pub fn joins_at(&self, id: u64) -> Option<u64> {
+        let own = self.groups.get(&id)?;
+        let members = self.members.values().filter(|member| member.group == Some(id));
+        let fresh_after = members.map(|member| member.fresh_after).max()?;
+        let first_fresh = |ahead: &Group| {
+            ahead.start + ahead.blocks.partition_point(|(_, at)| *at < fresh_after) as u64
+        };
+        let ahead = self.groups.values().filter(|other| other.end() > own.end());
+        ahead.filter(|other| other.waits_for_followers).map(first_fresh).min()
+    }
+
+    pub fn note_asked_below(&mut self, id: u64, unasked: u64) {
+        if let Some(group) = self.groups.get_mut(&id) {
+            group.unasked = unasked;
+        }
     }
 
     /// Makes room at the expense of the slowest members, which go on in a group of their own.
@@ -170,11 +236,18 @@ impl Groups {
     pub fn append(&mut self, id: u64, blocks: Vec<Block>) {
         let Some(group) = self.groups.get_mut(&id) else { return };
         let now = Instant::now();
-        group.trouble = None;
+        (group.trouble, group.moved_at) = (None, now);
         for block in blocks {
             group.bytes += block.weight_bytes;
             group.blocks.push_back((Arc::new(block), now));
         }
+        // The members of a group that this one has caught up with move now, before these blocks can be freed.
+        for member in self.members.values_mut().filter(|member| member.group.is_some()) {
+            if Self::best_for(&self.groups, member).is_some_and(|(best, _)| best == id) {
+                member.group = Some(id);
+            }
+        }
+        self.drop_empty_groups();
     }
 
     pub fn set_trouble(&mut self, id: u64, trouble: Option<NodeError>) {

@@ -6,9 +6,11 @@
 mod fetch;
 mod groups;
 mod history;
+mod patience;
 #[cfg(test)]
 mod tests;
 mod tip;
+mod tuner;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};

@@ -1,10 +1,12 @@
 //! The shared feed, on a virtual clock.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use tokio::time::{Instant, sleep};
 
 use super::Feed;
@@ -92,10 +94,7 @@ async fn eight_readers_of_unequal_speed_cost_as_many_requests_as_one() {
     // The second is a busy chain, whose slowest stream takes seconds for a page.
     for step_ms in [1, 40] {
         let (feed, node) = feed(1 << 20).await;
-        futures::future::join_all(
-            (0..8).map(|pace| read_all(&feed, Duration::from_millis(pace * step_ms))),
-        )
-        .await;
+        join_all((0..8).map(|pace| read_all(&feed, Duration::from_millis(pace * step_ms)))).await;
         assert_eq!(node.pages.load(Relaxed), 100);
     }
 }
@@ -191,6 +190,153 @@ async fn one_task_asks_for_the_tip_and_a_busy_listener_holds_up_no_other() {
             assert_eq!(reports.next().await.unwrap().tip, TIP);
         }
     };
-    futures::future::join_all((0..8).map(listen)).await;
+    join_all((0..8).map(listen)).await;
     assert_eq!(node.infos.load(Relaxed), 10);
+}
+
+/// A node whose answers take as long as `seconds` says, for a page's blocks and the number of open requests.
+struct SlowNode {
+    tip: u32,
+    block_bytes: usize,
+    seconds: fn(f64, f64) -> f64,
+    open: AtomicU32,
+    blocks_asked_for: AtomicU32,
+}
+
+#[async_trait]
+impl Node for SlowNode {
+    async fn info(&self) -> Result<ChainInfo, NodeError> {
+        Ok(ChainInfo { chain_id: 0, first: 0, tip: self.tip, tip_id: Id::ZERO, tip_time: None })
+    }
+
+    async fn id_at(&self, _: u32) -> Result<Option<Id>, NodeError> {
+        Ok(Some(Id::ZERO))
+    }
+
+    async fn page(&self, from: u32, count: u32, _: Need) -> Result<Page, NodeError> {
+        self.blocks_asked_for.fetch_add(count, Relaxed);
+        self.open.fetch_add(1, Relaxed);
+        // Requests that are sent together see each other.
+        sleep(Duration::from_millis(1)).await;
+        let seconds = (self.seconds)(count.into(), self.open.load(Relaxed).into());
+        sleep(Duration::from_secs_f64(seconds)).await;
+        self.open.fetch_sub(1, Relaxed);
+        let block = |height| Block { height, weight_bytes: self.block_bytes, ..Block::default() };
+        Ok(Page { blocks: (from..from + count).map(block).collect(), tip: self.tip })
+    }
+
+    fn page_blocks(&self) -> u32 {
+        10
+    }
+}
+
+async fn slow_feed(
+    tip: u32,
+    block_bytes: usize,
+    seconds: fn(f64, f64) -> f64,
+) -> (Feed, Arc<SlowNode>) {
+    let node = Arc::new(SlowNode {
+        tip,
+        block_bytes,
+        seconds,
+        open: 0.into(),
+        blocks_asked_for: 0.into(),
+    });
+    let feed = Feed::new(node.clone(), 32);
+    feed.info().await.unwrap();
+    (feed, node)
+}
+
+/// Reads up to the tip, and pauses after each block for as many seconds as `pause` says of its height.
+async fn read_from(feed: &Feed, from: u32, pause: impl Fn(u32) -> f64) -> Duration {
+    let (mut reader, started) = (feed.read(from, feed.tip()), Instant::now());
+    for height in from..=feed.tip() {
+        assert_eq!(reader.next().await.unwrap().height, height);
+        if pause(height) > 0.0 {
+            sleep(Duration::from_secs_f64(pause(height))).await;
+        }
+    }
+    started.elapsed()
+}
+
+/// Takes half a second for each dense block of a page, and works on ten requests at once.
+fn public_node(blocks: f64, open: f64) -> f64 {
+    (0.05 + 0.5 * blocks) * (open / 10.0).max(1.0)
+}
+
+#[tokio::test(start_paused = true)]
+async fn it_comes_near_the_best_page_size_and_number_of_requests_of_each_kind_of_node() {
+    type Seconds = fn(f64, f64) -> f64;
+    let nodes: [(&str, usize, Seconds); 6] = [
+        ("dense blocks", 1 << 20, public_node),
+        ("large pages cost more", 10_000, |blocks, open| {
+            (0.55 + 0.03 * (blocks - 1.0)) * blocks * (open / 10.0).max(1.0)
+        }),
+        ("far away", 10_000, |_, _| 6.0),
+        ("far away, with dense blocks", 1 << 20, |_, _| 1.0),
+        ("overloaded", 10_000, |_, open| (open / 4.0).max(1.0).powi(2)),
+        ("answers in 1 to 5 s", 1 << 20, |blocks, _| blocks * (1.0 + 4.0 * fastrand::f64())),
+    ];
+    // The blocks a second of the best shape that memory allows. In the last case, each page also waits for the slowest before it.
+    let best_rates = [19.3, 18.2, 53.3, 16.0, 40.0, 3.8];
+    fastrand::seed(1);
+    for ((kind, block_bytes, seconds), best) in nodes.into_iter().zip(best_rates) {
+        let (feed, _) = slow_feed(149_999, block_bytes, seconds).await;
+        // The first third is for finding it.
+        let found_at = Cell::new(Instant::now());
+        let note = |height| {
+            if height == 50_000 {
+                found_at.set(Instant::now());
+            }
+            0.0
+        };
+        read_from(&feed, 0, note).await;
+        let rate = 100_000.0 / found_at.get().elapsed().as_secs_f64();
+        assert!(rate > 0.85 * best, "{kind}: {rate} blocks a second, of {best}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_node_is_asked_for_each_block_once_although_each_reader_stalls_now_and_then() {
+    let (feed, node) = slow_feed(4_999, 1 << 20, |_, _| 1.0).await;
+    let stalls =
+        |reader: u32| move |height: u32| if height % 800 == 100 * reader + 50 { 6.0 } else { 0.0 };
+    join_all((0..8).map(|reader| read_from(&feed, 0, stalls(reader)))).await;
+    assert_eq!(node.blocks_asked_for.load(Relaxed), 5_000);
+}
+
+#[tokio::test(start_paused = true)]
+async fn readers_that_start_apart_on_a_slow_node_come_to_share_one_fetch() {
+    for block_bytes in [10_000, 1 << 20] {
+        // As after a restart, when each stream goes on from its own last file.
+        let (feed, node) = slow_feed(19_999, block_bytes, public_node).await;
+        join_all((0..8).map(|reader| read_from(&feed, reader * 37, |_| 0.0))).await;
+        let asked_for = node.blocks_asked_for.load(Relaxed);
+        assert!(asked_for < 20_400, "{asked_for}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_starts_late_costs_only_the_blocks_that_had_come_by_then() {
+    let (feed, node) = slow_feed(4_999, 10_000, |_, _| 6.0).await;
+    let late = async {
+        // Three pages have come, and eight more are on their way.
+        sleep(Duration::from_secs(15)).await;
+        read_from(&feed, 0, |_| 0.0).await
+    };
+    tokio::join!(read_from(&feed, 0, |_| 0.0), late);
+    assert_eq!(node.blocks_asked_for.load(Relaxed), 5_030);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_crawls_or_stops_costs_the_others_little_on_a_slow_node() {
+    let (feed, _) = slow_feed(99_999, 1 << 20, public_node).await;
+    let alone = read_from(&feed, 0, |_| 0.0).await;
+    for pause in [5.0, 1e6] {
+        let (feed, _) = slow_feed(99_999, 1 << 20, public_node).await;
+        tokio::select! {
+            beside = read_from(&feed, 0, |_| 0.0) => assert!(beside < alone.mul_f64(1.5), "{beside:?} {alone:?}"),
+            _ = read_from(&feed, 0, |_| pause) => unreachable!(),
+        }
+    }
 }

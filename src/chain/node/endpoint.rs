@@ -1,7 +1,7 @@
 //! One node's HTTP endpoint: sends a query, and sorts out the ways in which that fails.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
@@ -23,8 +23,8 @@ use crate::util::urls::without_secrets;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
 /// Ends a reply that trickles in for ever.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(600);
-/// For queries that cost the node next to nothing.
-const SMALL_QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_REDIRECTS: usize = 5;
 const MAX_SMALL_REPLY_BYTES: usize = 1 << 20;
 
 /// This much of a page's reply counts as progress, as a whole page does.
@@ -83,7 +83,10 @@ pub struct Endpoint {
     http: reqwest::Client,
     /// For long polls. A connection is served by the threads that opened it, and old blocks' have a lower priority.
     tip_http: reqwest::Client,
+    /// For an `http://` node that redirects to `https://`. The other two have loaded no certificates then.
+    upgraded_http: OnceLock<Result<reqwest::Client, Failure>>,
     url: Url,
+    headers: HeaderMap,
     /// The URL without anything that could be a secret, for messages.
     pub name: String,
     secrets: Arc<Secrets>,
@@ -98,6 +101,8 @@ impl Endpoint {
         Ok(Self {
             http: client(&url, headers)?,
             tip_http: client(&url, headers)?,
+            upgraded_http: OnceLock::new(),
+            headers: headers.clone(),
             name: without_secrets(&url),
             secrets: Arc::new(Secrets::of(&url, headers)),
             url,
@@ -151,17 +156,50 @@ impl Endpoint {
             .wait_turn(!matches!(query, RequestKind::Page { need: Need::Later { .. }, .. }))
             .await;
         self.check_quiet()?;
-        let timeout = if query == RequestKind::Small { SMALL_QUERY_TIMEOUT } else { PAGE_TIMEOUT };
-        let is_poll = matches!(query, RequestKind::Page { need: Need::WhenMade, .. });
-        let http = if is_poll { &self.tip_http } else { &self.http };
-        let (request, sent_at) =
-            (http.post(self.url.clone()).json(request).timeout(timeout), Instant::now());
-        let response = request.send().await.map_err(transport_failure)?;
-        if !response.status().is_success() {
-            return Err(self.refusal(&response, sent_at));
+        let timeout = if query == RequestKind::Small { SILENCE_TIMEOUT } else { PAGE_TIMEOUT };
+        let (mut url, sent_at) = (self.url.clone(), Instant::now());
+        for _ in 0..=MAX_REDIRECTS {
+            let post = self.client_for(&url, query)?.post(url).json(request).timeout(timeout);
+            let response = post.send().await.map_err(transport_failure)?;
+            if response.status().is_success() {
+                self.pace.note_accepted();
+                return Ok(response);
+            }
+            url = self.redirect(&response)?.ok_or_else(|| self.refusal(&response, sent_at))?;
         }
-        self.pace.note_accepted();
-        Ok(response)
+        Err(RequestError::other(format!("it redirects more than {MAX_REDIRECTS} times")))
+    }
+
+    fn client_for(&self, url: &Url, query: RequestKind) -> Result<&reqwest::Client, RequestError> {
+        if self.url.scheme() == "http" && url.scheme() == "https" {
+            let upgraded =
+                self.upgraded_http.get_or_init(|| client(url, &self.headers).map_err(Failure::of));
+            return upgraded.as_ref().map_err(|failure| RequestError::other(failure.clone()));
+        }
+        let is_poll = matches!(query, RequestKind::Page { need: Need::WhenMade, .. });
+        Ok(if is_poll { &self.tip_http } else { &self.http })
+    }
+
+    /// Where a redirect leads, if it is one. Credentials are never sent to another address than the configured one.
+    fn redirect(&self, response: &reqwest::Response) -> Result<Option<Url>, RequestError> {
+        let location = response.headers().get(reqwest::header::LOCATION);
+        let target = location.and_then(|it| response.url().join(it.to_str().ok()?).ok());
+        let Some(mut target) = target.filter(|_| response.status().is_redirection()) else {
+            return Ok(None);
+        };
+        let (user, password) = (self.url.username(), self.url.password());
+        if self.headers.is_empty() && user.is_empty() && password.is_none() {
+            return Ok(Some(target));
+        }
+        if target.origin() != self.url.origin() {
+            return Err(RequestError::other(format!(
+                "it redirects to {}, where its credentials are not sent. If you trust that address, put it in FUEL_NODE_URL",
+                excerpt(&self.secrets.hidden_in(&without_secrets(&target)))
+            )));
+        }
+        // These fail only for a URL without a host.
+        let _ = (target.set_username(user), target.set_password(password));
+        Ok(Some(target))
     }
 
     fn check_quiet(&self) -> Result<(), RequestError> {
@@ -226,12 +264,11 @@ impl Endpoint {
 fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
     let mut http = reqwest::Client::builder()
         .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(SMALL_QUERY_TIMEOUT)
-        .read_timeout(SILENCE_TIMEOUT);
-    if !headers.is_empty() {
-        // reqwest would pass all but the standard ones on to any other host.
-        http = http.default_headers(headers.clone()).redirect(reqwest::redirect::Policy::none());
-    }
+        .connect_timeout(CONNECT_TIMEOUT)
+        .read_timeout(SILENCE_TIMEOUT)
+        .default_headers(headers.clone())
+        // reqwest would drop the query at a 301 or 302, and pass most headers on to any other host.
+        .redirect(reqwest::redirect::Policy::none());
     if url.scheme() == "http" {
         // A machine without CA certificates can still read a plain node.
         http = http.tls_certs_only([]);

@@ -10,15 +10,19 @@ pub mod query;
 mod secrets;
 pub mod wire;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::StreamExt;
 use futures::future::join_all;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 use url::Url;
 
@@ -39,8 +43,10 @@ const MAX_PAGE_REPLY_BYTES: usize = 32 << 20;
 /// How long a node's pages may stand still before the next node is tried. It doubles while all are as slow.
 const FIRST_PATIENCE: Duration = Duration::from_secs(8);
 const MAX_PATIENCE: Duration = Duration::from_secs(600);
-/// How long a node whose pages stood still is not turned to for being ahead.
-const STALL_MEMORY: Duration = Duration::from_secs(120);
+/// How long the node in use may take to say where its chain ends, before the next one is asked as well.
+const INFO_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a node whose pages stood still is not turned to for being ahead, nor one that failed for being quicker.
+const FAULT_MEMORY: Duration = Duration::from_secs(120);
 /// Under a rate limit, one request in this many asks for the tip.
 const REQUESTS_PER_INFO: u32 = 40;
 const MAX_INFO_PAUSE: Duration = Duration::from_secs(10);
@@ -54,9 +60,23 @@ type SmallReply = wire::Data<wire::BlockRef>;
 /// A page, and each of its blocks that fails a check.
 type CheckedPage = (Page, Vec<Mismatch>);
 
+/// What is remembered of one of several nodes.
+#[derive(Default)]
+struct Standing {
+    /// When its pages last stood still.
+    stalled_at: Option<Instant>,
+    failed_at: Option<Instant>,
+    /// A question for its tip that was not answered in time for the last comparison.
+    probe: Option<AbortOnDropHandle<Result<SmallReply, RequestError>>>,
+}
+
+fn is_recent(fault: Option<Instant>) -> bool {
+    fault.is_some_and(|at| at.elapsed() < FAULT_MEMORY)
+}
+
 /// The nodes in `FUEL_NODE_URL`, as one. It asks one at a time, and moves on when that fails or falls behind.
 pub struct HttpNode {
-    endpoints: Vec<Endpoint>,
+    endpoints: Vec<Arc<Endpoint>>,
     in_use: AtomicUsize,
     switched: Notify,
     chain_ids: ChainIds,
@@ -68,8 +88,9 @@ pub struct HttpNode {
     /// As of the last `info`.
     tip: AtomicU32,
     patience: Mutex<Duration>,
-    /// By endpoint, when its pages last stood still.
-    stalled_at: Mutex<Vec<Option<Instant>>>,
+    /// By endpoint.
+    standings: Mutex<Vec<Standing>>,
+    base_asset: Mutex<Option<Id>>,
     wanted_page_blocks: u32,
     page_blocks: AtomicU32,
     page_lowered_at: Mutex<Instant>,
@@ -82,13 +103,16 @@ impl HttpNode {
         if urls.is_empty() {
             return Err(NodeError::failed("FUEL_NODE_URL is not set"));
         }
-        let endpoints =
-            urls.iter().map(|url| Endpoint::new(url.clone(), headers)).collect::<Result<_, _>>();
+        let endpoints = urls
+            .iter()
+            .map(|url| Endpoint::new(url.clone(), headers).map(Arc::new))
+            .collect::<Result<_, _>>();
         Ok(Self {
             endpoints: endpoints.map_err(|error| NodeError::failed(Failure::of(error)))?,
             tip: AtomicU32::new(0),
             patience: Mutex::new(FIRST_PATIENCE),
-            stalled_at: Mutex::new(vec![None; urls.len()]),
+            standings: Mutex::new(urls.iter().map(|_| Standing::default()).collect()),
+            base_asset: Mutex::new(None),
             in_use: AtomicUsize::new(0),
             switched: Notify::new(),
             chain_ids: ChainIds::default(),
@@ -175,6 +199,7 @@ impl HttpNode {
     }
 
     fn fail_over(&self, from: usize, error: &NodeError) {
+        self.standings.lock()[from].failed_at = Some(Instant::now());
         self.switch(from, (from + 1) % self.endpoints.len(), error);
     }
 
@@ -188,7 +213,24 @@ impl HttpNode {
 
     async fn info_of(&self, at: usize) -> Result<ChainInfo, NodeError> {
         let data = self.small_query(at, &query::info()).await.map_err(|it| self.error(at, it))?;
+        self.info_in(at, data).await
+    }
+
+    /// The info of a node that is not in use, if it comes within a second. A slow answer serves a later call.
+    async fn probe(&self, at: usize) -> Option<ChainInfo> {
+        let (node, earlier) = (self.endpoints[at].clone(), self.standings.lock()[at].probe.take());
+        let ask = async move { node.ask(&query::info(), RequestKind::Small, |data| data).await };
+        let mut probe = earlier.unwrap_or_else(|| AbortOnDropHandle::new(tokio::spawn(ask)));
+        let Ok(answer) = timeout(Duration::from_secs(1), &mut probe).await else {
+            self.standings.lock()[at].probe = Some(probe);
+            return None;
+        };
+        timeout(INFO_PATIENCE, self.info_in(at, answer.ok()?.ok()?)).await.ok()?.ok()
+    }
+
+    async fn info_in(&self, at: usize, data: SmallReply) -> Result<ChainInfo, NodeError> {
         let chain_id = self.check_chain(at, data.chain.consensus_parameters.chain_id.0).await?;
+        *self.base_asset.lock() = data.chain.consensus_parameters.base_asset_id;
         let first = data.blocks.and_then(|blocks| blocks.nodes.first().copied());
         let first = first.ok_or_else(|| self.error(at, RequestError::other("it has no block")))?;
         let tip = data.chain.latest_block;
@@ -220,15 +262,10 @@ impl HttpNode {
             }
             last.replace((Instant::now(), info.tip)).is_none_or(|(_, tip)| tip == info.tip)
         };
-        let is_well = |other: usize| {
-            self.stalled_at.lock()[other].is_none_or(|at| at.elapsed() > STALL_MEMORY)
-        };
-        let others = (0..self.endpoints.len()).filter(|other| *other != at && is_well(*other)).map(
-            |other| async move {
-                let answer = timeout(Duration::from_secs(1), self.info_of(other)).await;
-                Some((other, answer.ok()?.ok()?))
-            },
-        );
+        let is_well = |other: usize| !is_recent(self.standings.lock()[other].stalled_at);
+        let others = (0..self.endpoints.len())
+            .filter(|other| *other != at && is_well(*other))
+            .map(|other| async move { Some((other, self.probe(other).await?)) });
         // Healthy nodes differ by a block or two, which is no reason to move.
         let slack = if stood_still { 0 } else { 3 };
         match join_all(others).await.into_iter().flatten().max_by_key(|(_, other)| other.tip) {
@@ -252,7 +289,7 @@ impl HttpNode {
         let patience = *self.patience.lock();
         self.endpoints[at].stall(patience).await;
         *self.patience.lock() = (2 * patience).min(MAX_PATIENCE);
-        self.stalled_at.lock()[at] = Some(Instant::now());
+        self.standings.lock()[at].stalled_at = Some(Instant::now());
     }
 
     async fn page_of(
@@ -365,36 +402,56 @@ fn with_mismatches(page: Page, level: Level, found: u64, mut chain_ids: Vec<u64>
 
 #[async_trait]
 impl Node for HttpNode {
-    /// Tries every node once. The error is `WrongChain` only if all of them are on another chain.
+    /// Tries every node once, and goes on waiting for a slow one while it asks the next. The error is `WrongChain`
+    /// only if all of them are on another chain.
     async fn info(&self) -> Result<ChainInfo, NodeError> {
-        let first = self.in_use.load(Relaxed);
-        let mut error = None;
-        for at in (0..self.endpoints.len()).map(|step| (first + step) % self.endpoints.len()) {
-            match (self.info_of(at).await, &error) {
-                (Ok(info), error) => {
-                    if let Some(error) = error {
-                        self.switch(first, at, error);
+        let (first, count) = (self.in_use.load(Relaxed), self.endpoints.len());
+        let mut unasked = (0..count).map(|step| (first + step) % count);
+        let (mut asked, mut error, mut first_error) = (FuturesUnordered::new(), None, None);
+        loop {
+            asked.extend(unasked.next().map(|at| async move { (at, self.info_of(at).await) }));
+            match timeout(INFO_PATIENCE, asked.next()).await {
+                Err(_) => {}
+                Ok(None) => break,
+                Ok(Some((at, Ok(info)))) => {
+                    let has_failed = is_recent(self.standings.lock()[at].failed_at);
+                    match &first_error {
+                        Some(error) => self.switch(first, at, error),
+                        None if has_failed => {}
+                        None => self.switch(first, at, &"it answers sooner"),
                     }
                     let info = self.compare_nodes(at, info).await;
                     self.tip.store(info.tip, Relaxed);
                     return Ok(info);
                 }
-                (Err(_), Some(NodeError::Failed { .. })) => {}
-                (Err(newer), _) => error = Some(newer),
+                Ok(Some((at, Err(newer)))) => {
+                    if at == first {
+                        first_error = Some(newer.clone());
+                    }
+                    if !matches!(error, Some(NodeError::Failed { .. })) {
+                        error = Some(newer);
+                    }
+                }
             }
         }
         Err(error.unwrap_or_else(|| NodeError::failed("FUEL_NODE_URL is not set")))
     }
 
     async fn id_at(&self, height: Height) -> Result<Option<Id>, NodeError> {
-        let at = self.in_use.load(Relaxed);
-        self.id_of(at, height).await.inspect_err(|error| self.fail_over(at, error))
+        loop {
+            let switched = self.switched.notified();
+            let at = self.in_use.load(Relaxed);
+            tokio::select! {
+                id = self.id_of(at, height) => return id.inspect_err(|error| self.fail_over(at, error)),
+                () = switched => {}
+            }
+        }
     }
 
     async fn page(&self, from: Height, count: u32, need: Need) -> Result<Page, NodeError> {
         loop {
             let switched = self.switched.notified();
-            let at = self.in_use.load(Relaxed);
+            let (at, started) = (self.in_use.load(Relaxed), Instant::now());
             let page = tokio::select! {
                 page = self.page_of(at, from, count.min(self.page_blocks()), need) => page,
                 () = self.stall(at, from, need) => Err(self.error(at, RequestError::Stalled)),
@@ -402,7 +459,15 @@ impl Node for HttpNode {
                 () = switched => continue,
             };
             match &page {
-                Ok(_) => *self.patience.lock() = FIRST_PATIENCE,
+                // A long poll's time says nothing of the node's speed.
+                Ok(_) if need == Need::WhenMade => {
+                    let mut patience = self.patience.lock();
+                    *patience = patience.mul_f64(0.99).max(FIRST_PATIENCE);
+                }
+                Ok(_) => {
+                    let usual = 2 * started.elapsed();
+                    *self.patience.lock() = usual.clamp(FIRST_PATIENCE, MAX_PATIENCE);
+                }
                 Err(error) => self.fail_over(at, error),
             }
             return self.usable(at, self.check_signers(page?).await?);
@@ -422,6 +487,10 @@ impl Node for HttpNode {
             self.page(tip.saturating_sub(2).max(first), 3, Need::Now).await?;
         }
         Ok(self.signers.so_far().clone())
+    }
+
+    fn base_asset(&self) -> Option<Id> {
+        *self.base_asset.lock()
     }
 
     fn failed_checks(&self) -> Vec<(&'static str, u64)> {

@@ -12,7 +12,7 @@ macro_rules! chain {
 }
 
 const INFO: &str = "query Info { \
-    chain { consensusParameters { chainId } latestBlock { height id \
+    chain { consensusParameters { chainId baseAssetId } latestBlock { height id \
       header { time consensusParametersVersion stateTransitionBytecodeVersion } } } \
     blocks(first: 1) { nodes { height id } } }";
 

@@ -60,6 +60,7 @@ pub struct Chain {
 #[serde(rename_all = "camelCase")]
 pub struct ConsensusParameters {
     pub chain_id: U64,
+    pub base_asset_id: Option<Id>,
 }
 
 #[derive(Deserialize)]

@@ -19,6 +19,7 @@ mod node_faults;
 mod operating;
 mod owners;
 mod publish;
+mod real_world_nodes;
 mod reorgs;
 mod republish;
 mod retention;

@@ -159,6 +159,34 @@ async fn an_addresss_activity_has_its_net_changes_newest_first() {
 }
 
 #[tokio::test]
+async fn a_spent_message_counts_in_the_base_asset_whatever_else_its_block_mints() {
+    let rig = Rig::new(1, &["transactions", "inputs", "outputs"]).await;
+    let publisher = rig.running(&[]).await;
+    until("the base asset", async || rig.buckets.json("checkpoints", "base_asset").await).await;
+    publisher.stop().await;
+    let (client, utxos) = (connect(&rig).await, truth::<Utxo>(&rig, 1..=1));
+    let owner = utxos.iter().find(|utxo| utxo.kind == UtxoKind::Message).unwrap().owner;
+    let activity =
+        async || client.activity_page(owner, .., 100, None).await.map(|page| page.records);
+    let right = activity().await.unwrap();
+
+    // As under a publisher of release 0.1.1.
+    let checkpoints = rig.buckets.kv("checkpoints").await;
+    let stored = checkpoints.get("base_asset").await.unwrap().unwrap();
+    checkpoints.delete("base_asset").await.unwrap();
+    assert_eq!(activity().await.unwrap(), right);
+
+    // No executor makes such a block yet, so a mint of another asset is put before the block's own.
+    let mut mint = truth::<Transaction>(&rig, 1..=1).pop().unwrap();
+    (mint.tx_index, mint.asset_id) = (0, Some(Id([7; 32])));
+    let value = serde_json::to_vec(&mint).unwrap().into();
+    rig.buckets.kv("transactions").await.put(mint.key(), value).await.unwrap();
+    assert!(activity().await.unwrap_err().to_string().contains("mints several assets"));
+    checkpoints.put("base_asset", stored).await.unwrap();
+    assert_eq!(activity().await.unwrap(), right);
+}
+
+#[tokio::test]
 async fn a_value_that_is_no_record_is_named_and_paging_goes_past_it() {
     let rig = Rig::new(9, &["blocks"]).await;
     let _publisher = rig.running(&[]).await;

@@ -223,6 +223,7 @@ async fn behaves(url: &str, add_block: impl Future<Output = ()>) {
     let node = client(10);
     let (info, page) = (node.info().await.unwrap(), node.page(0, 10, Need::Now).await.unwrap());
     assert_eq!((info.first, info.tip, page.blocks.len(), page.blocks[0].time), (0, 15, 10, 0));
+    assert!(node.base_asset().is_some());
     assert_eq!(
         (node.id_at(15).await.unwrap(), node.id_at(16).await.unwrap()),
         (Some(info.tip_id), None)

@@ -46,6 +46,9 @@ pub use crate::republisher::{
 pub use crate::store::{request_cancel, request_repair};
 pub use crate::util::clock::follow_virtual_time;
 
+// To stand in for a service.
+pub use crate::reader::remote::frame;
+
 // To check what they stored.
 pub use crate::layout::{
     Activity, Buckets, CancelRequest, CursorWithList, Job, LastPublished, LeaseValue,

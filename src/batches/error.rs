@@ -10,7 +10,7 @@ use crate::values::{Height, HeightRange};
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// NATS is away, or does not let this user read. Trying again may help.
+    /// NATS or the service is away, or NATS does not let this user read. Trying again may help.
     #[error("{reason}")]
     #[non_exhaustive]
     Unavailable {
@@ -148,7 +148,10 @@ impl From<StoreError> for Error {
         let reason = error.to_string();
         match error {
             StoreError::Unusable(Failure { source, .. }) => Self::Invalid { reason, source },
-            StoreError::Unavailable(Failure { source, .. }) => Self::Unavailable { reason, source },
+            StoreError::Unavailable(Failure { source, .. })
+            | StoreError::ServiceAway(Failure { source, .. }) => {
+                Self::Unavailable { reason, source }
+            }
             StoreError::Conflict(_) | StoreError::NoBucket(_) => {
                 Self::Unavailable { reason, source: None }
             }

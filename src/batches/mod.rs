@@ -9,6 +9,8 @@
 //! The tiers are the archive, the window in NATS, and [`Recent`] blocks in memory. [`Source::blocks`] chooses among
 //! them, and nothing above it knows which one answered. Subscriptions, pages, point reads, `verify`, `versions copy`
 //! and the archiver differ only in which heights they ask for, and in what they do when a job is in the way.
+//!
+//! A reader of a service's URL has the service do the last two steps, as [`remote`] describes.
 
 mod each_height;
 mod error;
@@ -16,6 +18,7 @@ mod joined;
 mod reader;
 mod recent;
 mod record;
+pub mod remote;
 mod source;
 mod sources;
 mod version;
@@ -29,6 +32,6 @@ pub use self::recent::{Broadcast, Recent, ViewChange};
 pub use self::record::{Found, RawRecord};
 pub use self::source::Source;
 pub use self::sources::{Sources, tx_id};
-pub use self::version::{Presence, PublishedVersion};
+pub use self::version::{Origin, Presence, PublishedVersion};
 pub use self::view::{Needs, View, held_by_all, readable_in_all};
 pub use self::window::in_chain_order;

@@ -5,8 +5,10 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::joined::{JoinedBlocks, StoredBlock};
+use super::remote::{Answer, Reply, Service, Stop};
 use super::{Error, Found, Needs, NotRead, RawRecord, Sources, View, held_by_all, readable_in_all};
 use crate::reader::Message;
+use crate::state::StreamState;
 use crate::values::{Height, HeightRange, Order};
 
 /// All matching records of some heights, as they were at the reader's views.
@@ -51,6 +53,8 @@ pub struct BatchReader {
     skips_expired: bool,
     /// The read that the last batch came from, and the heights that it has left.
     unfinished: Option<(JoinedBlocks, HeightRange)>,
+    /// The same, where a service reads for it.
+    answer: Option<Answer>,
 }
 
 impl BatchReader {
@@ -60,7 +64,19 @@ impl BatchReader {
     }
 
     pub fn at(sources: Sources, views: Vec<View>) -> Self {
-        Self { sources, views, order: Order::OldestFirst, skips_expired: false, unfinished: None }
+        let order = Order::OldestFirst;
+        Self { sources, views, order, skips_expired: false, unfinished: None, answer: None }
+    }
+
+    /// Goes on with the answer in which a service has given the reader's views.
+    #[must_use]
+    pub fn continuing(self, answer: Option<Answer>) -> Self {
+        Self { answer, ..self }
+    }
+
+    /// Frees all that it has read ahead.
+    pub fn rest(&mut self) {
+        (self.unfinished, self.answer) = (None, None);
     }
 
     #[must_use]
@@ -100,6 +116,9 @@ impl BatchReader {
 
     /// The first batch of `wanted`. A call for the rest goes on with the same read.
     pub async fn read(&mut self, wanted: HeightRange, size: BatchSize) -> Result<Batch, NotRead> {
+        if let Some(service) = Service::of(&self.sources[0]) {
+            return self.read_through(service, wanted, size).await;
+        }
         loop {
             let start = self.order.start(wanted);
             let readable = self.readable(wanted).ok_or_else(|| self.obstacle_at(start))?;
@@ -121,17 +140,10 @@ impl BatchReader {
             // The same goes for an id that `agree` has fetched, whose page a reorg may have replaced.
             let has_fetched_id = self.views.len() > 1
                 && self.views.iter().any(|view| view.state.ids().get(heights.to).is_none());
-            if !self.confirm_in_window(heights, has_damage || has_fetched_id).await? {
-                let held = self.held();
-                if held.from <= heights.from {
-                    // The blocks have moved into the archive, where the next try finds them. If a job has withdrawn
-                    // them there, it is for the caller's next views to say so.
-                    self.readable(wanted).ok_or_else(|| self.disturbed(heights))?;
-                    continue;
-                } else if !self.skips_expired {
-                    return Err(self.disturbed(heights));
-                }
-                blocks.retain(|(height, _)| held.contains(*height));
+            if !self.confirm_in_window(heights, has_damage || has_fetched_id).await?
+                && !self.drop_expired(wanted, heights, &mut blocks)?
+            {
+                continue;
             }
             if !agree {
                 return Err(self.not_reached(heights.to));
@@ -139,6 +151,80 @@ impl BatchReader {
             self.unfinished = reading.zip(rest);
             return Ok(Batch { heights, blocks });
         }
+    }
+
+    /// The service confirms each batch as of its own views, which are no older than the reader's. So its states
+    /// stand in for the later ones that the reader would fetch.
+    async fn read_through(
+        &mut self,
+        service: Service,
+        wanted: HeightRange,
+        size: BatchSize,
+    ) -> Result<Batch, NotRead> {
+        loop {
+            let start = self.order.start(wanted);
+            let readable = self.readable(wanted).ok_or_else(|| self.obstacle_at(start))?;
+            let (mut answer, is_fresh) = match self.answer.take() {
+                Some(answer) if answer.goes_on_with(wanted) || answer.goes_on_with(readable) => {
+                    (answer, false)
+                }
+                _ => {
+                    let (order, needs) = (self.order, self.views[0].needs);
+                    (service.read(&self.sources, readable, order, needs, size).await?, true)
+                }
+            };
+            let (mut batch, stop) = match answer.next(&self.sources).await {
+                Ok(Reply::Batch(batch)) => (batch, None),
+                // A service drops a reader that pauses for long. Any other trouble shows again in a new answer.
+                _ if !is_fresh => continue,
+                Ok(Reply::Stop(stop)) => {
+                    (Batch { heights: HeightRange::single(start), blocks: Vec::new() }, Some(stop))
+                }
+                Err(error) => return Err(error.into()),
+            };
+            let heights = batch.heights;
+            if self.views.iter().any(|view| view.first_blocked(heights).is_some())
+                || heights.to > self.held().to
+            {
+                return Err(self.disturbed(heights));
+            }
+            let states = answer.views.iter().map(|view| Some(&*view.as_ref()?.state));
+            if !self.confirm_by(states.enumerate(), heights)? {
+                if !self.drop_expired(wanted, heights, &mut batch.blocks)? {
+                    continue;
+                }
+            } else if let Some(stop) = stop {
+                return Err(match stop {
+                    Stop::Disturbed => self.disturbed(heights),
+                    Stop::OnDifferentForks { height } => self.not_reached(height),
+                    Stop::Failed { message } => service.remote.away(&message).into(),
+                });
+            }
+            for found in batch.blocks.iter_mut().flat_map(|(_, found)| found) {
+                self.sources[found.place].migrate(found).await?;
+            }
+            self.answer = Some(answer);
+            return Ok(batch);
+        }
+    }
+
+    /// For a batch some of whose `heights` have left the window. Returns `false` if it has to be read again.
+    fn drop_expired(
+        &self,
+        wanted: HeightRange,
+        heights: HeightRange,
+        blocks: &mut Vec<(Height, Vec<Found>)>,
+    ) -> Result<bool, NotRead> {
+        let held = self.held();
+        if held.from <= heights.from {
+            // The blocks have moved into the archive, where the next try finds them. If a job has withdrawn
+            // them there, it is for the caller's next views to say so.
+            return self.readable(wanted).map(|_| false).ok_or_else(|| self.disturbed(heights));
+        } else if !self.skips_expired {
+            return Err(self.disturbed(heights));
+        }
+        blocks.retain(|(height, _)| held.contains(*height));
+        Ok(true)
     }
 
     /// Confirms what the caller has read of these heights in the window by itself, such as their ids.
@@ -170,8 +256,17 @@ impl BatchReader {
         let unsure: Vec<_> =
             (0..self.views.len()).filter(|at| !is_sure(&self.views[*at])).collect();
         let states = try_join_all(unsure.iter().map(|at| self.sources[*at].intact_state())).await?;
+        self.confirm_by(unsure.into_iter().zip(states.iter().map(Option::as_ref)), heights)
+    }
+
+    /// The same by later states that are at hand, each with the place of its stream.
+    fn confirm_by<'a>(
+        &mut self,
+        states: impl Iterator<Item = (usize, Option<&'a StreamState>)>,
+        heights: HeightRange,
+    ) -> Result<bool, NotRead> {
         let mut is_whole = true;
-        for (at, later) in unsure.into_iter().zip(states) {
+        for (at, later) in states {
             let view = &self.views[at];
             let Some(later) = later.filter(|later| view.outlasts(later, heights)) else {
                 return Err(self.disturbed(heights));

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::View;
@@ -27,6 +28,7 @@ pub struct Recent {
 }
 
 /// The step from one view of a stream to the next.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ViewChange {
     pub from: Seen,
     pub to: Seen,

@@ -1,11 +1,12 @@
 //! One stream as a read sees it: its view, its blocks from whichever tier holds them, and its whole values.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use super::remote::Service;
 use super::window::{self, WindowBlocks};
 use super::{Broadcast, Error, Found, Needs, PublishedVersion, RawRecord, View};
 use crate::layout::{Overflow, Pattern, Runs, ShortId};
@@ -41,6 +42,8 @@ pub struct Source {
     pub broadcast: Option<Arc<Broadcast>>,
     /// The same as `reader`, but it may leave out the keys that do not match.
     matching: Arc<dyn StreamReader>,
+    /// That of `pattern`, which takes a while to make for a large one.
+    pattern_name: Arc<OnceLock<String>>,
 }
 
 impl Source {
@@ -63,6 +66,7 @@ impl Source {
             deployment: None,
             is_served: false,
             broadcast: None,
+            pattern_name: Arc::default(),
         }
     }
 
@@ -76,11 +80,19 @@ impl Source {
     /// The same stream with other keys. It keeps nothing that was cached of the bucket's sequences.
     #[must_use]
     pub fn with_pattern(&self, pattern: Pattern) -> Self {
-        Self { matching: self.reader.filtered(&pattern), pattern, ..self.clone() }
+        let (matching, pattern_name) = (self.reader.filtered(&pattern), Arc::default());
+        Self { matching, pattern, pattern_name, ..self.clone() }
+    }
+
+    pub(super) fn pattern_name(&self) -> &str {
+        self.pattern_name.get_or_init(|| self.pattern.name())
     }
 
     /// `None` while the stream has no block, or has lost data that its publisher has yet to notice.
     pub async fn view(&self) -> Result<Option<View>, StoreError> {
+        if let Some(service) = Service::of(self) {
+            return service.view(self).await;
+        }
         let committed = match self.reader.state().await {
             Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(None),
             committed => committed?,
@@ -226,8 +238,12 @@ impl Source {
                 _ => found.is_damaged = true,
             }
         }
+        self.migrate(found).await
+    }
+
+    pub(super) async fn migrate(&self, found: &mut Found) -> Result<(), StoreError> {
         if let Some(migrator) = self.migrator.as_ref().filter(|_| !found.is_damaged) {
-            *value = migrator.migrate(std::mem::take(value)).await?;
+            found.record.value = migrator.migrate(std::mem::take(&mut found.record.value)).await?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! What a client says of its API version's status, and how its subscriptions are counted.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -8,8 +9,9 @@ use tracing::warn;
 
 use super::Error;
 use crate::layout::{ApiVersion, Buckets, VersionInfo, VersionStatus};
-use crate::reader::Registry;
-use crate::reader::nats::NatsReader;
+use crate::reader::remote::{Remote, RemoteReader};
+use crate::reader::{Registry, StoreError, StreamReader, stored};
+use crate::schema::Schema;
 
 /// How often a subscription looks whether its version has been deprecated.
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
@@ -17,8 +19,15 @@ const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 /// One API version of one deployment.
 #[derive(Clone)]
 pub struct PublishedVersion {
-    pub registry: Registry,
+    pub origin: Origin,
     pub version: ApiVersion,
+}
+
+/// The way by which a deployment is read.
+#[derive(Clone)]
+pub enum Origin {
+    Nats(Registry),
+    Service { remote: Remote, bucket_prefix: String },
 }
 
 /// A subscription counts as a consumer of its version until this is dropped.
@@ -52,16 +61,50 @@ impl Drop for ShownOtherwise {
 
 impl PublishedVersion {
     pub fn buckets(&self) -> Buckets {
-        self.registry.buckets_of(self.version)
+        match &self.origin {
+            Origin::Nats(registry) => registry.buckets_of(self.version),
+            Origin::Service { bucket_prefix, .. } => {
+                Buckets { prefix: bucket_prefix.clone(), version: self.version }
+            }
+        }
     }
 
-    pub fn reader(&self, stream: &str) -> NatsReader {
-        self.registry.reader(self.version, stream)
+    pub fn reader(&self, stream: &str) -> Arc<dyn StreamReader> {
+        match &self.origin {
+            Origin::Nats(registry) => Arc::new(registry.reader(self.version, stream)),
+            Origin::Service { remote, .. } => Arc::new(RemoteReader {
+                remote: remote.clone(),
+                version: self.version,
+                stream: stream.into(),
+            }),
+        }
+    }
+
+    pub fn remote(&self) -> Option<&Remote> {
+        if let Origin::Service { remote, .. } = &self.origin { Some(remote) } else { None }
+    }
+
+    /// Every version of the deployment, oldest first.
+    pub async fn all(&self) -> Result<Vec<VersionInfo>, StoreError> {
+        match &self.origin {
+            Origin::Nats(registry) => registry.all().await,
+            Origin::Service { remote, .. } => Ok(remote.about(self.version).await?.versions),
+        }
+    }
+
+    /// Whether a reader of `own` schemas can take its streams.
+    pub async fn is_readable_as(&self, own: &[(&str, Schema)]) -> Result<bool, StoreError> {
+        for (stream, schema) in own {
+            if !stored::schemas(&*self.reader(stream)).await?.1.is_readable_as(schema) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The version's status and what to say of it, unless it is live. NATS being away is no news.
     async fn notice(&self) -> Option<(VersionStatus, String)> {
-        let all = self.registry.all().await.ok()?;
+        let all = self.all().await.ok()?;
         let own = all.iter().find(|info| info.version == self.version)?;
         Some((own.status, own.notice(&all)?))
     }
@@ -80,7 +123,7 @@ impl PublishedVersion {
 
     /// Why a bucket has nothing.
     pub async fn absence(&self, bucket: String) -> Error {
-        let all = self.registry.all().await.unwrap_or_default();
+        let all = self.all().await.unwrap_or_default();
         let own = all.iter().find(|info| info.version == self.version);
         match own.map(|own| (own.status, own.notice(&all))) {
             Some((VersionStatus::Retired, Some(notice))) => {
@@ -90,15 +133,25 @@ impl PublishedVersion {
             None if !all.is_empty() => {
                 Error::NotPublished { bucket, advice: VersionInfo::alternatives(all.iter()) }
             }
+            _ if self.remote().is_some() => Error::NotPublished {
+                bucket,
+                advice: "The service's publisher has yet to start it".into(),
+            },
             _ => Error::not_published(bucket),
         }
     }
 
     /// Shows a subscription to `fuelcast versions list`, and warns when its version is deprecated under it.
     pub fn show_presence(&self, stream: &str) -> Presence {
-        let (deployment, reader) = (self.clone(), self.reader(stream));
+        let deployment = self.clone();
+        // A service counts its subscribers itself.
+        let reader = match &self.origin {
+            Origin::Nats(registry) => Some(registry.reader(self.version, stream)),
+            Origin::Service { .. } => None,
+        };
         let (others, mut count) = watch::channel(0);
         let show = async move {
+            let Some(reader) = reader else { return };
             while count.wait_for(|others| *others == 0).await.is_ok() {
                 tokio::select! {
                     _ = reader.be_present() => return,

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Recent;
 use crate::layout::{ArchiveState, Job, LastPublished, Runs, Seen};
 use crate::state::StreamState;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Order, Ranges};
 
 /// What a read needs of the heights that it covers.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Needs {
     /// Each block is whole, and no job is rewriting it.
     #[default]
@@ -98,7 +101,7 @@ impl View {
     }
 
     /// The blocks in memory, if they cover these heights.
-    pub(super) fn recent_with(&self, heights: HeightRange) -> Option<&Arc<Recent>> {
+    pub fn recent_with(&self, heights: HeightRange) -> Option<&Arc<Recent>> {
         self.recent.as_ref().filter(|recent| recent.heights.covers(heights))
     }
 
@@ -144,6 +147,11 @@ impl View {
             heights = heights.without(blocked).find(|part| part.contains(start))?;
         }
         Some(heights)
+    }
+
+    /// Whether this is the view that a cursor has seen.
+    pub fn is_as_seen(&self, seen: &Seen) -> bool {
+        seen.history() == self.state.history() && seen.sequence == self.sequence
     }
 
     /// Whether this is the view that a cursor has seen, or a later one of the same owner.

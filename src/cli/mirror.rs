@@ -54,7 +54,7 @@ impl TableProgress {
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
     args.tables.check()?;
     let location: DatabaseUrl = args.url.parse().map_err(|problem: String| anyhow!(problem))?;
-    let Selection { client, groups, from, to, lists } = args.tables.select().await?;
+    let Selection { client, groups, from, to, lists } = args.tables.select(true).await?;
     let names: Vec<&str> = groups.iter().map(TableGroup::name).collect();
     info!("mirroring {} to {location}", names.join(", "));
 

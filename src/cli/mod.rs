@@ -35,7 +35,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::app::{self, Daemon, Deployment, Settings, SettingsError};
-use crate::client::Client;
+use crate::client::{Client, Options};
 use crate::telemetry::logs;
 use crate::util::text::cause_chain;
 
@@ -231,8 +231,23 @@ fn settings() -> Result<Settings, SettingsError> {
 
 /// A client for the deployment that the settings name.
 async fn client() -> anyhow::Result<(Client, Settings)> {
-    let deployment = Deployment::open(settings()?).await?;
-    Ok((deployment.client(deployment.settings.api_version).await?, deployment.settings))
+    client_with(Options::without_environment()).await
+}
+
+/// `options` are for a service's URL.
+async fn client_with(options: Options) -> anyhow::Result<(Client, Settings)> {
+    let settings = Settings::load_for_client(app::environment())?;
+    let client = match &settings.service_url {
+        Some(url) => {
+            let options = options.headers(settings.service_headers.clone());
+            let is_chosen = settings.source.is_set("API_VERSION");
+            let options =
+                if is_chosen { options.api_version(settings.api_version) } else { options };
+            options.connect_to_service(url).await?
+        }
+        None => Deployment::open(settings.clone()).await?.client(settings.api_version).await?,
+    };
+    Ok((client, settings))
 }
 
 /// Cancelled by SIGTERM or SIGINT, which from now on no longer end the process by themselves.

@@ -1,6 +1,7 @@
 //! The options that choose tables and their heights.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use tokio::sync::watch;
@@ -10,7 +11,7 @@ use tracing::warn;
 use super::list_files::ListFiles;
 use super::{abi, keys};
 use crate::abi::Contracts;
-use crate::client::{Client, Error, Start};
+use crate::client::{Client, Error, Options, Start};
 use crate::layout::Pattern;
 use crate::mirror::{self, AskedStart, TableGroup};
 use crate::streams::StreamDef;
@@ -114,13 +115,21 @@ impl Args {
         Self { to: self.to.or(Some(AskedEnd::Latest)), ..self }
     }
 
-    pub async fn select(&self) -> anyhow::Result<Selection> {
+    /// With `waits`, it waits for a service that is away and for streams that have no block yet.
+    pub async fn select(&self, waits: bool) -> anyhow::Result<Selection> {
         let mut files = ListFiles::default();
         let (named, contracts) = (self.check()?, self.abi.read_for_tables(&mut files)?);
-        let (client, settings) = super::client().await?;
+        let options = Options::without_environment();
+        let options = if waits { options.patience(Duration::MAX) } else { options };
+        let (client, settings) = super::client_with(options).await?;
+        let client = client.waiting_for_ever();
         let usual = if contracts.is_some() { &[][..] } else { &settings.streams };
         let streams = keys::chosen(&named, usual);
         let groups = groups(self, streams.clone(), contracts, &mut files)?;
+        if waits {
+            let streams: Vec<_> = groups.iter().map(TableGroup::stream).collect();
+            mirror::wait_for_first_blocks(&client, &streams, !named.is_empty()).await?;
+        }
         let groups = published(&client, self, groups).await?;
         let to = match self.to {
             Some(AskedEnd::Latest) => Some(latest(&client, &groups).await?),

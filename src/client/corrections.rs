@@ -76,7 +76,7 @@ async fn bring_up_to(
         .into());
     }
     let before = cursor.seen_mut(place).clone();
-    if before.history() == view.state.history() && before.sequence == view.sequence {
+    if view.is_as_seen(&before) {
         return Ok(());
     }
     if let Some(changes) = view.recent.as_ref().and_then(|recent| recent.changes_since(&before)) {

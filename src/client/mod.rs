@@ -30,7 +30,7 @@ pub use self::subscription::follow_for_all;
 #[cfg(feature = "publisher")]
 pub(crate) use self::subscription::missed_correction;
 pub use self::subscription::{Event, Mirror, RawSubscription, Standing, Start, Subscription};
-use crate::batches::{Broadcast, PublishedVersion};
+use crate::batches::{Broadcast, Origin, PublishedVersion};
 pub use crate::batches::{Error, RawRecord, Source};
 use crate::layout::{
     ApiVersion, Buckets, ChangelogEntry, Correction, Cursor, Pattern, VersionInfo,
@@ -68,26 +68,44 @@ impl std::fmt::Debug for Client {
 }
 
 impl Client {
-    /// Connects with the default [`Options`].
-    pub async fn connect(nats_url: &str) -> Result<Self, Error> {
-        Options::default().connect(nats_url).await
+    /// Connects to NATS or to a service, with the default [`Options`].
+    pub async fn connect(url: &str) -> Result<Self, Error> {
+        Options::default().connect(url).await
     }
 
     /// Fails if the version is retired, and warns if it is not live.
     pub(crate) async fn over(api: Api, buckets: &Buckets) -> Result<Self, Error> {
-        let deployment = PublishedVersion {
-            registry: Registry::new(api, &buckets.prefix),
-            version: buckets.version,
-        };
+        let origin = Origin::Nats(Registry::new(api, &buckets.prefix));
+        Self::of(PublishedVersion { origin, version: buckets.version }).await
+    }
+
+    async fn of(deployment: PublishedVersion) -> Result<Self, Error> {
         deployment.check().await?;
         Ok(Self { deployment, shared: None })
     }
 
     pub(crate) fn through(registry: &Registry, version: ApiVersion, shared: SharedStreams) -> Self {
         Self {
-            deployment: PublishedVersion { registry: registry.clone(), version },
+            deployment: PublishedVersion { origin: Origin::Nats(registry.clone()), version },
             shared: Some(shared),
         }
+    }
+
+    /// The same deployment's other version.
+    pub(crate) fn at_version(&self, version: ApiVersion) -> Self {
+        Self { deployment: PublishedVersion { version, ..self.deployment.clone() }, shared: None }
+    }
+
+    /// The same, but over a URL each request is tried again for as long as the service is away.
+    pub(crate) fn waiting_for_ever(mut self) -> Self {
+        if let Origin::Service { remote, .. } = &mut self.deployment.origin {
+            remote.patience = std::time::Duration::MAX;
+        }
+        self
+    }
+
+    pub(crate) fn buckets(&self) -> Buckets {
+        self.deployment.buckets()
     }
 
     /// The API version whose buckets this reads.
@@ -97,13 +115,13 @@ impl Client {
 
     /// Every API version of the deployment, oldest first, with its status and any sunset.
     pub async fn versions(&self) -> Result<Vec<VersionInfo>, Error> {
-        Ok(self.deployment.registry.all().await?)
+        Ok(self.deployment.all().await?)
     }
 
     /// Its records come as they are stored.
     pub(crate) fn source(&self, stream: &str, pattern: Pattern, order: ChainOrder) -> Source {
         let shared = self.shared.as_ref().and_then(|all| all.get(stream));
-        let own = || -> Arc<dyn StreamReader> { Arc::new(self.deployment.reader(stream)) };
+        let own = || self.deployment.reader(stream);
         let reader = shared.map_or_else(own, |shared| shared.reader.clone());
         let mut source =
             Source::new(reader, self.deployment.buckets().data(stream), pattern, order);
@@ -225,7 +243,7 @@ impl Client {
         &self,
         stream: &str,
     ) -> Result<crate::layout::SchemaHistory, Error> {
-        Ok(stored::schemas(&self.deployment.reader(stream)).await?.1)
+        Ok(stored::schemas(&*self.deployment.reader(stream)).await?.1)
     }
 
     /// A stream's registered schema revisions, lowest first. Each is there before its first record.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::reads::{self, Bounds};
 use super::{Client, Error, Source};
 use crate::batches::Sources;
-use crate::layout::{Allowed, MAX_KEY_BYTES, Pattern};
+use crate::layout::{Allowed, Pattern};
 use crate::reader::Migrator;
 use crate::schema::Schema;
 use crate::streams::records::Transaction;
@@ -213,9 +213,7 @@ impl QueriedStream {
         let Self { stream, pattern, .. } = self;
         let tokens =
             client.schemas(stream).await?.pop().map(|schema| schema.key).unwrap_or_default();
-        let fits = pattern.tokens().len() == tokens.len()
-            && pattern.values().all(|value| reads::is_token(value) && value.len() <= MAX_KEY_BYTES)
-            && pattern.widened(1).to_string().len() <= MAX_KEY_BYTES;
+        let fits = pattern.tokens().len() == tokens.len() && pattern.has_only_tokens();
         let is_empty = |set: &Allowed| set.as_ref().is_some_and(BTreeSet::is_empty);
         let none = pattern.tokens().iter().zip(&tokens).find(|(set, _)| is_empty(set));
         if let Some((_, token)) = none.filter(|_| pattern.tokens().len() == tokens.len()) {

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::{Client, Error, RawRecord, Source};
 use crate::batches::{BatchReader, BatchSize, Found, Needs, NotRead};
-use crate::layout::{MAX_KEY_BYTES, height_of};
+use crate::layout::{MAX_KEY_BYTES, height_of, is_token};
 use crate::streams::records::{Input, Output, Receipt, Transaction};
 use crate::streams::{Filter, Record};
 use crate::util::Retry;
@@ -62,10 +62,6 @@ impl Bounds {
         let to = self.1.map_or(Ok(Height::MAX), Height::try_from).ok()?;
         HeightRange::new(from, to).overlap(kept)
     }
-}
-
-pub(super) fn is_token(token: &str) -> bool {
-    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// Tries a read again while a job is in its way. The pauses add up to about three seconds, which is ample for a

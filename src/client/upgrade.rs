@@ -1,19 +1,14 @@
 //! Carries a cursor from one API version to a newer one, so that what was derived so far can stay.
 
 use super::{Client, Error, Query, corrections};
-use crate::batches::{NotRead, PublishedVersion, Sources, held_by_all};
-use crate::layout::{ApiVersion, Cursor};
+use crate::batches::{NotRead, Sources, held_by_all};
+use crate::layout::Cursor;
 use crate::values::{Height, HeightRange};
 
 const NOT_THERE_YET: &str = "the newer API version does not have these blocks yet";
 const OTHER_BLOCKS: &str = "the newer API version has other blocks";
 
 impl Client {
-    /// The same deployment's other version.
-    pub(crate) fn at_version(&self, version: ApiVersion) -> Self {
-        Self { deployment: PublishedVersion { version, ..self.deployment.clone() }, shared: None }
-    }
-
     /// A cursor of this version that stands where `cursor` stands in `older`, for the same query. It owes a
     /// correction for all that `older` has changed since, and for all that any job of this version has.
     pub(crate) async fn carry_over(

@@ -46,7 +46,7 @@ pub use lease::LeaseValue;
 pub use live::{Live, OldestKept};
 pub use names::{ApiVersion, Buckets, control, keys};
 pub use overflow::{MAX_VALUE_BYTES, Overflow};
-pub use pattern::{Allowed, Pattern};
+pub use pattern::{Allowed, Pattern, is_token};
 pub use peaks::Peaks;
 pub use queue::Queue;
 pub use requests::{CancelRequest, RepairRequest};

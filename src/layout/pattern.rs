@@ -19,6 +19,10 @@ pub type Allowed = Option<BTreeSet<String>>;
 #[serde(from = "String", into = "String")]
 pub struct Pattern(Arc<[Allowed]>);
 
+pub fn is_token(token: &str) -> bool {
+    !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
 impl Pattern {
     /// In all of its sets together.
     pub const MAX_VALUES: usize = 100_000;
@@ -42,6 +46,12 @@ impl Pattern {
 
     pub fn takes_none(&self) -> bool {
         self.0.iter().flatten().any(BTreeSet::is_empty)
+    }
+
+    /// Whether each value could be a token of a key, so that none has a meaning of its own in a NATS subject.
+    pub fn has_only_tokens(&self) -> bool {
+        self.values().all(|value| is_token(value) && value.len() <= MAX_KEY_BYTES)
+            && self.widened(1).to_string().len() <= MAX_KEY_BYTES
     }
 
     pub fn matches(&self, key: &str) -> bool {

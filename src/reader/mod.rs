@@ -7,6 +7,7 @@ mod ids;
 mod migrator;
 pub mod nats;
 mod registry;
+pub mod remote;
 mod snapshot;
 pub mod stored;
 
@@ -18,6 +19,7 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 pub use self::archived::{ArchivePage, ArchiveQuery, ArchiveReader, ArchivedBlocks, NoPage};
 pub use self::by_height::{ByHeight, first_sequence, lowest_sequence};
@@ -42,6 +44,9 @@ pub enum StoreError {
     /// Try again later. A write may or may not have landed.
     #[error("NATS: {0}")]
     Unavailable(#[source] Failure),
+    /// The same of a service that is read by its URL.
+    #[error("{0}")]
+    ServiceAway(#[source] Failure),
     /// Trying again cannot help.
     #[error("{0}")]
     Unusable(#[source] Failure),
@@ -83,7 +88,8 @@ pub struct Message {
     pub value: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Kind {
     Record,
     Marker,
@@ -91,7 +97,8 @@ pub enum Kind {
 }
 
 /// The buckets that all streams keep their bookkeeping in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum SharedBucket {
     Checkpoints,
     Changelog,
@@ -124,7 +131,7 @@ pub enum Detail {
 }
 
 /// The sequences that a data bucket has used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Span {
     /// No message is older. Above `last` if there is none.
     pub first: u64,
@@ -151,7 +158,7 @@ pub struct Pushed {
 }
 
 /// One stream's view of the store: its data bucket, its keys in the shared buckets, and its objects.
-/// NATS implements it, and so does the simulation's store in memory.
+/// NATS implements it, and so do the simulation's store in memory and, for the bookkeeping, a service's URL.
 ///
 /// No answer is older than one before it, so none comes from a lagging replica.
 #[async_trait]

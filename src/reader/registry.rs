@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::nats::{Api, Kv, NatsReader, RawMessage, Wanted};
 use super::{Result, StoreError, stored};
-use crate::layout::{self, ApiVersion, Buckets, Unreadable, VersionInfo, VersionStatus, keys};
-use crate::schema::Schema;
+use crate::layout::{self, ApiVersion, Buckets, Unreadable, VersionInfo, keys};
 
 /// One deployment's versions.
 #[derive(Clone)]
@@ -82,27 +81,6 @@ impl Registry {
                 entries.push((token.to_owned(), raw));
             }
         }
-    }
-
-    /// The newest of `all` that is live, and whose streams a reader of `own` schemas can take.
-    pub async fn newest_readable(
-        &self,
-        all: &[VersionInfo],
-        own: &[(&str, Schema)],
-    ) -> Result<Option<ApiVersion>> {
-        'versions: for info in all.iter().rev().filter(|info| info.status == VersionStatus::Live) {
-            for (stream, schema) in own {
-                if !stored::schemas(&self.reader(info.version, stream))
-                    .await?
-                    .1
-                    .is_readable_as(schema)
-                {
-                    continue 'versions;
-                }
-            }
-            return Ok(Some(info.version));
-        }
-        Ok(None)
     }
 }
 

@@ -44,7 +44,9 @@ impl Error {
     pub fn cause(&self) -> ErrorCause {
         match self {
             Self::Store(StoreError::Conflict(_)) => ErrorCause::Conflict,
-            Self::Store(StoreError::NoBucket(_) | StoreError::Unavailable(_)) => ErrorCause::Nats,
+            Self::Store(
+                StoreError::NoBucket(_) | StoreError::Unavailable(_) | StoreError::ServiceAway(_),
+            ) => ErrorCause::Nats,
             Self::Store(StoreError::Unusable(_)) | Self::Refused(_) => ErrorCause::Refused,
             Self::Archive(_) => ErrorCause::Archive,
             Self::Node(_) => ErrorCause::Node,

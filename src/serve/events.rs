@@ -11,16 +11,17 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::Service;
 use super::cursors::{self, GivenCorrections};
-use super::limits::{Allowance, Held, Resource};
+use super::limits::{Allowance, Held};
 use super::lines::{Line, Warning, json_line};
 use super::presence::Present;
 use super::problem::{Code, Problem};
 use super::request::{Ids, Subscribe};
 use super::revisions::RevisionConverter;
+use super::turns::{SILENT_TURN, Turn};
 use super::versions::{self, AllVersions};
 use crate::client::{Error, Event, RawRecord, Start, Subscription};
 use crate::layout::{Correction, Cursor};
@@ -29,14 +30,8 @@ use crate::values::Height;
 /// A subscriber that has not taken its last batch by then is slow, and should [`Events::rest`].
 pub const SLOW: Duration = Duration::from_secs(1);
 
-/// While others wait, a turn ends with the first batch after this, or when none comes for that long.
-const TURN: Duration = Duration::from_secs(2);
-/// It outlasts the wait for a store that hangs, so that the subscriber is told of that.
-const SILENT_TURN: Duration = Duration::from_secs(12);
 /// Between tries while NATS or the archive is away, or the next height is withdrawn or not backfilled.
 const PAUSE: Duration = Duration::from_secs(2);
-/// A larger batch counts among the large answers that are on their way.
-const SMALL_BATCH_BYTES: usize = 96 << 10;
 
 /// Records, and after them one other event or all corrections. Or else one warning.
 pub struct EventBatch {
@@ -66,12 +61,6 @@ pub struct Events {
     warnings: Warnings,
     is_complete: bool,
     _counted: (Held, Present),
-}
-
-struct Turn {
-    pool: Resource,
-    began: Instant,
-    _held: Held,
 }
 
 /// What a subscriber has yet to be warned of, and what it need not hear again.
@@ -198,17 +187,12 @@ impl Events {
 
     async fn take_turn(&mut self) -> Result<(), Problem> {
         let (names, height) = (self.asked.query.stream_names(), self.cursor.wanted().from);
-        let is_archived = self.service.streams()?.is_archived(names, height);
-        let pool = if is_archived { Resource::ArchiveTurns } else { Resource::Turns };
-        let is_over = |turn: &Turn| {
-            turn.pool != pool || (turn.began.elapsed() > TURN && self.allowance.is_used_up(pool))
-        };
+        let pool = Turn::pool_for(self.service.streams()?.is_archived(names, height));
         if !self.reads_history() {
             self.turn = None;
-        } else if self.turn.as_ref().is_none_or(is_over) {
+        } else if self.turn.as_ref().is_none_or(|turn| turn.is_over(&self.allowance, pool)) {
             (self.subscription, self.turn) = (None, None);
-            let _held = self.allowance.take(pool, 1).await;
-            self.turn = Some(Turn { pool, began: Instant::now(), _held });
+            self.turn = Some(Turn::take(&self.allowance, pool).await);
         }
         Ok(())
     }
@@ -236,7 +220,7 @@ impl Events {
         let Some(first) = self.next_event(&mut subscription).await else { return Ok(None) };
         let Gathered { mut events, bytes, end } =
             self.gather(&mut subscription, first, max_bytes).await;
-        let pool = if bytes > SMALL_BATCH_BYTES { Resource::Leaving } else { Resource::Batches };
+        let pool = Allowance::pool_for_batch(bytes);
         let set_aside = self.room.take().filter(|room| room.amount >= bytes);
         let Some(room) = set_aside.or_else(|| self.allowance.try_take(pool, bytes).ok()) else {
             drop((events, subscription));

@@ -8,22 +8,27 @@ use axum::body::{Body, HttpBody};
 use axum::extract::{self, State};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use bytes::Bytes;
 use futures::TryStreamExt;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio::time::timeout_at;
 use tower_http::cors::{AllowOrigin, Any, CorsLayer};
 
 use super::clients::Clients;
 use super::connections::{self, Connection, READ_TIMEOUT};
+use super::gzip::{self, Gzip};
 use super::limits::{Allowance, Held, RequestSize};
 use super::problem::{Code, Problem};
+use super::remote::{RemoteAnswer, RemoteRoute};
 use super::request::{Ids, Request, Way};
 use super::routes::{self, Route};
-use super::{Answer, Service, sse};
+use super::sse::{self, ServerSentEvents};
+use super::{Answer, Service, sender};
 use crate::layout::{VersionInfo, VersionStatus};
+use crate::reader::remote::frame;
 use crate::telemetry::http::{metrics_response, readiness_response};
 use crate::util::dates;
 
@@ -114,11 +119,15 @@ async fn handle(
         Some(below) => Route::of(below).filter(|_| below.starts_with('/')),
         None => Route::of(&path).filter(|(route, _)| matches!(route, Route::OpenApi)),
     };
-    let mut response = match found {
-        Some((route, value)) => {
+    let remote = RemoteRoute::of(&path);
+    let mut response = match (found, remote) {
+        (Some((route, value)), _) => {
             respond(&service, allowance, connection, route, value, request).await.into_response()
         }
-        None => Problem::no_route(&path, service.version).into_response(),
+        (None, Some(route)) => {
+            respond_in_frames(&service, allowance, connection, route, request).await.into_response()
+        }
+        (None, None) => Problem::no_route(&path, service.version).into_response(),
     };
     if service.streams.get().is_some() {
         let all = service.versions.all().await;
@@ -128,7 +137,8 @@ async fn handle(
     // Without it a page of another origin cannot see that it speaks HTTP/1.1, where it has only six connections.
     response.headers_mut().insert(TIMING_ALLOW_ORIGIN, HeaderValue::from_static("*"));
     let status = response.status().as_u16();
-    service.metrics.count("http", found.map(|(route, _)| route), status, started.elapsed());
+    let name = found.map(|(route, _)| route.name()).or(remote.map(|route| route.name));
+    service.metrics.count("http", name, status, started.elapsed());
     response
 }
 
@@ -163,44 +173,96 @@ async fn respond(
     let (head, body) = request.into_parts();
     let allowed = if route.takes_filters() { "GET, HEAD, POST" } else { "GET, HEAD" };
     if !allowed.split(", ").any(|method| method == head.method) {
-        let problem = Problem::new(Code::MethodNotAllowed, format!("this path takes {allowed}"));
-        return Ok(([(header::ALLOW, allowed)], problem).into_response());
+        return Ok(wrong_method(allowed));
     }
-    let form = timeout(READ_TIMEOUT, read_form(&allowance, body)).await;
-    let (form, _room) = form.map_err(|_| Problem::bad("the request's body came too slowly"))??;
+    let (form, _room) = read_body(&allowance, body, RequestSize::OVER_HTTP).await?;
+    let takes_gzip = gzip::is_accepted(&head.headers);
     let parameters = [head.uri.query().unwrap_or_default().as_bytes(), &form];
     let accepted = head.headers.get(header::ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or("");
     let ids = if accepted.contains("ids=batches") { Ids::Batches } else { Ids::Events };
     let last_event_id = head.headers.get(LAST_EVENT_ID).map(HeaderValue::as_bytes);
     let way = Way::Http { last_event_id, ids };
     match service.answer(Request { route, value, parameters, way }, allowance.clone()).await {
-        Ok(Answer::Json(json)) => Ok(json_response(allowance.counted(json)?.into())),
+        Ok(Answer::Json(json)) => {
+            let is_gzip = takes_gzip && json.len() >= gzip::MIN_BYTES;
+            let json = allowance.counted(json)?;
+            let body = if is_gzip { allowance.counted(compressed(json).await?)? } else { json };
+            Ok(with_encoding(json_response(body.into()), is_gzip))
+        }
         // Only this keeps a browser from connecting again.
         Ok(Answer::Events(events)) if events.has_ended() => {
             Ok(StatusCode::NO_CONTENT.into_response())
         }
         Ok(Answer::Events(events)) => {
-            let knows_named_events = accepted.contains(EVENT_STREAM);
-            Ok(event_response(sse::body(events, allowance, connection.closing, knows_named_events)))
+            let events = ServerSentEvents::new(events, accepted.contains(EVENT_STREAM));
+            let gzip = takes_gzip.then(Gzip::default);
+            let body = sender::body(events, gzip, allowance, connection.closing);
+            Ok(with_encoding(event_response(body), takes_gzip))
         }
         Err(problem) => Ok(refusal(problem, matches!(route, Route::Subscribe), &head.headers)),
     }
 }
 
-/// Its bytes count as they arrive, so that announcing them takes no room from others.
-async fn read_form(allowance: &Allowance, body: Body) -> Result<(Vec<u8>, Option<Held>), Problem> {
-    RequestSize::OVER_HTTP
-        .check_bytes(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
-    let (mut parts, mut form, mut room) = (body.into_data_stream(), Vec::new(), None);
-    while let Some(part) =
-        parts.try_next().await.map_err(|_| Problem::bad("the request's body broke off"))?
-    {
-        RequestSize::OVER_HTTP.check_bytes(form.len() + part.len())?;
-        form.extend(part);
-        drop(room.take());
-        room = Some(allowance.room_for_request(form.len())?);
+async fn respond_in_frames(
+    service: &Arc<Service>,
+    allowance: Allowance,
+    connection: Connection,
+    route: RemoteRoute,
+    request: extract::Request,
+) -> Result<Response, Problem> {
+    if request.method() != Method::POST {
+        return Ok(wrong_method("POST"));
     }
-    Ok((form, room))
+    let (json, _room) = read_body(&allowance, request.into_body(), RequestSize::LARGE).await?;
+    let body = match route.answer(service, &allowance, &json).await? {
+        RemoteAnswer::Frame(frame) => allowance.counted(frame)?.into(),
+        RemoteAnswer::Batches(batches) => {
+            sender::body(*batches, None, allowance, connection.closing)
+        }
+    };
+    Ok(streaming_response(frame::CONTENT_TYPE, body))
+}
+
+fn wrong_method(allowed: &'static str) -> Response {
+    let problem = Problem::new(Code::MethodNotAllowed, format!("this path takes {allowed}"));
+    ([(header::ALLOW, allowed)], problem).into_response()
+}
+
+/// Its bytes count as they arrive, so that announcing them takes no room from others.
+async fn read_body(
+    allowance: &Allowance,
+    body: Body,
+    limit: RequestSize,
+) -> Result<(Vec<u8>, Option<Held>), Problem> {
+    limit.check_bytes(body.size_hint().lower().try_into().unwrap_or(usize::MAX))?;
+    let (mut parts, mut bytes, mut room) = (body.into_data_stream(), Vec::new(), None);
+    let due = tokio::time::Instant::now() + READ_TIMEOUT;
+    loop {
+        let part = timeout_at(due, parts.try_next()).await;
+        let part = part.map_err(|_| Problem::bad("the request's body came too slowly"))?;
+        let Some(part) = part.map_err(|_| Problem::bad("the request's body broke off"))? else {
+            return Ok((bytes, room));
+        };
+        limit.check_bytes(bytes.len() + part.len())?;
+        bytes.extend(part);
+        drop(room.take());
+        room = Some(allowance.room_for_request(bytes.len())?);
+    }
+}
+
+async fn compressed(json: Bytes) -> Result<Vec<u8>, Problem> {
+    /// Compressing more would hold up the runtime's other tasks.
+    const INLINE_BYTES: usize = 128 << 10;
+    let packed = match json.len() {
+        ..=INLINE_BYTES => Gzip::whole(&json),
+        _ => tokio::task::spawn_blocking(move || Gzip::whole(&json)).await.ok().flatten(),
+    };
+    packed.ok_or_else(|| Problem::new(Code::Unavailable, "the answer could not be compressed"))
+}
+
+fn with_encoding(response: Response, is_gzip: bool) -> Response {
+    let encoding = is_gzip.then_some([(header::CONTENT_ENCODING, "gzip")]);
+    (AppendHeaders([(header::VARY, "accept-encoding")]), encoding, response).into_response()
 }
 
 /// A browser that resumes a subscription would give up after any status but 200, also one that passes.
@@ -224,8 +286,12 @@ fn json_response(json: Body) -> Response {
 }
 
 fn event_response(events: Body) -> Response {
+    streaming_response(EVENT_STREAM, events)
+}
+
+fn streaming_response(kind: &'static str, events: Body) -> Response {
     let headers = [
-        (header::CONTENT_TYPE, EVENT_STREAM),
+        (header::CONTENT_TYPE, kind),
         // A proxy that compresses would hold the events back, and so would nginx by default.
         (header::CACHE_CONTROL, "no-cache, no-transform"),
         (HeaderName::from_static("x-accel-buffering"), "no"),

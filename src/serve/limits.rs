@@ -23,8 +23,8 @@ pub struct RequestSize {
 
 impl RequestSize {
     pub const OVER_HTTP: Self = Self { bytes: 2 << 20, values: 25_000 };
-    /// A client of NATS has a login, and may ask for the largest filter that the Rust client takes.
-    pub const OVER_NATS: Self = Self { bytes: 8 << 20, values: 100_000 };
+    /// The largest filter that the Rust client takes, for that client and for any of NATS, which has a login.
+    pub const LARGE: Self = Self { bytes: 8 << 20, values: 100_000 };
 
     pub fn check_bytes(self, bytes: usize) -> Result<(), Problem> {
         if bytes <= self.bytes {
@@ -47,6 +47,8 @@ pub const SLOW_WORK: Duration = Duration::from_secs(1);
 const VALUES_A_SUBSCRIPTION: usize = 500;
 /// A request or an answer up to this size is not counted, so that large ones cannot shut it out.
 const SMALL_BYTES: usize = 32 << 10;
+/// A larger batch counts among the large answers that are on their way.
+const SMALL_BATCH_BYTES: usize = 96 << 10;
 /// A client that has all of its subscriptions open can still make this many requests beside them.
 const SPARE_CONNECTIONS: usize = 16;
 
@@ -61,6 +63,8 @@ pub enum Resource {
     /// HTTP connections, and requests over NATS.
     Connections,
     Subscriptions,
+    /// The values of the large filters that are kept between the Rust client's requests.
+    FilterValues,
     /// Requests that are being worked on.
     Requests,
     /// Requests that have taken long. They mostly wait for the archive's store, and must not shut out the others.
@@ -78,9 +82,10 @@ pub enum Resource {
 }
 
 impl Resource {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Connections,
         Self::Subscriptions,
+        Self::FilterValues,
         Self::Requests,
         Self::SlowRequests,
         Self::Turns,
@@ -95,6 +100,9 @@ impl Resource {
             Self::Connections => max_connections,
             // They leave a tenth of the connections to other requests.
             Self::Subscriptions => max_connections - max_connections / 10,
+            Self::FilterValues => {
+                Self::Subscriptions.total(max_connections) * VALUES_A_SUBSCRIPTION
+            }
             Self::Requests => 64,
             Self::SlowRequests => 256,
             Self::Turns | Self::ArchiveTurns => 32,
@@ -110,6 +118,7 @@ impl Resource {
         match self {
             Self::Connections => per_client + SPARE_CONNECTIONS,
             Self::Subscriptions => per_client,
+            Self::FilterValues => per_client * VALUES_A_SUBSCRIPTION,
             // These are held only briefly, so a client gets at least a quarter.
             _ => (total.saturating_mul(per_client) / max_connections).max(total / 4),
         }
@@ -119,6 +128,7 @@ impl Resource {
         match self {
             Self::Connections => "connections",
             Self::Subscriptions => "subscriptions",
+            Self::FilterValues => "values in its filters",
             Self::Requests => "requests",
             Self::SlowRequests => "slow requests",
             Self::Turns => "readers of history",
@@ -256,6 +266,11 @@ impl Allowance {
     /// `values` is how many its filters have, over all of its streams.
     pub fn take_subscription(&self, values: usize) -> Result<Held, Problem> {
         self.try_take(Resource::Subscriptions, 1 + values / VALUES_A_SUBSCRIPTION)
+    }
+
+    /// Which room a batch of this size takes while it is on its way.
+    pub fn pool_for_batch(bytes: usize) -> Resource {
+        if bytes > SMALL_BATCH_BYTES { Resource::Leaving } else { Resource::Batches }
     }
 
     pub fn room_for_request(&self, bytes: usize) -> Result<Held, Problem> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use prometheus::{HistogramOpts, HistogramVec, IntCounterVec, IntGauge, Result};
 
 use super::limits::{Limits, Resource};
-use super::routes::Route;
 use crate::layout::ApiVersion;
 use crate::telemetry::metrics::{LATENCY_BUCKETS, Metrics};
 
@@ -45,8 +44,8 @@ impl ServiceMetrics {
         })
     }
 
-    pub fn count(&self, over: &str, route: Option<Route>, status: u16, took: Duration) {
-        let route = route.map_or("none", Route::name);
+    pub fn count(&self, over: &str, route: Option<&str>, status: u16, took: Duration) {
+        let route = route.unwrap_or("none");
         self.requests.with_label_values(&[over, route, &status.to_string()]).inc();
         self.seconds.with_label_values(&[route]).observe(took.as_secs_f64());
     }

@@ -1,13 +1,14 @@
 //! Answers DApps' questions over NATS and HTTP. It only reads, and a copy that starts anew has lost nothing.
 //!
 //! Both ways in take the same [`request`] and give the same JSON. The reading is the client's own, through
-//! readers that [`shared`] puts before NATS.
+//! readers that [`shared`] puts before NATS. The Rust client has two routes of its own, in [`remote`].
 
 mod answers;
 mod clients;
 mod connections;
 mod cursors;
 mod events;
+mod gzip;
 pub mod http;
 pub mod limits;
 pub mod lines;
@@ -17,11 +18,14 @@ mod openapi;
 mod presence;
 mod problem;
 mod push;
+mod remote;
 mod request;
 mod revisions;
 mod routes;
+mod sender;
 mod shared;
 mod sse;
+mod turns;
 mod versions;
 
 use std::pin::pin;
@@ -36,6 +40,7 @@ use self::limits::{Allowance, Limits, Resource};
 use self::metrics::ServiceMetrics;
 use self::presence::SubscriberCounts;
 use self::problem::{Code, Problem};
+use self::remote::KeptFilters;
 use self::request::{Question, Request};
 use self::shared::Streams;
 use self::versions::Versions;
@@ -53,6 +58,7 @@ pub struct Service {
     pub archives: OnceLock<LocalArchives>,
     versions: Versions,
     presence: SubscriberCounts,
+    filters: KeptFilters,
     limits: Limits,
     metrics: ServiceMetrics,
 }
@@ -70,6 +76,7 @@ impl Service {
             archives: OnceLock::new(),
             versions: Versions::default(),
             presence: SubscriberCounts::new(),
+            filters: KeptFilters::default(),
             limits,
             metrics: ServiceMetrics::new(version)?,
         }))
@@ -86,6 +93,7 @@ impl Service {
         tokio::select! {
             _ = tasks.join_next() => {}
             () = self.versions.follow(&registry) => {}
+            () = self.filters.forget_unused() => {}
             () = self.presence.show(&registry, self.version) => {}
         }
     }
@@ -104,12 +112,6 @@ impl Service {
         request: Request<'_>,
         allowance: Allowance,
     ) -> Result<Answer, Problem> {
-        let admitted = match timeout(limits::MAX_WAIT, allowance.take(Resource::Requests, 1)).await
-        {
-            Ok(admitted) => admitted,
-            // This says whether the client's limit is in the way, or the service's.
-            Err(_) => allowance.try_take(Resource::Requests, 1)?,
-        };
         let answer = async {
             match request.question()? {
                 Question::OpenApi => answers::json(&openapi::document(self.version)),
@@ -126,12 +128,25 @@ impl Service {
             }
             .map(Answer::Json)
         };
-        let late = |_| Problem::new(Code::Unavailable, "the answer took too long");
-        let mut answer = pin!(timeout(limits::MAX_WORK, answer));
-        if let Ok(answered) = timeout(limits::SLOW_WORK, &mut answer).await {
-            return answered.map_err(late)?;
-        }
-        let _counted = allowance.try_take(Resource::SlowRequests, 1).unwrap_or(admitted);
-        answer.await.map_err(late)?
+        within_limits(&allowance, answer).await
     }
+}
+
+/// Works on a request once it has its turn, and for no longer than it may take.
+async fn within_limits<T>(
+    allowance: &Allowance,
+    answer: impl Future<Output = Result<T, Problem>>,
+) -> Result<T, Problem> {
+    let admitted = match timeout(limits::MAX_WAIT, allowance.take(Resource::Requests, 1)).await {
+        Ok(admitted) => admitted,
+        // This says whether the client's limit is in the way, or the service's.
+        Err(_) => allowance.try_take(Resource::Requests, 1)?,
+    };
+    let late = |_| Problem::new(Code::Unavailable, "the answer took too long");
+    let mut answer = pin!(timeout(limits::MAX_WORK, answer));
+    if let Ok(answered) = timeout(limits::SLOW_WORK, &mut answer).await {
+        return answered.map_err(late)?;
+    }
+    let _counted = allowance.try_take(Resource::SlowRequests, 1).unwrap_or(admitted);
+    answer.await.map_err(late)?
 }

@@ -1,61 +1,26 @@
 //! A subscription as server-sent events.
 
-use std::convert::Infallible;
-use std::time::Duration;
-
 use axum::body::Body;
-use bytes::Bytes;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::events::{EventBatch, EventText, Events, SLOW};
-use super::limits::{Allowance, Held};
+use super::events::{EventBatch, EventText, Events};
+use super::limits::Held;
 use super::lines::Line;
 use super::problem::Problem;
+use super::sender::Parts;
 
 const BATCH_BYTES: usize = 64 << 10;
-/// A connection is handed no more at once, so that a client which reads a large event is told from one that has stopped.
-const CHUNK_BYTES: usize = 96 << 10;
-/// Proxies close a connection that is silent for long.
-const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
-/// The service's end of one response.
-struct Sender {
-    chunks: mpsc::Sender<Bytes>,
-    allowance: Allowance,
-    /// Closes the connection.
-    closing: CancellationToken,
+pub struct ServerSentEvents {
+    events: Box<Events>,
     /// A program that reads the lines by itself may take every `data` for a record, progress or a correction.
     knows_named_events: bool,
+    has_opened: bool,
 }
 
-/// A part of a batch. The connection drops it once it is written.
-struct Chunk {
-    bytes: Bytes,
-    _until_written: oneshot::Sender<Infallible>,
-}
-
-impl AsRef<[u8]> for Chunk {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
+impl ServerSentEvents {
+    pub fn new(events: Box<Events>, knows_named_events: bool) -> Self {
+        Self { events, knows_named_events, has_opened: false }
     }
-}
-
-pub fn body(
-    events: Box<Events>,
-    allowance: Allowance,
-    closing: CancellationToken,
-    knows_named_events: bool,
-) -> Body {
-    let (chunks, receiver) = mpsc::channel(1);
-    // It runs beside the connection, which polls nothing while its client does not read.
-    let sender = Sender { chunks, allowance, closing, knows_named_events };
-    let task = AbortOnDropHandle::new(tokio::spawn(sender.send_all(events)));
-    Body::from_stream(futures::stream::unfold((receiver, task), async |(mut receiver, task)| {
-        Some((Ok::<_, Infallible>(receiver.recv().await?), (receiver, task)))
-    }))
 }
 
 /// A response that tells a browser to come back later. It repeats the id, which the browser might else forget.
@@ -78,59 +43,30 @@ fn write_event(text: &mut String, EventText { json, id }: &EventText) {
     text.push('\n');
 }
 
-impl Sender {
-    async fn send_all(self, mut events: Box<Events>) -> Option<()> {
-        self.chunks.send(opening(&events).into()).await.ok()?;
-        loop {
-            let EventBatch { events: texts, warning, room } = self.next_batch(&mut events).await?;
-            let mut text = String::with_capacity(texts.iter().map(most_bytes_of).sum());
-            for event in texts {
-                match (warning.is_some(), self.knows_named_events) {
-                    (false, _) => write_event(&mut text, &event),
-                    (true, false) => text.extend([": ", &event.json, "\n\n"]),
-                    (true, true) => {
-                        text.push_str("event: warning\n");
-                        write_event(&mut text, &event);
-                    }
+impl Parts for ServerSentEvents {
+    const KEEP_ALIVE: &[u8] = b":\n\n";
+
+    async fn next(&mut self) -> Option<(Vec<u8>, Option<Held>)> {
+        if !std::mem::replace(&mut self.has_opened, true) {
+            return Some((opening(&self.events).into(), None));
+        }
+        let EventBatch { events, warning, room } = self.events.next(BATCH_BYTES).await?;
+        let mut text = String::with_capacity(events.iter().map(most_bytes_of).sum());
+        for event in events {
+            match (warning.is_some(), self.knows_named_events) {
+                (false, _) => write_event(&mut text, &event),
+                (true, false) => text.extend([": ", &event.json, "\n\n"]),
+                (true, true) => {
+                    text.push_str("event: warning\n");
+                    write_event(&mut text, &event);
                 }
             }
-            let mut unsent = Bytes::from(text);
-            while !unsent.is_empty() {
-                let bytes = unsent.split_to(unsent.len().min(CHUNK_BYTES));
-                self.write(bytes, &mut events, room.as_ref()).await?;
-            }
         }
+        Some((text.into(), room))
     }
 
-    async fn next_batch(&self, events: &mut Events) -> Option<EventBatch> {
-        let mut next = std::pin::pin!(events.next(BATCH_BYTES));
-        loop {
-            match timeout(KEEP_ALIVE, next.as_mut()).await {
-                Ok(batch) => return batch,
-                // If the last chunk is still unsent, the connection is not silent for want of one.
-                Err(_) => drop(self.chunks.try_send(":\n\n".into())),
-            }
-        }
-    }
-
-    /// Returns once the bytes have left the process. A slow client that holds room which others are waiting for
-    /// loses its connection instead, and resumes from its last id.
-    async fn write(&self, bytes: Bytes, events: &mut Events, room: Option<&Held>) -> Option<()> {
-        let (_until_written, written) = oneshot::channel();
-        let mut writing = std::pin::pin!(async {
-            self.chunks.send(Bytes::from_owner(Chunk { bytes, _until_written })).await.ok()?;
-            written.await.err().map(drop)
-        });
-        loop {
-            match timeout(SLOW, writing.as_mut()).await {
-                Ok(written) => return written,
-                Err(_) if room.is_some_and(|room| self.allowance.is_used_up(room.resource)) => {
-                    self.closing.cancel();
-                    return None;
-                }
-                Err(_) => events.rest(),
-            }
-        }
+    fn rest(&mut self) {
+        self.events.rest();
     }
 }
 

@@ -5,6 +5,8 @@ pub mod clock;
 pub mod dates;
 mod failure;
 pub mod files;
+#[cfg(feature = "http")]
+pub mod http;
 pub mod packed;
 mod retry;
 pub mod text;

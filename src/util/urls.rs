@@ -39,6 +39,12 @@ pub fn nats(text: &str) -> Result<Url, String> {
     with_scheme(text, &["nats", "tls", "ws", "wss"]).ok_or(allowed.into())
 }
 
+/// The URL of a `fuelcast serve`.
+pub fn service(text: &str) -> Result<Url, String> {
+    let allowed = "a service's http:// or https:// URL, such as http://127.0.0.1:8090";
+    with_scheme(text, &["http", "https"]).filter(|_| text.contains("://")).ok_or(allowed.into())
+}
+
 /// A URL's scheme, host and port. Providers put keys in the user name, the path and the query.
 pub fn without_secrets(url: &Url) -> String {
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();

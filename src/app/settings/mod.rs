@@ -82,6 +82,20 @@ pub fn environment() -> Variables {
 impl Settings {
     /// Reads `environment`, and over it the `ENV_FILE` that it names.
     pub fn load(environment: Variables) -> Result<Self, SettingsError> {
+        Self::checked(Self::read(environment)?)
+    }
+
+    /// The same for a command that only reads records. With `FUELCAST_URL` it ignores all that is set for NATS.
+    pub fn load_for_client(environment: Variables) -> Result<Self, SettingsError> {
+        let mut source = Self::read(environment)?;
+        if source.is_set("FUELCAST_URL") {
+            source.environment.retain(|name, _| !name.starts_with("NATS_"));
+            source.from_file.retain(|name, _| !name.starts_with("NATS_"));
+        }
+        Self::checked(source)
+    }
+
+    fn read(environment: Variables) -> Result<RawSettings, SettingsError> {
         // `docker run --env-file` passes quotes on as part of the value.
         let unquoted = environment
             .into_iter()
@@ -89,7 +103,11 @@ impl Settings {
         let environment: Variables = unquoted.filter(|(_, value)| !value.is_empty()).collect();
         let env_file = environment.get("ENV_FILE").map(PathBuf::from);
         let from_file = env_file.as_deref().map(env_file::read).transpose()?.unwrap_or_default();
-        let settings = Self::parse(RawSettings { environment, env_file, from_file })?;
+        Ok(RawSettings { environment, env_file, from_file })
+    }
+
+    fn checked(source: RawSettings) -> Result<Self, SettingsError> {
+        let settings = Self::parse(source)?;
         let (access, urls) = (&settings.nats_access, &settings.nats_urls);
         let checked = access.options(urls).and_then(|_| access.check_one_login(urls));
         checked.map_err(|problem| SettingsError(vec![problem]))?;

@@ -48,7 +48,8 @@ pub(super) fn near_misses(variables: &Variables) -> Vec<String> {
     });
     let message = |(name, value): (&String, &String)| {
         let meant = meant_by(name, &known, variables)?;
-        let may_be_secret = meant.starts_with("NATS_") || meant.starts_with("FUEL_NODE_");
+        let may_be_secret =
+            ["NATS_", "FUEL_NODE_", "FUELCAST_"].iter().any(|it| meant.starts_with(it));
         let value = if may_be_secret { "…".into() } else { excerpt(value) };
         Some(format!(
             "{}={value} is not a setting, and would do nothing. Did you mean {meant}?",
@@ -60,7 +61,8 @@ pub(super) fn near_misses(variables: &Variables) -> Vec<String> {
 
 fn meant_by(name: &str, known: &[String], variables: &Variables) -> Option<String> {
     let name = name.to_ascii_uppercase().replace(['-', '.'], "_");
-    let name = name.strip_prefix("FUELCAST_").unwrap_or(&name);
+    let is_of_service = name.starts_with("FUELCAST_URL") || name.starts_with("FUELCAST_HEADER");
+    let name = name.strip_prefix("FUELCAST_").filter(|_| !is_of_service).unwrap_or(&name);
     let comparable = known.iter().filter(|known| known.len().abs_diff(name.len()) <= 2);
     let nearest = comparable.map(|known| (strsim::osa_distance(name, known), known)).min();
     let is_slip = |(distance, nearest): &(usize, &String)| match needs_restart(nearest) {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::HeaderValue;
 use semver::Version;
 use serde::de::DeserializeOwned;
 use url::Url;
@@ -26,8 +26,6 @@ pub const HEIGHTS: RangeInclusive<Height> = 0..=LAST_HEIGHT;
 
 /// A reason is copied into every commit of its job.
 const MAX_REASON_BYTES: usize = 4096;
-
-const MAX_HEADERS: usize = 32;
 
 type Parsed<T> = Result<T, String>;
 
@@ -203,21 +201,6 @@ pub fn node_url(text: &str) -> Parsed<Url> {
         path => format!("{}/v1/graphql", path.strip_suffix("/v1").unwrap_or(&path)),
     });
     Ok(url)
-}
-
-pub fn headers(text: &str) -> Parsed<HeaderMap> {
-    let header = |line: &str| {
-        let (name, value) = line.split_once(':')?;
-        let mut value =
-            HeaderValue::from_str(value.trim()).ok().filter(|value| !value.is_empty())?;
-        value.set_sensitive(true);
-        Some((name.trim().parse::<HeaderName>().ok()?, value))
-    };
-    let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    let headers = (lines.len() <= MAX_HEADERS).then(|| lines.into_iter().map(header).collect());
-    headers
-        .flatten()
-        .ok_or_else(|| format!("`Name: value`, or up to {MAX_HEADERS} of them on separate lines"))
 }
 
 pub fn address(text: &str) -> Parsed<SocketAddr> {

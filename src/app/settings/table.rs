@@ -15,7 +15,7 @@ use crate::reader::nats::Access;
 use crate::republisher::{RepublishSettings, Scope, StartBlock};
 use crate::serve::http::Origins;
 use crate::streams::{self, StreamDef};
-use crate::util::{text, urls};
+use crate::util::{http, text, urls};
 use crate::values::Height;
 
 /// Two of them add up to a number that JavaScript still reads exactly.
@@ -71,11 +71,13 @@ macro_rules! settings {
 
 settings! {
     node_urls: Vec<Url> = fuel_node_url as urls(parse::node_url) or Vec::new();
-    node_headers: HeaderMap = fuel_node_header as secret(parse::headers) or HeaderMap::new();
+    node_headers: HeaderMap = fuel_node_header as secret(http::headers) or HeaderMap::new();
     node_page_blocks: u32 = node_page_blocks as number(1..=1_000) or 10;
     node_parallel_pages: usize = node_parallel_pages as number(1..=256) or 32;
     block_checks: Level = block_checks as value(parse::checks) or Level::Strict;
     block_signers: Signers = block_signers as value(str::parse) or Signers::Unset;
+    service_url: Option<Url> = fuelcast_url as secret(urls::service);
+    service_headers: HeaderMap = fuelcast_header as secret(http::headers) or HeaderMap::new();
     nats_urls: Vec<Url> = nats_url as urls(urls::nats) or urls::nats("nats://127.0.0.1:4222").into_iter().collect();
     nats_replicas: u8 = nats_replicas as number(1..=5) or 1;
     bucket_max_bytes: Option<u64> = bucket_max_bytes as value(parse::size);

@@ -83,7 +83,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         }
         (None, None, None) => Start::Tip,
     };
-    let client = super::client().await?.0;
+    let client = super::client().await?.0.waiting_for_ever();
     let mut events = subscribe(&client, &args, &query, start).await?;
     let contracts = with_removed(contracts, &query, events.cursor());
     let stop = super::stop_on_signal()?;

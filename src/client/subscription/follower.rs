@@ -1,9 +1,10 @@
 //! Fetches what a subscription gives out next.
 //!
 //! A follower takes views of its streams, brings the cursor up to them, and reads all that they make readable. Then it
-//! waits for newer views. It gets those by asking NATS, from the messages that NATS pushes to its [`Tip`], or from a
-//! broadcast that serves many subscriptions.
+//! waits for newer views. It gets those by asking NATS, from the messages that NATS pushes to its [`Tip`], from a
+//! broadcast that serves many subscriptions, or from a service's URL.
 
+use std::mem::take;
 use std::time::Duration;
 
 use futures::future::{BoxFuture, join_all, select_all, try_join_all};
@@ -11,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::lists::{self, ListReads, Searched};
 use super::tip::Tip;
+use crate::batches::remote::{Service, Views};
 use crate::batches::{BatchReader, BatchSize, Found, NotRead, Presence, Source, Sources, View};
 use crate::client::{Error, RawRecord, corrections};
 use crate::layout::Cursor;
@@ -52,6 +54,8 @@ pub(super) struct Follower {
     is_up_to_date: bool,
     /// The next views must come from NATS, since a broadcast's may be the same as the last.
     must_ask: bool,
+    /// The service is to wait until it has views that are newer than the last.
+    awaits_newer: bool,
     /// Made before the views were taken, so that no commit is missed.
     next_commits: Vec<BoxFuture<'static, ()>>,
     /// The [`View::floor`] of each stream.
@@ -83,6 +87,7 @@ impl Follower {
             is_renamed: false,
             is_up_to_date: false,
             must_ask: false,
+            awaits_newer: false,
             next_commits: Vec::new(),
             tip: None,
             next_push_try: Instant::now(),
@@ -100,7 +105,7 @@ impl Follower {
 
     /// Waits for the next thing to give out, however long NATS or the archive is away.
     pub async fn next(&mut self, cursor: Cursor, last: Height) -> Result<Fetched, Error> {
-        if std::mem::take(&mut self.has_failed) {
+        if take(&mut self.has_failed) {
             sleep(POLL_INTERVAL).await;
         }
         loop {
@@ -210,6 +215,10 @@ impl Follower {
     /// Gives up the views, in which `wanted` cannot be read, and waits until newer ones are worth taking.
     async fn wait_for_views(&mut self, cursor: &Cursor, wanted: HeightRange) -> Result<(), Error> {
         let Some(reader) = self.reader.take().filter(|_| self.tip.is_none()) else { return Ok(()) };
+        if Service::of(&self.sources[0]).is_some() {
+            self.awaits_newer = true;
+            return Ok(());
+        }
         let views = reader.views();
         let may_be_pushed = self.sources.iter().all(|source| source.broadcast.is_none());
         if may_be_pushed && Tip::is_reached(views, cursor) && self.next_push_try <= Instant::now() {
@@ -266,7 +275,18 @@ impl Follower {
         }
 
         self.next_commits = try_join_all(self.sources.iter().map(Source::next_commit)).await?;
-        let views = self.sources.views_for(&cursor, !std::mem::take(&mut self.must_ask)).await?;
+        let which = match (take(&mut self.must_ask), take(&mut self.awaits_newer)) {
+            (true, _) => Views::UpToDate,
+            (false, true) => Views::Newer,
+            (false, false) => Views::Shared,
+        };
+        let (views, answer) = match Service::of(&self.sources[0]) {
+            Some(service) => {
+                let answer = service.follow(&self.sources, &cursor, last, which).await?;
+                (answer.views.clone(), Some(answer))
+            }
+            None => (self.sources.views_for(&cursor, which != Views::UpToDate).await?, None),
+        };
         if let Some(absent) = views.iter().position(Option::is_none) {
             return Ok(self.wait_for_stream(absent).await.map(|()| None)?);
         }
@@ -279,7 +299,7 @@ impl Follower {
         }
         views.iter_mut().zip(&self.floors).for_each(|(view, floor)| view.floor = *floor);
         self.is_up_to_date = views.iter().all(|view| view.recent.is_none());
-        self.reader = Some(BatchReader::at(self.sources.clone(), views));
+        self.reader = Some(BatchReader::at(self.sources.clone(), views).continuing(answer));
         (self.has_told_of_loss, self.is_renamed) = (false, true);
         Ok(Some(Fetched::Cursor { cursor, missed: unfiltered.or(caught_up.missed) }))
     }

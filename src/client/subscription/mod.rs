@@ -40,7 +40,7 @@ pub enum Event<R> {
     Correction(Correction),
 }
 
-/// A [`Stream`] of [`Event`]s. It reads only a few megabytes ahead, and waits while NATS is away.
+/// A [`Stream`] of [`Event`]s. It reads only a few megabytes ahead, and waits while NATS or the service is away.
 ///
 /// It goes on after [`Error::NotARecord`] and [`Error::DamagedValue`], and ends after any other error.
 #[must_use]

@@ -21,7 +21,7 @@ impl Served {
         until_true("readiness", async || process.get("/readyz").await.0 == 200).await;
         // A service that is short of connections closes one that has been idle for twice as long.
         let http = reqwest::Client::builder().pool_idle_timeout(std::time::Duration::from_secs(5));
-        Self { process, url, http: http.no_proxy().tls_certs_only([]).build().unwrap() }
+        Self { process, url, http: http.no_proxy().no_gzip().tls_certs_only([]).build().unwrap() }
     }
 
     pub fn address(&self) -> &str {

@@ -2,6 +2,8 @@
 
 pub mod api;
 pub mod buckets;
+pub mod distance;
+pub mod gateway;
 pub mod large_archive;
 pub mod nats;
 pub mod node;
@@ -13,6 +15,7 @@ pub mod rig;
 pub mod s3;
 pub mod sdk;
 pub mod seaweedfs;
+pub mod services;
 pub mod sql;
 
 use std::time::{Duration, Instant};

@@ -9,6 +9,7 @@ use super::buckets::{Buckets, Contents};
 use super::nats::Nats;
 use super::node::{self, TestNode};
 use super::process::{Ended, Env, Process};
+use super::services::{Services, is_over_url};
 
 pub struct Rig {
     pub servers: Vec<Nats>,
@@ -19,6 +20,8 @@ pub struct Rig {
     pub folder: TempDir,
     /// Given to every process.
     pub env: Vec<(&'static str, String)>,
+    /// Set if the client and its commands read through a service's URL.
+    pub services: Option<Services>,
 }
 
 pub fn all_streams() -> Vec<&'static str> {
@@ -53,6 +56,7 @@ impl Rig {
             streams: streams.to_vec(),
             folder: TempDir::new().unwrap(),
             env: Vec::new(),
+            services: is_over_url().then(Services::default),
         };
         rig.write_env_file("");
         rig
@@ -96,7 +100,21 @@ impl Rig {
     }
 
     pub fn start(&self, args: &[&str], env: Env) -> Process {
-        self.start_program(env!("CARGO_BIN_EXE_fuelcast").as_ref(), args, env)
+        let program = env!("CARGO_BIN_EXE_fuelcast").as_ref();
+        let only_reads = ["tail", "get", "mirror", "export", "changelog"].contains(&args[0]);
+        match self.services.as_ref().filter(|_| only_reads) {
+            Some(services) => {
+                let url = services.url_for(self, env);
+                let way = [("FUELCAST_URL", &*url), ("NATS_URL", "not to be used")];
+                self.start_program(program, args, &[&way, env].concat())
+            }
+            None => self.start_program(program, args, env),
+        }
+    }
+
+    /// What a client connects to.
+    pub fn client_url(&self) -> String {
+        self.services.as_ref().map_or_else(|| self.servers[0].url(), |it| it.url_for(self, &[]))
     }
 
     pub fn start_program(&self, program: &std::path::Path, args: &[&str], env: Env) -> Process {

@@ -4,6 +4,7 @@ mod commands;
 mod embedding;
 mod filters;
 pub mod lists;
+mod over_url;
 mod pages;
 pub mod queries;
 mod reads;
@@ -21,7 +22,7 @@ use crate::support::rig::Rig;
 use crate::support::until;
 
 pub async fn connect(rig: &Rig) -> Client {
-    Client::connect(&rig.servers[0].url()).await.unwrap()
+    Client::connect(&rig.client_url()).await.unwrap()
 }
 
 /// The chain's records, in chain order.

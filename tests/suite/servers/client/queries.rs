@@ -58,7 +58,7 @@ pub fn of_owners(owners: &[Id]) -> Query {
         .with_transactions()
 }
 
-fn strangers(count: u32) -> impl Iterator<Item = Id> {
+pub fn strangers(count: u32) -> impl Iterator<Item = Id> {
     (1..=count).map(|number| format!("{number:064x}").parse().unwrap())
 }
 

@@ -296,7 +296,7 @@ async fn what_cannot_be_subscribed_to_says_why() {
     );
     assert_eq!(connect(&rig).await.api_version(), ApiVersion::CURRENT);
     assert!(
-        matches!(Client::connect("http://a:secret@b").await, Err(Error::Invalid { reason, .. }) if !reason.contains("secret"))
+        matches!(Client::connect("ftp://a:secret@b").await, Err(Error::Invalid { reason, .. }) if !reason.contains("secret"))
     );
     assert!(Options::default().bucket_prefix("a.>").connect(&rig.servers[0].url()).await.is_err());
 }

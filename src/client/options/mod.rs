@@ -1,9 +1,13 @@
 //! How a client connects, and to which deployment.
 
+#[cfg(feature = "http")]
+mod http;
+
 use std::path::PathBuf;
 
 use super::{Client, Error};
-use crate::layout::{ApiVersion, Buckets, VersionInfo};
+use crate::batches::{Origin, PublishedVersion};
+use crate::layout::{ApiVersion, Buckets, VersionInfo, VersionStatus};
 use crate::reader::Registry;
 use crate::reader::nats::{Access, Api, Secret};
 use crate::streams;
@@ -20,6 +24,8 @@ pub struct Options {
     version: Option<VersionChoice>,
     bucket_prefix: Option<String>,
     access: Access,
+    #[cfg(feature = "http")]
+    http: http::HttpOptions,
     ignores_environment: bool,
 }
 
@@ -113,11 +119,22 @@ impl Options {
     /// Connects to one NATS URL, or to one of several with commas between. A URL may hold
     /// `user:password@` or `token@`. A connection that was made once is restored whenever it breaks.
     ///
+    /// With the feature `http` it also takes the `http://` or `https://` URL of a `fuelcast serve`, with or without
+    /// a version such as `/v0.1`. The options for NATS and the bucket prefix then do not apply.
+    ///
     /// A retired version is an [`Error::Retired`]. One that is syncing or deprecated logs a warning
     /// through `tracing`, and [`Client::versions`] says the same to a program.
-    pub async fn connect(self, nats_url: &str) -> Result<Client, Error> {
+    pub async fn connect(self, url: &str) -> Result<Client, Error> {
+        if let Ok(_service) = urls::service(url.trim()) {
+            #[cfg(feature = "http")]
+            return self.connect_to_service(&_service).await;
+            #[cfg(not(feature = "http"))]
+            return Err(Error::invalid(
+                "a service's URL needs the Cargo feature `http` of fuelcast",
+            ));
+        }
         let (wanted, prefix) = self.deployment()?;
-        let urls = urls::list(nats_url, urls::nats)
+        let urls = urls::list(url, urls::nats)
             .map_err(|problem| Error::invalid(format!("the NATS URL {problem}")))?;
         open(Api::connect(&urls, &self.access()).await?, wanted, prefix).await
     }
@@ -139,15 +156,19 @@ impl Options {
         self.access.clone().or_variables(|name| self.variable(name))
     }
 
-    /// The version and the bucket prefix.
-    fn deployment(&self) -> Result<(VersionChoice, String), Error> {
-        let wanted = match (self.version, self.variable("API_VERSION")) {
+    fn version(&self) -> Result<VersionChoice, Error> {
+        Ok(match (self.version, self.variable("API_VERSION")) {
             (Some(wanted), _) => wanted,
             (None, Some(text)) => VersionChoice::Exactly(text.parse().map_err(|error| {
                 Error::invalid(format!("API_VERSION={}: {error}", excerpt(&text)))
             })?),
             (None, None) => VersionChoice::Exactly(ApiVersion::CURRENT),
-        };
+        })
+    }
+
+    /// The version and the bucket prefix.
+    fn deployment(&self) -> Result<(VersionChoice, String), Error> {
+        let wanted = self.version()?;
         let prefix = self.bucket_prefix.clone().or_else(|| self.variable("BUCKET_PREFIX"));
         let prefix = prefix.unwrap_or(Buckets::DEFAULT_PREFIX.into());
         if !Buckets::is_valid_prefix(&prefix) {
@@ -159,16 +180,27 @@ impl Options {
 }
 
 async fn open(api: Api, wanted: VersionChoice, prefix: String) -> Result<Client, Error> {
+    let registry = Registry::new(api, &prefix);
     let version = match wanted {
         VersionChoice::Exactly(version) => version,
-        VersionChoice::NewestLive => newest_live(&Registry::new(api.clone(), &prefix)).await?,
+        VersionChoice::NewestLive => {
+            newest_live(&Origin::Nats(registry.clone()), &registry.all().await?).await?
+        }
     };
-    Client::over(api, &Buckets { prefix, version }).await
+    Client::of(PublishedVersion { origin: Origin::Nats(registry), version }).await
 }
 
-async fn newest_live(registry: &Registry) -> Result<ApiVersion, Error> {
-    let all = registry.all().await?;
-    let newest = registry.newest_readable(&all, &streams::schemas()).await?;
-    newest
-        .ok_or_else(|| Error::NoLiveVersion { alternatives: VersionInfo::alternatives(all.iter()) })
+/// The newest of `all` that is live, that `origin` gives, and whose streams this build can read.
+async fn newest_live(origin: &Origin, all: &[VersionInfo]) -> Result<ApiVersion, Error> {
+    for info in all.iter().rev().filter(|info| info.status == VersionStatus::Live) {
+        let live = PublishedVersion { origin: origin.clone(), version: info.version };
+        let is_given = match live.remote() {
+            Some(remote) => remote.about(info.version).await?.version == info.version,
+            None => true,
+        };
+        if is_given && live.is_readable_as(&streams::schemas()).await? {
+            return Ok(info.version);
+        }
+    }
+    Err(Error::NoLiveVersion { alternatives: VersionInfo::alternatives(all.iter()) })
 }

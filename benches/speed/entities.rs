@@ -1,7 +1,5 @@
 //! `fuelcast/entities` on an order book's events. This publishes them, and a script of the npm package measures.
 
-use std::time::Duration;
-
 use fuelcast::internals::SimChain;
 use fuelcast::records::Id;
 use serde_json::{Value, json};
@@ -9,7 +7,6 @@ use serde_json::{Value, json};
 use crate::chains::opening;
 use crate::report::runs;
 use crate::stage::Stage;
-use crate::support::api::Served;
 use crate::support::number_in;
 
 const MARKETS: u64 = 16;
@@ -88,25 +85,9 @@ pub async fn all() {
     let (stage, mut chain) =
         (Stage::new(1).await, chain(number_in("BENCH_RECORDS").unwrap_or(1_000_000)));
     let (tip, folder) = (chain.tip(), stage.folder.path());
-    stage.swap(&mut chain);
-    let (archive, abi_file) = (folder.join("archive"), folder.join("abi.json"));
+    let abi_file = folder.join("abi.json");
     std::fs::write(&abi_file, abi().to_string()).unwrap();
-    let env = [
-        ("STREAMS", "logs"),
-        ("ARCHIVE_URL", archive.to_str().unwrap()),
-        ("RETENTION_BLOCKS", "20"),
-        ("AUDIT_BLOCKS_PER_MINUTE", "0"),
-    ];
-    let publisher = stage.start(&["run"], &env);
-    publisher.logs("is live").await;
-    let is_whole = |at: Value| {
-        let held = &at["archive"]["contents"]["held"][0];
-        held["from"] == 0 && held["to"].as_u64().map(|to| to + 1) >= at["first_block"].as_u64()
-    };
-    while !is_whole(stage.buckets.checkpoint("logs").await) {
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
-    let served = Served::of(stage.start(&["serve"], &env)).await;
+    let (publisher, served) = stage.archive_logs(&mut chain).await;
 
     let deployment = json!({
         "api": served.url,

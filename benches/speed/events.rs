@@ -14,7 +14,7 @@ use crate::report::{Samples, Target, row, runs};
 use crate::stage::Stage;
 use crate::support::sdk;
 
-const ABI: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/exchange-abi.json");
+pub const ABI: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/exchange-abi.json");
 const BLOCKS: u32 = 600;
 const SDK_LOGS: usize = 20_000;
 

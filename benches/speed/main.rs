@@ -29,11 +29,12 @@ mod subscribers;
 #[path = "../../tests/suite/support/mod.rs"]
 mod support;
 mod typescript;
+mod url;
 
 use self::chains::Shape;
 
-const USUAL: [&str; 7] =
-    ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror"];
+const USUAL: [&str; 8] =
+    ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror", "url"];
 const ON_REQUEST: [&str; 16] = [
     "entities",
     "memory",
@@ -86,6 +87,7 @@ async fn main() {
             "memory" => memory::all().await,
             "retention" => retention::all().await,
             "mirror" => mirror::all().await,
+            "url" => url::all().await,
             "apart" => catch_up::apart().await,
             "server" => catch_up::beside_bare(Shape::Mainnet, 1).await,
             "replicas" => catch_up::beside_bare(Shape::Mainnet, 3).await,

@@ -7,26 +7,14 @@ use fuelcast::{Client, Event, Start};
 use futures::TryStreamExt;
 
 use crate::chains::{OPENING, Shape};
-use crate::processes::memory_mib;
 use crate::report::{Samples, Target, row, runs};
 use crate::stage::Stage;
 use crate::support::postgres::Postgres;
-use crate::support::until_true;
 
 const BLOCKS: u32 = 500;
 
-/// The time, and its peak memory.
 async fn mirror(stage: &Stage, url: &str, to: u32) -> (Duration, f64) {
-    let (started, mut peak) = (Instant::now(), 0.0);
-    let mut process = stage.start(&["mirror", url, "outputs", "--to", &to.to_string()], &[]);
-    until_true("the mirror", async || {
-        peak = memory_mib(process.id(), "VmHWM").unwrap_or(peak);
-        !process.is_running()
-    })
-    .await;
-    let time = started.elapsed();
-    assert_eq!(process.ended().await.code, 0);
-    (time, peak)
+    stage.measure(&["mirror", url, "outputs", "--to", &to.to_string()], &[]).await
 }
 
 /// In the batches that the mirror commits.

@@ -15,6 +15,8 @@ use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::chains::{self, OPENING};
+use crate::processes::memory_mib;
+use crate::support::api::Served;
 use crate::support::buckets::Buckets;
 use crate::support::nats::Nats;
 use crate::support::process::{Env, Process};
@@ -100,6 +102,20 @@ impl Stage {
         )
     }
 
+    /// A command's time, and its peak memory in MiB.
+    pub async fn measure(&self, args: &[&str], env: Env<'_>) -> (Duration, f64) {
+        let (started, mut peak) = (Instant::now(), 0.0);
+        let mut process = self.start(args, env);
+        until_true("the command", async || {
+            peak = memory_mib(process.id(), "VmHWM").unwrap_or(peak);
+            !process.is_running()
+        })
+        .await;
+        let (time, ended) = (started.elapsed(), process.ended().await);
+        assert_eq!(ended.code, 0, "{}", ended.stderr);
+        (time, peak)
+    }
+
     /// Leaves the publisher's buckets, empty, and the node at the opening.
     pub async fn reset(&self) {
         std::fs::write(self.folder.path().join("env"), "").unwrap();
@@ -165,6 +181,28 @@ impl Stage {
         let tip = chain.tip();
         self.time(streams, || self.swap(chain), |checkpoint| checkpoint["block_number"] == tip)
             .await
+    }
+
+    /// Publishes the `logs` of `chain` with nearly all of them in an archive. Returns the publisher and a service.
+    pub async fn archive_logs(&self, chain: &mut SimChain) -> (Process, Served) {
+        self.swap(chain);
+        let archive = self.folder.path().join("archive");
+        let env = [
+            ("STREAMS", "logs"),
+            ("ARCHIVE_URL", archive.to_str().unwrap()),
+            ("RETENTION_BLOCKS", "20"),
+            ("AUDIT_BLOCKS_PER_MINUTE", "0"),
+        ];
+        let publisher = self.start(&["run"], &env);
+        publisher.logs("is live").await;
+        let is_whole = |at: Value| {
+            let held = &at["archive"]["contents"]["held"][0];
+            held["from"] == 0 && held["to"].as_u64().map(|to| to + 1) >= at["first_block"].as_u64()
+        };
+        while !is_whole(self.buckets.checkpoint("logs").await) {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        (publisher, Served::of(self.start(&["serve"], &env)).await)
     }
 
     /// The time from a raise to `count` until its job is done on that many streams.

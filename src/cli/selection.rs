@@ -115,7 +115,7 @@ impl Args {
         Self { to: self.to.or(Some(AskedEnd::Latest)), ..self }
     }
 
-    /// With `waits`, it waits for a service that is away and for streams that have no block yet.
+    /// With `waits`, it waits for a service that is away and for a publisher that has yet to start.
     pub async fn select(&self, waits: bool) -> anyhow::Result<Selection> {
         let mut files = ListFiles::default();
         let (named, contracts) = (self.check()?, self.abi.read_for_tables(&mut files)?);
@@ -128,7 +128,7 @@ impl Args {
         let groups = groups(self, streams.clone(), contracts, &mut files)?;
         if waits {
             let streams: Vec<_> = groups.iter().map(TableGroup::stream).collect();
-            mirror::wait_for_first_blocks(&client, &streams, !named.is_empty()).await?;
+            mirror::wait_for_first_blocks(&client, &streams).await?;
         }
         let groups = published(&client, self, groups).await?;
         let to = match self.to {

@@ -6,36 +6,47 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::client::{Client, Error};
+use crate::streams;
 use crate::util::Retry;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// A publisher starts its streams together. One that has no block this long after another is taken to be given up.
 const MAX_STRAGGLE: Duration = Duration::from_secs(10);
 
-/// Returns once all `streams` have a block. Without `needs_all` it is content with those that a publisher runs.
-pub async fn wait_for_first_blocks(
-    client: &Client,
-    streams: &[&str],
-    needs_all: bool,
-) -> Result<(), Error> {
+/// A stream that has no block.
+struct Absence {
+    error: Error,
+    /// A publisher has registered its schema.
+    is_begun: bool,
+}
+
+/// Returns once something is published, and no publisher is about to write the first block of a `wanted` stream.
+pub async fn wait_for_first_blocks(client: &Client, wanted: &[&str]) -> Result<(), Error> {
+    let all: Vec<_> = streams::ALL.iter().map(|stream| stream.name).collect();
     let (mut retry, mut first_seen_at) = (Retry::up_to(LOOK_INTERVAL), None);
     loop {
-        let absences = match try_join_all(streams.iter().map(|it| absence(client, it))).await {
+        let look = async {
+            let own = absences(client, wanted).await?;
+            let is_empty =
+                own.len() == wanted.len() && absences(client, &all).await?.len() == all.len();
+            Ok((own, is_empty))
+        };
+        let (absent, is_empty) = match look.await {
             Err(error @ Error::Unavailable { .. }) => {
                 retry.warn_and_wait(error).await;
                 continue;
             }
-            absences => Vec::from_iter(absences?.into_iter().flatten()),
+            found => found?,
         };
-        let Some((error, _)) = absences.first() else { return Ok(()) };
-        if needs_all || absences.len() == streams.len() {
+        let Some(Absence { error, .. }) = absent.first() else { return Ok(()) };
+        let is_any_begun = absent.iter().any(|it| it.is_begun);
+        if is_empty || (is_any_begun && absent.len() == wanted.len()) {
             retry.warn_and_wait(format!("the mirror waits, since {error}")).await;
             continue;
         }
         // The first of a new publisher's streams must not be taken for all that it has.
         let (since, has_just_begun) =
             (first_seen_at.get_or_insert_with(Instant::now), retry.reset());
-        let is_any_begun = absences.iter().any(|(_, is_begun)| *is_begun);
         if !has_just_begun && (!is_any_begun || since.elapsed() > MAX_STRAGGLE) {
             return Ok(());
         }
@@ -43,12 +54,12 @@ pub async fn wait_for_first_blocks(
     }
 }
 
-/// If a stream has no block yet: the error that says so, and whether a publisher has begun it.
-async fn absence(client: &Client, stream: &str) -> Result<Option<(Error, bool)>, Error> {
-    match client.source_named(stream)?.held().await {
+async fn absences(client: &Client, streams: &[&str]) -> Result<Vec<Absence>, Error> {
+    let absence = async |stream: &&str| match client.source_named(stream)?.held().await {
         Err(error @ Error::NotPublished { .. }) => {
-            Ok(Some((error, client.schemas(stream).await.is_ok())))
+            Ok(Some(Absence { error, is_begun: client.schemas(stream).await.is_ok() }))
         }
         held => held.map(|_| None),
-    }
+    };
+    Ok(try_join_all(streams.iter().map(absence)).await?.into_iter().flatten().collect())
 }

@@ -3,6 +3,8 @@
 mod heights;
 mod kinds;
 mod order;
+#[cfg(feature = "publisher")]
+pub mod period;
 mod scalars;
 mod token;
 

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use crate::client::{Client, Error, Query};
 use crate::layout::{Pattern, height_of};
 use crate::streams;
+use crate::values::period::end_of_earlier;
 use crate::values::{Height, HeightRange};
 
 /// The first and the last Unix second that are wanted.
@@ -25,41 +26,23 @@ impl Period {
         stream: &str,
         held: HeightRange,
     ) -> Result<(Option<Height>, Option<Height>), Error> {
+        let first_in = async |heights| first_record(client, stream, heights).await;
         let (mut first, mut last) = (None, None);
         if let Some(since) = self.since {
-            first = Some(end_of_earlier(client, stream, held, since).await?)
-                .filter(|it| *it > held.from);
+            first = Some(end_of_earlier(held, since, first_in).await?).filter(|it| *it > held.from);
         }
         if let Some(until) = self.until {
-            last = Some(end_of_earlier(client, stream, held, until + 1).await?.saturating_sub(1));
+            last = Some(end_of_earlier(held, until + 1, first_in).await?.saturating_sub(1));
         }
         Ok((first, last))
     }
-}
-
-/// The height after the last record from before `time`, or the first of `held` if there is no such record.
-async fn end_of_earlier(
-    client: &Client,
-    stream: &str,
-    held: HeightRange,
-    time: i64,
-) -> Result<Height, Error> {
-    let (mut low, mut high) = (held.from, held.to.saturating_add(1));
-    while low < high {
-        let middle = low.midpoint(high);
-        match first_record(client, stream, middle..high).await? {
-            Some((height, own)) if own < time => low = height + 1,
-            _ => high = middle,
-        }
-    }
-    Ok(low)
 }
 
 /// The height and the time of the first record of these heights.
 async fn first_record(
     client: &Client,
     stream: &str,
-    heights: std::ops::Range<Height>,
+    heights: HeightRange,
 ) -> Result<Option<(Height, i64)>, Error> {
     #[derive(Deserialize)]
     struct Timed {
@@ -67,7 +50,8 @@ async fn first_record(
     }
     let tokens = streams::named(stream).map_or(0, |stream| stream.tokens.len());
     let all = Pattern::new(vec![None; tokens]).to_string();
-    let mut query = Query::new().raw_stream(stream, &all).heights(heights).limit(1);
+    let mut query =
+        Query::new().raw_stream(stream, &all).heights(heights.from..=heights.to).limit(1);
     loop {
         let page = client.page_raw(&query).await?;
         let timed = page

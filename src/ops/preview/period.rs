@@ -11,6 +11,7 @@ use crate::layout::ApiVersion;
 use crate::reader::{Registry, stored};
 use crate::streams::records::{Block, Record};
 use crate::util::dates;
+use crate::values::period::end_of_earlier;
 use crate::values::{Height, HeightRange};
 
 /// A bound that was not asked for is `None`.
@@ -64,30 +65,19 @@ async fn within(
     until: Option<i64>,
     time_of: impl AsyncFn(Height) -> anyhow::Result<Option<i64>>,
 ) -> anyhow::Result<Period> {
-    // A genesis block has no time, and counts with the block after it.
     let time_of = async |height: Height| {
-        let time = match time_of(height).await? {
-            Some(0) if height < heights.to => time_of(height + 1).await?,
+        time_of(height).await?.with_context(|| format!("block {height} cannot be read"))
+    };
+    let first_in =
+        async |HeightRange { from, .. }| time_of(from).await.map(|time| Some((from, time)));
+    let from = end_of_earlier(heights, since.unwrap_or(i64::MIN), first_in).await?;
+    let end = end_of_earlier(heights, until.map_or(i64::MAX, |until| until + 1), first_in).await?;
+    if from >= end {
+        let first = match time_of(heights.from).await? {
+            0 if heights.len() > 1 => time_of(heights.from + 1).await?,
             time => time,
         };
-        time.with_context(|| format!("block {height} cannot be read"))
-    };
-    let first_from = async |time: i64| {
-        let (mut low, mut high) = (heights.from, heights.to.saturating_add(1));
-        while low < high {
-            let middle = low.midpoint(high);
-            (low, high) =
-                if time_of(middle).await? < time { (middle + 1, high) } else { (low, middle) };
-        }
-        anyhow::Ok(low)
-    };
-    let (from, end) = (
-        first_from(since.unwrap_or(i64::MIN)).await?,
-        first_from(until.map_or(i64::MAX, |until| until + 1)).await?,
-    );
-    if from >= end {
-        let (first, last) =
-            (dates::shown(time_of(heights.from).await?), dates::shown(time_of(heights.to).await?));
+        let (first, last) = (dates::shown(first), dates::shown(time_of(heights.to).await?));
         bail!("no block is from those times: blocks {heights} are from {first} to {last}");
     }
     Ok(Period { from: since.map(|_| from), to: until.map(|_| end - 1) })

@@ -5,6 +5,7 @@ use fuelcast::{Error, Filter, HeightRange};
 
 use super::{connect, truth, withdraw};
 use crate::support::rig::{Rig, all_streams};
+use crate::support::services::is_over_url;
 
 #[tokio::test]
 async fn a_block_a_transaction_with_its_parts_and_an_addresses_activity() {
@@ -105,5 +106,7 @@ async fn a_transaction_in_the_window_is_found_while_nobody_answers_for_the_archi
         let reply = futures::StreamExt::next(&mut tries).await.unwrap().reply.unwrap();
         rig.buckets.client.publish(reply, refusal.into()).await.unwrap();
     }
-    assert_eq!(tail.log().matches("the store is away").count(), 1, "{}", tail.log());
+    // A service keeps the store's words to itself.
+    let words = if is_over_url() { "the archive does not answer" } else { "the store is away" };
+    assert_eq!(tail.log().matches(words).count(), 1, "{}", tail.log());
 }

@@ -170,8 +170,8 @@ async fn files_are_of_one_fork_though_one_stream_is_late_to_follow_it() {
 }
 
 #[tokio::test]
-#[ignore = "needs DuckDB: scripts/test --all"]
-async fn duckdb_sums_amounts_with_no_conversion() {
+#[ignore = "needs DuckDB, pandas and Polars: scripts/test --all"]
+async fn three_engines_sum_amounts_with_no_conversion() {
     let (rig, other) = (exchange(&["logs"]).await, Id([9; 32]));
     let greatest = (log_id("struct all::Numbers"), [vec![1], vec![0xff; 63]].concat());
     rig.node.sim.with_chain(|chain| chain.grow_with_logs(other, &[greatest.clone(), greatest]));
@@ -179,7 +179,10 @@ async fn duckdb_sums_amounts_with_no_conversion() {
     exported(&rig, &["--abi", ABI, "--contract", &EXCHANGE.to_string()]).await;
     let folder = exported(&rig, &["--abi", EVERY_TYPE, "--any-contract"]).await;
 
-    let script = "import duckdb\n\
+    let script = "import duckdb, pandas, polars\n\
+        for engine in pandas, polars:\n  \
+            swaps, numbers = map(engine.read_parquet, ['swap_event.parquet', 'numbers.parquet'])\n  \
+            print(swaps['sold_amount'].sum(), numbers['long'].sum(), numbers['huge'].sum())\n\
         print(*duckdb.sql(\"SELECT sum(sold_amount) FROM 'swap_event.parquet'\").fetchall()[0])\n\
         print(*duckdb.sql(\"SELECT sum(long), sum(huge), max(wide_text), bool_and(flag) FROM 'numbers.parquet'\").fetchall()[0])";
     let python =
@@ -190,8 +193,8 @@ async fn duckdb_sums_amounts_with_no_conversion() {
         .output()
         .unwrap();
     let sold: u64 = swaps(&rig, Status::Success).iter().map(|(_, sold)| sold).sum();
-    let expected =
-        format!("{sold}\n{} 2.315841784746324e+77 {} True\n", 2 * u128::from(u64::MAX), u128::MAX);
+    let sums = format!("{} 2.315841784746324e+77", 2 * u128::from(u64::MAX));
+    let expected = format!("{sold} {sums}\n{sold} {sums}\n{sold}\n{sums} {} True\n", u128::MAX);
     assert_eq!(
         String::from_utf8_lossy(&ran.stdout),
         expected,

@@ -17,8 +17,8 @@ use crate::reader::remote::{BATCHES_ROUTE, Frames, Remote};
 use crate::reader::{Result, stored};
 use crate::values::{Height, HeightRange, Order};
 
-/// The filters that one request spells out may have this much text.
-pub const MAX_FILTER_BYTES: usize = 7 << 20;
+/// A request spells out no second filter that would take it beyond this.
+const MAX_FILTER_BYTES: usize = 7 << 20;
 /// Behind a balancer, each try may meet another copy of the service, which lacks other filters.
 const MAX_TRIES: usize = 32;
 

@@ -41,7 +41,8 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         !args.folder.to_string_lossy().contains("://"),
         "export writes to a folder, and not to a URL"
     );
-    let Selection { client, groups, from, to, .. } = args.tables.or_to_latest().select(false).await?;
+    let Selection { client, groups, from, to, .. } =
+        args.tables.or_to_latest().select(false).await?;
     let bars: Vec<_> =
         groups.iter().map(|group| output::progress(group.name(), "blocks")).collect();
     let folder = excerpt(&args.folder.to_string_lossy());

@@ -213,7 +213,7 @@ async fn respond_in_frames(
     if request.method() != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let (json, _room) = read_body(&allowance, request.into_body(), RequestSize::LARGE).await?;
+    let (json, _room) = read_body(&allowance, request.into_body(), RequestSize::OF_BATCHES).await?;
     let body = match route.answer(service, &allowance, &json).await? {
         RemoteAnswer::Frame(frame) => allowance.counted(frame)?.into(),
         RemoteAnswer::Batches(batches) => {

@@ -23,8 +23,10 @@ pub struct RequestSize {
 
 impl RequestSize {
     pub const OVER_HTTP: Self = Self { bytes: 2 << 20, values: 25_000 };
-    /// The largest filter that the Rust client takes, for that client and for any of NATS, which has a login.
-    pub const LARGE: Self = Self { bytes: 8 << 20, values: 100_000 };
+    /// A client of NATS has a login, and may ask for the largest filter that the Rust client takes.
+    pub const OVER_NATS: Self = Self { bytes: 8 << 20, values: 100_000 };
+    /// The Rust client sends a filter only once. To correct a list's removed values, it adds those to the largest one.
+    pub const OF_BATCHES: Self = Self { bytes: 16 << 20, values: 240_000 };
 
     pub fn check_bytes(self, bytes: usize) -> Result<(), Problem> {
         if bytes <= self.bytes {

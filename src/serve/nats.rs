@@ -140,7 +140,7 @@ impl Exchange {
     async fn receive(&self, first: Message, room: &mut Held) -> Result<Vec<u8>, Problem> {
         let (count, mut text) =
             (part_of(&first).map_or(1, |(_, count)| count), first.payload.to_vec());
-        RequestSize::LARGE.check_bytes(text.len())?;
+        RequestSize::OVER_NATS.check_bytes(text.len())?;
         if count <= 1 {
             return Ok(text);
         }
@@ -156,7 +156,7 @@ impl Exchange {
             let part = timeout_at(deadline, others.next()).await.ok().flatten();
             let part =
                 part.filter(|part| part_of(part) == Some((number, count))).ok_or_else(lost)?;
-            RequestSize::LARGE.check_bytes(text.len() + part.payload.len())?;
+            RequestSize::OVER_NATS.check_bytes(text.len() + part.payload.len())?;
             text.extend(part.payload);
             *room = self.service.limits.of_anyone().room_for_request(text.len())?;
         }

@@ -139,7 +139,7 @@ impl Parameters {
         let (mut given, known) = (Self::default(), request.route.parameters());
         let max_values = match request.way {
             Way::Http { .. } => RequestSize::OVER_HTTP.values,
-            Way::Nats => RequestSize::LARGE.values,
+            Way::Nats => RequestSize::OVER_NATS.values,
         };
         for (name, value) in request.parameters.into_iter().flat_map(url::form_urlencoded::parse) {
             match known.iter().find(|known| known.name() == name) {

@@ -216,6 +216,10 @@ impl Follower {
     async fn wait_for_views(&mut self, cursor: &Cursor, wanted: HeightRange) -> Result<(), Error> {
         let Some(reader) = self.reader.take().filter(|_| self.tip.is_none()) else { return Ok(()) };
         if Service::of(&self.sources[0]).is_some() {
+            // The service waits only for the heights that the cursor wants next.
+            if self.must_ask {
+                sleep(POLL_INTERVAL).await;
+            }
             self.awaits_newer = true;
             return Ok(());
         }

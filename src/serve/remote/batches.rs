@@ -93,7 +93,7 @@ impl Batches {
             is_subscriber.then(|| service.presence.enter(asked.iter().map(|it| &*it.stream)));
         Ok(RemoteAnswer::Batches(Box::new(Self {
             allowance: allowance.clone(),
-            sources: Sources::new(sources)?,
+            sources: Sources::unchecked(sources),
             reader: None,
             left: request.heights.and_then(HeightRange::non_empty),
             has_ended: false,

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::layout::{MAX_KEY_BYTES, Pattern};
-use crate::serve::limits::{Allowance, Held, Resource};
+use crate::serve::limits::{Allowance, Held, RequestSize, Resource};
 use crate::serve::problem::{Code, Problem};
 
 /// How long a filter is kept after its last use.
@@ -36,8 +36,9 @@ impl KeptFilters {
 
     pub fn written(&self, text: &str, allowance: &Allowance) -> Result<Arc<Filter>, Problem> {
         let count = |separator| memchr::memchr_iter(separator, text.as_bytes()).count();
-        if count(b',') >= Pattern::MAX_VALUES || count(b'.') >= MAX_TOKENS {
-            let message = format!("a stream's filter has at most {} values", Pattern::MAX_VALUES);
+        let max_values = RequestSize::OF_BATCHES.values;
+        if count(b',') >= max_values || count(b'.') >= MAX_TOKENS {
+            let message = format!("a stream's filter has at most {max_values} values");
             return Err(Problem::new(Code::TooLarge, message));
         }
         let pattern = Pattern::from(text);

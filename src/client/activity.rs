@@ -127,7 +127,7 @@ fn sum(records: &[RawRecord]) -> Result<(Transaction, BTreeMap<Option<Id>, i128>
 /// Messages carry the chain's base asset. A publisher of release 0.1.1 does not store which that is. The block's
 /// mint then tells, unless fees were paid in several assets.
 async fn base_asset(client: &Client, height: Height) -> Result<Id, Error> {
-    if let Some(base) = stored::base_asset(&client.deployment.reader(Transaction::STREAM)).await? {
+    if let Some(base) = stored::base_asset(&*client.deployment.reader(Transaction::STREAM)).await? {
         return Ok(base.asset_id);
     }
     let mints = client

@@ -10,10 +10,13 @@ const MAX_HEADERS: usize = 32;
 /// A `Retry-After` beyond this is taken for a mistake.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-/// A client for requests to `url`.
-pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
-    let mut http =
-        reqwest::Client::builder().user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")));
+/// A client that sends `headers` with each request to `url`.
+pub fn client_for(url: &Url, headers: &HeaderMap) -> reqwest::ClientBuilder {
+    let mut http = reqwest::Client::builder()
+        .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
+        .default_headers(headers.clone())
+        // reqwest would drop the body at a 301 or 302, and pass most headers on to any other host.
+        .redirect(reqwest::redirect::Policy::none());
     if url.scheme() == "http" {
         // A machine without CA certificates can still read a plain server.
         http = http.tls_certs_only([]);

@@ -2,20 +2,21 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::{Instant, sleep};
-use url::{Host, Url};
+use url::Url;
 
 use super::pace::Pace;
 use super::secrets::Secrets;
 use super::wire;
 use crate::chain::{Need, Receipt};
 use crate::util::Failure;
+use crate::util::http::{client_for, retry_after};
 use crate::util::text::excerpt;
 use crate::util::urls::without_secrets;
 
@@ -35,9 +36,6 @@ const MAX_REFUSALS: u32 = 5;
 
 /// A reply's own word for its length is believed only this far. Beyond it, room is made for what arrives.
 const MAX_RESERVED_BYTES: usize = 4 << 20;
-
-/// A `Retry-After` beyond this is taken for a mistake.
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(300);
 
 /// Parsing more than this would hold up the runtime's other tasks, such as lease renewals.
 const PARSE_INLINE_BYTES: usize = 256 << 10;
@@ -262,36 +260,7 @@ impl Endpoint {
 }
 
 fn client(url: &Url, headers: &HeaderMap) -> reqwest::Result<reqwest::Client> {
-    let mut http = reqwest::Client::builder()
-        .user_agent(concat!("fuelcast/", env!("CARGO_PKG_VERSION")))
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(SILENCE_TIMEOUT)
-        .default_headers(headers.clone())
-        // reqwest would drop the query at a 301 or 302, and pass most headers on to any other host.
-        .redirect(reqwest::redirect::Policy::none());
-    if url.scheme() == "http" {
-        // A machine without CA certificates can still read a plain node.
-        http = http.tls_certs_only([]);
-    }
-    let is_this_machine = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    if is_this_machine {
-        // A proxy would take the address for its own.
-        http = http.no_proxy();
-    }
-    http.build()
-}
-
-fn retry_after(response: &reqwest::Response) -> Option<Duration> {
-    let text = response.headers().get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let pause = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok()?,
-    };
-    Some(pause.min(MAX_RETRY_AFTER))
+    client_for(url, headers).connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE_TIMEOUT).build()
 }
 
 fn transport_failure(error: reqwest::Error) -> RequestError {

@@ -48,7 +48,7 @@ impl Options {
     }
 
     pub(crate) async fn connect_to_service(self, url: &Url) -> Result<Client, Error> {
-        let (http, named) = Http::new(url, self.checked_headers()?)?;
+        let (http, named) = Http::new(url, &self.checked_headers()?)?;
         let patience = self.http.patience.unwrap_or(USUAL_PATIENCE);
         let remote = Remote { transport: Arc::new(http), patience };
         let wanted = match (named, self.version) {

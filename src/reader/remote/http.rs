@@ -50,15 +50,10 @@ struct Problem {
 
 impl Http {
     /// Also returns the API version that the URL names, if it does.
-    pub fn new(url: &Url, headers: HeaderMap) -> Result<(Self, Option<ApiVersion>)> {
+    pub fn new(url: &Url, headers: &HeaderMap) -> Result<(Self, Option<ApiVersion>)> {
         let (base, version) = split_version(url);
-        // A redirect would turn the POST into a GET, and could carry the headers to another host.
-        let client = http::client_for(url)
-            .default_headers(headers)
-            .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .no_gzip()
-            .build();
+        let client =
+            http::client_for(url, headers).connect_timeout(CONNECT_TIMEOUT).no_gzip().build();
         let client = client.map_err(|error| StoreError::unusable(Failure::of(error)))?;
         let name = without_secrets(url).into();
         Ok((Self { client, base, name, has_answered: AtomicBool::new(false) }, version))

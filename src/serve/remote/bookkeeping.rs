@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::only_frame;
 use crate::client::{Client, Error};
-use crate::layout::{LeaseValue, OwnerStatus, control, keys};
+use crate::layout::{BaseAsset, LeaseValue, OwnerStatus, control, keys};
 use crate::reader::remote::{About, Lookup, SentMessage};
 use crate::reader::{self, Detail, Entry, Message, SharedBucket, StoreError, StreamReader};
 use crate::serve::Service;
@@ -65,7 +65,7 @@ fn frame_of(found: reader::Result<impl Serialize>) -> Result<Vec<u8>, Problem> {
 fn is_given(stream: &str, bucket: SharedBucket, key: &str) -> bool {
     match bucket {
         SharedBucket::Checkpoints => {
-            key == keys::last_published(stream) || key == keys::lease(stream)
+            [&*keys::last_published(stream), &keys::lease(stream), BaseAsset::KEY].contains(&key)
         }
         SharedBucket::Schemas => key == keys::schema(stream),
         SharedBucket::Changelog => {

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -151,18 +151,18 @@ fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str, is_spoiled: boo
     )
 }
 
-/// One line that is redrawn on a terminal; elsewhere, a log line now and then.
+/// One line that is redrawn on a terminal; elsewhere, a log line ever more seldom, down to one in `log_interval`.
 async fn show_progress(streams: Vec<(&'static str, StatusHandle)>, log_interval: Duration) {
     let style = ProgressStyle::with_template("{wide_msg}")
         .unwrap_or_else(|_| ProgressStyle::default_spinner());
     let line = PROGRESS.add(ProgressBar::no_length().with_style(style));
-    let mut log_at = Instant::now() + Duration::from_secs(1);
+    let (mut log_at, mut pause) = (Instant::now() + Duration::from_secs(1), Duration::from_secs(5));
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;
         let statuses: Vec<_> = streams.iter().map(|(name, status)| (*name, status.get())).collect();
         line.set_message(progress(&statuses));
         if PROGRESS.is_hidden() && log_at <= Instant::now() {
-            log_at = Instant::now() + log_interval;
+            (log_at, pause) = (Instant::now() + pause, log_interval.min(2 * pause));
             tracing::info!("{}", line.message());
         }
     }
@@ -200,6 +200,17 @@ fn progress(streams: &[(&str, OwnerStatus)]) -> String {
         line += &format!("; {name} {state}");
         line.extend(status.job.as_ref().map(|job| format!(" {}%", job.percent)));
     }
+    let archives = streams.iter().filter_map(|(_, status)| status.archive.as_ref());
+    if let Some(slowest) =
+        archives.filter(|it| it.backfill_blocks > 0).max_by_key(|it| it.backfill_blocks)
+    {
+        line += &format!("; {} older blocks to fill in", HumanCount(slowest.backfill_blocks));
+        line.extend(
+            slowest
+                .seconds_left
+                .map(|left| format!(", about {}", HumanDuration(Duration::from_secs(left)))),
+        );
+    }
     line
 }
 
@@ -207,6 +218,7 @@ fn progress(streams: &[(&str, OwnerStatus)]) -> String {
 mod tests {
     use super::*;
     use crate::layout::Activity::{self, CatchingUp, Live, Waiting};
+    use crate::layout::ArchiveStatus;
 
     #[test]
     fn progress_is_one_short_line() {
@@ -227,6 +239,15 @@ mod tests {
         assert_eq!(
             line(at(Waiting, 7), at(Live, 1_200)),
             "2 streams live at block 1,200; logs waiting"
+        );
+        let archive = ArchiveStatus {
+            backfill_blocks: 1_000,
+            seconds_left: Some(7_200),
+            ..Default::default()
+        };
+        assert_eq!(
+            line(OwnerStatus { archive: Some(archive), ..at(Live, 1_200) }, at(Live, 1_200)),
+            "3 streams live at block 1,200; 1,000 older blocks to fill in, about 2 hours"
         );
     }
 }

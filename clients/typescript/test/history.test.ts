@@ -34,6 +34,16 @@ test("a filter takes an id in any spelling, and progress comes when nothing matc
   assert.deepEqual(events, [{ event: "progress", height: TIP }]);
 });
 
+test("a cursor goes on under other values, after one correction of all that it was given", LIMIT, async (t) => {
+  const { connection, tail } = await dev(t, "outputs");
+  const filter = { kind: ["coin", "variable"] };
+  const { cursor } = await read(connection, "outputs", { from: 100, to: 120, filter: { kind: "coin" } });
+  const first = await read(connection, "outputs", { from: cursor, to: 130, filter }, () => true);
+  assert.deepEqual(first.events, [{ event: "correction", from: 100, to: 120, reason: "the filter has changed" }]);
+  const rest = await read(connection, "outputs", { from: first.cursor, to: 130, filter });
+  assertSame(rest.events, await tail("--from", 100, "--to", 130, "--filter", "kind=coin,variable"));
+});
+
 test("a restart after any event, also in mid-block, repeats and loses nothing", LIMIT, async (t) => {
   const { connection, tail, tailFrom } = await dev(t, "utxos");
   const expected = await tail("--from", 100, "--to", 106);

@@ -21,7 +21,7 @@ use super::list_files::ListFiles;
 use super::{abi, cursor_file, keys};
 use crate::abi::Contracts;
 use crate::client::{Client, Error, Event, Query, RawRecord, Start, Subscription};
-use crate::layout::Cursor;
+use crate::layout::{Correction, Cursor};
 use crate::serve::lines::{json_line, with_fields};
 use crate::streams::records::{Log, Record, Transaction};
 use crate::streams::{Filter, StreamDef};
@@ -210,6 +210,9 @@ impl Printer<'_> {
                 }
             };
             let Some(event) = event else { return Ok(None) };
+            if let Ok(Event::Correction(wrong)) = &event {
+                self.save_as_owed(wrong, events.cursor())?;
+            }
             self.is_amid_event = true;
             let line = async { self.line(&event?).await }.await;
             self.is_amid_event = false;
@@ -259,6 +262,18 @@ impl Printer<'_> {
             (true, Some(decoding)) => with_fields(json_line(event, names_stream)?, &decoding),
             (false, decoding) => readable::line(event, names_stream, decoding.as_ref())?,
         }))
+    }
+
+    /// A correction is saved before it is printed. One for an added value would otherwise be forgotten if the list were
+    /// changed back after a crash, and the reader would never get again what it has dropped.
+    fn save_as_owed(&mut self, wrong: &Correction, after: &Cursor) -> io::Result<()> {
+        let is_saved = self.saved.as_ref().is_some_and(|saved| saved.owed.contains(wrong));
+        if is_saved || self.args.cursor.is_none() {
+            return Ok(());
+        }
+        let mut before = after.clone();
+        before.owed.push_front(wrong.clone());
+        self.settle(&before)
     }
 
     /// Prints first and saves second, so that a crash repeats lines and never loses one.

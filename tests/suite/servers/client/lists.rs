@@ -174,6 +174,35 @@ async fn a_cursor_file_is_corrected_where_an_added_value_matches_and_loses_no_ol
 }
 
 #[tokio::test]
+async fn a_correction_that_may_have_been_printed_is_made_good_after_the_list_is_changed_back() {
+    let rig = Rig::new(30, &["outputs"]).await;
+    let _publisher = rig.running(&[]).await;
+    let [kept, mistaken] = owners(&rig);
+    let (wallets, file) = (Wallets::of(&rig, &[kept]), rig.folder.path().join("place.json"));
+    let args = [
+        "tail",
+        "outputs",
+        "--json",
+        "--to",
+        "30",
+        "--cursor",
+        file.to_str().unwrap(),
+        "--filter",
+        &wallets.filter,
+    ];
+    let first = rig.command(&args).await.stdout;
+
+    wallets.set(&[kept, mistaken]);
+    let mut cut_off = tokio::process::Command::new(env!("CARGO_BIN_EXE_fuelcast"));
+    cut_off.args(args).env_clear().envs(rig.variables(&[])).stdout(std::io::pipe().unwrap().1);
+    assert!(cut_off.status().await.unwrap().success());
+    wallets.set(&[kept]);
+    let again = rig.command(&args).await.stdout;
+    assert!(!corrected(&again).is_empty());
+    assert_eq!(obeyed(&(first + &again)), outputs_of(&rig, &[(kept, 30), (mistaken, 30)]));
+}
+
+#[tokio::test]
 async fn a_running_tail_follows_its_file_and_keeps_the_last_good_list() {
     let rig = Rig::new(30, &["outputs"]).await;
     let _publisher = rig.running(&[]).await;
@@ -195,7 +224,12 @@ async fn a_running_tail_follows_its_file_and_keeps_the_last_good_list() {
     has(&tail, &[(first, 40)]).await;
     wallets.set(&[second]);
     has(&tail, &[(first, 40), (second, 40)]).await;
-    rig.node.fork(25, 30);
+    // It waits at the tip for heights at which the removed value is still wanted.
+    rig.node.fork(25, 2);
+    has(&tail, &[(first, 40), (second, 26)]).await;
+    rig.node.grow(1);
+    has(&tail, &[(first, 40), (second, 27)]).await;
+    rig.node.grow(27);
     has(&tail, &[(first, 40), (second, 54)]).await;
 }
 

@@ -17,6 +17,7 @@ use super::Service;
 use super::cursors::{self, GivenCorrections};
 use super::limits::{Allowance, Held};
 use super::lines::{Line, Warning, json_line};
+use super::packed::PackedRecords;
 use super::presence::Present;
 use super::problem::{Code, Problem};
 use super::request::{Ids, Subscribe};
@@ -218,7 +219,7 @@ impl Events {
             None => self.reopen().await?,
         };
         let Some(first) = self.next_event(&mut subscription).await else { return Ok(None) };
-        let Gathered { mut events, bytes, end } =
+        let Gathered { mut events, bytes, end, .. } =
             self.gather(&mut subscription, first, max_bytes).await;
         let pool = Allowance::pool_for_batch(bytes);
         let set_aside = self.room.take().filter(|room| room.amount >= bytes);
@@ -269,7 +270,8 @@ impl Events {
         first: Option<Result<Event<RawRecord>, Error>>,
         max_bytes: usize,
     ) -> Gathered {
-        let mut gathered = Gathered { events: Vec::new(), bytes: 0, end: End::Batch };
+        let (mut gathered, names_stream) =
+            (Gathered::default(), self.asked.query.stream_names().count() > 1);
         let mut next = Some(first);
         while let Some(event) = next.take() {
             match event {
@@ -282,20 +284,25 @@ impl Events {
                         // The subscription has moved past the record, so the whole batch is read again.
                         let cursor = Box::new(self.cursor.clone());
                         let end = End::Failure { problem, cursor };
-                        return Gathered { events: Vec::new(), bytes: 0, end };
+                        return Gathered { end, ..Gathered::default() };
                     }
-                    let names_stream = self.asked.query.stream_names().count() > 1;
-                    match json_line(&event, names_stream) {
-                        Err(error) => gathered.add(Line::Problem(&error.into()).text(), None),
-                        Ok(json) if matches!(event, Event::Record(_)) => {
-                            let has_id = self.asked.ids == Ids::Events;
+                    let added = match (&event, self.asked.ids) {
+                        (Event::Record(record), Ids::PackedBatches) => {
+                            gathered.packed.add(record, names_stream)
+                        }
+                        (event, ids) => json_line(event, names_stream).map(|json| {
+                            let has_id = ids == Ids::Events && matches!(event, Event::Record(_));
                             gathered
                                 .add(json, has_id.then(|| cursors::to_id(subscription.cursor())));
-                            if gathered.bytes < max_bytes {
-                                next = subscription.next().now_or_never();
-                            }
+                        }),
+                    };
+                    let has_room = gathered.bytes + gathered.packed.bytes() < max_bytes;
+                    match added {
+                        Err(error) => gathered.add(Line::Problem(&error.into()).text(), None),
+                        Ok(()) if has_room && matches!(event, Event::Record(_)) => {
+                            next = subscription.next().now_or_never();
                         }
-                        Ok(json) => gathered.add(json, None),
+                        Ok(()) => {}
                     }
                 }
                 Some(Err(error)) => match Problem::from(error) {
@@ -309,6 +316,7 @@ impl Events {
                 },
             }
         }
+        gathered.end_packed();
         gathered
     }
 
@@ -326,6 +334,7 @@ impl Events {
         subscription: &mut Subscription<RawRecord>,
         first: Correction,
     ) {
+        gathered.end_packed();
         let mut corrections = vec![first];
         while !subscription.cursor().owed.is_empty()
             && let Some(Some(Ok(Event::Correction(next)))) = subscription.next().now_or_never()
@@ -346,15 +355,20 @@ impl Events {
     }
 }
 
+#[derive(Default)]
 struct Gathered {
     events: Vec<EventText>,
+    /// The records after those events, if they are to be packed.
+    packed: PackedRecords,
     bytes: usize,
     end: End,
 }
 
 /// What has ended a batch.
+#[derive(Default)]
 enum End {
     /// More events follow.
+    #[default]
     Batch,
     /// All is delivered up to the last height.
     Subscription,
@@ -363,7 +377,14 @@ enum End {
 }
 
 impl Gathered {
+    fn end_packed(&mut self) {
+        if let Some(json) = self.packed.take() {
+            self.add(json, None);
+        }
+    }
+
     fn add(&mut self, json: String, id: Option<String>) {
+        self.end_packed();
         self.bytes += json.len() + id.as_ref().map_or(0, String::len);
         self.events.push(EventText { json, id });
     }

@@ -179,7 +179,11 @@ async fn respond(
     let takes_gzip = gzip::is_accepted(&head.headers);
     let parameters = [head.uri.query().unwrap_or_default().as_bytes(), &form];
     let accepted = head.headers.get(header::ACCEPT).and_then(|it| it.to_str().ok()).unwrap_or("");
-    let ids = if accepted.contains("ids=batches") { Ids::Batches } else { Ids::Events };
+    let ids = match (accepted.contains("ids=batches"), accepted.contains("records=packed")) {
+        (false, _) => Ids::Events,
+        (true, false) => Ids::Batches,
+        (true, true) => Ids::PackedBatches,
+    };
     let last_event_id = head.headers.get(LAST_EVENT_ID).map(HeaderValue::as_bytes);
     let way = Way::Http { last_event_id, ids };
     match service.answer(Request { route, value, parameters, way }, allowance.clone()).await {

@@ -72,16 +72,16 @@ impl Line<'_> {
 }
 
 pub fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String, Error> {
-    let line = match event {
-        Event::Record(record) => Line::Record {
-            stream: names_stream.then_some(&record.stream),
-            key: &record.key,
-            value: record.parse()?,
-        },
-        Event::Progress(height) => Line::Progress { height: *height },
-        Event::Correction(correction) => Line::Correction(correction),
-    };
-    Ok(line.text())
+    match event {
+        Event::Record(record) => record_line(record, names_stream),
+        Event::Progress(height) => Ok(Line::Progress { height: *height }.text()),
+        Event::Correction(correction) => Ok(Line::Correction(correction).text()),
+    }
+}
+
+pub(super) fn record_line(record: &RawRecord, names_stream: bool) -> Result<String, Error> {
+    let stream = names_stream.then_some(&*record.stream);
+    Ok(Line::Record { stream, key: &record.key, value: record.parse()? }.text())
 }
 
 /// A record's line, and then the fields of `more`, which has at least one.

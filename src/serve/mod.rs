@@ -15,6 +15,7 @@ pub mod lines;
 mod metrics;
 mod nats;
 mod openapi;
+mod packed;
 mod presence;
 mod problem;
 mod push;

@@ -80,6 +80,8 @@ pub enum Ids {
     Events,
     /// Only the last of each batch, which about halves the bytes.
     Batches,
+    /// The same, and a batch's records are [packed](super::packed) into one event.
+    PackedBatches,
 }
 
 #[derive(Default)]

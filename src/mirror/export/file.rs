@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical, ZstdLevel};
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::ByteArray;
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{Type, TypePtr};
 
@@ -20,8 +21,11 @@ use crate::mirror::table::Table;
 /// The most that fits 128 bits. A 64-bit number needs only 20, but some engines keep a column's precision for its sum.
 const DECIMAL_DIGITS: i32 = 38;
 
+const ROWS_AT_ONCE: usize = 1024;
+
 pub struct TableFile {
-    writer: SerializedFileWriter<File>,
+    /// Shared with the thread that writes a row group.
+    writer: Arc<Mutex<SerializedFileWriter<File>>>,
     /// For each of the file's columns, the place in a row that it is made from.
     sources: Vec<usize>,
     /// The rows of the next row group, and about how much memory they take.
@@ -45,9 +49,13 @@ impl TableFile {
         let schema = Type::group_type_builder(&table.name).with_fields(fields).build()?;
         let properties =
             WriterProperties::builder().set_compression(Compression::ZSTD(ZstdLevel::default()));
+        // No key comes twice, and as text keys are in no order.
+        let properties = properties
+            .set_column_dictionary_enabled("key".into(), false)
+            .set_column_statistics_enabled("key".into(), EnabledStatistics::None);
         let file = File::create(staging.path(&table.name))?;
         let writer = SerializedFileWriter::new(file, schema.into(), Arc::new(properties.build()))?;
-        Ok(Self { writer, sources, rows: Vec::new(), bytes: 0 })
+        Ok(Self { writer: Arc::new(Mutex::new(writer)), sources, rows: Vec::new(), bytes: 0 })
     }
 
     /// A table only ever gains columns.
@@ -65,26 +73,36 @@ impl TableFile {
         self.bytes
     }
 
-    pub fn write_row_group(&mut self) -> Result<(), Error> {
-        let (rows, mut group) = (std::mem::take(&mut self.rows), self.writer.next_row_group()?);
-        for place in &self.sources {
-            let mut column =
-                group.next_column()?.ok_or_else(|| Error::unusable("too few columns"))?;
-            write(column.untyped(), rows.iter().map(|row| &row[*place]))?;
-            column.close()?;
-        }
+    /// Takes the rows that wait, and returns the work of writing them as a row group.
+    pub fn take_row_group(&mut self) -> impl FnOnce() -> Result<(), Error> + use<> {
+        let (writer, sources) = (self.writer.clone(), self.sources.clone());
+        let rows = std::mem::take(&mut self.rows);
         self.bytes = 0;
-        Ok(group.close().map(drop)?)
+        move || {
+            let mut writer = writer.lock();
+            let mut group = writer.next_row_group()?;
+            for place in sources {
+                let mut column =
+                    group.next_column()?.ok_or_else(|| Error::unusable("too few columns"))?;
+                // A slice's cells stay in the processor's cache until they are encoded.
+                for slice in rows.chunks(ROWS_AT_ONCE) {
+                    write(column.untyped(), slice.iter().map(|row| &row[place]))?;
+                }
+                column.close()?;
+            }
+            Ok(group.close().map(drop)?)
+        }
     }
 
-    /// Returns how many rows it has.
+    /// Returns how many rows it has. No row group may be under way.
     pub fn finish(mut self) -> Result<u64, Error> {
         if !self.rows.is_empty() {
-            self.write_row_group()?;
+            self.take_row_group()()?;
         }
-        let rows = self.writer.finish()?.file_metadata().num_rows();
+        let mut writer = self.writer.lock();
+        let rows = writer.finish()?.file_metadata().num_rows();
         // Or a power cut could leave a short file under its final name.
-        self.writer.inner().sync_all()?;
+        writer.inner().sync_all()?;
         Ok(rows.unsigned_abs())
     }
 }

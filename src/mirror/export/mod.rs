@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tracing::{info, warn};
 
@@ -26,7 +27,8 @@ use crate::client::{self, Client, Event, Mirror, Query, RawRecord, Start};
 use crate::layout::{Correction, Cursor, Pattern};
 use crate::values::{Height, HeightRange};
 
-/// How much a group's files hold in memory together. Beyond that, the fullest writes a row group.
+/// How much a group's files hold in memory together. Beyond that, the fullest writes a row group while the
+/// next rows gather.
 const MAX_BUFFERED_BYTES: usize = 32 << 20;
 
 /// Streams are published apart, so a shorter wait for one of them is usual.
@@ -137,10 +139,14 @@ impl<F: Fn(usize, u64, u64) + Sync> Export<F> {
                 files: files.collect::<Result<_, _>>()?,
                 tables,
                 records: Vec::new(),
+                writing: None,
                 cursor: records.cursor().clone(),
                 on_progress: &on_progress,
             };
-            match records.mirror_into(&mut files).await {
+            let read = records.mirror_into(&mut files).await;
+            // Or it would write into the file that the next try begins.
+            files.wait_for_row_group().await?;
+            match read {
                 Ok(()) => return files.finish(staging, &all, *last),
                 Err(Setback::Failed(error)) => return Err(error),
                 Err(Setback::Outdated(why)) => {
@@ -197,11 +203,18 @@ struct GroupFiles<'a> {
     tables: Tables,
     files: Vec<TableFile>,
     records: Vec<(Height, RawRecord)>,
+    /// The row group that a thread of its own is encoding.
+    writing: Option<JoinHandle<Result<(), Error>>>,
     cursor: Cursor,
     on_progress: &'a (dyn Fn(&Cursor) + Sync),
 }
 
 impl GroupFiles<'_> {
+    async fn wait_for_row_group(&mut self) -> Result<(), Error> {
+        let Some(writing) = self.writing.take() else { return Ok(()) };
+        writing.await.map_err(|error| Error::unusable(error.to_string()))?
+    }
+
     fn finish(
         self,
         staging: &Staging,
@@ -246,17 +259,12 @@ impl Mirror<RawRecord> for GroupFiles<'_> {
         {
             return Err(Setback::Outdated("a new schema revision has added columns".into()));
         }
-        // Encoding takes a thread of its own, so that the next blocks are read meanwhile.
-        let mut files = std::mem::take(&mut self.files);
-        let encode = tokio::task::spawn_blocking(move || {
-            files.iter_mut().zip(added.rows).for_each(|(file, rows)| file.add(rows));
-            while files.iter().map(TableFile::buffered_bytes).sum::<usize>() > MAX_BUFFERED_BYTES {
-                let fullest = files.iter_mut().max_by_key(|file| file.buffered_bytes());
-                fullest.into_iter().try_for_each(TableFile::write_row_group)?;
-            }
-            Ok::<_, Error>(files)
-        });
-        self.files = encode.await.map_err(|error| Error::unusable(error.to_string()))??;
+        self.files.iter_mut().zip(added.rows).for_each(|(file, rows)| file.add(rows));
+        while self.files.iter().map(TableFile::buffered_bytes).sum::<usize>() > MAX_BUFFERED_BYTES {
+            self.wait_for_row_group().await?;
+            let fullest = self.files.iter_mut().max_by_key(|file| file.buffered_bytes());
+            self.writing = fullest.map(|file| tokio::task::spawn_blocking(file.take_row_group()));
+        }
         self.cursor = cursor.clone();
         (self.on_progress)(cursor);
         Ok(())

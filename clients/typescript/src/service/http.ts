@@ -6,6 +6,8 @@ import type { Unset } from "../options.ts";
 import { API_VERSION } from "../records.ts";
 import { following } from "../waiting.ts";
 import { checkConnections } from "./browser.ts";
+import { unpack } from "./packed.ts";
+import type { PackedLine } from "./packed.ts";
 import { errorOf, queryOf } from "./service.ts";
 import type { Batch, Line, Parameters, Problem, Service } from "./service.ts";
 
@@ -14,7 +16,10 @@ const MAX_QUERY_BYTES = 4000;
 /** The service answers within 20 s, and says something every 15 s of a subscription. */
 const MAX_SILENCE_MS = 35_000;
 /** Named events, such as warnings, are understood here. Ids within a batch are not needed, and would double the bytes. */
-const EVENT_STREAM = { Accept: "text/event-stream; ids=batches" };
+const EVENT_STREAM = { Accept: "text/event-stream; ids=batches; records=packed" };
+/** On one machine, compressing would cost more than it saves. A browser leaves this header out. */
+const UNCOMPRESSED = { "Accept-Encoding": "identity" };
+const LOOPBACK = /^http:\/\/(localhost|127\.[\d.]+|\[::1\])[:/]/;
 
 export interface HttpOptions {
   /** Sent with every request, such as a proxy's login. */
@@ -63,7 +68,9 @@ export class HttpService implements Service {
     let events: Line[] = [];
     const parser = createParser({
       onEvent({ id, data }) {
-        events.push(JSON.parse(data) as Line);
+        const line = JSON.parse(data) as Line | PackedLine;
+        if (line.event === "records") unpack(line, events);
+        else events.push(line);
         if (id === undefined) return;
         batches.push({ events, cursor: id });
         events = [];
@@ -99,7 +106,8 @@ export class HttpService implements Service {
   }
 
   async #send(path: string, parameters: Parameters, signal: AbortSignal, accept?: object): Promise<Response> {
-    const [query, send, headers] = [queryOf(parameters), this.#options.fetch ?? fetch, { ...accept, ...this.#options.headers }];
+    const headers = { ...accept, ...(LOOPBACK.test(this.#base) && UNCOMPRESSED), ...this.#options.headers };
+    const [query, send] = [queryOf(parameters), this.#options.fetch ?? fetch];
     const text = query.toString();
     const response = await (text.length <= MAX_QUERY_BYTES || path.startsWith("addresses/")
       ? send(`${this.#base}/${path}${text && "?"}${text}`, { headers, signal })

@@ -1,15 +1,28 @@
 //! A NATS stream in memory.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use fuelcast::internals::{Kind, Message};
+
+/// Each new one differs from all others.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Life(u64);
+
+impl Default for Life {
+    fn default() -> Self {
+        static LAST: AtomicU64 = AtomicU64::new(0);
+        Self(LAST.fetch_add(1, Relaxed))
+    }
+}
 
 /// A NATS stream that keeps one message per subject.
 #[derive(Clone, Default)]
 pub struct Log {
     pub last: u64,
-    pub lost_tails: u32,
+    /// Changes whenever the stream loses its consumers: with its tail, or when it is deleted or restored.
+    pub life: Life,
     pub messages: BTreeMap<u64, Message>,
     pub(super) subjects: BTreeMap<(bool, String), u64>,
 }
@@ -56,9 +69,14 @@ impl Log {
     /// What the lost messages replaced does not come back.
     pub fn lose_tail(&mut self, count: u64) {
         self.last = self.last.saturating_sub(count);
-        self.lost_tails += 1;
+        self.life = Life::default();
         self.messages.split_off(&(self.last + 1));
         self.subjects.retain(|_, sequence| *sequence <= self.last);
+    }
+
+    /// As `nats stream restore` does, which takes a stream that has been deleted.
+    pub fn restore(&mut self, backup: Self) {
+        *self = Self { life: Life::default(), ..backup };
     }
 
     pub fn purge(&mut self, is_removed: impl Fn(&Message) -> bool) {

@@ -299,17 +299,17 @@ impl StreamReader for MemoryStore {
     /// It reads a few messages at a time, and lags now and then. Unlike a real consumer, it outlives its bucket.
     /// It ends when a tail is lost, since that takes a restart of the server.
     async fn pushed(&self, sequence: u64, _: bool) -> Result<Option<Pushed>> {
-        let (has_room, lost_tails) = self
+        let (has_room, life) = self
             .request(|server| {
                 let has_room = server.rng.f32() >= server.push_refusal_rate;
-                Ok((has_room, server.log(Bucket::Data)?.lost_tails))
+                Ok((has_room, server.log(Bucket::Data)?.life))
             })
             .await?;
         let batches =
             futures::stream::unfold((self.clone(), sequence), move |(store, next)| async move {
                 let (mut batch, pause_ms) = store
                     .request(move |server| {
-                        if server.log(Bucket::Data)?.lost_tails != lost_tails {
+                        if server.log(Bucket::Data)?.life != life {
                             return Err(timed_out());
                         }
                         let (count, longest_ms) =

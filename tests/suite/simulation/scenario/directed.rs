@@ -77,7 +77,7 @@ async fn a_repair_moves_when_the_last_restored_id_has_expired_and_was_forked_awa
     world.settle().await.unwrap();
     assert_eq!(world.checkpoint().first_block, tip + 1);
 
-    world.damage(Bucket::Data, |log| *log = backup);
+    world.damage(Bucket::Data, |log| log.restore(backup));
     sleep(Duration::from_secs(2)).await;
     world.assert_all_is_right().await;
 }
@@ -259,7 +259,7 @@ async fn a_purge_is_noticed_at_any_moment_of_the_recovery_from_a_restore() {
         world.instances[0].stop.cancel();
         sleep(Duration::from_secs(1)).await;
         world.instances.clear();
-        world.damage(Bucket::Data, |log| *log = backup);
+        world.damage(Bucket::Data, |log| log.restore(backup));
         world.start_instance(0, 1);
         sleep(Duration::from_millis(delay_ms)).await;
         world.damage(Bucket::Data, |log| log.purge(|_| true));

@@ -224,9 +224,16 @@ impl StreamState {
     pub fn catch_up_with(&mut self, checkpoint: &LastPublished) {
         let block_number = checkpoint.block_number.max(self.published.block_number);
         let last_sequence = self.published.last_sequence;
-        let formats = checkpoint.formats.in_state();
+        let (formats, restored_first) = (checkpoint.formats.in_state(), self.published.first_block);
         self.published =
             LastPublished { block_number, last_sequence, formats, ..checkpoint.clone() };
+        // A reader may have found these heights purged, and then have been confirmed by the restored state.
+        if let Some(archive) = &mut self.published.archive
+            && restored_first < checkpoint.first_block
+        {
+            let purged = HeightRange::new(restored_first, checkpoint.first_block - 1);
+            archive.note_change(&checkpoint.generation, None, purged);
+        }
         // After the loss of all buckets, another process may have begun the stream anew, further up.
         if self.ids.next() > self.published.next_block() {
             self.ids = IdPage::empty_at(self.published.first_block);

@@ -181,3 +181,16 @@ fn a_remembered_checkpoint_drops_the_ids_of_a_stream_that_was_begun_anew_above_i
     begun_anew.catch_up_with(remembered.published());
     assert_eq!(begun_anew.ids(), &IdPage::empty_at(0));
 }
+
+#[test]
+fn heights_that_had_left_the_window_since_a_restored_backup_are_corrected() {
+    let mut restored = StreamState::example(HeightRange::new(0, 99));
+    restored.published.archive = Some(Default::default());
+    let mut checkpoint = restored.published.clone();
+    checkpoint.first_block = 40;
+    restored.catch_up_with(&checkpoint);
+    restored.apply(NoteLoss { generation: "new".into(), from: 90, oldest_sequence: 1 }).unwrap();
+    let archive = restored.published.archive.unwrap();
+    let changed = archive.changed_since("", 1, "new").unwrap();
+    assert_eq!(changed.reduce(HeightRange::hull), Some(HeightRange::new(0, Height::MAX)));
+}

@@ -25,6 +25,10 @@ use crate::values::{Height, HeightRange};
 /// Looking at another column first would save nothing on this many rows.
 const FEW_ROWS: usize = 64;
 
+/// Several times what gas allows a block. A stranger's file in `HISTORY_URL` may claim anything.
+const MAX_GROUP_CELLS: usize = 1 << 27;
+const MAX_GROUP_BYTES: usize = 1 << 30;
+
 /// One column of a row group.
 #[derive(Default)]
 struct DecodedColumn {
@@ -147,6 +151,10 @@ fn write_records(
     query: &ArchiveQuery,
     out: &mut Vec<u8>,
 ) -> ParquetResult<usize> {
+    let too_large = || ParquetError::General("a row group is larger than any block".into());
+    if group.rows.saturating_mul(columns.count()) > MAX_GROUP_CELLS {
+        return Err(too_large());
+    }
     let schema = SchemaDescriptor::new(columns.parquet_schema()?);
     let decode = |at: usize, rows: &Range<usize>| {
         let start: usize = group.chunks.iter().take(at).sum();
@@ -172,6 +180,9 @@ fn write_records(
         if str::from_utf8(&key).is_ok_and(is_wanted) {
             ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
             count += 1;
+        }
+        if out.len() > MAX_GROUP_BYTES {
+            return Err(too_large());
         }
     }
     Ok(count)

@@ -6,7 +6,8 @@ pub use crate::chain::node::{
     HttpNode, MAX_BLOCK_REPLY_BYTES, check::block as decode_block, query,
 };
 pub use crate::chain::{
-    Block, ChainInfo, Consensus, Feed, Need, Node, NodeError, NotUnderstood, Page,
+    Block, BlockSource, BlockSources, ChainInfo, Consensus, Delivery, Feed, Need, Node, NodeError,
+    NotUnderstood, Offer, Origin, Page, Purpose, SourceError,
 };
 pub use crate::simulator::exchange::{EXCHANGE, log_id};
 pub use crate::simulator::{CHAIN_ID, SimChain, SimNode, Traffic};
@@ -52,7 +53,7 @@ pub use crate::reader::remote::frame;
 // To check what they stored.
 pub use crate::layout::{
     Activity, Buckets, CancelRequest, CursorWithList, Job, LastPublished, LeaseValue,
-    MAX_WRITES_IN_FLIGHT, Overflow, Pattern, Phase, Runs, height_of,
+    MAX_WRITES_IN_FLIGHT, Overflow, Pattern, Phase, Runs, ShortId, height_of,
 };
 pub use crate::reader::{ByHeight, Snapshot, stored};
-pub use crate::values::NO_HEIGHT;
+pub use crate::values::{NO_HEIGHT, Ranges};

@@ -61,6 +61,9 @@ mod store;
 mod archive;
 
 #[cfg(feature = "publisher")]
+mod rebuild;
+
+#[cfg(feature = "publisher")]
 mod republisher;
 
 #[cfg(feature = "publisher")]

@@ -29,6 +29,10 @@ impl Archives {
         files.map(Self).map_err(StoreError::Unusable)
     }
 
+    pub fn name(&self) -> String {
+        self.0.name().to_string()
+    }
+
     pub fn of(&self, buckets: &Buckets, stream: StreamDef) -> Arc<Archive> {
         Arc::new(Archive::new(stream, buckets.data(stream.name), self.0.clone()))
     }

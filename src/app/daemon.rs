@@ -15,7 +15,7 @@ use super::archives::Archives;
 use super::server::QueryService;
 use super::settings::EnvFileFollower;
 use super::supervisor::Supervisor;
-use super::{Deployment, Settings, background, base_asset};
+use super::{Deployment, Settings, background, base_asset, block_sources};
 use crate::archive::{Location, hear_of_damage};
 use crate::chain::{Feed, NodeError};
 use crate::ops::verify::{Checked, audit};
@@ -39,6 +39,7 @@ impl Daemon {
         // At once, and not only when NATS has answered.
         settings.archive.iter().try_for_each(Location::make_folder)?;
         Archives::open(&settings)?;
+        block_sources::history(&settings)?;
         let listener = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
         let monitor =
             Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;
@@ -81,7 +82,7 @@ impl Daemon {
         else {
             return Ok(());
         };
-        let (deployment, feed) = connected?;
+        let Connected { deployment, behind, feed } = connected?;
         let registry = deployment.registry();
         monitor.connected(registry.clone(), feed.clone());
         let _warning = AbortOnDropHandle::new(tokio::spawn(warn_of_excess(
@@ -109,11 +110,10 @@ impl Daemon {
             republish,
             stop.clone(),
         );
-        let (mut audited, mut archives, old_blocks) = (Vec::new(), Vec::new(), feed.beside());
-        let behind = deployment.in_background().await?;
+        let (mut audited, mut archives) = (Vec::new(), Vec::new());
         for (stream, (_, status)) in settings.streams.iter().zip(&monitor.streams) {
             let (access, background) =
-                (deployment.archive_access(*stream)?, behind.background(stream, &old_blocks)?);
+                (deployment.archive_access(*stream)?, behind.background(stream, &feed)?);
             let archive = access.as_ref().map(|access| access.archive.clone());
             archives.extend(archive.clone());
             audited.push((
@@ -173,11 +173,15 @@ impl Daemon {
     }
 }
 
+struct Connected {
+    deployment: Deployment,
+    /// The same over the connection for old blocks, which the feed reads the deployment's own records over.
+    behind: Deployment,
+    feed: Feed,
+}
+
 /// NATS may start after fuelcast does.
-async fn wait_for_nats(
-    settings: &Settings,
-    monitor: &Monitor,
-) -> Result<(Deployment, Feed), StoreError> {
+async fn wait_for_nats(settings: &Settings, monitor: &Monitor) -> Result<Connected, StoreError> {
     let mut retry = Retry::up_to(Duration::from_secs(2));
     loop {
         match connect(settings).await {
@@ -194,7 +198,7 @@ async fn wait_for_nats(
 }
 
 /// Also makes the buckets, and refuses those that this build must not write.
-async fn connect(settings: &Settings) -> Result<(Deployment, Feed), StoreError> {
+async fn connect(settings: &Settings) -> Result<Connected, StoreError> {
     let deployment = Deployment::open(settings.clone()).await?;
     for stream in &settings.streams {
         let store = deployment.store(stream);
@@ -202,8 +206,9 @@ async fn connect(settings: &Settings) -> Result<(Deployment, Feed), StoreError> 
         Journal::check_can_open(&*store).await?;
         check_schema(&*store, &(stream.schema)()).await?;
     }
-    let feed = deployment.publishers_feed().await?;
-    Ok((deployment, feed))
+    let behind = deployment.in_background().await?;
+    let feed = behind.publishers_feed().await?;
+    Ok(Connected { deployment, behind, feed })
 }
 
 /// Waits for the node's first answer. The wrong chain then is a wrong setting; later it is a passing fault.

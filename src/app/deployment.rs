@@ -8,16 +8,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::Settings;
 use super::archives::Archives;
-use super::background;
+use super::{background, block_sources};
 use crate::archive::Archive;
-use crate::chain::Feed;
 use crate::chain::checks::Signers;
 use crate::chain::node::{HttpNode, KnownSigners};
+use crate::chain::{Feed, Node};
 use crate::client::{self, Client};
 use crate::layout::ApiVersion;
 use crate::ops::verify::{Checked, DeploymentSigners};
 use crate::reader::nats::Api;
 use crate::reader::{Registry, StoreError, stored};
+use crate::rebuild::purpose_of_jobs;
 use crate::republisher::archiver::{Adoption, adopt};
 use crate::republisher::{ArchiveAccess, Background, Policy, Republisher, StatusHandle};
 use crate::store::StreamStore;
@@ -106,7 +107,9 @@ impl Deployment {
             Some(held) => node.expect_chain(held),
             None => self.archived_chain_id().await.into_iter().for_each(|id| node.prefer_chain(id)),
         }
-        Ok(Feed::new(Arc::new(node), settings.node_parallel_pages))
+        let node: Arc<dyn Node> = Arc::new(node);
+        let sources = block_sources::all(self, &node).await?;
+        Ok(Feed::new(node, settings.node_parallel_pages, sources))
     }
 
     /// An archive that has outlived NATS may be older than an upgrade of the chain's id. Whoever opens it
@@ -176,9 +179,9 @@ impl Deployment {
         }
     }
 
-    /// `feed` is for old blocks, and shared by the streams.
+    /// `feed` is the one for new blocks.
     pub fn background(&self, stream: &StreamDef, feed: &Feed) -> Result<Background, StoreError> {
-        Ok(Background { runtime: background()?, feed: feed.clone(), reader: self.store(stream) })
+        Ok(Background::new(background()?, feed, purpose_of_jobs(stream.name), self.store(stream)))
     }
 
     /// `None` if no node is set.

@@ -3,6 +3,7 @@
 mod archives;
 mod background;
 mod base_asset;
+mod block_sources;
 mod daemon;
 mod deployment;
 pub mod local;

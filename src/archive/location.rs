@@ -55,6 +55,15 @@ impl Location {
         }
     }
 
+    /// Two spellings of one folder are the same place.
+    pub fn is_same_place(&self, other: &Self) -> bool {
+        let real = |location: &Self| match location {
+            Self::Folder(folder) => Self::Folder(folder.canonicalize().unwrap_or(folder.clone())),
+            Self::S3 { .. } => location.clone(),
+        };
+        real(self) == real(other)
+    }
+
     pub fn make_folder(&self) -> Result<(), Failure> {
         let Self::Folder(folder) = self else { return Ok(()) };
         std::fs::create_dir_all(folder).map_err(|error| no_folder(folder, error))

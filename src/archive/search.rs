@@ -18,6 +18,7 @@ const PAGE_BYTES: usize = 3 << 20;
 /// And it looks into no more files and row groups than this, whatever it finds.
 const MAX_READS: usize = 32;
 const GROUPS_AT_ONCE: usize = 4;
+const MAX_PAGE_IDS: Height = 4_096;
 
 /// The row groups that a page is made of, each with the last height that it answers for, in the query's order.
 struct PagePlan<'a> {
@@ -48,19 +49,22 @@ impl Archive {
         })
     }
 
-    async fn id_page(&self, catalog: &Catalog, height: Height) -> Result<ArchivePage> {
-        let mut records = Vec::new();
-        if let Some(file) = catalog.file_at(height)
-            && let Some(id) = self.open(file).await?.id(height)
-        {
-            ArchivePage::push(&mut records, height.to_string().as_bytes(), |out| out.extend(id.0));
+    async fn id_page(&self, catalog: &Catalog, heights: HeightRange) -> Result<ArchivePage> {
+        let (mut records, mut to) = (Vec::new(), heights.from);
+        if let Some(file) = catalog.file_at(heights.from) {
+            let blocks = self.open(file).await?;
+            to = heights.to.min(file.to).min(heights.from.saturating_add(MAX_PAGE_IDS - 1));
+            for (height, id) in (heights.from..=to).filter_map(|at| Some((at, blocks.id(at)?))) {
+                let key = height.to_string();
+                ArchivePage::push(&mut records, key.as_bytes(), |out| out.extend(id.0));
+            }
         }
-        Ok(ArchivePage { to: height, records: records.into() })
+        Ok(ArchivePage { to, records: records.into() })
     }
 
     async fn search(&self, catalog: &Catalog, query: &ArchiveQuery) -> Result<ArchivePage> {
         if query.only_id {
-            return self.id_page(catalog, query.order.start(query.heights)).await;
+            return self.id_page(catalog, query.heights).await;
         }
         let PagePlan { groups, heights } = self.plan(catalog, query).await?;
         let (order, query) = (query.order, &query.over(heights));

@@ -11,7 +11,7 @@ use crate::values::{Height, Order};
 /// A height's records as they are stored, each with the place of its stream in the query.
 pub(super) type StoredBlock = (Height, Vec<(usize, Message)>);
 
-pub(super) struct JoinedBlocks {
+pub struct JoinedBlocks {
     order: Order,
     streams: Vec<OneStream>,
 }

@@ -27,6 +27,8 @@ mod window;
 
 pub use self::each_height::EachHeight;
 pub use self::error::{Error, NotRead};
+#[cfg(feature = "publisher")]
+pub use self::joined::JoinedBlocks;
 pub use self::reader::{Batch, BatchReader, BatchSize};
 pub use self::recent::{Broadcast, Recent, ViewChange};
 pub use self::record::{Found, RawRecord};

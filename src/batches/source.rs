@@ -173,11 +173,31 @@ impl Source {
         height: Height,
     ) -> Result<Option<ShortId>, Error> {
         Ok(match view.is_archived(height) {
-            true => self.archive().block_id(height).await?,
+            true => self.archive().block_ids(HeightRange::single(height)).await?.pop(),
             false => {
                 PublishedIds::new(self.reader.clone(), view.state.ids().clone()).get(height).await?
             }
         })
+    }
+
+    /// Which blocks the stream has at the start of `heights`, as far as one tier knows each.
+    #[cfg(feature = "publisher")]
+    pub async fn block_ids(
+        &self,
+        view: &View,
+        heights: HeightRange,
+    ) -> Result<Vec<ShortId>, Error> {
+        if view.is_archived(heights.from) {
+            let to = heights.to.min(view.kept.from - 1);
+            return Ok(self.archive().block_ids(HeightRange::new(heights.from, to)).await?);
+        }
+        let mut stored = PublishedIds::new(self.reader.clone(), view.state.ids().clone());
+        let mut ids = Vec::new();
+        for height in heights.from..=heights.to {
+            let Some(id) = stored.get(height).await? else { break };
+            ids.push(id);
+        }
+        Ok(ids)
     }
 
     /// The matching records that lie in these runs of the bucket.
@@ -201,10 +221,7 @@ impl Source {
         if view.is_archived(heights.from) {
             let query =
                 ArchiveQuery { order, enough, ..ArchiveQuery::new(heights, self.pattern.clone()) };
-            let next = async |mut blocks: ArchivedBlocks| {
-                Ok(blocks.next().await?.map(|block| (block, blocks)))
-            };
-            return stream::try_unfold(ArchivedBlocks::new(self.archive(), query), next).boxed();
+            return ArchivedBlocks::new(self.archive(), query).into_stream().err_into().boxed();
         }
         if view.needs == Needs::OneKey {
             let (reader, key) = (self.reader.clone(), self.pattern.to_string());

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Deserializer, de};
 
-use super::Receipt;
+use super::{Origin, Receipt};
 use crate::layout::Peaks;
 use crate::values::Status;
 use crate::values::{Height, Hex, Id, U64};
@@ -36,6 +36,7 @@ pub struct Block {
     pub header: Header,
     pub consensus: Consensus,
     pub transactions: Vec<Tx>,
+    pub origin: Origin,
     /// Roughly what the block takes in memory, for the feed's budget.
     pub weight_bytes: usize,
     /// The tree of all ids up to this block's, where the feed has it.
@@ -56,12 +57,13 @@ impl Block {
     }
 
     pub fn link(&self) -> Link {
-        let Self { height, id, parent_id, chain_id, .. } = *self;
+        let Self { height, id, parent_id, chain_id, origin, .. } = *self;
         Link {
             height,
             id,
             parent_id,
             chain_id,
+            origin,
             is_genesis: matches!(self.consensus, Consensus::Genesis(_)),
         }
     }
@@ -74,6 +76,7 @@ pub struct Link {
     pub id: Id,
     pub parent_id: Option<Id>,
     pub chain_id: u64,
+    pub origin: Origin,
     pub is_genesis: bool,
 }
 

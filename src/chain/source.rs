@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::Block;
 use super::checks::{Mismatch, Signers};
+use super::{Block, Lack};
 use crate::util::Failure;
 use crate::values::{Height, Id};
 
@@ -42,6 +42,10 @@ pub enum NodeError {
          Point FUEL_NODE_URL at chain {expected}, or give this chain its own BUCKET_PREFIX"
     )]
     WrongChain { node: String, expected: u64, found: u64 },
+    #[error("the node's history differs at its first block, {0}, and may have forked below it")]
+    DiffersAtFirst(Height),
+    #[error("{0}")]
+    Lacks(Lack),
 }
 
 impl NodeError {
@@ -81,7 +85,6 @@ pub trait Node: Send + Sync {
     }
 
     /// The keys that may sign this chain's blocks, wherever those come from. Only the node is believed about that.
-    #[cfg_attr(not(feature = "internals"), allow(dead_code))]
     async fn signers(&self) -> Result<Signers, NodeError> {
         Ok(Signers::Any)
     }
@@ -89,6 +92,11 @@ pub trait Node: Send + Sync {
     /// The asset that the chain's messages carry, once `info` has answered.
     fn base_asset(&self) -> Option<Id> {
         None
+    }
+
+    /// The id that the deployment knows the chain by, and all that the chain has had. Only the node is believed here too.
+    async fn chain_ids(&self) -> Result<(u64, Vec<u64>), NodeError> {
+        self.info().await.map(|info| (info.chain_id, vec![info.chain_id]))
     }
 
     /// How often each check has failed, by its name.

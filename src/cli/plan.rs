@@ -68,7 +68,10 @@ fn readable(preview: &Preview) -> String {
         if jobs.is_empty() {
             lines.push(format!("{stream:<12} no new job"));
         }
-        for JobPreview { heights, strategy, records, withdrawn, archived, because, .. } in jobs {
+        for JobPreview {
+            heights, strategy, records, withdrawn, archived, sources, because, ..
+        } in jobs
+        {
             let records = HumanCount(*records);
             lines.push(format!(
                 "{stream:<12} would {strategy} blocks {heights}, about {records} records"
@@ -76,9 +79,14 @@ fn readable(preview: &Preview) -> String {
             lines.extend(because.iter().map(|because| format!("  for {because}")));
             lines.extend(archived.iter().map(|part| {
                 let (blocks, bytes) = (HumanCount(part.blocks), HumanBytes(part.bytes));
-                let files = if part.strategy == Strategy::Delete { "are written again" } else { "are compared, and stay readable" };
-                format!("  {blocks} of the blocks are archived: each is fetched from the node, and {bytes} of files {files}")
+                let files = if part.strategy == Strategy::Delete {
+                    "are written again"
+                } else {
+                    "are compared, and stay readable"
+                };
+                format!("  {blocks} of the blocks are archived: {bytes} of files {files}")
             }));
+            lines.extend(sources.iter().map(|share| format!("  {share}")));
             lines.push(match withdrawn {
                 Some(heights) => format!(
                     "  blocks {heights} are absent until the job refills them. Subscribers drop those records and wait: \

@@ -95,6 +95,14 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
             .iter()
             .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
     }
+    let has_faults = reports.iter().any(|report| !report.ok && !report.is_only_incomplete());
+    if !has_faults && let Some(partly) = reports.iter().find(|it| it.is_only_incomplete()) {
+        anyhow::bail!(
+            "{} could be checked only in part: {}",
+            partly.stream,
+            partly.tally.unchecked.why
+        );
+    }
     Ok(ExitCode::from(u8::from(!ok)))
 }
 

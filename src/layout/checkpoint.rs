@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{ArchiveState, Formats, Job, Phase, Queue, UnknownFields};
-use crate::values::{Height, HeightRange, Ranges};
+use crate::values::{CoarseRanges, Height, HeightRange, Ranges};
 
 /// What a stream vouches for, and the jobs that it has. It is the part of the state that plain NATS
 /// clients can read, as a key in the checkpoints bucket.
@@ -32,6 +32,9 @@ pub struct LastPublished {
     /// The blocks below `first_block`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveState>,
+    /// The heights that came from a place in `HISTORY_URL`, and that no job has compared with a node since.
+    #[serde(default, skip_serializing_if = "CoarseRanges::is_empty")]
+    pub from_history: CoarseRanges,
     pub chain_id: u64,
     pub release: String,
     #[serde(flatten)]

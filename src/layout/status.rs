@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Job, LastPublished, Phase, Strategy, Work};
+use super::{Cause, Job, LastPublished, Phase, SourceShare, Strategy, Work};
 use crate::values::{Height, HeightRange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +56,9 @@ pub struct OwnerStatus {
     /// Counters that are lowered, refused or pending, and the like.
     pub notices: Vec<String>,
     pub refuses_repair: bool,
+    /// Who serves the old blocks that the stream has yet to read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sources: Vec<SourceShare>,
     pub audit: Audit,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub archive: Option<ArchiveStatus>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::{Buf, Bytes};
+use futures::{Stream, stream};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 
@@ -27,7 +28,7 @@ pub struct ArchiveQuery {
     /// The page may end once it has this many records.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub enough: Option<usize>,
-    /// The page is to have, in the place of records, the id of the block at which the query starts. Its key is the height.
+    /// The page is to have the blocks' ids in the place of records, from the lowest height on. Each key is a height.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_id: bool,
 }
@@ -152,12 +153,15 @@ impl NoPage {
 pub trait ArchiveReader: Send + Sync {
     async fn page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage>;
 
-    /// Which block the archive has at `height`. `None` from a service that does not know the question.
-    async fn block_id(&self, height: Height) -> Result<Option<ShortId>, NoPage> {
-        let query = ArchiveQuery::new(HeightRange::single(height), "no_key".into());
+    /// Which blocks the archive has at the start of `heights`, as far as it knows each. A service that does not know
+    /// the question gives none.
+    async fn block_ids(&self, heights: HeightRange) -> Result<Vec<ShortId>, NoPage> {
+        let query = ArchiveQuery::new(heights, "no_key".into());
         let blocks = self.page(ArchiveQuery { only_id: true, ..query }).await?.blocks();
-        let id = || blocks?.front()?.1.first()?.value[..].try_into().ok();
-        Ok(id().map(ShortId))
+        let id = |(wanted, (height, ids)): (Height, (Height, Vec<Message>))| {
+            ids.first().filter(|_| height == wanted)?.value[..].try_into().ok().map(ShortId)
+        };
+        Ok((heights.from..=heights.to).zip(blocks.unwrap_or_default()).map_while(id).collect())
     }
 }
 
@@ -212,6 +216,11 @@ impl ArchivedBlocks {
             }
         }
         Ok(self.blocks.pop_front())
+    }
+
+    pub fn into_stream(self) -> impl Stream<Item = Result<(Height, Vec<Message>), NoPage>> {
+        let next = async |mut blocks: Self| Ok(blocks.next().await?.map(|block| (block, blocks)));
+        stream::try_unfold(self, next)
     }
 
     fn fetch(&mut self) {

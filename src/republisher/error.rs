@@ -1,7 +1,7 @@
 //! Why a stream's session ended.
 
 use crate::archive;
-use crate::chain::{NodeError, NotUnderstood};
+use crate::chain::{Lack, NodeError, NotUnderstood};
 use crate::reader::StoreError;
 use crate::values::Height;
 
@@ -27,6 +27,12 @@ pub enum Error {
     /// The settings ask for something that will not be done.
     #[error("{0}")]
     Refused(String),
+}
+
+impl From<Lack> for Error {
+    fn from(lack: Lack) -> Self {
+        Self::Node(NodeError::Lacks(lack))
+    }
 }
 
 impl Error {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 
 use super::Error;
 use crate::archive::{self, Archive};
-use crate::chain::{ChainInfo, Feed, Need, NodeError};
+use crate::chain::{Block, ChainInfo, Feed, Link, Need, NodeError, Purpose};
 use crate::layout::{ArchiveState, Catalog, ShortId};
 use crate::reader::{PublishedIds, StreamReader};
 use crate::state::{History, StreamState};
@@ -58,6 +58,9 @@ pub(super) struct ForkSearch {
     pub archive: Option<Arc<Archive>>,
     /// Heights at which a fork was seen, or a block did not link.
     pub suspects: BTreeSet<Height>,
+    /// The lowest height at which this session has seen a fork, or a block that did not link. If the node has pruned
+    /// that, the places in `HISTORY_URL` say what the chain is below its first block.
+    pub lowest_sign: Option<Height>,
     /// Without this, the archive is read only for a fork that takes back all of the window.
     pub includes_archive: bool,
 }
@@ -68,6 +71,13 @@ pub(super) struct ForkFindings {
     pub window: Option<Fork>,
     /// `None` if the archive was not searched. A store that fails does not fail the window's search.
     pub archive: Option<Result<Comparison, Error>>,
+}
+
+/// Where the chain's ids are read: from `first` on, and below the node's own first block in `HISTORY_URL`.
+#[derive(Clone, Copy)]
+struct ChainIds {
+    node: ChainInfo,
+    first: Height,
 }
 
 /// Where the ids of one tier's blocks are read.
@@ -82,7 +92,26 @@ struct StorePatience(Duration);
 impl ForkSearch {
     /// A node that is merely behind, or lacks old blocks, has no fork.
     pub async fn run(self) -> Result<ForkFindings, Error> {
-        let (node, published) = (self.feed.fresh_info().await?, self.state.published());
+        let node = self.feed.fresh_info().await?;
+        let at_node = self.search(ChainIds { node, first: node.first }).await;
+        let error = match &at_node {
+            Err(error) | Ok(ForkFindings { archive: Some(Err(error)), .. }) => Some(error),
+            Ok(_) => None,
+        };
+        let may_lie_below = self.lowest_sign.is_some_and(|sign| sign < node.first)
+            || matches!(error, Some(Error::Node(NodeError::DiffersAtFirst(_))));
+        if !may_lie_below {
+            return at_node;
+        }
+        let offered = self.history().ask_sources().await.heights;
+        match node.first.checked_sub(1).and_then(|below| offered.around(below)) {
+            Some(below) => self.search(ChainIds { node, first: below.from }).await,
+            None => at_node,
+        }
+    }
+
+    async fn search(&self, chain: ChainIds) -> Result<ForkFindings, Error> {
+        let (node, published) = (chain.node, self.state.published());
         let (first_block, ids) = (published.first_block, self.state.ids());
         Error::check_chain(published.chain_id, node.chain_id)?;
         // A range whose `from` is above its `to` is empty.
@@ -91,11 +120,11 @@ impl ForkSearch {
             None => HeightRange::new(1, 0),
         };
         let mut window = Tier::Window(PublishedIds::new(self.reader.clone(), ids.clone()));
-        let window = self.compare(&mut window, kept, &node).await?;
+        let window = self.compare(&mut window, kept, chain).await?;
         let takes_whole_window = window == Comparison::Forked(first_block);
         let archived = match self.archive.as_ref().zip(published.archive.as_ref()) {
             Some((archive, state)) if self.includes_archive || takes_whole_window => {
-                match self.forked_in_archive(archive, state, &node).await {
+                match self.forked_in_archive(archive, state, chain).await {
                     // The fork may go on in the archive, and would pass for a shallow one.
                     Err(error @ Error::Node(_)) if takes_whole_window => return Err(error),
                     forked => Some(forked),
@@ -133,18 +162,29 @@ impl ForkSearch {
         })
     }
 
+    /// The deployment's own records may be on the same fork as this stream, so they are not asked.
+    fn history(&self) -> Feed {
+        self.feed.beside(Purpose::CorrectingPart)
+    }
+
+    /// The chain's block at a height that the node has pruned.
+    async fn pruned_block(&self, height: Height) -> Result<Option<Link>, NodeError> {
+        let block = self.history().read(height, height).next_or_lack().await;
+        Ok(block.map_err(NodeError::Lacks)?.map(|block| block.link()))
+    }
+
     async fn forked_in_archive(
         &self,
         archive: &Archive,
         state: &ArchiveState,
-        node: &ChainInfo,
+        chain: ChainIds,
     ) -> Result<Ranges, Error> {
         let mut patience = StorePatience(MAX_STORE_WAIT);
         let catalog = patience.wait_for(archive.catalog(&state.contents)).await?;
         let (mut tier, mut forked) =
             (Tier::Archive(archive, &catalog, patience), Ranges::default());
         for held in state.linked().as_slice() {
-            if let Comparison::Forked(height) = self.compare(&mut tier, *held, node).await? {
+            if let Comparison::Forked(height) = self.compare(&mut tier, *held, chain).await? {
                 forked.add(HeightRange::new(height, held.to));
             }
         }
@@ -156,9 +196,9 @@ impl ForkSearch {
         &self,
         tier: &mut Tier<'_>,
         held: HeightRange,
-        node: &ChainInfo,
+        chain: ChainIds,
     ) -> Result<Comparison<Height>, Error> {
-        let Some(shared) = held.overlap(HeightRange::new(node.first, node.tip)) else {
+        let Some(shared) = held.overlap(HeightRange::new(chain.first, chain.node.tip)) else {
             return Ok(Comparison::Unknown);
         };
         let mut comparison = Comparison::Unknown;
@@ -166,16 +206,16 @@ impl ForkSearch {
             // An id that cannot be read is no evidence of a fork, so the nearest below it is compared.
             let mut next = Some(end);
             while let Some(height) = next {
-                next = match self.agrees(tier, height).await? {
+                next = match self.agrees(tier, chain, height).await? {
                     None => tier.below_file_at(height).filter(|below| *below >= shared.from),
                     Some(true) => {
                         comparison = Comparison::Same;
                         None
                     }
                     Some(false) => {
-                        let lowest = self.descend(tier, shared.from, height).await?;
-                        if lowest == node.first && lowest > held.from {
-                            self.check_starts_anew(lowest).await?;
+                        let lowest = self.descend(tier, chain, shared.from, height).await?;
+                        if lowest == chain.first && lowest > held.from {
+                            self.check_starts_anew(chain).await?;
                         }
                         return Ok(Comparison::Forked(lowest));
                     }
@@ -189,6 +229,7 @@ impl ForkSearch {
     async fn descend(
         &self,
         tier: &mut Tier<'_>,
+        chain: ChainIds,
         mut low: Height,
         mut differs: Height,
     ) -> Result<Height, Error> {
@@ -198,7 +239,7 @@ impl ForkSearch {
             let probe = stride
                 .map_or(low.midpoint(differs), |stride| differs.saturating_sub(stride).max(low));
             // An id that cannot be read is no evidence against a fork further down.
-            if self.agrees(tier, probe).await? == Some(true) {
+            if self.agrees(tier, chain, probe).await? == Some(true) {
                 (low, stride) = (probe + 1, None);
             } else {
                 (differs, stride) = (probe, stride.map(|stride| stride.saturating_mul(2)));
@@ -209,18 +250,26 @@ impl ForkSearch {
 
     /// The node's oldest block differs. Unless that is a genesis block, the fork may lie among the blocks
     /// that the node has pruned, and following it would splice two histories.
-    async fn check_starts_anew(&self, first: Height) -> Result<(), NodeError> {
-        let page = self.feed.node().page(first, 1, Need::Now).await?;
-        if page.blocks.first().is_some_and(|block| block.link().is_genesis) {
+    async fn check_starts_anew(&self, ChainIds { node, first }: ChainIds) -> Result<(), NodeError> {
+        let block = match first < node.first {
+            true => self.pruned_block(first).await?,
+            false => {
+                self.feed.node().page(first, 1, Need::Now).await?.blocks.first().map(Block::link)
+            }
+        };
+        if block.is_some_and(|block| block.is_genesis) {
             return Ok(());
         }
-        Err(NodeError::failed(format!(
-            "the node's history differs at its first block, {first}, and may have forked below it"
-        )))
+        Err(NodeError::DiffersAtFirst(node.first))
     }
 
     /// `None` if the tier has no id for this height.
-    async fn agrees(&self, tier: &mut Tier<'_>, height: Height) -> Result<Option<bool>, Error> {
+    async fn agrees(
+        &self,
+        tier: &mut Tier<'_>,
+        chain: ChainIds,
+        height: Height,
+    ) -> Result<Option<bool>, Error> {
         let stored = match tier {
             Tier::Window(ids) => ids.get(height).await?,
             Tier::Archive(archive, catalog, patience) => {
@@ -228,7 +277,11 @@ impl ForkSearch {
             }
         };
         let Some(stored) = stored else { return Ok(None) };
-        match self.feed.node().id_at(height).await? {
+        let id = match height < chain.node.first {
+            true => self.pruned_block(height).await?.map(|block| block.id),
+            false => self.feed.node().id_at(height).await?,
+        };
+        match id {
             Some(id) => Ok(Some(ShortId::from(id) == stored)),
             None => Err(NodeError::failed(format!("the node no longer has block {height}")).into()),
         }

@@ -33,8 +33,8 @@ use self::session::Session;
 pub use self::settings::{ALL_STREAMS, Policy, RepublishSettings, Scope, StartBlock};
 pub use self::status::{Measurement, StatusHandle};
 pub use self::window::Window;
-use crate::chain::Feed;
-use crate::layout::{Activity, LastPublished, OwnerStatus};
+use crate::chain::{Feed, Purpose};
+use crate::layout::{Activity, Cause, LastPublished, OwnerStatus, Work};
 use crate::reader::{StoreError, StreamReader};
 use crate::store::{Lease, StreamStore};
 use crate::streams::StreamDef;
@@ -51,10 +51,30 @@ const STOP_GRACE: Duration = Duration::from_secs(3);
 pub struct Background {
     /// Its threads give way to those that publish.
     pub runtime: tokio::runtime::Handle,
-    /// With a buffer of its own.
-    pub feed: Feed,
+    /// The feed for the stream's jobs, which asks the sources in the order that suits this stream.
+    pub jobs: Feed,
+    pub backfill: Feed,
     /// Over a connection of its own.
     pub reader: Arc<dyn StreamReader>,
+}
+
+impl Background {
+    /// `feed` is the one for new blocks.
+    pub fn new(
+        runtime: tokio::runtime::Handle,
+        feed: &Feed,
+        purpose_of_jobs: Purpose,
+        reader: Arc<dyn StreamReader>,
+    ) -> Self {
+        let (jobs, backfill) = (feed.beside(purpose_of_jobs), feed.beside(Purpose::Backfill));
+        Self { runtime, jobs, backfill, reader }
+    }
+
+    /// Drops the buffered blocks, because the node's history differs from the archive's.
+    fn forget(&self) {
+        self.jobs.forget();
+        self.backfill.forget();
+    }
 }
 
 /// One stream's task. It stands by until it has the stream's lease, and then runs sessions: a new one
@@ -128,6 +148,22 @@ impl Republisher {
         };
         let (ran, watched) = tokio::join!(ran, watched);
         ran.map(|()| watched)
+    }
+
+    /// Drops the blocks that the window could be given from a buffer, because the node's history has changed.
+    fn forget_blocks(&self) {
+        self.feed.forget();
+        self.background.jobs.forget();
+    }
+
+    /// Subscribers wait for a reorg or the mending of a loss, which all streams mostly have at once. So those share
+    /// the feed of new blocks. A mending that reaches below the node's first block asks as any job does.
+    fn feed_for(&self, work: &Work) -> &Feed {
+        let is_at_node = work.next_block >= self.feed.first();
+        match work.cause == Cause::Reorg || (work.is_required && is_at_node) {
+            true => &self.feed,
+            false => &self.background.jobs,
+        }
     }
 
     async fn own(

@@ -1,7 +1,9 @@
 //! Where an empty stream starts.
 
+use tracing::warn;
+
 use super::{Error, Policy, Republisher, StartBlock};
-use crate::chain::{ChainInfo, Need};
+use crate::chain::{ChainInfo, Need, NodeError};
 use crate::layout::{Head, LastPublished};
 use crate::values::Height;
 
@@ -19,14 +21,46 @@ const MAX_FIRST_BLOCKS: u64 = 1_000;
 const MAX_FIRST_BYTES: u64 = 32 << 20;
 const SAMPLE_BLOCKS: Height = 5;
 
-pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, Error> {
+/// The lowest height that the node or any other source has.
+pub(super) async fn lowest_served(task: &Republisher, node: &ChainInfo) -> Result<Height, Error> {
+    let start_block = task.policy.start_block;
+    match start_block {
+        Some(StartBlock::At(height)) if height < node.first => {}
+        None if node.first > 0 => {}
+        _ => return Ok(node.first),
+    }
+    let elsewhere = match (task.feed.lowest_start_elsewhere().await, start_block) {
+        (Ok(lowest), _) => lowest,
+        (Err(_), Some(StartBlock::At(height))) => Some(height),
+        (Err(failure), _) => {
+            let problem = format!(
+                "{failure}. It may have older blocks, so the stream waits for it, or for a START_BLOCK"
+            );
+            return Err(NodeError::failed(problem).into());
+        }
+    };
+    let lowest = elsewhere.map_or(node.first, |start| start.min(node.first));
+    if lowest == node.first && start_block.is_none() {
+        warn!(
+            "no source has a block below {lowest}, where the node starts. For older ones, set HISTORY_URL, \
+             ARCHIVE_URL and START_BLOCK"
+        );
+    }
+    Ok(lowest)
+}
+
+pub(super) fn first_block(
+    policy: &Policy,
+    node: &ChainInfo,
+    lowest: Height,
+) -> Result<Height, Error> {
     let oldest_kept =
         policy.window.blocks.map_or(0, |kept| node.tip.saturating_sub(kept.saturating_sub(1)));
-    let behind = node.tip.saturating_sub(node.first);
+    let behind = node.tip.saturating_sub(lowest);
     match policy.start_block {
         Some(StartBlock::Latest) => Ok(node.tip),
-        Some(StartBlock::At(height)) if height.max(oldest_kept) < node.first => {
-            Err(below_node(height, node))
+        Some(StartBlock::At(height)) if height.max(oldest_kept) < lowest => {
+            Err(below_sources(height, lowest))
         }
         Some(StartBlock::At(height)) => Ok(height.max(oldest_kept)),
         None if policy.window.blocks.is_none() && behind > MAX_UNASKED_BLOCKS => {
@@ -41,17 +75,17 @@ pub(super) fn first_block(policy: &Policy, node: &ChainInfo) -> Result<Height, E
                 records / 1e6,
                 gib(SERVER_MEMORY_PER_RECORD),
                 gib(DISK_PER_RECORD),
-                node.first,
+                lowest,
             )))
         }
-        None => Ok(node.first.max(oldest_kept)),
+        None => Ok(lowest.max(oldest_kept)),
     }
 }
 
-fn below_node(height: Height, node: &ChainInfo) -> Error {
+fn below_sources(height: Height, lowest: Height) -> Error {
     Error::Refused(format!(
-        "START_BLOCK={height} is below the node's first block. Use {} or more, or `latest`",
-        node.first
+        "START_BLOCK={height} is below the node's first block, and no other source has it. Use {lowest} or more, or \
+         `latest`, or name a place that has it in HISTORY_URL"
     ))
 }
 
@@ -59,16 +93,17 @@ fn below_node(height: Height, node: &ChainInfo) -> Error {
 pub(super) async fn with_archive(
     task: &Republisher,
     node: &ChainInfo,
+    lowest: Height,
     head: Option<&Head>,
 ) -> Result<(Height, Height), Error> {
     let archived = head.map(|head| &head.archive);
     let start = match task.policy.start_block {
-        Some(StartBlock::At(height)) if height < node.first && head.is_none() => {
-            return Err(below_node(height, node));
+        Some(StartBlock::At(height)) if height < lowest && head.is_none() => {
+            return Err(below_sources(height, lowest));
         }
         Some(StartBlock::At(height)) => height,
         Some(StartBlock::Latest) => node.tip,
-        None => archived.map_or(node.first, |archive| archive.start),
+        None => archived.map_or(lowest, |archive| archive.start),
     };
     let sample = task.feed.node().page(
         node.tip.saturating_sub(SAMPLE_BLOCKS - 1).max(node.first),

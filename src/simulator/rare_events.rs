@@ -12,6 +12,13 @@ impl SimChain {
         self.seal(Vec::new(), self.blocks[self.tip() as usize].wallets.clone(), true);
     }
 
+    /// The same, but the later blocks' `prevRoot` starts with that block.
+    pub fn regenesis_with_new_tree(&mut self) {
+        self.regenesis();
+        self.earlier_ids.clear();
+        self.earlier_ids.push(&self.blocks[self.tip() as usize].id.0);
+    }
+
     /// The address that signs every block.
     pub fn producer() -> Id {
         Id(*super::traffic::secret_key("producer").public_key().hash())

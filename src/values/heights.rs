@@ -99,6 +99,11 @@ impl Ranges {
         self.around(heights.from).is_some_and(|range| range.covers(heights))
     }
 
+    /// The heights that are in both.
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self(other.0.iter().flat_map(|range| self.within(*range)).collect())
+    }
+
     /// How many heights it holds.
     pub fn count(&self) -> u64 {
         self.0.iter().map(|range| range.len()).sum()
@@ -153,6 +158,14 @@ impl<const MAX: usize> RangeSet<MAX> {
 
     pub fn remove(&mut self, removed: HeightRange) {
         self.0 = self.0.iter().flat_map(|range| range.without(removed)).collect();
+    }
+
+    pub fn add_all<const OTHER: usize>(&mut self, added: &RangeSet<OTHER>) {
+        added.0.iter().for_each(|range| self.add(*range));
+    }
+
+    pub fn remove_all(&mut self, removed: &Ranges) {
+        removed.0.iter().for_each(|range| self.remove(*range));
     }
 
     /// The parts that lie within `heights`.

@@ -47,7 +47,7 @@ fn each_layer_uses_only_those_below_it() {
         declared.map(first_word).filter(|name| src.join(name).is_dir()).collect();
     assert_eq!(
         layers.join(" "),
-        "util values schema layout state chain simulator streams abi reader batches client store archive republisher ops mirror telemetry serve app cli"
+        "util values schema layout state chain simulator streams abi reader batches client store archive rebuild republisher ops mirror telemetry serve app cli"
     );
     let mut found = Vec::new();
     for layer in &layers {

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
+pub use self::parse::HistoryPlace;
 use self::parse::Parser;
 pub use self::reload::EnvFileFollower;
 pub use self::table::Settings;

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use super::Variables;
-use crate::archive::S3Login;
+use crate::archive::{Location, S3Login};
 use crate::chain::checks::Level;
 use crate::layout::{ApiVersion, Buckets, Strategy};
 use crate::republisher::StartBlock;
@@ -26,6 +26,8 @@ pub const HEIGHTS: RangeInclusive<Height> = 0..=LAST_HEIGHT;
 
 /// A reason is copied into every commit of its job.
 const MAX_REASON_BYTES: usize = 4096;
+
+const MAX_HISTORY_PLACES: usize = 16;
 
 type Parsed<T> = Result<T, String>;
 
@@ -201,6 +203,30 @@ pub fn node_url(text: &str) -> Parsed<Url> {
         path => format!("{}/v1/graphql", path.strip_suffix("/v1").unwrap_or(&path)),
     });
     Ok(url)
+}
+
+/// One entry of `HISTORY_URL`.
+#[derive(Clone, PartialEq, Eq)]
+pub enum HistoryPlace {
+    Service(Url),
+    Archive(Location),
+}
+
+pub fn history(text: &str) -> Parsed<Vec<HistoryPlace>> {
+    let place = |text: &str| match text.split_once("://") {
+        Some((scheme, _)) if scheme.to_ascii_lowercase().starts_with("http") => {
+            urls::service(text).ok().map(HistoryPlace::Service)
+        }
+        _ => Location::parse(text).ok().map(HistoryPlace::Archive),
+    };
+    let entries = text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty());
+    let places: Option<Vec<_>> = entries.map(place).collect();
+    places.filter(|places| (1..=MAX_HISTORY_PLACES).contains(&places.len())).ok_or_else(|| {
+        format!(
+            "up to {MAX_HISTORY_PLACES} places with commas between, each the http:// or https:// URL of a `fuelcast serve`, \
+             or an archive: a folder, file:///path or s3://bucket/prefix"
+        )
+    })
 }
 
 pub fn address(text: &str) -> Parsed<SocketAddr> {

@@ -7,7 +7,7 @@ use reqwest::header::{HeaderMap, HeaderName};
 use url::Url;
 
 use super::RawSettings;
-use super::parse::{self, Parser, Variable};
+use super::parse::{self, HistoryPlace, Parser, Variable};
 use crate::archive::{Location, S3Login};
 use crate::chain::checks::{Level, Signers};
 use crate::layout::{ApiVersion, Buckets};
@@ -74,6 +74,7 @@ settings! {
     node_headers: HeaderMap = fuel_node_header as secret(http::headers) or HeaderMap::new();
     node_page_blocks: u32 = node_page_blocks as number(1..=1_000) or 10;
     node_parallel_pages: usize = node_parallel_pages as number(1..=256) or 32;
+    history: Vec<HistoryPlace> = history_url as secret(parse::history) or Vec::new();
     block_checks: Level = block_checks as value(parse::checks) or Level::Strict;
     block_signers: Signers = block_signers as value(str::parse) or Signers::Unset;
     service_url: Option<Url> = fuelcast_url as secret(urls::service);

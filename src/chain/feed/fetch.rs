@@ -9,12 +9,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Shared;
+use super::detour::Detour;
 use super::groups::Demand;
 use super::patience::MAX_WAIT;
+use super::shares::NODE;
 use super::tuner::{Limits, Sample, Shape};
 use crate::chain::{Block, Need, NodeError};
+use crate::layout::Peaks;
 use crate::util::Retry;
-use crate::values::Height;
+use crate::values::{Height, HeightRange};
 
 /// How often a group looks again while it waits for another.
 const FOLLOWER_POLL: Duration = Duration::from_millis(250);
@@ -55,7 +58,7 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
         let task = tokio::spawn(async { (page.await, Instant::now()) });
         Request { from, count, sent_at: Instant::now(), task: AbortOnDropHandle::new(task) }
     };
-    let mut requests = VecDeque::new();
+    let (mut requests, mut detour) = (VecDeque::new(), Detour::default());
     let (mut wait, mut peaks) = (SlowMemberWait::default(), None);
     let mut tuner = shared.groups.lock().tuner.clone();
     tuner.interrupt();
@@ -69,6 +72,19 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
             return;
         };
         let wait_for_readers = started.elapsed();
+        let heights = HeightRange::new(wanted as Height, demand.last as Height);
+        if let Some(mut blocks) = detour.blocks(&shared, heights).await {
+            requests.clear();
+            check_order(&shared, group, &mut blocks, &mut peaks).await;
+            next = wanted + blocks.len() as u64;
+            tuner.interrupt();
+            let mut groups = shared.groups.lock();
+            groups.patience.note_rebuilt(blocks.iter().map(|block| block.weight_bytes).sum());
+            groups.note_asked_below(group, next);
+            groups.append(group, blocks);
+            shared.arrived.notify_waiters();
+            continue;
+        }
         let last = demand.last.min(shared.heard.tip.load(Relaxed).into());
         // Pages on their way take memory too, so heavy ones are fetched fewer at a time.
         let largest =
@@ -108,13 +124,8 @@ pub(super) async fn run(shared: Arc<Shared>, group: u64, mut next: u64) {
                 (Vec::new(), Instant::now())
             }
         };
-        if let Err(error) = shared.history.check(&*shared.node, &mut blocks, &mut peaks)
-            && blocks.is_empty()
-        {
-            shared.log_trouble(&error);
-            shared.groups.lock().set_trouble(group, Some(error));
-            sleep(MAX_RETRY_PAUSE).await;
-        }
+        check_order(&shared, group, &mut blocks, &mut peaks).await;
+        shared.rates.count(NODE, blocks.len());
         let received = blocks.len() as u64;
         match count {
             Some(count) if received < count => {
@@ -160,6 +171,22 @@ async fn is_followed(shared: &Shared, group: u64, waits: bool) -> bool {
     }
 }
 
+/// Drops the blocks from one whose `prevRoot` is not that of the blocks before it.
+async fn check_order(
+    shared: &Shared,
+    group: u64,
+    blocks: &mut Vec<Block>,
+    peaks: &mut Option<Peaks>,
+) {
+    if let Err(error) = shared.history.check(&*shared.node, blocks, peaks)
+        && blocks.is_empty()
+    {
+        shared.log_trouble(&error);
+        shared.groups.lock().set_trouble(group, Some(error));
+        sleep(MAX_RETRY_PAUSE).await;
+    }
+}
+
 /// Waits until a member wants the block `wanted` and the buffer can take it. `None`: the group is gone.
 async fn wait_for_room(
     shared: &Shared,
@@ -197,7 +224,8 @@ async fn wait_for_room(
     }
 }
 
-/// Asks until the node sends at least the block `from`, or an early page turns out too large.
+/// Asks until the node sends at least the block `from`, an early page turns out too large, or another
+/// source is to be asked.
 async fn page(
     shared: Arc<Shared>,
     group: u64,
@@ -206,7 +234,7 @@ async fn page(
     mut need: Need,
 ) -> Vec<Block> {
     let mut count = count.unwrap_or_else(|| shared.node.page_blocks());
-    let mut retries = Retry::up_to(MAX_RETRY_PAUSE);
+    let (mut retries, mut failing_since) = (Retry::up_to(MAX_RETRY_PAUSE), None);
     let mut polls =
         Retry::up_to(if need == Need::WhenMade { MAX_POLL_PAUSE } else { MAX_RETRY_PAUSE });
     loop {
@@ -227,8 +255,21 @@ async fn page(
                 page.blocks.truncate(count as usize);
                 return page.blocks;
             }
+            // It is asked for again when its turn comes, perhaps of another source.
+            Err(_) if matches!(need, Need::Later { .. }) && from < shared.heard.first() => {
+                return Vec::new();
+            }
             Err(error) => {
-                shared.log_trouble(&error);
+                let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+                if shared.turns_from_node(from, failing_for).await {
+                    return Vec::new();
+                }
+                // That is no failure of the node's, and whoever needs the blocks says so.
+                let lack = shared.lack_at(from).map(NodeError::Lacks);
+                if lack.is_none() {
+                    shared.log_trouble(&error);
+                }
+                let error = lack.unwrap_or(error);
                 let pause = match error {
                     // A rate limit counts requests, so a smaller page would only get less through.
                     NodeError::Failed { retry_after: Some(pause), .. } => {
@@ -241,6 +282,7 @@ async fn page(
                     }
                 };
                 shared.groups.lock().set_trouble(group, Some(error));
+                shared.arrived.notify_waiters();
                 pause
             }
         };

@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::patience::{MAX_WAIT, Pace, Patience};
 use super::tuner::Tuner;
-use crate::chain::{Block, NodeError};
+use crate::chain::{Block, Lack, NodeError};
 
 /// What all groups together may buffer. Each may go over its share by a page, and at the tip by as much again.
 const BUFFER_BYTES: usize = 16 << 20;
@@ -254,6 +254,12 @@ impl Groups {
         if let Some(group) = self.groups.get_mut(&id) {
             group.trouble = trouble;
         }
+    }
+
+    /// The lack that keeps a member from its next block, if that is its trouble.
+    pub fn lack_of(&self, member: u64) -> Option<Lack> {
+        let NodeError::Lacks(lack) = self.trouble_of(member)? else { return None };
+        (u64::from(lack.heights.from) == self.members.get(&member)?.next).then_some(lack)
     }
 
     pub fn trouble_of(&self, member: u64) -> Option<NodeError> {

@@ -33,6 +33,11 @@ impl RecentTrees {
         last: &mut Option<Peaks>,
     ) -> Result<(), NodeError> {
         for (at, block) in blocks.iter_mut().enumerate() {
+            // A pruned node cannot name the parent of its first block, but `prevRoot` does.
+            if block.parent_id.is_none() {
+                let fits = |peaks: &&Peaks| peaks.root() == block.header.prev_root;
+                block.parent_id = self.0.lock().iter().rfind(fits).map(|peaks| peaks.block_id);
+            }
             let is_parents = |peaks: &&Peaks| Some(peaks.block_id) == block.parent_id;
             let known = last.iter().find(is_parents).cloned();
             let known = known.or_else(|| self.0.lock().iter().rfind(is_parents).cloned());

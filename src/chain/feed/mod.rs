@@ -2,18 +2,22 @@
 //!
 //! Readers near the same height are members of one group, whose task fetches ahead of them. A reader that
 //! falls out of its group's buffer starts another, and rejoins when it has caught up.
+//!
+//! A process has one feed for each [`Purpose`], which says whether the node or another source is asked first.
 
+mod detour;
 mod fetch;
 mod groups;
 mod history;
 mod patience;
+mod shares;
 #[cfg(test)]
 mod tests;
 mod tip;
 mod tuner;
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,10 +27,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::groups::{Groups, Member, Taken};
 use self::history::RecentTrees;
+use self::shares::Rates;
 pub use self::tip::{NodeReport, NodeReports};
-use super::{Block, Node, NodeError};
+use super::{Block, BlockSources, Lack, Node, NodeError, Offered, Purpose};
 use crate::layout::Peaks;
-use crate::values::Height;
+use crate::util::Failure;
+use crate::values::{Height, HeightRange};
 
 /// Readers that start this close together may share blocks. Anything older is fetched again, so
 /// that a republish reads the node and not what a faulty node said earlier.
@@ -35,20 +41,38 @@ const FRESH_FOR: Duration = Duration::from_millis(300);
 /// How often a lasting failure is logged.
 const TROUBLE_LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A process's one way to the node. It hands out blocks in order, and says where the node's chain ends.
+/// A process's one way to blocks. It hands them out in order, and says where the node's chain ends.
 #[derive(Clone)]
 pub struct Feed(Arc<Shared>);
 
 /// What all feeds of one node know of it.
 #[derive(Default)]
 struct Heard {
+    first: AtomicU32,
     tip: AtomicU32,
     failures: AtomicU64,
+    /// The feeds that [`Feed::beside`] has made.
+    feeds: Mutex<Vec<Weak<Shared>>>,
+}
+
+impl Heard {
+    fn first(&self) -> Height {
+        self.first.load(Relaxed)
+    }
+
+    fn tip(&self) -> Height {
+        self.tip.load(Relaxed)
+    }
 }
 
 struct Shared {
     node: Arc<dyn Node>,
     parallel_pages: usize,
+    sources: Arc<BlockSources>,
+    purpose: Purpose,
+    rates: Rates,
+    /// When the node's pages were last seen to fail for long.
+    node_failed_at: Mutex<Option<Instant>>,
     groups: Mutex<Groups>,
     history: RecentTrees,
     /// Wakes readers.
@@ -63,14 +87,25 @@ struct Shared {
 }
 
 impl Feed {
-    pub fn new(node: Arc<dyn Node>, parallel_pages: usize) -> Self {
-        Self::with(node, parallel_pages, Arc::default())
+    /// The feed for following the chain.
+    pub fn new(node: Arc<dyn Node>, parallel_pages: usize, sources: BlockSources) -> Self {
+        Self::with(node, parallel_pages, Arc::new(sources), Purpose::Following, Arc::default())
     }
 
-    fn with(node: Arc<dyn Node>, parallel_pages: usize, heard: Arc<Heard>) -> Self {
+    fn with(
+        node: Arc<dyn Node>,
+        parallel_pages: usize,
+        sources: Arc<BlockSources>,
+        purpose: Purpose,
+        heard: Arc<Heard>,
+    ) -> Self {
         Self(Arc::new(Shared {
             node,
             parallel_pages,
+            sources,
+            purpose,
+            rates: Rates::default(),
+            node_failed_at: Mutex::default(),
             groups: Mutex::default(),
             history: RecentTrees::default(),
             arrived: Notify::new(),
@@ -82,9 +117,69 @@ impl Feed {
         }))
     }
 
-    /// Another feed of the same node, with a buffer of its own.
-    pub fn beside(&self) -> Self {
-        Self::with(self.0.node.clone(), self.0.parallel_pages, self.0.heard.clone())
+    /// The feed of the same sources for another purpose, with a buffer of its own. All callers get the same one.
+    pub fn beside(&self, purpose: Purpose) -> Self {
+        let Shared { node, parallel_pages, sources, heard, .. } = &*self.0;
+        let mut feeds = heard.feeds.lock();
+        feeds.retain(|feed| feed.strong_count() > 0);
+        let known = feeds.iter().filter_map(Weak::upgrade).find(|feed| feed.purpose == purpose);
+        known.map(Self).unwrap_or_else(|| {
+            let feed =
+                Self::with(node.clone(), *parallel_pages, sources.clone(), purpose, heard.clone());
+            feeds.push(Arc::downgrade(&feed.0));
+            feed
+        })
+    }
+
+    fn of_node_alone(&self) -> Self {
+        let Shared { node, parallel_pages, purpose, heard, .. } = &*self.0;
+        Self::with(node.clone(), *parallel_pages, Arc::default(), *purpose, heard.clone())
+    }
+
+    /// The heights that this feed's other sources said they have, a moment ago. It does not wait for them.
+    pub fn offered(&self) -> Offered {
+        self.0.sources.offered(self.0.purpose)
+    }
+
+    /// The same, once those that are well have answered.
+    pub async fn ask_sources(&self) -> Offered {
+        self.0.sources.ask(self.0.purpose).await;
+        self.offered()
+    }
+
+    /// Whether the sources say that they have all of these heights, as far as the chain has them.
+    pub async fn can_serve(&self, heights: HeightRange) -> Result<bool, NodeError> {
+        let first = self.fresh_info().await?.first;
+        if first <= heights.from {
+            return Ok(true);
+        }
+        let below_node = HeightRange::new(heights.from, heights.to.min(first - 1));
+        Ok(self.ask_sources().await.heights.covers(below_node))
+    }
+
+    /// The lowest height that a new stream can expect of any source but the node.
+    pub async fn lowest_start_elsewhere(&self) -> Result<Option<Height>, Failure> {
+        self.0.sources.lowest_start().await
+    }
+
+    /// The heights from this one on that no source gives, as far as is known.
+    pub fn lack_at(&self, height: Height) -> Option<Lack> {
+        self.0.lack_at(height)
+    }
+
+    /// Why each source that has failed lately was passed over.
+    pub fn source_problems(&self) -> Vec<String> {
+        self.0.sources.problems(self.0.purpose)
+    }
+
+    /// Whether a source is sending its ids, before which it gives no block.
+    pub fn is_tying_source(&self) -> bool {
+        self.0.sources.serving(self.0.purpose).any(|known| known.tied_percent().is_some())
+    }
+
+    /// The node's lowest height, as of its latest report.
+    pub fn first(&self) -> Height {
+        self.0.heard.first()
     }
 
     /// What the node says of its chain, about once a second. One task asks, however many listen.
@@ -111,7 +206,7 @@ impl Feed {
 
     /// The node's tip, as of its latest reply.
     pub fn tip(&self) -> Height {
-        self.0.heard.tip.load(Relaxed)
+        self.0.heard.tip()
     }
 
     /// How many requests to the node have failed.
@@ -146,6 +241,7 @@ impl Feed {
 impl Shared {
     async fn ask_for_info(&self) -> NodeReport {
         let info = self.node.info().await.inspect_err(|error| self.log_trouble(error))?;
+        self.heard.first.store(info.first, Relaxed);
         self.heard.tip.store(info.tip, Relaxed);
         Ok(info)
     }
@@ -169,6 +265,19 @@ pub struct Reader {
 impl Reader {
     /// The next block, or `None` after the last. The node's failures are retried. Cancel safe.
     pub async fn next(&mut self) -> Option<Arc<Block>> {
+        self.next_unless(|_| None).await.unwrap_or_default()
+    }
+
+    /// The same, but it does not wait for a block that no source gives.
+    pub async fn next_or_lack(&mut self) -> Result<Option<Arc<Block>>, Lack> {
+        let id = self.id;
+        self.next_unless(|groups| groups.lack_of(id)).await
+    }
+
+    async fn next_unless(
+        &mut self,
+        lack: impl Fn(&Groups) -> Option<Lack>,
+    ) -> Result<Option<Arc<Block>>, Lack> {
         loop {
             let arrived = self.shared.arrived.notified();
             let start_fetcher = |group, from| {
@@ -177,10 +286,11 @@ impl Reader {
             let taken = self.shared.groups.lock().take(self.id, start_fetcher);
             self.shared.advanced.notify_waiters();
             match taken {
-                Taken::Block(block) => return Some(block),
-                Taken::Finished => return None,
-                Taken::NotYet => arrived.await,
+                Taken::Block(block) => return Ok(Some(block)),
+                Taken::Finished => return Ok(None),
+                Taken::NotYet => lack(&self.shared.groups.lock()).map_or(Ok(()), Err)?,
             }
+            arrived.await;
         }
     }
 

@@ -21,6 +21,8 @@ const MAX_CATCH_UP_TIME: Duration = Duration::from_secs(300);
 /// That time is earned back at this share, so a stream that always falls behind again costs the others no more.
 const CATCH_UP_SHARE: f64 = 0.1;
 
+const REBUILT_BYTES_PER_MAX_WAIT: f64 = 100e6;
+
 /// Each page leaves this much weight to the earlier ones.
 const DECAY: f64 = 0.875;
 
@@ -46,6 +48,11 @@ impl Patience {
     pub fn note_page(&mut self, bytes: usize, time: Duration) {
         self.bytes = self.bytes * DECAY + bytes as f64;
         self.seconds = self.seconds * DECAY + time.as_secs_f64();
+    }
+
+    /// Another source's blocks would have to be sent and rebuilt a second time, so it counts as a slow node.
+    pub fn note_rebuilt(&mut self, bytes: usize) {
+        self.note_page(bytes, MAX_WAIT.mul_f64(bytes as f64 / REBUILT_BYTES_PER_MAX_WAIT));
     }
 
     pub fn pace(&self, buffer_bytes: usize) -> Pace {

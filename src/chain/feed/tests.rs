@@ -71,7 +71,7 @@ impl Node for CountingNode {
 
 async fn feed(block_bytes: usize) -> (Feed, Arc<CountingNode>) {
     let node = Arc::new(CountingNode { block_bytes, ..CountingNode::default() });
-    let feed = Feed::new(node.clone(), 16);
+    let feed = Feed::new(node.clone(), 16, Default::default());
     feed.info().await.unwrap();
     (feed, node)
 }
@@ -242,7 +242,7 @@ async fn slow_feed(
         open: 0.into(),
         blocks_asked_for: 0.into(),
     });
-    let feed = Feed::new(node.clone(), 32);
+    let feed = Feed::new(node.clone(), 32, Default::default());
     feed.info().await.unwrap();
     (feed, node)
 }

@@ -52,7 +52,16 @@ impl ChainIds {
 
     /// Takes in the node's ids if it is on the held chain.
     pub async fn learn(&self, node: &Endpoint, found: u64) -> Result<(), RequestError> {
-        let named = [vec![found], self.history(node).await?].concat();
+        self.take_in([vec![found], self.history(node).await?].concat());
+        Ok(())
+    }
+
+    /// The same for a node that has not named its id.
+    pub async fn learn_all(&self, node: &Endpoint) -> Result<(), RequestError> {
+        self.history(node).await.map(|named| self.take_in(named))
+    }
+
+    fn take_in(&self, named: Vec<u64>) {
         if let Some(held) = self.held.get().filter(|held| named.contains(held)) {
             let mut others = self.others.lock();
             for id in named {
@@ -61,7 +70,6 @@ impl ChainIds {
                 }
             }
         }
-        Ok(())
     }
 
     async fn history(&self, node: &Endpoint) -> Result<Vec<u64>, RequestError> {

@@ -493,6 +493,13 @@ impl Node for HttpNode {
         *self.base_asset.lock()
     }
 
+    async fn chain_ids(&self) -> Result<(u64, Vec<u64>), NodeError> {
+        let (held, at) = (self.info().await?.chain_id, self.in_use.load(Relaxed));
+        let learnt = self.chain_ids.learn_all(&self.endpoints[at]).await;
+        learnt.map_err(|failure| self.error(at, failure))?;
+        Ok((held, self.chain_ids.all()))
+    }
+
     fn failed_checks(&self) -> Vec<(&'static str, u64)> {
         self.mismatches.counts()
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ArchiveState, CatalogName, Contents, Sublist};
 use crate::layout::{Counters, Formats, SchemaHistory, UnknownFields};
-use crate::values::{Height, HeightRange, Ranges};
+use crate::values::{CoarseRanges, Height, HeightRange, Ranges};
 
 /// Every file of an archive at one moment. It never changes: a commit names a new one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,6 +145,8 @@ pub struct Head {
     pub generation: String,
     pub counters: Counters,
     pub archive: ArchiveState,
+    #[serde(default, skip_serializing_if = "CoarseRanges::is_empty")]
+    pub from_history: CoarseRanges,
     pub schemas: SchemaHistory,
 }
 

@@ -142,6 +142,7 @@ impl Copy {
             generation: String::new(),
             counters: source.counters,
             archive,
+            from_history: source.from_history.clone(),
             schemas: SchemaHistory::default(),
         };
         target.store_head(&head, 0).await?;

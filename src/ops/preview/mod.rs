@@ -7,18 +7,20 @@ mod period;
 
 use std::sync::Arc;
 
+use futures::future::try_join_all;
 use serde::Serialize;
 
 use self::period::Period;
 use crate::archive::Archive;
-use crate::chain::Feed;
-use crate::layout::{ApiVersion, JobProgress, Strategy, Work};
+use crate::chain::{Feed, Offered};
+use crate::layout::{ApiVersion, JobProgress, SourceShare, Strategy, Work};
 use crate::reader::{Registry, Result, StreamReader, unless_gone};
+use crate::rebuild::purpose_of_jobs;
 use crate::republisher::plan::{Action, Facts, Plan, plan_raises};
 use crate::republisher::{Policy, RepublishSettings};
 use crate::state::StreamState;
 use crate::streams::StreamDef;
-use crate::values::{HeightRange, NO_HEIGHT};
+use crate::values::{HeightRange, NO_HEIGHT, Ranges};
 
 /// The settings to try, and the deployment to try them on.
 pub struct Candidate {
@@ -64,6 +66,8 @@ pub struct JobPreview {
     pub withdrawn: Option<HeightRange>,
     /// The part of it that lies in the archive.
     pub archived: Option<ArchivedPart>,
+    /// Who would serve its blocks, and how fast each of them is now.
+    pub sources: Vec<SourceShare>,
     /// What asks for it, and where each setting comes from.
     pub because: Vec<String>,
 }
@@ -72,7 +76,7 @@ pub struct JobPreview {
 #[derive(Clone, Copy, Serialize)]
 pub struct ArchivedPart {
     pub strategy: Strategy,
-    /// Each is read from the node.
+    /// Each is read from a source.
     pub blocks: u64,
     pub records: u64,
     /// Of the files that are read, and by `delete` all written again.
@@ -112,11 +116,10 @@ impl Candidate {
                 .warnings
                 .push("FUEL_NODE_URL is not set, so the node is taken to have every block".into()),
         }
-        for stream in streams {
-            preview
-                .streams
-                .extend(self.of_stream(stream.name, node, preview.period.is_some()).await?);
-        }
+        // Side by side, since each samples its sources, and the jobs of one raise run so too.
+        let is_range_new = preview.period.is_some();
+        let previews = streams.iter().map(|stream| self.of_stream(stream.name, node, is_range_new));
+        preview.streams.extend(try_join_all(previews).await?.into_iter().flatten());
         Ok(preview)
     }
 
@@ -134,7 +137,13 @@ impl Candidate {
             return Ok(None);
         };
         let mut warnings = Vec::new();
-        let waiting = self.waiting(stream, before.clone(), kept, node, &mut warnings)?;
+        let feed = self.feed.as_ref().map(|feed| feed.beside(purpose_of_jobs(stream)));
+        let elsewhere = match &feed {
+            Some(feed) if node.from > before.published().lowest_block() => feed.ask_sources().await,
+            _ => Offered::default(),
+        };
+        let waiting =
+            self.waiting(stream, before.clone(), kept, (node, &elsewhere), &mut warnings)?;
         if !is_range_new {
             warnings
                 .extend(left_over::warning(&*reader, &self.settings, before.published()).await?);
@@ -153,7 +162,12 @@ impl Candidate {
                 Strategy::Delete => Some(heights),
                 Strategy::Put => heights.overlap(kept).filter(|_| strategy == Strategy::Delete),
             };
+            let sources = match &feed {
+                Some(feed) => feed.sampled_shares(&Ranges::of(heights)).await,
+                None => Vec::new(),
+            };
             jobs.push(JobPreview {
+                sources,
                 withdrawn,
                 heights,
                 strategy,
@@ -163,6 +177,7 @@ impl Candidate {
                 because,
             });
         }
+        warnings.extend(feed.iter().flat_map(Feed::source_problems));
         let job = jobs.iter().find(|job| job.because != [ACCEPTED]).or(jobs.first()).cloned();
         let running = before.published().republish.as_ref().map(JobProgress::of);
         Ok(Some(StreamPreview { stream, job, jobs, running, warnings }))
@@ -174,7 +189,7 @@ impl Candidate {
         stream: &str,
         mut state: StreamState,
         kept: HeightRange,
-        node: HeightRange,
+        (node, elsewhere): (HeightRange, &Offered),
         warnings: &mut Vec<String>,
     ) -> Result<Vec<(Work, Vec<String>)>> {
         let mut because = vec![vec![ACCEPTED.to_owned()]; state.published().queue.waiting.len()];
@@ -187,6 +202,7 @@ impl Candidate {
                 settings,
                 published,
                 node,
+                elsewhere,
                 proved,
                 fork: None,
                 archive: Default::default(),

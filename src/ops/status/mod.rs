@@ -12,8 +12,9 @@ use tokio::time::timeout;
 use self::archive::ArchiveReport;
 use crate::layout::{
     Activity, ApiVersion, Audit, ChangelogEntry, Counters, JobProgress, LastPublished, OwnerStatus,
-    Stage, Strategy, VersionStatus, Work, control,
+    SourceShare, Stage, Strategy, VersionStatus, Work, control,
 };
+use crate::ops::verify::places;
 use crate::reader::nats::NatsReader;
 use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
 use crate::republisher::StatusHandle;
@@ -56,6 +57,10 @@ pub struct StreamReport {
     pub stuck_seconds: Option<u64>,
     pub problem: Option<String>,
     pub notices: Vec<String>,
+    /// Who serves the old blocks that it has yet to read.
+    pub sources: Vec<SourceShare>,
+    /// The heights whose fields that no hash covers are the word of a place in `HISTORY_URL`.
+    pub from_history: Vec<HeightRange>,
     pub audit: Audit,
     /// The number of the newest changelog entry.
     pub changelog: u64,
@@ -216,6 +221,13 @@ impl StreamReport {
                 .map(WaitingJob::of)
                 .collect(),
             archive: ArchiveReport::new(status.archive, published.as_ref()),
+            sources: status.sources,
+            from_history: published
+                .iter()
+                .flat_map(|it| {
+                    it.from_history.within(HeightRange::new(it.lowest_block(), it.next_block()))
+                })
+                .collect(),
             release: published.map(|published| published.release),
             job: status.job,
             stuck_seconds: status.stuck_seconds,
@@ -263,6 +275,10 @@ impl StreamReport {
             .map(|job| format!("waiting: {} over {}", job.strategy, job.heights));
         let remarks = self.problem.iter().chain(&self.notices).chain(&audit);
         let archive = self.archive.iter().flat_map(|archive| archive.remarks(self.first_block));
-        waiting.chain(remarks.map(|remark| printable(remark))).chain(archive).collect()
+        let sources = self.sources.iter().map(|share| printable(&share.to_string()));
+        let history = Some(places(&self.from_history)).filter(|places| !places.is_empty());
+        let history = history.map(|places| format!("blocks {places} came from HISTORY_URL"));
+        let remarks = waiting.chain(remarks.map(|remark| printable(remark)));
+        remarks.chain(archive).chain(sources).chain(history).collect()
     }
 }

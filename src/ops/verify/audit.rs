@@ -10,7 +10,7 @@ use super::{Checked, Checker, Error, Report};
 use crate::chain::Feed;
 use crate::layout::Activity;
 use crate::republisher::{Measurement, StatusHandle};
-use crate::values::HeightRange;
+use crate::values::{CoarseRanges, HeightRange};
 
 /// A page, so that a round costs the node one request for all streams.
 const MIN_ROUND_BLOCKS: u32 = 10;
@@ -43,11 +43,11 @@ pub async fn audit(
                 Some(HeightRange::new(published.lowest_block(), published.kept()?.to))
             })
             .reduce(HeightRange::hull);
-        let served = feed.info().await.map(|node| HeightRange::new(node.first, node.tip));
-        let Some(checkable) = kept.zip(served.ok()).and_then(|(kept, served)| kept.overlap(served))
-        else {
-            continue;
-        };
+        let Some((kept, node)) = kept.zip(feed.info().await.ok()) else { continue };
+        let elsewhere =
+            if kept.from < node.first { feed.ask_sources().await.heights.hull() } else { None };
+        let lowest = elsewhere.map_or(node.first, |offered| offered.from.min(node.first));
+        let Some(checkable) = kept.overlap(HeightRange::new(lowest, node.tip)) else { continue };
         let heights = next_round(&mut lap, checkable, round_blocks);
 
         let rounds = checkers.into_iter().map(|(checker, status)| {
@@ -87,7 +87,7 @@ async fn round(
         return Ok(());
     }
     let mut tally = checker.compare(heights, |_| {}).await?;
-    if tally.faults() > 0 {
+    if tally.faults() > 0 || !tally.unsound.is_empty() {
         // The stream may be about to follow a reorg that the audit saw first.
         tokio::time::sleep(Duration::from_secs(3)).await;
         if checker.stream.was_disturbed(tally.faulty_heights()).await?
@@ -95,14 +95,25 @@ async fn round(
         {
             return Ok(());
         }
+        checker.lack = None;
         tally = checker.compare(heights, |_| {}).await?;
     }
-    status.measure(Measurement::Audited { blocks: heights.len(), faults: tally.faults() });
+    let count = |ranges: &CoarseRanges| ranges.as_slice().iter().map(|it| it.len()).sum::<u64>();
+    let blocks = heights.len().saturating_sub(count(&tally.unchecked.ranges));
+    let (faults, unsound) =
+        (tally.faults() + count(&tally.unsound.ranges), tally.unsound.ranges.hull());
+    status.measure(Measurement::Audited { blocks, faults });
     status.update(|status| {
-        status.audit.blocks += heights.len();
-        status.audit.faults += tally.faults();
-        status.audit.last_faults = tally.faulty_heights().or(status.audit.last_faults);
+        status.audit.blocks += blocks;
+        status.audit.faults += faults;
+        status.audit.last_faults = tally.faulty_heights().or(unsound).or(status.audit.last_faults);
     });
+    if let Some(unsound) = unsound {
+        error!(
+            "the audit found that the records at {unsound} make no sound block: {}",
+            tally.unsound.why
+        );
+    }
     if let Some(faulty) = tally.faulty_heights() {
         let counts = format!(
             "{} missing, {} wrong and {} stray",

@@ -1,4 +1,4 @@
-//! Recomputes records from the node, and compares them with the buckets.
+//! Makes records anew from the blocks, and compares them with the buckets.
 
 mod audit;
 mod files;
@@ -10,6 +10,7 @@ mod stored;
 mod tally;
 mod watched;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
@@ -17,22 +18,25 @@ use tokio::time::{Instant, sleep, timeout};
 pub use self::audit::audit;
 pub use self::offline::Offline;
 pub use self::repair::Verification;
-pub use self::report::Report;
+pub use self::report::{Report, places};
 pub use self::signers::DeploymentSigners;
 pub use self::stored::Checked;
 use self::stored::Stored;
 pub use self::tally::Tally;
 use self::watched::{MAX_TRIES, Watched, parts};
-use crate::chain::{ChainInfo, Feed, NodeError};
+use crate::chain::{Block, ChainInfo, Feed, Lack, LackCause, NodeError, Origin, Reader};
 use crate::layout::{ShortId, height_of};
 use crate::reader::stored::checkpoint;
 use crate::reader::{ByHeight, Detail, PublishedIds, StoreError};
+use crate::rebuild::is_part;
 use crate::republisher;
 use crate::util::Retry;
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
 /// How long the node may fail before a check gives up.
 const MAX_NODE_WAIT: Duration = Duration::from_secs(45);
+/// The same for another source, whose heights then count as unchecked.
+const MAX_SOURCE_WAIT: Duration = Duration::from_secs(5);
 
 /// How long the node is given to reach a block. Behind a balancer, each answer may be another node's.
 const MAX_LAG_WAIT: Duration = Duration::from_secs(5);
@@ -63,12 +67,19 @@ pub struct Checker {
     feed: Feed,
     /// Blocks below this expired before they could be checked.
     expired_below: Height,
+    /// The last heights that no source would give. They are not waited for again.
+    lack: Option<Lack>,
 }
 
 impl Checker {
     /// `None` if the stream has no block yet.
     pub async fn open(checked: Checked, feed: Feed) -> Result<Option<Self>, Error> {
-        Ok(Watched::open(checked).await?.map(|stream| Self { stream, feed, expired_below: 0 }))
+        Ok(Watched::open(checked).await?.map(|stream| Self {
+            stream,
+            feed,
+            expired_below: 0,
+            lack: None,
+        }))
     }
 
     /// Checks the stream's blocks between the bounds. Without `to`, keys beyond the chain count as strays.
@@ -98,20 +109,6 @@ impl Checker {
             return Err(Error::CannotCheck(format!(
                 "{name} has the blocks {kept}, and none of those asked for"
             )));
-        }
-        if heights.from < node.first {
-            let lacks = format!("the node serves nothing below block {}", node.first);
-            if from.is_some() || heights.to < node.first {
-                return Err(Error::CannotCheck(format!(
-                    "{name} cannot be checked from block {}: {lacks}",
-                    heights.from
-                )));
-            }
-            notes.push(format!(
-                "{} was not checked: {lacks}",
-                HeightRange::new(heights.from, node.first - 1)
-            ));
-            heights.from = node.first;
         }
         if heights.to > node.tip && self.is_only_behind(&node).await? {
             return Err(Error::CannotCheck(format!(
@@ -183,12 +180,15 @@ impl Checker {
                 Part::Blocks(heights) => self.compare(heights, &progress).await?,
                 Part::BeyondChain { last } => self.beyond_chain(last).await?,
             };
-            if tally.faults() == 0 || !self.stream.was_disturbed(tally.faulty_heights()).await? {
+            let suspect = tally.faulty_heights().into_iter().chain(tally.unsound.ranges.hull());
+            let suspect = suspect.reduce(HeightRange::hull);
+            if suspect.is_none() || !self.stream.was_disturbed(suspect).await? {
                 if matches!(part, Part::Blocks(heights) if heights.from < first_block) {
                     self.expired_below = first_block;
                 }
                 return Ok(tally);
             }
+            self.lack = None;
             self.stream.wait_for_job().await?;
         }
         Err(Error::CannotCheck(format!(
@@ -197,23 +197,67 @@ impl Checker {
         )))
     }
 
-    async fn compare(&self, part: HeightRange, progress: impl Fn(Height)) -> Result<Tally, Error> {
+    async fn compare(
+        &mut self,
+        part: HeightRange,
+        progress: impl Fn(Height),
+    ) -> Result<Tally, Error> {
         let mut tally = Tally::default();
         // A reorg or retention may have shortened the stream since the check began.
         let Some(heights) = self.stream.view.held().overlap(part) else { return Ok(tally) };
         let mut stored = Stored::new(&self.stream.checked, &self.stream.view, heights.to);
-        let mut blocks = self.feed.read(heights.from, heights.to);
-        for height in heights.from..=heights.to {
-            let Ok(Some(block)) = timeout(MAX_NODE_WAIT, blocks.next()).await else {
-                let silence =
-                    || NodeError::failed(format!("the node does not send block {height}"));
-                return Err(blocks.trouble()().unwrap_or_else(silence).into());
-            };
-            let records = stored.at(height, &mut tally).await?;
-            stored.compare(&block, records, &mut tally).await?;
-            progress(height);
+        let mut left = Some(heights);
+        while let Some(HeightRange { from, to }) = left {
+            let known = self.lack.clone().filter(|lack| lack.heights.contains(from));
+            let mut lack =
+                known.map(|it| Lack { heights: HeightRange { from, ..it.heights }, ..it });
+            let mut blocks = self.feed.read(from, to);
+            while lack.is_none() {
+                match self.next_block(&mut blocks).await? {
+                    Ok(Some(block)) => {
+                        let records = stored.at(block.height, &mut tally).await?;
+                        stored.compare(&block, records, &mut tally).await?;
+                        if block.origin != Origin::Node {
+                            tally.only_hashes.add(HeightRange::single(block.height));
+                        }
+                        progress(block.height);
+                    }
+                    Ok(None) => return Ok(tally),
+                    Err(found) => lack = Some(found),
+                }
+            }
+            let Some(lack) = lack else { break };
+            let skipped = HeightRange::new(lack.heights.from, lack.heights.to.min(to));
+            let is_own_fault =
+                lack.cause == LackCause::Wrong(Origin::Own) && is_part(stored.name());
+            if is_own_fault { &mut tally.unsound } else { &mut tally.unchecked }
+                .add(skipped, &lack);
+            (left, self.lack) = (HeightRange::new(skipped.to + 1, to).non_empty(), Some(lack));
         }
         Ok(tally)
+    }
+
+    /// A source that is away is given a moment to come back, and one that is being tied all the time that it takes.
+    async fn next_block(
+        &self,
+        blocks: &mut Reader,
+    ) -> Result<Result<Option<Arc<Block>>, Lack>, Error> {
+        let started = Instant::now();
+        loop {
+            match timeout(MAX_NODE_WAIT, blocks.next_or_lack()).await {
+                Ok(Err(lack))
+                    if lack.cause == LackCause::Away && started.elapsed() < MAX_SOURCE_WAIT =>
+                {
+                    sleep(MAX_SOURCE_WAIT / 50).await;
+                }
+                Ok(block) => return Ok(block),
+                Err(_) if self.feed.is_tying_source() => {}
+                Err(_) => {
+                    let silence = || NodeError::failed("no source sends the next block");
+                    return Err(blocks.trouble()().unwrap_or_else(silence).into());
+                }
+            }
+        }
     }
 
     async fn beyond_chain(&self, last: Height) -> Result<Tally, Error> {

@@ -3,8 +3,10 @@
 use tokio::time::sleep;
 
 use super::{Checked, Checker, Error, Report, Tally, files};
+use crate::chain::Purpose;
 use crate::ops::stall::StallTimer;
 use crate::reader::stored;
+use crate::rebuild::is_part;
 use crate::republisher::Republisher;
 use crate::store::{StreamStore, request_repair};
 use crate::values::Height;
@@ -26,7 +28,7 @@ impl Verification {
         repairing: impl FnOnce() -> G,
     ) -> Result<Option<Report>, Error> {
         let Some(mut report) = self.check(checking()).await? else { return Ok(None) };
-        if report.ok || !self.repairs {
+        if !report.tally.is_repairable() || !self.repairs {
             return Ok(Some(report));
         }
         if !self.standby.settings.borrow().allow {
@@ -46,6 +48,8 @@ impl Verification {
 
     async fn check(&self, progress: impl Fn(u64, u64)) -> Result<Option<Report>, Error> {
         let Republisher { stream, store, feed, stop, archive, .. } = self.standby.clone();
+        let purpose = if is_part(stream.name) { Purpose::CheckingPart } else { Purpose::Deriving };
+        let feed = feed.beside(purpose);
         let archive = archive.map(|access| access.archive);
         let checked = async {
             match Checker::open(Checked { stream, reader: store, archive }, feed).await? {

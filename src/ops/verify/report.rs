@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Tally;
 use crate::layout::LastPublished;
 use crate::util::text::excerpt;
-use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
 
 /// More would bury the other streams' lines. `--json` has them all.
 const MAX_SHOWN_RANGES: usize = 12;
@@ -17,6 +17,7 @@ pub struct Report {
     pub stream: &'static str,
     pub from: Height,
     pub to: Height,
+    /// Every stored height was checked, and is right.
     pub ok: bool,
     #[serde(flatten)]
     pub tally: Tally,
@@ -53,12 +54,18 @@ impl Report {
             stream,
             from,
             to,
-            ok: tally.faults() == 0 && tally.damaged_files.is_empty(),
+            ok: !tally.is_repairable() && tally.unsound.is_empty() && tally.unchecked.is_empty(),
             tally,
             mend_with,
             repaired: 0,
             notes,
         }
+    }
+
+    /// Whether all that could be checked is right, and some heights could not be.
+    pub fn is_only_incomplete(&self) -> bool {
+        let Tally { unsound, unchecked, .. } = &self.tally;
+        !unchecked.is_empty() && unsound.is_empty() && !self.tally.is_repairable()
     }
 }
 
@@ -81,7 +88,11 @@ fn mend_with(stream: &str, published: &LastPublished, faulty: HeightRange) -> Ve
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { stream, from, to, tally, .. } = self;
-        let verdict = if self.ok { "ok" } else { "FAULTS" };
+        let verdict = match self.ok {
+            true => "ok",
+            false if self.is_only_incomplete() => "PARTLY",
+            false => "FAULTS",
+        };
         writeln!(
             f,
             "{stream:<12} {verdict:<6} blocks {from} to {to}, {} records, checksum {}",
@@ -104,13 +115,37 @@ impl fmt::Display for Report {
                     f,
                     "  {} {kind} at {}, such as {}",
                     faults.records,
-                    places(&faults.ranges),
+                    places(faults.ranges.as_slice()),
                     excerpt_of_key(example)
                 )?;
             }
         }
+        let Tally { unsound, unchecked, only_hashes, .. } = tally;
+        if !unsound.is_empty() {
+            let (places, why) = (places(unsound.ranges.as_slice()), &unsound.why);
+            writeln!(
+                f,
+                "  at {places}, this stream or another that blocks are rebuilt from is wrong: {why}"
+            )?;
+        }
+        if !unchecked.is_empty() {
+            writeln!(
+                f,
+                "  {} could not be checked: {}",
+                places(unchecked.ranges.as_slice()),
+                unchecked.why
+            )?;
+        }
+        if !only_hashes.is_empty() {
+            let places = places(only_hashes.as_slice());
+            writeln!(
+                f,
+                "  note: {places} could be held only to the blocks' hashes, and not to a node"
+            )?;
+        }
         self.notes.iter().try_for_each(|note| writeln!(f, "  note: {note}"))?;
-        if !self.ok {
+        let has_block = unchecked.is_empty() && unsound.is_empty();
+        if tally.is_repairable() || (!self.ok && has_block) {
             let or_set = if self.mend_with.is_empty() { "" } else { ", or set:" };
             writeln!(f, "  to mend it, run `fuelcast verify {stream} --repair`{or_set}")?;
         }
@@ -123,8 +158,8 @@ fn excerpt_of_key(key: &str) -> String {
     if key.len() <= 400 { crate::util::text::printable(key) } else { excerpt(key) }
 }
 
-pub(super) fn places(ranges: &CoarseRanges) -> String {
-    let ranges = ranges.as_slice();
+/// The first few of these ranges, for a message.
+pub fn places(ranges: &[HeightRange]) -> String {
     let place = |range: &HeightRange| {
         if range.from == NO_HEIGHT { "no height".into() } else { range.to_string() }
     };

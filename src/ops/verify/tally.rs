@@ -1,6 +1,7 @@
 //! Counts what a check finds, in bounded memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -33,9 +34,34 @@ impl Faults {
 
     fn absorb(&mut self, other: Self) {
         self.records += other.records;
-        other.ranges.as_slice().iter().for_each(|range| self.ranges.add(*range));
+        self.ranges.add_all(&other.ranges);
         self.examples.extend(other.examples);
         self.examples.truncate(MAX_EXAMPLES);
+    }
+}
+
+/// Heights that could not be compared with any block.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Uncompared {
+    pub ranges: CoarseRanges,
+    /// Why not, for the first of them.
+    pub why: String,
+}
+
+impl Uncompared {
+    pub(super) fn add(&mut self, heights: HeightRange, why: &dyn Display) {
+        if self.is_empty() {
+            self.why = why.to_string();
+        }
+        self.ranges.add(heights);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ranges.is_empty()
+    }
+
+    fn absorb(&mut self, other: &Self) {
+        other.ranges.as_slice().iter().for_each(|heights| self.add(*heights, &other.why));
     }
 }
 
@@ -54,11 +80,25 @@ pub struct Tally {
     /// Files of the archive that cannot be read. Their records count as missing.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub damaged_files: BTreeSet<String>,
+    /// The heights that were compared with a rebuilt block, and so not in the fields that no hash covers.
+    #[serde(skip_serializing_if = "CoarseRanges::is_empty")]
+    pub only_hashes: CoarseRanges,
+    /// Those at which the stream is one of five whose records make no sound block, and no other source has one.
+    #[serde(skip_serializing_if = "Uncompared::is_empty")]
+    pub unsound: Uncompared,
+    /// Any others that no source has.
+    #[serde(skip_serializing_if = "Uncompared::is_empty")]
+    pub unchecked: Uncompared,
 }
 
 impl Tally {
     pub fn faults(&self) -> u64 {
         self.missing.records + self.wrong.records + self.stray.records
+    }
+
+    /// Whether there is something that a repair would mend.
+    pub fn is_repairable(&self) -> bool {
+        self.faults() > 0 || !self.damaged_files.is_empty()
     }
 
     /// The smallest range that covers every fault.
@@ -122,5 +162,8 @@ impl Tally {
         self.wrong.absorb(other.wrong);
         self.stray.absorb(other.stray);
         self.damaged_files.extend(other.damaged_files);
+        self.only_hashes.add_all(&other.only_hashes);
+        self.unsound.absorb(&other.unsound);
+        self.unchecked.absorb(&other.unchecked);
     }
 }

@@ -163,6 +163,7 @@ impl CommitWriter {
             generation: published.generation.clone(),
             counters: published.counters,
             archive: published.archive.clone().ok_or(Interruption::Outdated)?,
+            from_history: published.from_history.clone(),
             schemas: stored::schemas(&*self.nats).await?.1,
         };
         let catalog = store.catalog(&head.archive.contents).await?;

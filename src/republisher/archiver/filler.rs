@@ -1,4 +1,4 @@
-//! Writes blocks from the node into the archive: for its jobs, a file at a time, and else for the backfill.
+//! Writes old blocks into the archive: for its jobs, a file at a time, and else for the backfill.
 
 use std::time::Duration;
 
@@ -6,17 +6,19 @@ use tokio::time::{Instant, timeout_at};
 use tracing::info;
 
 use super::committer::{Committer, swap_in};
-use super::node_blocks::{BlockSource, NodeBlocks, OldIds, add_block};
-use super::{Attempt, Duty, NextRound, Part, TUNING};
+use super::linked_blocks::{DutyFeed, LinkedBlocks, OldIds, add_block};
+use super::{Attempt, Duty, Interruption, NextRound, Part, TUNING};
 use crate::archive::{FileBuilder, NewFile};
+use crate::chain::{Lack, NodeError};
 use crate::layout::{Catalog, Cause, DataFile, Job, Strategy};
 use crate::republisher::plan::{Fill, next_fill};
-use crate::republisher::{Comparer, Error, Policy};
+use crate::republisher::{Comparer, Error, Policy, StatusHandle};
 use crate::state::{ArchiveChange, Rewritten};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 pub(super) struct Filler {
-    pub source: BlockSource,
+    pub jobs: DutyFeed,
+    pub backfill: DutyFeed,
     pub committer: Committer,
     pub comparer: Comparer,
     pub policy: Policy,
@@ -30,12 +32,28 @@ struct Progress {
     rewritten: Rewritten,
 }
 
+/// Keeps a lack in the status while the filler works on other heights.
+struct ShownLack<'a>(&'a StatusHandle);
+
+impl<'a> ShownLack<'a> {
+    fn new(status: &'a StatusHandle, lack: &Lack) -> Self {
+        status.show_archive_problem(Part::Lack, Some(lack.to_string()));
+        Self(status)
+    }
+}
+
+impl Drop for ShownLack<'_> {
+    fn drop(&mut self) {
+        self.0.show_archive_problem(Part::Lack, None);
+    }
+}
+
 impl Duty for Filler {
     const PART: Part = Part::Filler;
 
     /// Works on what the planner puts first, until it puts something else first.
     async fn round(&mut self) -> Attempt<NextRound> {
-        let (session, policy) = (&self.source.session, &self.policy);
+        let (session, policy) = (&self.jobs.session, &self.policy);
         let state = session.state();
         let Some(fill) = next_fill(policy, state.published()) else {
             return Ok(NextRound::AfterCommit);
@@ -44,10 +62,14 @@ impl Duty for Filler {
             !next_fill(policy, state.published()).is_some_and(|first| first.continues(&fill))
         });
         let work = async {
-            match fill {
+            let done = match fill {
                 Fill::Job(job) => self.run_job(job).await,
                 Fill::Backfill { gap, .. } => self.backfill(gap).await,
+            };
+            if let Err(Interruption::Failed(Error::Node(NodeError::Lacks(lack)))) = &done {
+                self.save_what_the_node_has(lack).await?;
             }
+            done
         };
         tokio::select! {
             // First, since work that is busy would leave it no turn.
@@ -60,12 +82,24 @@ impl Duty for Filler {
 }
 
 impl Filler {
+    /// Work that waits for a block must not hold up the backfill of those that the node is about to prune.
+    async fn save_what_the_node_has(&self, lack: &Lack) -> Attempt {
+        let DutyFeed { session, feed, .. } = &self.backfill;
+        let at_node = HeightRange::new(feed.fresh_info().await?.first, LAST_HEIGHT);
+        let gaps = session.state().published().archive_gaps();
+        let Some(gap) = gaps.within(at_node).next().filter(|_| self.policy.is_publisher) else {
+            return Ok(());
+        };
+        let _shown = ShownLack::new(&session.status, lack);
+        self.backfill(gap).await
+    }
+
     /// Heights that the archive does not hold yet are left to the backfill.
     async fn run_job(&self, job: &Job) -> Attempt {
         let (left, catalog) =
-            (job.work.remaining(LAST_HEIGHT), self.source.session.current().await?.1);
+            (job.work.remaining(LAST_HEIGHT), self.jobs.session.current().await?.1);
         info!("{} over the archive's {left}", job.work.strategy);
-        let (mut blocks, mut progress) = (self.source.up_to(left.to), Progress::default());
+        let (mut blocks, mut progress) = (self.jobs.up_to(left.to), Progress::default());
         let mut commit_due = Instant::now() + TUNING.progress_interval;
         let mut files = catalog.touching(left).iter().peekable();
         while let Some(file) = files.next() {
@@ -81,6 +115,7 @@ impl Filler {
                 if is_last {
                     blocks.check_followed(heights.to).await?;
                 }
+                blocks.note_history().await?;
                 // Consumers wait for these heights, so each file is committed at once.
                 progress = Progress { swaps: vec![(file.clone(), new)], rewritten };
                 commit_due = Instant::now();
@@ -91,29 +126,33 @@ impl Filler {
                     if progress.swaps.is_empty() {
                         commit_due = Instant::now() + TUNING.max_uncommitted_time;
                     }
-                    let mut again = self.source.up_to(hull.to);
+                    let mut again = self.jobs.up_to(hull.to);
                     let (new, _) = again.rewrite(file, &changed, OldIds::MustMatch).await?;
+                    again.note_history().await?;
                     progress.swaps.push((file.clone(), new));
                 }
             }
             if !is_last && Instant::now() >= commit_due {
                 self.commit_up_to(job, heights.to, std::mem::take(&mut progress)).await?;
+                blocks.note_node().await?;
                 commit_due = Instant::now() + TUNING.progress_interval;
             }
         }
-        self.source.session.status.forget_audit_faults_within(job.work.range());
+        self.jobs.session.status.forget_audit_faults_within(job.work.range());
+        // The job's last commit ends this round, so nothing can follow it.
+        blocks.note_node().await?;
         self.commit_up_to(job, left.to, progress).await
     }
 
-    /// The heights at which a file differs from the node. They and their records are added to `rewritten`.
+    /// The heights at which a file differs from the chain. They and their records are added to `rewritten`.
     async fn compare(
         &self,
         file: &DataFile,
         heights: HeightRange,
-        blocks: &mut NodeBlocks<'_>,
+        blocks: &mut LinkedBlocks<'_>,
         rewritten: &mut Rewritten,
     ) -> Attempt<Ranges> {
-        let store = &self.source.session.archive;
+        let store = &self.jobs.session.archive;
         let (mut stored, mut changed) = (store.open(file).await?, Ranges::default());
         for height in heights.from..=heights.to {
             let block = blocks.at(height).await?;
@@ -141,7 +180,7 @@ impl Filler {
         let change =
             move |contents| ArchiveChange::PassJob { id, pass, next_block, contents, rewritten };
         if swaps.is_empty() {
-            return self.source.session.propose(change(None)).await;
+            return self.jobs.session.propose(change(None)).await;
         }
         let refilled = swaps
             .first()
@@ -162,8 +201,7 @@ impl Filler {
 
     /// Fills a gap from its lowest height on, so that a subscription can follow.
     async fn backfill(&self, gap: HeightRange) -> Attempt {
-        info!("filling the archive with {gap} from the node");
-        let mut blocks = self.source.up_to(gap.to);
+        let mut blocks = self.backfill.up_to(gap.to);
         let (mut read, mut next, mut time) = (None, gap.from, TUNING.first_file_time);
         while next <= gap.to {
             // One file is stored while the next is read, or this stream would fall behind the others' shared fetch.
@@ -172,21 +210,25 @@ impl Filler {
                 self.read_file(&mut blocks, HeightRange::new(next, gap.to), time)
             );
             let file = stored.and(file)?;
+            if next == gap.from && !file.is_empty() {
+                info!("filling the archive with {gap}");
+            }
+            blocks.note_history().await?;
             (next, time) = (file.next_block(), (time * 2).min(TUNING.max_file_time));
             read = Some(file).filter(|file| !file.is_empty());
         }
-        let is_above_held = self.source.session.archive_state()?.contents.held.contains(next);
+        let is_above_held = self.jobs.session.archive_state()?.contents.held.contains(next);
         blocks.check_followed(gap.to).await?;
         self.add(read, is_above_held).await
     }
 
     async fn read_file(
         &self,
-        blocks: &mut NodeBlocks<'_>,
+        blocks: &mut LinkedBlocks<'_>,
         heights: HeightRange,
         time: Duration,
     ) -> Attempt<FileBuilder> {
-        let (stream, deadline) = (&self.source.session.archive.stream, Instant::now() + time);
+        let (stream, deadline) = (&self.jobs.session.archive.stream, Instant::now() + time);
         let mut file = FileBuilder::new(stream, heights.from)?;
         while let height = file.next_block()
             && height <= heights.to
@@ -194,7 +236,13 @@ impl Filler {
             && Instant::now() < deadline
             && let Ok(block) = timeout_at(deadline, blocks.at(height)).await
         {
-            add_block(&mut file, stream, &*block?)?;
+            match block {
+                // What lies below a block that no source gives is stored. The next file meets the lack again.
+                Err(Interruption::Failed(Error::Node(NodeError::Lacks(_)))) if !file.is_empty() => {
+                    break;
+                }
+                block => add_block(&mut file, stream, &*block?)?,
+            };
             tokio::task::yield_now().await;
         }
         Ok(file)
@@ -204,7 +252,7 @@ impl Filler {
     /// commit is refused unless that file is there exactly if it was at the check, as `is_above_held` says.
     async fn add(&self, file: Option<FileBuilder>, is_above_held: bool) -> Attempt {
         let Some(file) = file else { return Ok(()) };
-        let (above, new) = (file.next_block(), file.store(&self.source.session.archive).await?);
+        let (above, new) = (file.next_block(), file.store(&self.jobs.session.archive).await?);
         let add = move |catalog: &mut Catalog| {
             catalog.file_at(above).is_some() == is_above_held && swap_in(catalog, &[], &new)
         };

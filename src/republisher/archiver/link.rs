@@ -12,7 +12,7 @@ use crate::layout::{ArchiveState, Catalog, ShortId, Work};
 use crate::republisher::StatusHandle;
 use crate::republisher::fork::archived_id;
 use crate::state::{ArchiveChange, StreamState};
-use crate::values::Height;
+use crate::values::{Height, Ranges};
 
 pub struct Proposal {
     pub request: Request,
@@ -27,6 +27,11 @@ pub enum Request {
     Mend(Work),
     /// The node's block at this height is not the stored one.
     LookForFork(Height),
+    /// See [`Transition::NoteOrigin`](crate::state::Transition::NoteOrigin).
+    NoteOrigin {
+        heights: Ranges,
+        is_history: bool,
+    },
 }
 
 #[derive(Clone)]

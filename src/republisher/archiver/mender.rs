@@ -1,10 +1,10 @@
-//! Makes damaged files again: a Parquet file from the node, the index from the Parquet files, and a copy of
+//! Makes damaged files again: a Parquet file from its blocks, the index from the Parquet files, and a copy of
 //! the catalog from memory.
 
 use tracing::{error, info};
 
 use super::committer::{Committer, swap_in};
-use super::node_blocks::{BlockSource, OldIds};
+use super::linked_blocks::{DutyFeed, OldIds};
 use super::{Attempt, Duty, NextRound, Part, TUNING};
 use crate::archive::Archive;
 use crate::layout::{Catalog, DataFile, Work};
@@ -13,7 +13,7 @@ use crate::state::ArchiveChange;
 use crate::values::{HeightRange, Ranges};
 
 pub(super) struct Mender {
-    pub source: BlockSource,
+    pub source: DutyFeed,
     pub committer: Committer,
 }
 
@@ -77,6 +77,7 @@ impl Mender {
         let (new, mut rewritten) =
             blocks.rewrite(&file, &Ranges::of(heights), OldIds::MayDiffer).await?;
         blocks.check_followed(file.to).await?;
+        blocks.note_history().await?;
         // Consumers need no correction if it is the file that they were given.
         if new.file.sha256 != file.sha256 {
             rewritten.changed.add(heights);
@@ -88,7 +89,7 @@ impl Mender {
             .commit(swap, |contents| ArchiveChange::Rebuild { contents, work, rewritten })
             .await?;
         info!("the archive has {heights} again");
-        Ok(())
+        blocks.note_node().await
     }
 
     async fn index_again(&self, catalog: &Catalog, mut heights: HeightRange) -> Attempt {

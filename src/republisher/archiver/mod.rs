@@ -3,8 +3,8 @@
 //!
 //! ```text
 //!   window ──► mover ──┐
-//!   node ────► filler ─┤ new files  ┌───────────┐ 1. catalog  ┌─────────┐ 2. commit
-//!   node ────► mender ─┼───────────►│ committer ├────────────►│ session ├──────────► NATS
+//!   feed ────► filler ─┤ new files  ┌───────────┐ 1. catalog  ┌─────────┐ 2. commit
+//!   feed ────► mender ─┼───────────►│ committer ├────────────►│ session ├──────────► NATS
 //!   files ───► merger ─┘            └─────┬─────┘             └─────────┘
 //!                                         └─► 3. head and manifest
 //! ```
@@ -27,10 +27,10 @@ mod cleaner;
 mod committer;
 mod filler;
 mod link;
+mod linked_blocks;
 mod mender;
 mod merger;
 mod mover;
-mod node_blocks;
 mod open;
 mod ownership;
 mod restore;
@@ -48,15 +48,16 @@ use self::cleaner::Cleaner;
 use self::committer::{Committer, HeadKeeper};
 use self::filler::Filler;
 pub(super) use self::link::{Proposal, Request, SessionLink};
+use self::linked_blocks::DutyFeed;
 use self::mender::Mender;
 use self::merger::Merger;
 use self::mover::Mover;
-use self::node_blocks::BlockSource;
 pub use self::open::claim;
 use self::ownership::OwnershipKeeper;
 pub use self::ownership::{Adoption, adopt};
 use super::{Background, Comparer, Error, ErrorCause, Measurement, Republisher};
 use crate::archive::{self, Archive};
+use crate::chain::Feed;
 use crate::util::Retry;
 
 /// The archiver's pace and sizes. None of them changes what the archive holds.
@@ -123,6 +124,8 @@ pub(super) enum Part {
     ForkSearch,
     Mover,
     Filler,
+    /// The heights that the filler has to leave for later, since no source has them.
+    Lack,
     Mender,
     Merger,
     Cleaner,
@@ -185,9 +188,9 @@ pub(super) async fn run(task: Republisher, grace: Duration, session: SessionLink
 /// A task of the set ends only if the archive has to be opened again.
 fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> JoinSet<()> {
     let (committer, commits) = Committer::new(link.clone(), task.store.clone());
-    let Background { feed, reader, .. } = task.background.clone();
+    let Background { jobs, backfill, reader, .. } = task.background.clone();
     let (session, committer, policy) = (|| link.clone(), || committer.clone(), task.policy.clone());
-    let source = |part| BlockSource { session: session(), feed: feed.clone(), part };
+    let source = |feed: &Feed, part| DutyFeed { session: session(), feed: feed.clone(), part };
     let (comparer, window) = (Comparer::new(task.stream, task.store.clone()), policy.window);
     let mut duties = vec![
         commits.boxed(),
@@ -195,9 +198,15 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
         repeat(link, HeadKeeper(committer())),
         repeat(
             link,
-            Filler { source: source(Part::Filler), committer: committer(), comparer, policy },
+            Filler {
+                jobs: source(&jobs, Part::Filler),
+                backfill: source(&backfill, Part::Filler),
+                committer: committer(),
+                comparer,
+                policy,
+            },
         ),
-        repeat(link, Mender { source: source(Part::Mender), committer: committer() }),
+        repeat(link, Mender { source: source(&jobs, Part::Mender), committer: committer() }),
     ];
     // A command that stands in for a publisher only runs jobs.
     if task.policy.is_publisher {
@@ -205,7 +214,14 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
         duties.extend([
             repeat(
                 link,
-                Mover { session: session(), committer: committer(), reader, feed, window },
+                Mover {
+                    session: session(),
+                    committer: committer(),
+                    reader,
+                    feed: task.feed.clone(),
+                    jobs,
+                    window,
+                },
             ),
             repeat(link, Merger { session: session(), committer: committer(), merged_to: None }),
             repeat(

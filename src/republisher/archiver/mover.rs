@@ -6,24 +6,27 @@ use tokio::time::sleep;
 use tracing::error;
 
 use super::committer::{Committer, swap_in};
-use super::node_blocks::check_link;
+use super::linked_blocks::check_link;
 use super::{Attempt, Duty, Interruption, NextRound, Part, Request, SessionLink, TUNING};
 use crate::archive::{self, FileBuilder};
 use crate::batches::{BatchReader, EachHeight, NotRead, Source, View};
-use crate::chain::Feed;
+use crate::chain::{Feed, Need};
 use crate::layout::{Catalog, Work};
 use crate::reader::{PublishedIds, StoreError, StreamReader};
 use crate::republisher::fork::archived_id;
 use crate::republisher::plan::{Move, next_move};
+use crate::republisher::window::Cut;
 use crate::republisher::{Error, Window};
 use crate::state::{ArchiveChange, StreamState, WindowRead};
-use crate::values::{Height, HeightRange, LAST_HEIGHT};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 pub(super) struct Mover {
     pub session: SessionLink,
     pub committer: Committer,
     pub reader: Arc<dyn StreamReader>,
+    /// The feed of new blocks, and that of the stream's jobs.
     pub feed: Feed,
+    pub jobs: Feed,
     pub window: Window,
 }
 
@@ -32,9 +35,13 @@ impl Duty for Mover {
 
     async fn round(&mut self) -> Attempt<NextRound> {
         let state = self.session.state();
-        match next_move(self.window, &state) {
-            Some(Move::Archive(heights)) => self.archive(&state, heights).await?,
+        match next_move(self.window, &state, self.is_stranded(&state).await) {
+            Some(Move::Archive(heights)) => {
+                self.archive(&state, heights, Some(self.window.cut(&state))).await?
+            }
+            Some(Move::Flush(heights)) => self.archive(&state, heights, None).await?,
             Some(Move::Expire(heights)) => self.expire(&state, heights).await?,
+            Some(Move::Skip(heights)) => self.skip(&state, heights).await?,
             None => return Ok(NextRound::AfterCommit),
         }
         Ok(NextRound::Now)
@@ -46,7 +53,19 @@ impl Mover {
         PublishedIds::new(self.reader.clone(), state.ids().clone())
     }
 
-    async fn archive(&self, state: &StreamState, heights: HeightRange) -> Attempt {
+    /// Whether no source has the block that the window needs next.
+    async fn is_stranded(&self, state: &StreamState) -> bool {
+        let next = state.published().next_block();
+        next < self.feed.first() && !self.feed.ask_sources().await.heights.contains(next)
+    }
+
+    /// With a cut, only the blocks that it takes go into the file.
+    async fn archive(
+        &self,
+        state: &StreamState,
+        heights: HeightRange,
+        cut: Option<Cut>,
+    ) -> Attempt {
         let (store, catalog) = (&self.session.archive, self.session.current().await?.1);
         let below = heights.from.checked_sub(1);
         let holds_below =
@@ -56,9 +75,11 @@ impl Mover {
             && self.feed.fresh_info().await?.first <= below
         {
             let in_window = self.ids(state).get(heights.from).await?;
-            check_link(&self.feed, Some(archived), heights.from, in_window).await?;
+            let page = self.feed.node().page(heights.from, 1, Need::Now).await?;
+            let block = page.blocks.first().ok_or(Error::Unlinked(heights.from))?;
+            check_link(Some(archived), block, in_window)?;
         }
-        let file = self.read_window(state, heights).await?;
+        let file = self.read_window(state, heights, cut).await?;
         self.check_untampered(state, HeightRange::new(heights.from, file.next_block() - 1)).await?;
         let new = file.store(store).await?;
         let read = WindowRead::new(state.published(), new.file.heights());
@@ -73,19 +94,24 @@ impl Mover {
     }
 
     /// Reads the blocks that are due to leave the window, as far as they fit one file.
-    async fn read_window(&self, state: &StreamState, heights: HeightRange) -> Attempt<FileBuilder> {
+    async fn read_window(
+        &self,
+        state: &StreamState,
+        heights: HeightRange,
+        mut cut: Option<Cut>,
+    ) -> Attempt<FileBuilder> {
         let (stream, mut ids) = (&self.session.archive.stream, self.ids(state));
         let source = Source::unfiltered(self.reader.clone(), stream.order);
         let view = View::of(state.clone(), 0).ok_or(Interruption::Outdated)?;
         let mut blocks = EachHeight::new(BatchReader::at(source.into(), vec![view]), heights.to);
-        let (mut file, mut cut) = (FileBuilder::new(stream, heights.from)?, self.window.cut(state));
+        let mut file = FileBuilder::new(stream, heights.from)?;
         while !file.is_full() && heights.contains(file.next_block()) {
             let height = file.next_block();
             let found = blocks.at(height).await.map_err(|not_read| match not_read {
                 NotRead::Yet(_) => Interruption::Outdated,
                 NotRead::Failed(error) => StoreError::unavailable(error.to_string()).into(),
             })?;
-            if !cut.takes(height, found.len()) {
+            if cut.as_mut().is_some_and(|cut| !cut.takes(height, found.len())) {
                 break;
             } else if found.iter().any(|it| it.is_damaged) {
                 let heights = HeightRange::single(height);
@@ -99,18 +125,23 @@ impl Mover {
         if file.is_empty() { Err(Interruption::Outdated) } else { Ok(file) }
     }
 
-    /// Has those of these heights that a stranger has written to compared with the node, before they leave NATS.
+    /// Has those of these heights that a stranger has written to compared with the chain, before they leave NATS.
     async fn check_untampered(&self, state: &StreamState, heights: HeightRange) -> Attempt {
         let archive = state.published().archive.as_ref().ok_or(Interruption::Outdated)?;
         let Some(tampered) = archive.tampered.within(heights).reduce(HeightRange::hull) else {
             return Ok(());
         };
-        let node_has = HeightRange::new(self.feed.fresh_info().await?.first, LAST_HEIGHT);
-        if let Some(comparable) = archive
-            .tampered
-            .within(tampered)
-            .filter_map(|it| it.overlap(node_has))
-            .reduce(HeightRange::hull)
+        let first = self.feed.fresh_info().await?.first;
+        let mut served = if tampered.from < first {
+            self.jobs.ask_sources().await.heights
+        } else {
+            Ranges::default()
+        };
+        served.add(HeightRange::new(first, LAST_HEIGHT));
+        let parts = archive.tampered.within(tampered).flat_map(|it| served.within(it));
+        let is_unbroken =
+            |one: HeightRange, other| Some(one.hull(other)).filter(|it| served.covers(*it));
+        if let Some(comparable) = parts.reduce(|one, other| is_unbroken(one, other).unwrap_or(one))
         {
             return self
                 .have_mended(state, comparable, "another writer has changed these heights")
@@ -118,7 +149,7 @@ impl Mover {
         }
         // Waiting would only fill NATS, since a node does not get pruned blocks back.
         error!(
-            "another writer has changed {tampered}, which the node no longer has, so they are archived as they are"
+            "another writer has changed {tampered}, which no source has, so they are archived as they are"
         );
         Ok(())
     }
@@ -144,6 +175,25 @@ impl Mover {
         let blocks = TUNING.records_per_purge.saturating_mul(kept) / state.records().max(1);
         let last = heights.from + (blocks.clamp(1, heights.len()) - 1) as Height;
         let heights = HeightRange::new(heights.from, last);
+        self.make_safe(state, heights).await?;
+        self.wait_for_gap_between_blocks().await;
+        let read = WindowRead::new(state.published(), heights);
+        self.session.propose(ArchiveChange::Expire(read)).await
+    }
+
+    async fn skip(&self, state: &StreamState, heights: HeightRange) -> Attempt {
+        self.make_safe(state, heights).await?;
+        let node = self.feed.fresh_info().await?;
+        if node.first <= state.published().next_block() {
+            return Err(Interruption::Outdated);
+        }
+        let read = WindowRead::new(state.published(), heights);
+        self.session.propose(ArchiveChange::Skip { read, to: node.tip }).await
+    }
+
+    /// Returns once these archived heights would outlive their copy in NATS.
+    async fn make_safe(&self, state: &StreamState, heights: HeightRange) -> Attempt {
+        let last = heights.to;
         self.check_untampered(state, heights).await?;
         // A reorg may have reached these blocks in NATS since they were archived.
         let in_window = self.ids(state).get(last).await?;
@@ -157,10 +207,7 @@ impl Mover {
                 return Err(archive::Error::Damaged { path: file.path.clone() }.into());
             }
         }
-        self.committer.store_head().await?;
-        self.wait_for_gap_between_blocks().await;
-        let read = WindowRead::new(state.published(), heights);
-        self.session.propose(ArchiveChange::Expire(read)).await
+        self.committer.store_head().await.map(drop)
     }
 
     /// NATS holds up writes during a purge. So at the tip a purge starts just after a block, to end before the next.

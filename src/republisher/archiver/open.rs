@@ -145,7 +145,7 @@ pub(super) async fn open(task: &Republisher, session: &SessionLink) -> Attempt {
 }
 
 /// Going on from a head makes the window give up all heights below that head's end, so none of those may be in
-/// NATS alone. A stream's own archive can lack some when NATS is restored during the backfill. If the node has
+/// NATS alone. A stream's own archive can lack some when NATS is restored during the backfill. If a source has
 /// them, the backfill brings them back.
 async fn check_adoptable(
     task: &Republisher,
@@ -160,8 +160,8 @@ async fn check_adoptable(
         return Ok(());
     };
     let advice = match published.archive {
-        Some(_) if task.feed.fresh_info().await?.first <= heights.from => return Ok(()),
-        Some(_) => "Use a node that has them",
+        Some(_) if task.background.backfill.can_serve(heights).await? => return Ok(()),
+        Some(_) => "Name a place that has them in HISTORY_URL, or use such a node",
         None => "Use another ARCHIVE_URL",
     };
     Err(Error::Refused(format!(

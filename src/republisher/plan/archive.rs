@@ -35,7 +35,7 @@ pub(super) fn change(facts: Facts<'_>, notices: &mut Vec<Notice>) -> Option<Arch
     (archive.deep_fork != deep_fork).then_some(ArchiveChange::NoteFork(deep_fork))
 }
 
-/// What the archive reads the node for.
+/// What the archive reads old blocks for.
 pub enum Fill<'a> {
     Job(&'a Job),
     /// The lowest heights that an archive which begins at `start` lacks.
@@ -77,12 +77,25 @@ pub enum Move {
     Archive(HeightRange),
     /// These heights are archived, and may leave NATS.
     Expire(HeightRange),
+    /// Write the start of these heights into a file, whether or not they are due to leave.
+    Flush(HeightRange),
+    /// These heights are all of the window, and are archived. It may go on from a later block.
+    Skip(HeightRange),
 }
 
-/// The newest block always stays in the window, and nothing moves while the window has a job.
-pub fn next_move(window: Window, state: &StreamState) -> Option<Move> {
+/// Nothing moves while the window has a job. The newest block stays, unless the stream `is_stranded`: no source has
+/// the block after it. The window cannot have a gap, so it is emptied and goes on at the tip, while the node's older
+/// blocks can still be saved.
+pub fn next_move(window: Window, state: &StreamState, is_stranded: bool) -> Option<Move> {
     let published = state.published();
     let (archive, kept) = published.archive.as_ref().zip(published.kept())?;
+    if is_stranded && published.has_no_job() {
+        if archive.linked().covers(kept) {
+            return Some(Move::Skip(kept));
+        } else if !archive.contents.held.contains(kept.from) {
+            return Some(Move::Flush(kept));
+        }
+    }
     let older = HeightRange::new(kept.from, kept.to.checked_sub(1)?).non_empty();
     let older = older.filter(|_| published.has_no_job())?;
     match archive.linked().around(older.from).and_then(|held| held.overlap(older)) {

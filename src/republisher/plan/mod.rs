@@ -19,11 +19,12 @@ pub use self::archive::{Fill, Move, next_fill, next_move};
 pub use self::notice::Notice;
 use super::fork::{Comparison, Fork};
 use super::{Policy, RepublishSettings, StartBlock, Window};
+use crate::chain::Offered;
 use crate::layout::{
     CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Unserved, Work,
 };
 use crate::state::{ArchiveChange, Transition};
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, Ranges};
 
 /// All that a decision depends on.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +35,9 @@ pub struct Facts<'a> {
     pub published: &'a LastPublished,
     /// The heights that the node says it has. `None` while it does not answer.
     pub node: Option<HeightRange>,
-    /// The heights that the node has just been seen to serve.
+    /// What the other sources of the stream's jobs say they have.
+    pub elsewhere: &'a Offered,
+    /// The heights that a source has just been seen to serve.
     pub proved: Option<HeightRange>,
     /// The window's fork.
     pub fork: Option<Fork>,
@@ -44,13 +47,28 @@ pub struct Facts<'a> {
     pub cancel: Option<&'a CancelRequest>,
 }
 
+impl Facts<'_> {
+    /// The lowest of these heights that lie below the node's first block, and that no other source has.
+    fn unserved(&self, heights: HeightRange) -> Option<HeightRange> {
+        let below_node = heights.overlap(HeightRange::new(0, self.node?.from.checked_sub(1)?))?;
+        let mut unserved = Ranges::of(below_node);
+        unserved.remove_all(&self.elsewhere.heights);
+        unserved.as_slice().first().copied()
+    }
+
+    /// Whether it is known that no source has this block.
+    fn is_lost(&self, height: Height) -> bool {
+        self.elsewhere.is_complete && self.unserved(HeightRange::single(height)).is_some()
+    }
+}
+
 /// `why` is for the log: what asked for it, and where each setting came from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Action {
     /// Go on with new blocks and the job in hand. A fork stops the former, and keeps the latter below it.
     #[default]
     CarryOn,
-    /// Read these blocks from the node, before anything is removed. The job in hand waits for that.
+    /// Read these blocks from a source, before anything is removed. The job in hand waits for that.
     Prove(HeightRange),
     /// Publish nothing: the fork is too deep to follow unasked.
     Halt,
@@ -158,6 +176,22 @@ fn ignored_start(facts: Facts<'_>) -> Option<Notice> {
 fn without_blocks(facts: Facts<'_>) -> Action {
     let published = facts.published;
     let counters = published.counters.highest(facts.settings.counters(facts.stream));
+    // An empty window loses nothing by starting later: its archive takes the blocks below, or they would expire.
+    let start = match (&published.archive, facts.node) {
+        (Some(_), Some(node)) => Some(node.to),
+        (None, Some(node)) if facts.policy.window != Window::default() => Some(node.from),
+        _ => None,
+    };
+    let is_stranded = facts.policy.is_publisher
+        && published.has_no_job()
+        && facts.is_lost(published.next_block());
+    if let Some(start) = start.filter(|_| is_stranded) {
+        let why = format!(
+            "no source has block {}, so the window starts at {start}",
+            published.next_block()
+        );
+        return apply(Transition::GiveUpBelow(start), why);
+    }
     match () {
         () if published.is_job_done() => Action::FinishJob,
         () if counters == published.counters => Action::CarryOn,
@@ -174,7 +208,7 @@ fn go_on_with(facts: Facts<'_>, job: &Job) -> Action {
     unproved.map_or(Action::CarryOn, Action::Prove)
 }
 
-/// The heights that the node has yet to serve before this work may remove anything.
+/// The heights that a source has yet to serve before this work may remove anything.
 fn unproved(facts: Facts<'_>, work: &Work) -> Option<HeightRange> {
     let chain_end = facts.fork.map_or(Height::MAX, |fork| fork.node_tip);
     let needed = work.remaining(facts.published.block_number?.min(chain_end)).non_empty()?;
@@ -227,7 +261,7 @@ fn needs_newer_release(facts: Facts<'_>, work: &Work) -> Option<Version> {
     work.min_release().filter(|needed| *needed > facts.policy.release)
 }
 
-/// Work waits for blocks that the node lacks, until the operator gives them up. See [`Unserved`].
+/// Work waits for blocks that no source has, until the operator gives them up. See [`Unserved`].
 fn note_unserved(facts: Facts<'_>) -> Option<Action> {
     // With an archive, `START_BLOCK` says where that starts, and nothing leaves NATS unarchived.
     let node =
@@ -236,12 +270,15 @@ fn note_unserved(facts: Facts<'_>) -> Option<Action> {
         Some(StartBlock::At(height)) => Some(height),
         _ => None,
     };
-    let is_unserved = facts.published.lowest_needed().is_some_and(|needed| needed < node.from);
-    match (is_unserved, facts.published.unserved) {
-        (false, None) => None,
-        (false, Some(_)) => Some(apply(Transition::NoteUnserved(None), None)),
-        (true, None) => Some(apply(Transition::NoteUnserved(Some(Unserved { start_block })), None)),
-        (true, Some(noted)) => {
+    let needed = facts.published.lowest_needed().filter(|needed| *needed < node.from);
+    match (needed, facts.published.unserved) {
+        (None, None) => None,
+        (None, Some(_)) => Some(apply(Transition::NoteUnserved(None), None)),
+        (Some(needed), _) if !facts.is_lost(needed) => None,
+        (Some(_), None) => {
+            Some(apply(Transition::NoteUnserved(Some(Unserved { start_block })), None))
+        }
+        (Some(_), Some(noted)) => {
             let start = start_block
                 .filter(|start| noted.start_block != start_block && node.contains(*start))?;
             let why = format!(
@@ -270,7 +307,7 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
         within(asked.heights.from),
         within(asked.heights.to.max(asked.heights.from)),
     );
-    if let Some(until) = waits_for_node(facts, heights) {
+    if let Some(until) = waits_for_source(facts, heights) {
         notices.push(Notice::Pending { what: format!("the repair of {}", asked.heights), until });
         return None;
     }
@@ -284,17 +321,18 @@ fn repair(facts: Facts<'_>, kept: HeightRange, notices: &mut Vec<Notice>) -> Opt
     Some(Action::BeginJob { work, takes_waiting: false, fork: None, why: WHY.into() })
 }
 
-/// What has to happen before the node can serve these heights, if it says that it cannot.
-fn waits_for_node(facts: Facts<'_>, heights: HeightRange) -> Option<String> {
-    match facts.node {
-        None => Some("the node answers".into()),
-        Some(node) if node.from > heights.from => {
-            Some(format!("its range starts at the node's first block, {}, or later", node.from))
-        }
+/// What has to happen before these heights can be read, if the sources say that they cannot be.
+fn waits_for_source(facts: Facts<'_>, heights: HeightRange) -> Option<String> {
+    match (facts.node, facts.unserved(heights)) {
+        (None, _) => Some("the node answers".into()),
+        (Some(node), Some(unserved)) => Some(format!(
+            "HISTORY_URL names a place that has {unserved}, or its range starts at the node's first block, {}, or later",
+            node.from
+        )),
         // After a fork, the blocks above the node's tip are not wanted any more.
-        Some(node) if node.to < heights.to && facts.fork.is_none() => {
+        (Some(node), _) if node.to < heights.to && facts.fork.is_none() => {
             Some(format!("the node reaches block {}", heights.to))
         }
-        Some(_) => None,
+        (Some(_), _) => None,
     }
 }

@@ -2,7 +2,7 @@
 
 use super::reorg::is_deep;
 use super::{
-    Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_node, with_archived,
+    Action, Facts, Notice, apply, needs_newer_release, unproved, waits_for_source, with_archived,
 };
 use crate::layout::{Cause, Counters, Queue, Strategy, Work};
 use crate::republisher::{ALL_STREAMS, Scope};
@@ -100,7 +100,7 @@ pub(super) fn first_waiting(
     let Some(heights) = asked.overlap(held) else { return Some(Waiting::Gone(asked)) };
     let what = || format!("the raise for {heights}");
     let too_old = needs_newer_release(facts, work).map(|needed| format!("release {needed} runs"));
-    let notice = match too_old.or_else(|| waits_for_node(facts, heights)) {
+    let notice = match too_old.or_else(|| waits_for_source(facts, heights)) {
         _ if work.is_required => None,
         _ if !facts.settings.allow => Some(Notice::Refused { what: what() }),
         until => until.map(|until| Notice::Pending { what: what(), until }),
@@ -163,7 +163,7 @@ fn request(
     if heights.len() == 0 {
         return Err(Notice::NothingToDo { what, has: kept.to_string() });
     }
-    if let Some(until) = waits_for_node(facts, heights) {
+    if let Some(until) = waits_for_source(facts, heights) {
         return Err(Notice::Pending { what, until });
     }
 

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use semver::Version;
 
 use super::{Action, Facts, Notice, Plan, plan};
+use crate::chain::Offered;
 use crate::layout::Strategy::{Delete, Put};
 use crate::layout::{
     CancelRequest, Cause, Counters, IdPage, Phase, Queue, ShortId, Strategy as How, Work,
@@ -26,6 +27,7 @@ struct Case {
     state: StreamState,
     fork: Option<Fork>,
     node: Option<HeightRange>,
+    elsewhere: Offered,
     proved: Option<HeightRange>,
     cancel: Option<CancelRequest>,
     /// The work of each changelog entry, as it was begun or last widened.
@@ -49,6 +51,7 @@ impl Case {
             state: StreamState::example(KEPT),
             fork: None,
             node: EVERYTHING,
+            elsewhere: Offered { is_complete: true, ..Offered::default() },
             proved: EVERYTHING,
             cancel: None,
             jobs: Vec::new(),
@@ -56,7 +59,7 @@ impl Case {
     }
 
     fn plan(&self) -> Plan {
-        let Self { policy, settings, fork, node, proved, .. } = self;
+        let Self { policy, settings, fork, node, elsewhere, proved, .. } = self;
         let (published, cancel) = (self.state.published(), self.cancel.as_ref());
         let (fork, node, proved) = (*fork, *node, *proved);
         plan(Facts {
@@ -65,6 +68,7 @@ impl Case {
             settings,
             published,
             node,
+            elsewhere,
             proved,
             fork,
             archive: Default::default(),

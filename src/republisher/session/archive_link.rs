@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::{Instrument, info};
+use tracing::{Instrument, info, warn};
 
 use super::StreamWriter;
 use crate::republisher::archiver::{self, ArchiveAccess, Proposal, SessionLink};
@@ -71,7 +71,13 @@ impl StreamWriter<'_> {
         if let ArchiveChange::BeginReorg(heights) = &change {
             info!("the node's history differs from the archive's, so {heights} is archived again");
             self.task.status.measure(Measurement::Reorg);
-            self.task.background.feed.forget();
+            self.task.background.forget();
+        }
+        if let ArchiveChange::Skip { read, to } = &change {
+            let next = read.heights.to + 1;
+            warn!(
+                "no source has block {next}, so the window goes on at {to}, and the archive takes the blocks between"
+            );
         }
         if let ArchiveChange::Expire(read) = &change {
             self.journal.expire_below(read.heights.to + 1).await?;

@@ -3,11 +3,11 @@
 use tokio::time::Instant;
 
 use super::StreamWriter;
-use crate::chain::Link;
+use crate::chain::{Link, Origin};
 use crate::layout::{ShortId, Work};
 use crate::republisher::{Difference, Error, Fault, Measurement};
 use crate::state::Transition;
-use crate::values::HeightRange;
+use crate::values::{HeightRange, Ranges};
 
 impl StreamWriter<'_> {
     pub async fn publish_new_block(&mut self, difference: Difference) -> Result<(), Error> {
@@ -81,7 +81,17 @@ impl StreamWriter<'_> {
 
     async fn write(&mut self, difference: Difference) -> Result<(), Error> {
         self.journal.begin_block(difference.link.height, difference.link.id).await?;
-        let Link { height, id, .. } = difference.link;
+        let Link { height, id, origin, .. } = difference.link;
+        let is_history = origin == Origin::History;
+        let is_news = match origin {
+            Origin::History => !difference.is_empty() || height >= self.published().next_block(),
+            Origin::Node => self.published().from_history.contains(height),
+            Origin::Own => false,
+        };
+        if is_news {
+            let heights = Ranges::of(HeightRange::single(height));
+            self.apply(Transition::NoteOrigin { heights, is_history })?;
+        }
         if self.journal.note_peaks(id.into(), difference.peaks.map(|peaks| *peaks)) {
             tracing::warn!("the check prev_root cannot be made from block {height} on");
         }

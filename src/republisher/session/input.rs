@@ -11,10 +11,11 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use super::StreamWriter;
-use crate::chain::{NodeError, Reader};
+use crate::chain::{Feed, NodeError, Reader};
 use crate::layout::ShortId;
 use crate::reader::{ByHeight, Detail, PublishedIds};
 use crate::republisher::{Comparer, Difference, Error};
+use crate::streams::StreamDef;
 use crate::values::{Height, HeightRange, LAST_HEIGHT, NO_HEIGHT};
 
 // A job's heights are logged as changed a batch at a time, and a new block waits for at most one batch.
@@ -32,11 +33,11 @@ pub(super) enum Piece {
     JobBlocks(Vec<Difference>),
     Withdraw(Vec<String>),
     Withdrawn,
-    /// The node has served this block, and the stream can read it.
+    /// A source has served this block, and the stream can read it.
     Proved(Height),
 }
 
-/// Reads from the node and the bucket, and yields pieces. It writes nothing, so it can be dropped at any time.
+/// Reads from a feed and the bucket, and yields pieces. It writes nothing, so it can be dropped at any time.
 pub(super) struct Input {
     pub pieces: BoxStream<'static, Result<Piece, Error>>,
     trouble: Box<dyn Fn() -> Option<NodeError> + Send + Sync>,
@@ -94,12 +95,11 @@ impl Input {
     pub fn job_blocks(writer: &StreamWriter<'_>, heights: HeightRange) -> Self {
         let (task, state) = (writer.task, writer.state());
         // Subscribers wait for any other job.
-        let can_wait =
-            state.published().running_job().is_some_and(|it| !it.work.starts_incomplete());
-        let (feed, reader) = match can_wait {
-            true => (&task.background.feed, task.background.reader.clone()),
-            false => (&task.feed, writer.journal.reader()),
-        };
+        let work = state.published().running_job().map(|job| &job.work);
+        let can_wait = work.is_some_and(|work| !work.starts_incomplete());
+        let feed = work.map_or(&task.feed, |work| task.feed_for(work));
+        let reader =
+            if can_wait { task.background.reader.clone() } else { writer.journal.reader() };
         let stored = ByHeight::new(&reader, state.runs(), heights, Detail::Values);
         let ids = PublishedIds::new(reader.clone(), state.ids().clone());
         let input = Self::reading(feed.read(heights.from, heights.to), |blocks| {
@@ -138,9 +138,8 @@ impl Input {
     }
 
     /// Reads blocks only to see that it can be done.
-    pub fn proof(writer: &StreamWriter<'_>, from: Height) -> Self {
-        let stream = writer.task.stream;
-        Self::reading(writer.task.feed.read(from, LAST_HEIGHT), |blocks| {
+    pub fn proof(stream: StreamDef, feed: &Feed, from: Height) -> Self {
+        Self::reading(feed.read(from, LAST_HEIGHT), |blocks| {
             stream::try_unfold(blocks, move |mut blocks| async move {
                 let Some(block) = blocks.next().await else { return Ok(None) };
                 (stream.encode)(&block)?;

@@ -15,7 +15,7 @@ use crate::republisher::fork::Fork;
 use crate::republisher::plan::Action;
 use crate::values::{Height, HeightRange};
 
-/// A session's three inputs: new blocks, the job in hand, and the proof that the node serves a range.
+/// A session's three inputs: new blocks, the job in hand, and the proof that a source serves a range.
 ///
 /// An input reads ahead, so what it holds is good only while the job and the fork stay as they were
 /// when it was made. [`Inputs::set_for`] sees to that, and no other code has to remember it.
@@ -139,19 +139,25 @@ impl Inputs {
             self.job = Some(input(writer, heights));
         }
         match action {
-            Action::Prove(wanted) => self.prove(*wanted, writer),
+            Action::Prove(wanted) => self.prove(*wanted, fork, writer),
             // A proof holds only for the withdrawal that it was made for.
             _ => (self.proof, self.proved) = (None, self.proved.filter(|_| is_withdrawing)),
         }
         Ok(())
     }
 
-    fn prove(&mut self, wanted: HeightRange, writer: &StreamWriter<'_>) {
+    fn prove(&mut self, wanted: HeightRange, fork: Option<Fork>, writer: &StreamWriter<'_>) {
         self.proved.take_if(|proved| !proved.contains(wanted.from));
         let next = self.proved.map_or(wanted.from, |proved| proved.to + 1);
         if self.proving_at() != Some(next) {
-            info!("reading {wanted} from the node before anything is removed");
-            (self.proof, self.proof_next) = (Some(Input::proof(writer, next)), next);
+            info!("reading {wanted} before anything is removed");
+            let (task, job) = (writer.task, writer.published().running_job());
+            let feed = match job {
+                _ if fork.is_some() => &task.feed,
+                Some(job) => task.feed_for(&job.work),
+                None => &task.background.jobs,
+            };
+            (self.proof, self.proof_next) = (Some(Input::proof(task.stream, feed, next)), next);
         }
     }
 }

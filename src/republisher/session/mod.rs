@@ -184,8 +184,12 @@ impl<'a> Session<'a> {
             Request::Change(change) => is_granted = self.writer.change_archive(change).await?,
             Request::Mend(work) => self.writer.apply_and_commit(Transition::Enqueue(work)).await?,
             Request::LookForFork(height) => {
-                self.task.background.feed.forget();
+                self.task.background.forget();
                 self.node.archive_suspect = Some(height);
+            }
+            Request::NoteOrigin { heights, is_history } => {
+                let note = Transition::NoteOrigin { heights, is_history };
+                self.writer.apply_and_commit(note).await?;
             }
         }
         // The archiver may have moved on meanwhile.
@@ -216,6 +220,7 @@ impl<'a> Session<'a> {
                 settings: &self.settings,
                 published: self.writer.published(),
                 node: self.node.heights(&self.task.feed),
+                elsewhere: self.node.elsewhere(),
                 proved: self.inputs.proved(self.node.fork()),
                 fork: self.node.fork(),
                 archive: self.node.archive_comparison(self.writer.published()),
@@ -280,8 +285,8 @@ impl<'a> Session<'a> {
     }
 
     fn log_notices(&mut self, mut notices: Vec<Notice>) {
-        // Until its first report, the node has only not been asked yet.
-        let has_report = self.node.report().is_some();
+        // Until their first answers, the sources have only not been asked yet.
+        let has_report = self.node.report().is_some() && self.node.elsewhere().is_complete;
         notices.retain(|notice| has_report || !matches!(notice, Notice::Pending { .. }));
         for notice in notices.iter().filter(|notice| !self.plan.notices.contains(notice)) {
             match notice {

@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 
 use super::StreamWriter;
-use crate::chain::{ChainInfo, Feed, NodeError, NodeReport};
+use crate::chain::{ChainInfo, Feed, NodeError, NodeReport, Offered};
 use crate::layout::{LastPublished, ShortId};
 use crate::republisher::Error;
 use crate::republisher::archiver::{Part, TUNING};
@@ -26,6 +26,8 @@ const PAUSE_AFTER_CONTRADICTION: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct NodeWatch {
     report: Option<NodeReport>,
+    /// What the other sources of the stream's jobs said they have, at that time.
+    elsewhere: Offered,
     /// The window's fork.
     fork: Option<Fork>,
     /// The node's tip and the stream's own, when they were last compared.
@@ -54,6 +56,10 @@ impl NodeWatch {
     /// The heights that the node says it has, unless it does not answer.
     pub fn heights(&self, feed: &Feed) -> Option<HeightRange> {
         Some(HeightRange::new(self.report()?.as_ref().ok()?.first, feed.tip()))
+    }
+
+    pub fn elsewhere(&self) -> &Offered {
+        &self.elsewhere
     }
 
     pub fn fork(&self) -> Option<Fork> {
@@ -90,8 +96,13 @@ impl NodeWatch {
         reads_new_blocks: bool,
     ) -> Result<(), Error> {
         let had_answer = matches!(self.report, Some(Ok(_)));
-        let Ok(node) = *self.report.insert(report) else { return Ok(()) };
         let (published, ids) = (writer.published(), writer.state().ids());
+        // While the node has all that the stream holds, nobody else is asked.
+        self.elsewhere = match writer.task.feed.first() > published.lowest_block() {
+            true => writer.task.background.jobs.offered(),
+            false => Offered { is_complete: true, ..Offered::default() },
+        };
+        let Ok(node) = *self.report.insert(report) else { return Ok(()) };
         Error::check_chain(published.chain_id, node.chain_id)?;
 
         // A fork that adds a block shows when that block does not link. One that adds none shows only here.
@@ -157,11 +168,17 @@ impl NodeWatch {
     ) -> Result<(), Error> {
         // Only the first time, since it costs the other streams their buffered blocks.
         if self.trouble.is_none() {
-            writer.task.feed.forget();
+            writer.task.forget_blocks();
         }
         self.compared = None;
         self.search_now(Some(height), false, writer).await?;
         if self.fork.is_none() {
+            if height < writer.task.feed.first() {
+                self.trouble.get_or_insert(NodeError::failed(format!(
+                    "another source's block {height} is not the one that was published, and the node has pruned it. \
+                     Only a place in HISTORY_URL, or a node that has it, can say which is right"
+                )));
+            }
             sleep(PAUSE_AFTER_CONTRADICTION).await;
         }
         Ok(())
@@ -188,7 +205,7 @@ impl NodeWatch {
         writer.journal.flush().await?;
         let (task, published) = (writer.task, writer.published());
         let archived = self.archive_comparison(published).fork();
-        let known = self.fork.into_iter().chain(archived).map(|fork| fork.height);
+        let known = self.fork.into_iter().chain(archived).map(|fork| fork.height).chain(suspect);
         let noted =
             published.archive.iter().flat_map(|it| it.deep_fork.iter().chain(&it.seams)).copied();
         Ok(ForkSearch {
@@ -196,7 +213,8 @@ impl NodeWatch {
             state: writer.state().clone(),
             reader: writer.journal.reader(),
             archive: task.archive.as_ref().map(|access| access.archive.clone()),
-            suspects: known.chain(noted).chain(suspect).collect(),
+            lowest_sign: known.clone().min(),
+            suspects: known.chain(noted).collect(),
             includes_archive: is_archive_due || archived.is_some(),
         })
     }
@@ -218,7 +236,7 @@ impl NodeWatch {
             found => found?,
         };
         if window.map(|found| found.height) != self.fork.map(|known| known.height) {
-            task.feed.forget();
+            task.forget_blocks();
         } else if let (Some(found), Some(known), Some(Err(_))) = (&mut window, self.fork, &archive)
         {
             // A store that fails must not make a deep fork look shallow.

@@ -55,12 +55,14 @@ impl<'a> StreamWriter<'a> {
         let (mut counters, generation) =
             (task.settings.borrow().counters(task.stream.name), unique_name());
         let (policy, mut archive) = (&task.policy, Vec::new());
+        let lowest = start::lowest_served(task, &node).await?;
         let first_block = match task.archive.as_ref().filter(|_| policy.is_publisher) {
-            None => start::first_block(policy, &node)?,
+            None => start::first_block(policy, &node, lowest)?,
             Some(access) => {
                 let (owner, head) =
                     claim(&access.archive, &*task.store, policy, None, chain_id).await?;
-                let (start, first_block) = start::with_archive(task, &node, head.as_ref()).await?;
+                let (start, first_block) =
+                    start::with_archive(task, &node, lowest, head.as_ref()).await?;
                 archive.push(ArchiveChange::Open { owner, start });
                 if let Some(head) = head.map(Box::new) {
                     // A raise that the archive has not carried out still has to be.

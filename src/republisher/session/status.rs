@@ -3,15 +3,24 @@
 use tracing::warn;
 
 use super::{Inputs, NodeWatch, StreamWriter};
-use crate::chain::ChainInfo;
-use crate::layout::{Activity, HeldCounters, JobProgress, LastPublished, Stage, Unserved};
+use crate::layout::{
+    Activity, HeldCounters, JobProgress, LastPublished, SourceShare, Stage, Unserved,
+};
+use crate::republisher::Republisher;
 use crate::republisher::archiver::Part;
 use crate::republisher::plan::{Action, Notice, Plan};
+use crate::values::{HeightRange, LAST_HEIGHT, Ranges};
+
+/// A stream that is no further behind than this has no old block to read.
+const NEAR_TIP: u32 = 100;
+/// They are stored with every renewal of the lease.
+const MAX_SHARES: usize = 16;
 
 pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs, plan: &Plan) {
     let (task, published) = (writer.task, writer.published());
     let info = node.report().and_then(|report| report.as_ref().ok());
-    let lacking = info.and_then(|info| lacking_blocks(published, info));
+    let lacking =
+        info.filter(|_| node.elsewhere().is_complete).and_then(|_| lacking_blocks(task, published));
     if let Some(lacking) = lacking.as_ref().filter(|_| task.status.get().problem != lacking) {
         warn!("{lacking}");
     }
@@ -57,6 +66,10 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
         status.refuses_repair =
             plan.notices.iter().any(|notice| matches!(notice, Notice::RepairRefused(_)));
         status.notices = plan.notices.iter().map(ToString::to_string).collect();
+        status.sources = shares(task, published, inputs);
+        if !status.sources.is_empty() {
+            status.notices.extend(task.feed.source_problems());
+        }
         if task.archive.is_some() {
             let shown = status.archive.get_or_insert_default();
             shown.window_percent = (task.policy.window.fullness(writer.state()) * 100.0) as u64;
@@ -65,26 +78,47 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
     });
 }
 
-/// The problem and its cure, if the node starts above a block that the stream needs.
-fn lacking_blocks(published: &LastPublished, node: &ChainInfo) -> Option<String> {
-    let first = node.first;
-    match published.lowest_needed().filter(|needed| *needed < first) {
-        Some(needed) if published.archive.is_some() => {
-            Some(format!("the job needs block {needed}, but the node starts at {first}. Use a node that has it"))
-        }
-        Some(needed) => {
-            // Only a change of the setting gives blocks up.
-            let is_set = published.unserved == Some(Unserved { start_block: Some(first) });
-            let start = first.saturating_add(is_set.into());
-            Some(format!(
-                "the job needs block {needed}, but the node starts at {first}. Use a node that has it, or \
-                 give up the blocks below with START_BLOCK={start}"
-            ))
-        }
-        None => Some(published.next_block()).filter(|needed| *needed < first).map(|needed| {
-            format!("the stream needs block {needed}, but the node starts at {first}. Use a node that has it")
-        }),
+/// Who serves the old blocks that the stream has yet to read: for its jobs, its backfill, and catching up.
+fn shares(task: &Republisher, published: &LastPublished, inputs: &Inputs) -> Vec<SourceShare> {
+    let (last, tip) = (published.block_number.unwrap_or(0), task.feed.tip());
+    let of = |heights: HeightRange| heights.non_empty().map(Ranges::of).unwrap_or_default();
+    let waiting = inputs.proving_at().and(published.works().next());
+    let in_window = published.running_job().map(|job| &job.work).or(waiting);
+    let mut shares = Vec::new();
+    if let Some(work) = in_window {
+        shares.extend(task.feed_for(work).shares(&of(work.remaining(last))));
     }
+    for job in published.archive_jobs() {
+        shares.extend(task.background.jobs.shares(&of(job.work.remaining(LAST_HEIGHT))));
+    }
+    shares.extend(task.background.backfill.shares(&published.archive_gaps()));
+    if tip.saturating_sub(published.next_block()) > NEAR_TIP
+        || published.next_block() < task.feed.first()
+    {
+        shares.extend(task.feed.shares(&of(HeightRange::new(published.next_block(), tip))));
+    }
+    shares.truncate(MAX_SHARES);
+    shares
+}
+
+/// The problem and its cure, if no source has a block that the window needs.
+fn lacking_blocks(task: &Republisher, published: &LastPublished) -> Option<String> {
+    let Some(lack) = published.lowest_needed().and_then(|it| task.background.jobs.lack_at(it))
+    else {
+        let lack = task.feed.lack_at(published.next_block())?;
+        let saving = match task.archive {
+            Some(_) => "",
+            None => ". With ARCHIVE_URL, the node's later blocks are saved meanwhile",
+        };
+        return Some(format!("{lack}{saving}"));
+    };
+    if published.archive.is_some() {
+        return Some(format!("for the job, {lack}"));
+    }
+    // Only a change of the setting gives blocks up.
+    let is_set = published.unserved == Some(Unserved { start_block: Some(lack.node_first) });
+    let start = lack.node_first.saturating_add(is_set.into());
+    Some(format!("for the job, {lack}, or give up the blocks below with START_BLOCK={start}"))
 }
 
 fn held_counters(notices: &[Notice]) -> HeldCounters {

@@ -41,6 +41,12 @@ pub enum ArchiveChange {
     },
     /// Those blocks are safe in the archive. The journal removes them.
     Expire(WindowRead),
+    /// All of the window is safe in the archive, and no source has the next block. The window goes on from a later
+    /// one, and the backfill takes the heights between.
+    Skip {
+        read: WindowRead,
+        to: Height,
+    },
     /// Withdraws archived heights that the chain has left behind.
     BeginReorg(HeightRange),
     /// A job's heights below `next_block` are right in these contents, or in the present ones.
@@ -110,10 +116,12 @@ impl StreamState {
             let changes = archive.changed_since(generation, *next_entry, generation);
             history.leads_to(&published.history())
                 && heights.from == published.first_block
-                && Some(heights.to) < published.block_number
+                && Some(heights.to) <= published.block_number
                 && changes
                     .is_some_and(|mut all| all.all(|changed| changed.overlap(*heights).is_none()))
         };
+        let is_safe =
+            |read: &WindowRead| is_untouched(read) && archive.contents.held.covers(read.heights);
         match change {
             ArchiveChange::Open { .. } => false,
             ArchiveChange::Replace(contents)
@@ -123,7 +131,10 @@ impl StreamState {
                 follows(contents) && is_untouched(read)
             }
             ArchiveChange::Expire(read) => {
-                is_untouched(read) && archive.contents.held.covers(read.heights)
+                is_safe(read) && Some(read.heights.to) < published.block_number
+            }
+            ArchiveChange::Skip { read, to } => {
+                is_safe(read) && published.kept() == Some(read.heights) && *to > read.heights.to
             }
             ArchiveChange::PassJob { id, pass, contents, .. } => {
                 archive.jobs.iter().any(|job| (&job.id, job.pass) == (id, *pass))
@@ -151,6 +162,10 @@ impl StreamState {
         let told = match change {
             ArchiveChange::Open { .. } | ArchiveChange::Expire(_) | ArchiveChange::Confirm => None,
             ArchiveChange::Adopt { head, generation } => return self.adopt(*head, generation),
+            ArchiveChange::Skip { to, .. } => {
+                archive.tampered.remove(HeightRange::new(0, to - 1));
+                return self.give_up_below(to);
+            }
             ArchiveChange::SetStart(start) => {
                 archive.start = start;
                 None
@@ -258,6 +273,7 @@ impl StreamState {
         let published = &mut self.published;
         let own = published.archive.take().ok_or(NO_ARCHIVE)?;
         let mut archive = head.archive;
+        published.from_history.add_all(&head.from_history);
         let above = archive.top().map_or(0, |top| top.saturating_add(1));
         let lost_from = archive.unlike_window.take().map_or(above, |from| from.min(above));
         if published.serial == 0 {

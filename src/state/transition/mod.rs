@@ -12,7 +12,7 @@ mod tests;
 pub use self::archive::{ArchiveChange, Rewritten, WindowRead};
 use super::StreamState;
 use crate::layout::{ApiVersion, Counters, IdPage, LastPublished, Unserved, Work};
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, Ranges};
 
 /// One change of a stream's state.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,8 @@ pub enum Transition {
     NoteUnserved(Option<Unserved>),
     /// The operator gives up the blocks below this height.
     GiveUpBelow(Height),
+    /// These heights are about to be stored from a place in `HISTORY_URL`, or else have been compared with the node.
+    NoteOrigin { heights: Ranges, is_history: bool },
 
     /// Makes `work` the job in hand. With `takes_waiting`, it stands for the first that waited.
     BeginJob { work: Work, takes_waiting: bool, rewind: Option<Rewind>, entry: NewEntry },
@@ -149,6 +151,10 @@ impl StreamState {
             }
             Transition::NoteUnserved(unserved) => published.unserved = unserved,
             Transition::GiveUpBelow(height) => self.give_up_below(height)?,
+            Transition::NoteOrigin { heights, is_history: true } => {
+                published.from_history.add_all(&heights);
+            }
+            Transition::NoteOrigin { heights, .. } => published.from_history.remove_all(&heights),
             Transition::BeginJob { work, takes_waiting, rewind, entry } => {
                 self.begin_job(work, takes_waiting, entry)?;
                 self.rewind(rewind)?;

@@ -130,7 +130,10 @@ async fn offline_it_proves_the_archive_and_the_window_and_has_the_nodes_checksum
         };
         crate::support::until_true("a whole archive", is_whole).await;
     }
-    let online = rig.json(&["verify"]).await;
+    let mut online = rig.json(&["verify"]).await;
+    for report in online["streams"].as_array_mut().unwrap() {
+        report.as_object_mut().unwrap().remove("only_hashes");
+    }
     // As a third party would, with no access to the files.
     let (code, found) = offline(&rig, &[], &[("ARCHIVE_URL", "")]).await;
     assert_eq!((code, &found["streams"]), (0, &online["streams"]));

@@ -131,7 +131,7 @@ async fn a_regenesis_is_followed_with_or_without_the_old_blocks() {
     assert!(rig.buckets.changelog("blocks").await.is_empty());
     let verified = rig.verify(&["blocks"]).await;
     assert!(
-        verified.code == 0 && verified.stdout.contains("0 to 14 was not checked"),
+        verified.code == 2 && verified.stdout.contains("0 to 14 could not be checked"),
         "{}",
         verified.stdout
     );

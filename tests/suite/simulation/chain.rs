@@ -7,12 +7,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use fuelcast::internals::{
     Block, ChainInfo, ChainOrder, Consensus, Encoded, Need, Node, NodeError, NotUnderstood, Object,
-    Overflow, Page, StreamDef, describe,
+    Origin, Overflow, Page, Purpose, StreamDef, describe,
 };
 use fuelcast::records::Id;
 use parking_lot::Mutex;
 use sha2::Digest;
 use tokio::sync::Notify;
+
+use super::sources::SourceState;
 
 /// Just below a page of ids and a position, so that a short run crosses both.
 pub const FIRST: u32 = 990;
@@ -71,6 +73,12 @@ pub struct Chain {
     pub first: u32,
     /// The blocks with which the chain has started anew.
     geneses: Vec<Id>,
+    /// The deployment's own records, and a place in `HISTORY_URL`.
+    sources: [SourceState; 2],
+    /// Which of them the stream's jobs ask, and in what order.
+    pub purpose_of_jobs: Purpose,
+    /// The heights of the blocks that the node has sent.
+    pub sent: Vec<u32>,
 }
 
 impl Chain {
@@ -80,6 +88,28 @@ impl Chain {
 
     pub fn id(&self, height: u32) -> Id {
         self.ids[(height - FIRST) as usize]
+    }
+
+    pub fn ids(&self) -> Vec<Id> {
+        self.ids.clone()
+    }
+
+    pub fn source(&mut self, origin: Origin) -> &mut SourceState {
+        &mut self.sources[usize::from(origin == Origin::History)]
+    }
+
+    pub fn short_delay(&mut self) -> Duration {
+        Duration::from_millis(self.rng.u64(0..20))
+    }
+
+    pub fn block(&self, height: u32, id: Id, parent_id: Option<Id>) -> Block {
+        let consensus = match self.geneses.contains(&id) {
+            true => Consensus::Genesis(Default::default()),
+            false => Consensus::Unknown,
+        };
+        // Heavy enough that a job's batch is a few blocks.
+        let weight_bytes = 700 << 10;
+        Block { height, id, parent_id, consensus, chain_id: 7, weight_bytes, ..Block::default() }
     }
 
     pub fn id_if_any(&self, height: u32) -> Option<Id> {
@@ -166,6 +196,9 @@ impl MemoryNode {
             answer_time: Duration::ZERO,
             first: FIRST,
             geneses: Vec::new(),
+            sources: Default::default(),
+            purpose_of_jobs: Purpose::Deriving,
+            sent: Vec::new(),
         };
         chain.grow(1);
         Self { chain: Arc::new(Mutex::new(chain)), changed: Arc::default() }
@@ -181,7 +214,7 @@ impl MemoryNode {
         let (answer, fails, delay) = {
             let chain = &mut *self.chain.lock();
             let (answer, fails) = (read(chain), chain.rng.f32() < chain.failure_rate);
-            (answer, fails, chain.answer_time + Duration::from_millis(chain.rng.u64(0..20)))
+            (answer, fails, chain.answer_time + chain.short_delay())
         };
         tokio::time::sleep(delay).await;
         if fails { Err(NodeError::failed("simulated")) } else { Ok(answer) }
@@ -218,27 +251,11 @@ impl Node for MemoryNode {
                 return Err(NodeError::failed(format!("the node no longer has block {from}")));
             }
             let count = chain.rng.u32(1..=count);
-            let block = |height| {
-                let (id, parent_id) = (chain.served(height)?, chain.served(height - 1));
-                let consensus = match chain.is_genesis(height) {
-                    true => Consensus::Genesis(Default::default()),
-                    false => Consensus::Unknown,
-                };
-                // Heavy enough that a job's batch is a few blocks.
-                Some(Block {
-                    height,
-                    id,
-                    parent_id,
-                    consensus,
-                    chain_id: 7,
-                    weight_bytes: 700 << 10,
-                    ..Block::default()
-                })
-            };
-            Ok(Page {
-                blocks: (from..from + count).map_while(block).collect(),
-                tip: chain.served_tip(),
-            })
+            let block =
+                |height| Some(chain.block(height, chain.served(height)?, chain.served(height - 1)));
+            let blocks: Vec<_> = (from..from + count).map_while(block).collect();
+            chain.sent.extend(blocks.iter().map(|block| block.height));
+            Ok(Page { blocks, tip: chain.served_tip() })
         })
         .await?
     }

@@ -19,6 +19,7 @@ use tracing::Instrument;
 
 use super::chain::MemoryNode;
 use super::disk::{Disk, MemoryFiles};
+use super::sources;
 use super::store::MemoryStore;
 
 pub const LEASE: Duration = Duration::from_millis(1_500);
@@ -56,8 +57,10 @@ impl Instance {
     ) -> Self {
         let span = tracing::error_span!("instance", name = store.client);
         let (settings, watched) = watch::channel(settings);
+        let (sources, purpose_of_jobs) =
+            (sources::beside(&node.chain), node.chain.lock().purpose_of_jobs);
         let (feed, frozen_until) =
-            (Feed::new(Arc::new(node), 3), Arc::new(Mutex::new(Instant::now())));
+            (Feed::new(Arc::new(node), 3, sources), Arc::new(Mutex::new(Instant::now())));
         let archive =
             keeping.disk.as_ref().map(|disk| MemoryFiles::archive(disk, frozen_until.clone()));
         let access = |archive| ArchiveAccess { archive, grace: GRACE };
@@ -65,7 +68,7 @@ impl Instance {
         let republisher = Republisher {
             stream,
             archive: archive.clone().map(access),
-            background: Background { runtime, feed: feed.beside(), reader },
+            background: Background::new(runtime, &feed, purpose_of_jobs, reader),
             feed,
             policy: Policy {
                 owner: store.client.clone(),

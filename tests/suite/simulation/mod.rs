@@ -15,6 +15,7 @@ mod pages;
 mod promise;
 mod question;
 mod scenario;
+mod sources;
 pub mod store;
 
 use std::sync::atomic::{AtomicU64, Ordering};

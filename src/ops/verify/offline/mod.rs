@@ -4,22 +4,17 @@
 //! with that block, as `verify` compares it with a node's.
 
 mod proof;
-mod rebuild;
 
 use futures::future::try_join_all;
 
 pub use self::proof::Proof;
-use self::proof::Values;
 use super::stored::Stored;
 use super::watched::{MAX_TRIES, Watched, parts};
 use super::{Checked, Error, Report, Tally, files};
 use crate::chain::checks::Signers;
-use crate::streams::records::{Block, Input, Output, Receipt, Record, Transaction};
+use crate::rebuild::{PARTS, Values, is_part};
+use crate::streams::records::{Block, Record};
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
-
-/// The streams that a block is rebuilt from.
-const SOURCES: [&str; 5] =
-    [Block::STREAM, Transaction::STREAM, Input::STREAM, Output::STREAM, Receipt::STREAM];
 
 pub struct Offline {
     /// The streams to report on, of which the published ones are checked.
@@ -86,7 +81,7 @@ impl Offline {
             }
             let mut report = Report::new(name, view.published(), heights, tally, notes.clone());
             // A hash does not say which of them is wrong.
-            report.ok &= unproved == 0 || !SOURCES.contains(&name);
+            report.ok &= unproved == 0 || !is_part(name);
             reports.extend(self.wanted.contains(&name).then_some(report));
         }
         Ok(Some((proof, reports)))
@@ -95,11 +90,12 @@ impl Offline {
     /// The published streams that have to be read, and whether they have all parts of a block.
     async fn open(&self, all: Vec<Checked>) -> Result<Option<(Vec<Watched>, bool)>, Error> {
         let is_read =
-            |it: &Checked| [&SOURCES[..], &self.wanted].concat().contains(&it.stream.name);
+            |it: &Checked| is_part(it.stream.name) || self.wanted.contains(&it.stream.name);
         let opened = try_join_all(all.into_iter().filter(is_read).map(Watched::open)).await?;
         let mut streams: Vec<Watched> = opened.into_iter().flatten().collect();
         let names: Vec<_> = streams.iter().map(|it| it.checked.stream.name).collect();
-        let lacking: Vec<_> = SOURCES.into_iter().filter(|name| !names.contains(name)).collect();
+        let lacking: Vec<_> =
+            PARTS.iter().map(|part| part.name).filter(|name| !names.contains(name)).collect();
         let needs_all = |name: &&&str| **name != Block::STREAM && self.wanted.contains(name);
         if let Some(name) = names.iter().find(needs_all).filter(|_| !lacking.is_empty()) {
             return Err(Error::CannotCheck(format!(
@@ -169,7 +165,7 @@ impl Offline {
             let records = try_join_all(reads.map(|(it, tally)| it.at(height, tally))).await?;
             let mut values = Values::new();
             for (stream, records) in stored.iter_mut().zip(&records) {
-                if SOURCES.contains(&stream.name()) {
+                if is_part(stream.name()) {
                     values.insert(stream.name(), stream.whole_values(records).await?);
                 }
             }

@@ -3,25 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use bytes::Bytes;
 use fuel_tx::UpgradeMetadata;
 use serde::Serialize;
 
-use super::rebuild::{self, Parts};
 use crate::chain::checks::{Check, Mismatch, Signers, check_block, check_prev_root};
-use crate::chain::node::check;
 use crate::chain::{Block, Tx};
 use crate::layout::Peaks;
 use crate::ops::verify::report::places;
-use crate::streams::records::{self, Input, Output, Receipt, Record, Transaction};
+use crate::rebuild::{self, Values};
 use crate::values::{CoarseRanges, Height, HeightRange, Id};
 
 /// More are of no use to a reader, and a stranger could sign each block with another key.
 const MAX_SHOWN_SIGNERS: usize = 16;
 const MAX_CHAIN_IDS: usize = 256;
-
-/// The whole values of one height, by stream.
-pub type Values = BTreeMap<&'static str, Vec<Bytes>>;
 
 /// What `verify --offline` says of the blocks as wholes.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -68,7 +62,8 @@ impl Proof {
     pub fn add(&mut self, height: Height, values: &Values, signers: &Signers) -> Option<Block> {
         let parent = self.last.take().filter(|(last, ..)| last.checked_add(1) == Some(height));
         let (parent_id, tree) = parent.map_or((None, None), |(_, id, tree)| (Some(id), tree));
-        let checked = self.rebuilt(height, values).and_then(|block| {
+        let put_together = if self.covers_contents { rebuild::block } else { rebuild::header_only };
+        let checked = put_together(height, values).and_then(|block| {
             let block = Block { parent_id, ..block };
             check_block(&block, &self.chain_ids, signers)?;
             Ok((check_prev_root(&block, tree)?, block))
@@ -110,52 +105,6 @@ impl Proof {
         failed.blocks += 1;
         failed.ranges.add(HeightRange::single(mismatch.height));
     }
-
-    fn rebuilt(&self, height: Height, values: &Values) -> Result<Block, Mismatch> {
-        let fails = |check, why: &str| Mismatch { height, check, why: why.into() };
-        let record = typed::<records::Block>(values).find(|record| record.height == height);
-        let Some((mut sent, record)) = record.and_then(|it| Some((rebuild::header(&it)?, it)))
-        else {
-            return Err(fails(Check::BlockId, "`blocks` has no whole record of it"));
-        };
-        if !self.covers_contents {
-            let ids = (0..).zip(record.transaction_ids);
-            let transactions = ids.map(|(index, id)| Tx::with_only_id(height, index, id)).collect();
-            return Ok(check::assemble(sent, transactions));
-        }
-        let differs = || {
-            let why =
-                "its records in `transactions`, `inputs` and `outputs` are not those of its header";
-            fails(Check::TransactionsRoot, why)
-        };
-        let transactions = by_transaction(values).into_values().map(rebuild::transaction);
-        sent.transactions = transactions.collect::<Option<_>>().ok_or_else(differs)?;
-        check::block(sent, 0, None).map_err(|flaw| match flaw.check() {
-            Some(Check::ReceiptsRoot) => fails(Check::ReceiptsRoot, &flaw.to_string()),
-            _ => differs(),
-        })
-    }
-}
-
-/// A value that does not parse is left out, which a hash then shows.
-fn typed<R: Record>(values: &Values) -> impl Iterator<Item = R> {
-    values.get(R::STREAM).into_iter().flatten().filter_map(|it| serde_json::from_slice(it).ok())
-}
-
-fn by_transaction(values: &Values) -> BTreeMap<u32, Parts> {
-    let with_parts = |it: Transaction| (it.tx_index, Parts { transaction: it, ..Parts::default() });
-    let mut all: BTreeMap<u32, Parts> = typed(values).map(with_parts).collect();
-    macro_rules! add {
-        ($($field:ident: $record:ty),*) => {$(
-            let mut records: Vec<$record> = typed(values).collect();
-            records.sort_by_key(|record| record.index);
-            for record in records {
-                all.entry(record.tx_index).and_modify(|parts| parts.$field.push(record));
-            }
-        )*};
-    }
-    add!(inputs: Input, outputs: Output, receipts: Receipt);
-    all
 }
 
 fn upgraded_chain_id(tx: &Tx) -> Option<u64> {
@@ -177,7 +126,7 @@ impl fmt::Display for Proof {
             "hashes"
         )?;
         for Failed { ranges, example, .. } in self.failed.values() {
-            writeln!(f, "  not {}: {example}", places(ranges))?;
+            writeln!(f, "  not {}: {example}", places(ranges.as_slice()))?;
         }
         if self.failed.contains_key(&Check::TransactionId) {
             writeln!(f, "  note: if the chain has had other ids, name them all with --chain-id")?;

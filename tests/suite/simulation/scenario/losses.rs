@@ -199,7 +199,7 @@ async fn a_restored_nats_adopts_its_archive_with_a_gap_once_the_node_has_those_b
     world
         .wait_until("the archive is refused", |world| {
             let problem = world.instances[0].status.get().archive.and_then(|it| it.problem);
-            problem.is_some_and(|problem| problem.contains("Use a node that has them"))
+            problem.is_some_and(|problem| problem.contains("that has them in HISTORY_URL"))
         })
         .await;
     assert_eq!(world.checkpoint().first_block, gap);

@@ -7,6 +7,7 @@ mod directed;
 mod keeping;
 mod losses;
 mod node;
+mod other_sources;
 mod outcome;
 mod planner;
 mod two_streams;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fuelcast::internals::{
-    Activity, CancelRequest, Kind, RepublishSettings, Scope, Window, follow_virtual_time,
+    Activity, CancelRequest, Kind, Purpose, RepublishSettings, Scope, Window, follow_virtual_time,
     request_cancel, request_repair, stored,
 };
 use fuelcast::{HeightRange, Strategy};
@@ -184,6 +185,11 @@ impl World {
             node_hazard,
             highest_node_start: FIRST,
         };
+        if node_hazard == Some(NodeHazard::PrunesBesideSources) {
+            world.mend_sources();
+            let purposes = [Purpose::Deriving, Purpose::CorrectingPart];
+            world.node.chain.lock().purpose_of_jobs = purposes[world.rng.usize(..2)];
+        }
         world.start_instance(0, 1);
         world
     }
@@ -230,7 +236,8 @@ impl World {
     async fn step(&mut self) {
         self.instances.retain(|instance| !instance.has_ended());
         self.pass_on_damage();
-        if let Some(hazard) = self.node_hazard.filter(|_| self.rng.u32(..10) == 0) {
+        let one_in = if self.node_hazard == Some(NodeHazard::PrunesBesideSources) { 4 } else { 10 };
+        if let Some(hazard) = self.node_hazard.filter(|_| self.rng.u32(..one_in) == 0) {
             return self.trouble_node(hazard);
         }
         let (rng, count) = (&mut self.rng, self.instances.len());
@@ -355,7 +362,7 @@ impl World {
         match (how, self.backup.clone().filter(is_noticed)) {
             (0 | 1, Some(backup)) => {
                 self.promise.lock().note_restore(log, &backup);
-                *log = backup;
+                log.restore(backup);
             }
             (2, _) => log.lose_tail(self.rng.u64(1..12)),
             (3, _) => log.purge(|_| true),
@@ -390,6 +397,10 @@ impl World {
             let highest = *chain.ever.keys().last().unwrap();
             chain.grow(highest - chain.tip() + 3);
         });
+        let has_sources = self.node_hazard == Some(NodeHazard::PrunesBesideSources);
+        if has_sources {
+            self.mend_sources();
+        }
         // Those that were frozen wake up, and what was delayed arrives.
         sleep(LEASE * 3).await;
         self.instances.clear();
@@ -398,7 +409,7 @@ impl World {
             self.finish_a_job_on_a_slow_node().await?;
         }
         self.settle().await?;
-        if self.node_hazard == Some(NodeHazard::Prunes) {
+        if has_sources || self.node_hazard == Some(NodeHazard::Prunes) {
             // A fork of archived blocks that the node has pruned shows only at the next look with a full node.
             self.node.change(|chain| chain.first = FIRST);
             if self.keeping.disk.is_some() {
@@ -416,7 +427,9 @@ impl World {
             sleep(Duration::from_millis(500)).await;
             self.unbroken()?;
             self.pass_on_damage();
-            if round >= 10 && self.node_hazard.is_some() {
+            if round >= 10
+                && self.node_hazard.is_some_and(|it| it != NodeHazard::PrunesBesideSources)
+            {
                 self.bring_old_blocks_if_asked();
             }
             let status = self.instances[0].status.get();

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use fuelcast::EntryState;
-use fuelcast::internals::Activity;
+use fuelcast::internals::{Activity, Origin};
 use tokio::time::sleep;
 use tracing::info;
 
 use super::World;
 use crate::simulation::chain::{FIRST, STREAM};
+use crate::simulation::sources::SourceHealth;
 
 /// Longer than the time between two blocks, and than that between two looks at the node's tip.
 const SLOW_ANSWER: Duration = Duration::from_millis(1_200);
@@ -18,17 +19,28 @@ const BLOCK_TIME: Duration = Duration::from_millis(500);
 pub(super) enum NodeHazard {
     Slow,
     Prunes,
+    /// It prunes for good, and other sources have the blocks whenever they are well.
+    PrunesBesideSources,
     StartsAnew,
 }
 
 impl NodeHazard {
     /// Most seeds have none, since a node that lacks blocks or is slow keeps much else from happening.
     pub fn at_random(rng: &mut fastrand::Rng) -> Option<Self> {
-        [Self::Slow, Self::Prunes, Self::StartsAnew].get(rng.usize(..12)).copied()
+        let with_sources = Self::PrunesBesideSources;
+        [Self::Slow, Self::Prunes, Self::StartsAnew, with_sources, with_sources]
+            .get(rng.usize(..14))
+            .copied()
     }
 }
 
 impl World {
+    pub(super) fn mend_sources(&self) {
+        for origin in [Origin::Own, Origin::History] {
+            self.node.chain.lock().source(origin).health = SourceHealth::Well;
+        }
+    }
+
     pub(super) fn trouble_node(&mut self, hazard: NodeHazard) {
         let rng = &mut self.rng;
         self.node.change(|chain| match hazard {
@@ -42,6 +54,24 @@ impl World {
                     _ => chain.prune_below(rng.u32(FIRST..=chain.tip())),
                 }
                 info!("the node starts at {}", chain.first);
+            }
+            NodeHazard::PrunesBesideSources if rng.bool() => {
+                chain.prune_below(rng.u32(FIRST..=chain.tip()));
+                info!("the node starts at {}", chain.first);
+            }
+            NodeHazard::PrunesBesideSources => {
+                let (origin, from) =
+                    ([Origin::Own, Origin::History][rng.usize(..2)], rng.u32(FIRST..=chain.tip()));
+                let health = match rng.u32(..7) {
+                    0 => SourceHealth::Down,
+                    1 => SourceHealth::Stops,
+                    2 => SourceHealth::Wrong(from..=from + rng.u32(..3)),
+                    3 => SourceHealth::Frozen(chain.ids()),
+                    4 if origin == Origin::Own => SourceHealth::Absent,
+                    _ => SourceHealth::Well,
+                };
+                info!("the source {origin:?} is now {:.40}", format!("{health:?}"));
+                chain.source(origin).health = health;
             }
             NodeHazard::StartsAnew => {
                 // A genesis links to nothing, so no stream could know that it has dead blocks below one.

@@ -10,6 +10,7 @@ mod events;
 mod formats;
 pub mod frozen;
 mod gateways;
+mod history;
 pub mod jobs;
 mod limits;
 mod losses;

@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use super::node::RealNode;
 use super::{reach, records, traffic};
+use crate::servers::archive::Archived;
+use crate::support::api::Served;
 use crate::support::process::Env;
 use crate::support::rig::{Rig, all_streams};
 
@@ -20,6 +22,30 @@ async fn assert_verifies_offline(rig: &Rig, more: &[&str], env: Env<'_>) -> Valu
     let ended = rig.start(&args, &[env, &[("FUEL_NODE_URL", "")]].concat()).ended().await;
     assert_eq!(ended.code, 0, "{}{}", ended.stdout, ended.stderr);
     ended.json()["hashes"].take()
+}
+
+/// A deployment whose archive is filled from this one's service has the same bytes in all eight streams.
+async fn assert_fills_another(rig: &Rig, env: Env<'_>) {
+    let service = Served::of(rig.start(&["serve"], &[])).await;
+    let history = [("HISTORY_URL", &*service.url), ("RETENTION_BLOCKS", "1")];
+    let other = Archived::over(Rig::new(0, &all_streams()).await, &history);
+    let publisher = other.run(env);
+    let tip = rig.buckets.checkpoint("blocks").await["block_number"].as_u64().unwrap();
+    let below_tip = json!([{ "from": 0, "to": tip - 1 }]);
+    for stream in &other.streams {
+        let is_filled = |at: &Value| at["archive"]["contents"]["held"] == below_tip;
+        other.buckets.checkpoint_where(stream, "filled", is_filled).await;
+        assert_eq!(other.buckets.checkpoint(stream).await["from_history"], below_tip);
+    }
+    assert!(!publisher.stop().await.contains("passed over"));
+    let checksums = async |rig: &Rig| {
+        let verified = rig.start(&["verify", "--json"], env).ended().await.json();
+        assert_eq!(verified["ok"], true, "{verified}");
+        Vec::from_iter(
+            verified["streams"].as_array().unwrap().iter().map(|it| it["checksum"].clone()),
+        )
+    };
+    assert_eq!(checksums(&other).await, checksums(rig).await);
 }
 
 #[tokio::test]
@@ -46,6 +72,8 @@ async fn every_kind_of_transaction_passes_also_after_an_upgrade_changes_the_chai
     assert_eq!(rig.start(&["verify"], &env).ended().await.code, 0);
     let (hashes, tip) = (assert_verifies_offline(&rig, &[], &env).await, node.tip().await);
     assert_eq!((&hashes["prev_roots"], &hashes["signers"]), (&json!(tip), &json!([node.producer])));
+
+    assert_fills_another(&rig, &env).await;
 
     // One that begins after the upgrade knows the chain by its new id, and still takes the older blocks.
     let later = Rig::new(0, &all_streams()).await;
@@ -83,6 +111,7 @@ async fn a_regenesis_passes() {
     assert!(!log.contains("fails the check") && log.contains("executor has version 35"), "{log}");
     let hashes = assert_verifies_offline(&rig, &[], &env).await;
     assert_eq!([&hashes["blocks"], &hashes["unsigned"], &hashes["prev_roots"]], [10, 2, 9]);
+    assert_fills_another(&rig, &env).await;
 }
 
 /// As docs/guarantees.md lists them.

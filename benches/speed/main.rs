@@ -10,6 +10,7 @@ mod duckdb;
 mod entities;
 mod events;
 mod growing;
+mod history;
 mod jobs;
 mod latency;
 mod memory;
@@ -35,7 +36,7 @@ use self::chains::Shape;
 
 const USUAL: [&str; 8] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror", "url"];
-const ON_REQUEST: [&str; 16] = [
+const ON_REQUEST: [&str; 17] = [
     "entities",
     "memory",
     "retention",
@@ -52,6 +53,7 @@ const ON_REQUEST: [&str; 16] = [
     "typescript",
     "growing",
     "standalone",
+    "history",
 ];
 
 #[tokio::main]
@@ -99,6 +101,7 @@ async fn main() {
             "wallets" => store::memory_under_wallet_pages().await,
             "growing" => growing::all().await,
             "standalone" => standalone::all().await,
+            "history" => history::all().await,
             "lists" => store::lists().await,
             _ => scale::all().await,
         }

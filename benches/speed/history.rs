@@ -1,0 +1,204 @@
+//! Old blocks from another deployment and from a deployment's own records, beside the simulated node.
+
+use std::time::{Duration, Instant};
+
+use fuelcast::internals::streams;
+use serde_json::Value;
+
+use crate::chains::{self, Shape};
+use crate::latency::{at_mainnets_pace, p99};
+use crate::processes::{cpu_seconds, memory_mib};
+use crate::report::{Samples, Target, fact, number, row, runs};
+use crate::stage::Stage;
+use crate::support::api::Served;
+use crate::support::distance::Distance;
+use crate::support::number_in;
+use crate::support::process::{Env, Process};
+
+const FAR: Duration = Duration::from_millis(50);
+const LATENCY_BLOCKS: u32 = 20;
+
+/// A deployment whose window has two blocks, so that the backfill takes all others.
+struct Filling {
+    stage: Stage,
+    publisher: Process,
+    env: Vec<(String, String)>,
+    started: Instant,
+}
+
+impl Filling {
+    /// `node` lends its simulated node.
+    async fn start(node: &Stage, more: Env<'_>) -> Self {
+        let mut stage = Stage::new(1).await;
+        (stage.node, stage.node_url) = (node.node.clone(), node.node_url.clone());
+        let folder = stage.folder.path().join("archive");
+        let usual = [
+            ("ARCHIVE_URL", folder.to_str().unwrap()),
+            ("RETENTION_BLOCKS", "2"),
+            ("AUDIT_BLOCKS_PER_MINUTE", "0"),
+        ];
+        let env = [&usual, more].concat();
+        let (started, publisher) = (Instant::now(), stage.start(&["run"], &env));
+        let env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
+        Self { stage, publisher, env, started }
+    }
+
+    /// The seconds from its start until the archive of these streams is whole.
+    async fn filled(&self, names: &[&str]) -> f64 {
+        let is_whole = |at: Value| {
+            let (archive, first_block) = (&at["archive"], at["first_block"].as_u64().unwrap_or(0));
+            let held = &archive["contents"]["held"][0];
+            held["from"] == archive["start"]
+                && held["to"].as_u64().is_some_and(|to| to + 1 >= first_block)
+        };
+        for name in names {
+            while !is_whole(self.stage.buckets.checkpoint(name).await) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+        self.started.elapsed().as_secs_f64()
+    }
+
+    /// The seconds that it takes to make all of `utxos` again, and the publisher's CPU seconds meanwhile.
+    async fn rebuild_utxos(&self, count: u64) -> (f64, f64) {
+        let raise = format!("UTXOS_REPUBLISH_COUNT={count}\nUTXOS_REPUBLISH_STRATEGY=delete");
+        let before = cpu_seconds(self.publisher.id());
+        let time = self.stage.raise(&self.publisher, 1, count, raise).await;
+        (time.as_secs_f64(), cpu_seconds(self.publisher.id()) - before)
+    }
+
+    fn peak_mib(&self) -> (f64, String) {
+        let mib = memory_mib(self.publisher.id(), "VmHWM").unwrap();
+        (mib, format!("{mib:.0} MiB"))
+    }
+}
+
+pub async fn all() {
+    let records = number_in("BENCH_RECORDS").unwrap_or(10_000_000);
+    let (node, mut chain) = (Stage::new(1).await, chains::opening());
+    let blocks = records.div_ceil(chains::mainnet_block_records()) as u32;
+    chain.grow(blocks, Shape::Mainnet.traffic());
+    let reply_bytes: usize = (0..=chain.tip()).map(|height| chain.block_json(height).len()).sum();
+    let last_tenth = (chain.tip() - blocks / 10).to_string();
+    node.swap(&mut chain);
+    let all: Vec<_> = streams::ALL.iter().map(|stream| stream.name).collect();
+    let rate = |seconds: f64| f64::from(blocks) / seconds;
+
+    let other = Filling::start(&node, &[]).await;
+    other.filled(&all).await;
+    let env: Vec<_> = other.env.iter().map(|(name, value)| (&**name, &**value)).collect();
+    let service = Served::of(other.stage.start(&["serve"], &env)).await;
+    let (near, far) =
+        (Distance::to(&service.url, Duration::ZERO).await, Distance::to(&service.url, FAR).await);
+    let alone = Filling::start(&node, &[("STREAMS", "utxos")]).await;
+    alone.filled(&["utxos"]).await;
+
+    let [mut by_node, mut by_near, mut by_far, mut own_utxos, mut node_utxos] =
+        std::array::from_fn(|_| Samples::default());
+    let [mut node_cpu, mut near_cpu, mut service_cpu, mut own_utxos_cpu, mut node_utxos_cpu] =
+        std::array::from_fn(|_| Samples::default());
+    let mut peak = None;
+    for run in 1..=runs() {
+        let filling = Filling::start(&node, &[]).await;
+        by_node.add(rate(filling.filled(&all).await));
+        node_cpu.add(cpu_seconds(filling.publisher.id()));
+        drop(filling);
+
+        let before = cpu_seconds(service.process.id());
+        let filling = Filling::start(&node, &[("HISTORY_URL", &near.url)]).await;
+        by_near.add(rate(filling.filled(&all).await));
+        near_cpu.add(cpu_seconds(filling.publisher.id()));
+        service_cpu.add(cpu_seconds(service.process.id()) - before);
+        let named = filling.stage.buckets.checkpoint("logs").await["from_history"][0].take();
+        assert!(named["from"] == 0 && named["to"].as_u64() >= Some((blocks - 2).into()), "{named}");
+        peak = Some(filling.peak_mib());
+        drop(filling);
+
+        by_far.add(rate(
+            Filling::start(&node, &[("HISTORY_URL", &far.url)]).await.filled(&all).await,
+        ));
+        for (deployment, rates, cpu) in [
+            (&other, &mut own_utxos, &mut own_utxos_cpu),
+            (&alone, &mut node_utxos, &mut node_utxos_cpu),
+        ] {
+            let (seconds, cpu_seconds) = deployment.rebuild_utxos(run).await;
+            rates.add(rate(seconds));
+            cpu.add(cpu_seconds);
+        }
+    }
+    drop(alone);
+    let sent_bytes = near.take_bytes() as f64 / runs() as f64;
+    let tenth =
+        Filling::start(&node, &[("HISTORY_URL", &near.url), ("START_BLOCK", &last_tenth)]).await;
+    tenth.filled(&all).await;
+
+    fact("mainnet-shaped blocks", blocks);
+    let per_second = |samples: &Samples| samples.shown(" blocks/s");
+    row(
+        "filling all eight streams from another deployment, beside from the node",
+        per_second(&by_near),
+        per_second(&by_node),
+        Target::AtLeast(1.0),
+    );
+    row(
+        "the same 50 ms away, beside next door",
+        per_second(&by_far),
+        per_second(&by_near),
+        Target::AtLeast(0.9),
+    );
+    row(
+        "the publisher's CPU for it, beside from the node",
+        near_cpu.shown(" s"),
+        node_cpu.shown(" s"),
+        Target::None,
+    );
+    fact("the other deployment's CPU for it", service_cpu.shown(" s").1);
+    let megabytes = |bytes: f64| (bytes, format!("{} MB", number(bytes / 1e6)));
+    row(
+        "the bytes that cross the network, beside the node's replies",
+        megabytes(sent_bytes),
+        megabytes(reply_bytes as f64),
+        Target::AtMost(0.2),
+    );
+    row(
+        "rebuilding `utxos` from the own archive, beside from the node",
+        per_second(&own_utxos),
+        per_second(&node_utxos),
+        Target::AtLeast(1.0),
+    );
+    row(
+        "the publisher's CPU for that",
+        own_utxos_cpu.shown(" s"),
+        node_utxos_cpu.shown(" s"),
+        Target::None,
+    );
+    row(
+        "peak memory while filling, beside a tenth of the history",
+        peak.unwrap(),
+        tenth.peak_mib(),
+        Target::AtMost(1.2),
+    );
+    drop(tenth);
+
+    // The other deployment would share the cores with each new block too.
+    other.publisher.stop().await;
+    let env = [
+        ("HISTORY_URL", &*near.url),
+        ("RETENTION_BLOCKS", "1000000"),
+        ("RETENTION_RECORDS", "100000000"),
+    ];
+    let filling = Filling::start(&node, &env).await;
+    filling.publisher.logs("is live").await;
+    let meanwhile = at_mainnets_pace(&filling.stage, LATENCY_BLOCKS).await;
+    let has_ended =
+        tokio::time::timeout(Duration::from_millis(500), filling.filled(&all)).await.is_ok();
+    filling.filled(&all).await;
+    let without = at_mainnets_pace(&filling.stage, LATENCY_BLOCKS).await;
+    let note = if has_ended { " (the filling ended first: raise BENCH_RECORDS)" } else { "" };
+    row(
+        &format!("a new block's p99 while filling, beside without{note}"),
+        p99(&meanwhile),
+        p99(&without),
+        Target::AtMost(2.0),
+    );
+}

@@ -1,7 +1,8 @@
 //! Publishes the Fuel blockchain to NATS, proves what it stored, and corrects it in place.
 //!
 //! The library is what a DApp links: a [`Client`] whose subscriptions stay right through republishes,
-//! reorgs and restarts. With default features off it has none of the publisher's dependencies.
+//! reorgs and restarts. With default features off it has none of the publisher's dependencies, and with the feature
+//! `http` it also reads through the URL of a `fuelcast serve`.
 //!
 //! ```no_run
 //! use fuelcast::records::Output;

@@ -105,7 +105,7 @@ enum Command {
     /// Keep tables in SQLite or PostgreSQL equal to the streams
     #[cfg(feature = "mirror")]
     #[command(
-        after_help = "Examples:\n  fuelcast mirror sqlite://fuel.db\n  fuelcast mirror postgres://dapp@127.0.0.1/fuel outputs --from 1000 --filter owner=@wallets.txt"
+        after_help = "Examples:\n  fuelcast mirror sqlite://fuel.db\n  FUELCAST_URL=https://fuel.example.org fuelcast mirror sqlite://dex.db --abi amm-abi.json --contract 0x…\n  fuelcast mirror postgres://dapp@127.0.0.1/fuel outputs --from 1000 --filter owner=@wallets.txt"
     )]
     Mirror(mirror::Args),
     /// Write streams or a contract's events as Parquet files, up to the latest block

@@ -217,7 +217,12 @@ async fn respond_in_frames(
     if request.method() != Method::POST {
         return Ok(wrong_method("POST"));
     }
-    let (json, _room) = read_body(&allowance, request.into_body(), RequestSize::OF_BATCHES).await?;
+    let read = read_body(&allowance, request.into_body(), RequestSize::OF_BATCHES).await;
+    // A body that stalls or breaks off is the network's fault, and must not end a subscription.
+    let (json, _room) = read.map_err(|problem| match problem.code {
+        Code::BadRequest => Problem { code: Code::Unavailable, ..problem },
+        _ => problem,
+    })?;
     let body = match route.answer(service, &allowance, &json).await? {
         RemoteAnswer::Frame(frame) => allowance.counted(frame)?.into(),
         RemoteAnswer::Batches(batches) => {

@@ -20,6 +20,7 @@ use tracing::{info, warn};
 use self::file::TableFile;
 use self::folder::Staging;
 pub use self::period::Period;
+use self::period::PeriodHeights;
 use super::table::Table;
 use super::tables::Tables;
 use super::{AskedStart, Error, TableGroup, start};
@@ -82,9 +83,21 @@ impl From<client::Error> for Setback {
 
 impl<F: Fn(usize, u64, u64) + Sync> Export<F> {
     pub async fn run(&self) -> Result<Vec<ExportedTable>, Error> {
-        let mut ranges = Vec::new();
+        let mut periods = Vec::new();
         for group in &self.groups {
-            ranges.push(self.range_of(group).await?);
+            let fresh = self.client.follow_raw(&group.query(None), Start::First).await?;
+            let held = HeightRange::new(fresh.cursor().first_height(), self.to);
+            periods
+                .push((held.from, self.period.heights(&self.client, group.stream(), held).await?));
+        }
+        if periods.iter().all(|(_, period)| period.is_empty) {
+            return Err(
+                client::Error::invalid("no record of these streams is from those times").into()
+            );
+        }
+        let mut ranges = Vec::new();
+        for (group, (first_block, period)) in self.groups.iter().zip(periods) {
+            ranges.push(self.range_of(group, first_block, period).await?);
         }
         let (staging, mut staged) = (Staging::open(&self.folder)?, Vec::new());
         for (place, range) in ranges.iter().enumerate() {
@@ -100,17 +113,19 @@ impl<F: Fn(usize, u64, u64) + Sync> Export<F> {
     }
 
     /// Where a group starts, and its last height.
-    async fn range_of(&self, group: &TableGroup) -> Result<(Start, Height), Error> {
-        let client = &self.client;
-        let fresh = client.follow_raw(&group.query(None), Start::First).await?;
-        let held = HeightRange::new(fresh.cursor().first_height(), self.to);
-        let (since, until) = self.period.heights(client, group.stream(), held).await?;
+    async fn range_of(
+        &self,
+        group: &TableGroup,
+        first_block: Height,
+        PeriodHeights { first: since, last: until, .. }: PeriodHeights,
+    ) -> Result<(Start, Height), Error> {
         let from = match (self.from, since) {
             (Some(AskedStart::Height(from)), Some(since)) if from > since => self.from,
             _ => since.map(AskedStart::Height).or(self.from),
         };
         let start =
-            start::of_new_tables(client, group, from, held.from, self.skips_expired).await?;
+            start::of_new_tables(&self.client, group, from, first_block, self.skips_expired)
+                .await?;
         Ok((start, until.unwrap_or(self.to)))
     }
 

@@ -15,26 +15,36 @@ pub struct Period {
     pub until: Option<i64>,
 }
 
+/// Where a period lies in one stream.
+pub(super) struct PeriodHeights {
+    /// There is none unless the stream has a record from before the period. Otherwise the period may begin before
+    /// the stream does, and must not count as a start that accepts partial totals.
+    pub first: Option<Height>,
+    pub last: Option<Height>,
+    /// It has no height at which the stream could have a record.
+    pub is_empty: bool,
+}
+
 impl Period {
-    /// The first and the last of the heights in `held` that the period has records of.
-    ///
-    /// There is no first unless the stream has a record from before the period. Otherwise the period may begin
-    /// before the stream does, and must not count as a start that accepts partial totals.
     pub(super) async fn heights(
         self,
         client: &Client,
         stream: &str,
         held: HeightRange,
-    ) -> Result<(Option<Height>, Option<Height>), Error> {
+    ) -> Result<PeriodHeights, Error> {
         let first_in = async |heights| first_record(client, stream, heights).await;
-        let (mut first, mut last) = (None, None);
+        let (mut from, mut end) = (held.from, held.to.saturating_add(1));
         if let Some(since) = self.since {
-            first = Some(end_of_earlier(held, since, first_in).await?).filter(|it| *it > held.from);
+            from = end_of_earlier(held, since, first_in).await?;
         }
         if let Some(until) = self.until {
-            last = Some(end_of_earlier(held, until + 1, first_in).await?.saturating_sub(1));
+            end = end_of_earlier(held, until + 1, first_in).await?;
         }
-        Ok((first, last))
+        Ok(PeriodHeights {
+            first: Some(from).filter(|from| *from > held.from),
+            last: self.until.map(|_| end.saturating_sub(1)),
+            is_empty: self.since.or(self.until).is_some() && from >= end,
+        })
     }
 }
 

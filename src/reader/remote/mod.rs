@@ -87,9 +87,10 @@ impl Remote {
             };
             match attempt.await {
                 Err(Refusal { error: error @ StoreError::ServiceAway(_), pause })
-                    if began.elapsed() + pause < self.patience =>
+                    if began.elapsed() < self.patience =>
                 {
-                    tokio::join!(retry.warn_and_wait(error), sleep(pause));
+                    let left = self.patience.saturating_sub(began.elapsed());
+                    tokio::join!(retry.warn_and_wait(error), sleep(pause.min(left)));
                 }
                 answer => return answer.map_err(|refusal| refusal.error),
             }

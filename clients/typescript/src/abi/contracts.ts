@@ -40,6 +40,9 @@ interface Logged {
   decoder?: Decoder;
 }
 
+const fails = (why: string) => ({ decoded: null, decode_error: why });
+const asDigits: LargeNumber = (digits) => digits;
+
 function loggedTypes(given: object): Map<string, Logged> {
   const abi = given as Abi;
   if (![abi.concreteTypes, abi.metadataTypes, abi.loggedTypes].every(Array.isArray)) {
@@ -97,12 +100,11 @@ export class Contracts<Events = EventTypes> {
 
   /** Decodes a log with the ABI that its contract had at its height. */
   decode(log: Log): Decoding<Events> {
-    return this.decodeWith(log, (digits) => digits);
+    return this.decodeWith(log, asDigits);
   }
 
   /** @internal `number` makes the value of each number that has more than 32 bits. */
   decodeWith(log: Log, number: LargeNumber): Decoding<Events> {
-    const fails = (why: string) => ({ decoded: null, decode_error: why });
     const abi = this.#abiOf(log);
     if (!abi) return fails("its contract has no ABI at this height");
     const logged = abi.logged.get(log.log_id);

@@ -13,6 +13,16 @@ const MAX_JSON_BYTES = 16 << 20;
 const WORD = 8;
 const OPTION = "enum std::option::Option";
 
+const NO_DIGIT = 16;
+/** By a character's code, its value as a small hex digit. A pattern takes three times as long, since it guesses wrong at every other digit. */
+const DIGITS = new Uint8Array(128).map((_, code) => ("0123456789abcdef" + String.fromCharCode(code)).indexOf(String.fromCharCode(code)));
+
+function isPlainHex(data: string): boolean {
+  let all = 0;
+  for (let at = "0x".length; at < data.length; at++) all |= DIGITS[data.charCodeAt(at)] ?? NO_DIGIT;
+  return all < NO_DIGIT && data.startsWith("0x");
+}
+
 // With `ignoreBOM`, a byte order mark stays part of the text.
 const [lenientUtf8, encoder] = [new TextDecoder("utf-8", { ignoreBOM: true }), new TextEncoder()];
 
@@ -33,7 +43,7 @@ class Input {
   #jsonBytes = 0;
 
   constructor(data: string, number: LargeNumber) {
-    const isPlain = /^0x[\da-f]*$/.test(data);
+    const isPlain = isPlainHex(data);
     if (data.length % 2 !== 0 || !(isPlain || /^0x[\da-f]*$/i.test(data))) throw new Error("its data is not hex");
     this.number = number;
     this.#hex = isPlain ? data : data.toLowerCase();
@@ -46,12 +56,23 @@ class Input {
 
   /** The next bytes, as hex digits. */
   take(count: number | bigint): string {
-    if (count > this.left()) throw new Error(`${String(count)} bytes are needed where ${this.left()} are left`);
-    return this.#hex.slice(this.#at, (this.#at += 2 * Number(count)));
+    return this.#hex.slice(this.#skip(count), this.#at);
   }
 
-  unsigned(bytes: number): bigint {
-    return BigInt(`0x${this.take(bytes)}`);
+  /** Most values fit a `number`, which is much quicker to make and to print. */
+  unsigned(bytes: number): number | bigint {
+    const [hex, start] = [this.#hex, this.#skip(bytes)];
+    let value = 0;
+    for (let at = start; at < this.#at; at++) value = 16 * value + (DIGITS[hex.charCodeAt(at)] ?? 0);
+    return value <= Number.MAX_SAFE_INTEGER ? value : BigInt(`0x${hex.slice(start, this.#at)}`);
+  }
+
+  /** Moves past the next bytes, and returns where their digits start. */
+  #skip(count: number | bigint): number {
+    if (count > this.left()) throw new Error(`${String(count)} bytes are needed where ${this.left()} are left`);
+    const start = this.#at;
+    this.#at += 2 * Number(count);
+    return start;
   }
 
   variant<T>(variants: readonly T[]): T {
@@ -92,9 +113,9 @@ const BOOL: Reader = {
   minBytes: 1n,
   read(input) {
     const byte = input.unsigned(1);
-    if (byte > 1n) throw new Error(`a bool is ${String(byte)}`);
-    input.count(String(byte === 1n).length);
-    return byte === 1n;
+    if (byte > 1) throw new Error(`a bool is ${String(byte)}`);
+    input.count(String(byte === 1).length);
+    return byte === 1;
   },
 };
 
@@ -130,7 +151,7 @@ function text(length?: bigint): Reader {
 
 function list(item: Reader, length?: bigint): Reader {
   const read = (input: Input) => {
-    const [count, items] = [length ?? input.unsigned(WORD), [] as unknown[]];
+    const [count, items] = [length ?? BigInt(input.unsigned(WORD)), [] as unknown[]];
     if (count * item.minBytes > input.left()) throw new Error(`${String(count)} items cannot be in the ${input.left()} bytes left`);
     input.count("[]".length);
     while (items.length < count) {

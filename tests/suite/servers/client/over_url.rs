@@ -9,6 +9,7 @@ use fuelcast::records::{Block, Output};
 use fuelcast::{Client, Error, Event, Filter, Options, Start};
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::queries::{of_owners, owned, strangers, wallets};
 use super::{truth, up_to};
@@ -123,9 +124,9 @@ async fn a_large_filter_is_sent_once_and_a_new_block_costs_one_request() {
 }
 
 #[tokio::test]
-async fn history_takes_a_sixth_of_its_json() {
+async fn history_takes_a_sixth_of_its_json_and_a_reader_that_stalls_gives_up_its_turn() {
     let mut chain = crate::support::node::chain(1, 0);
-    chain.grow(20, fuelcast::internals::Traffic::Swaps(50));
+    chain.grow(20, fuelcast::internals::Traffic::Swaps(100));
     let rig = Rig::with(vec![crate::support::nats::Nats::start().await], chain, &["logs"]).await;
     let (_publisher, served) = (rig.running(&[]).await, serve(&rig, &[]).await);
     let link = Distance::to(&served.url, Duration::ZERO).await;
@@ -134,6 +135,27 @@ async fn history_takes_a_sixth_of_its_json() {
     assert_eq!(printed.lines().filter(|line| !line.starts_with("--")).count(), stored.len());
     let (sent, json) = (link.take_bytes(), stored.values().map(String::len).sum::<usize>());
     assert!(6 * sent < json as u64, "{sent} bytes for {json}");
+
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4 << 10).unwrap();
+    let mut socket = socket.connect(served.address().parse().unwrap()).await.unwrap();
+    let body = json!({ "streams": [{ "stream": "logs" }], "heights": { "from": 0, "to": 20 } });
+    let length = body.to_string().len();
+    let request = format!("POST /v0.1/batches HTTP/1.0\r\nContent-Length: {length}\r\n\r\n{body}");
+    socket.write_all(request.as_bytes()).await.unwrap();
+    let mut answer = vec![0; 8 << 10];
+    socket.read_exact(&mut answer).await.unwrap();
+    served.process.metric_reaches("serve_catching_up", &[], 0.0).await;
+    assert_eq!(served.process.metric("serve_subscriptions", &[]).await, Some(1.0));
+    socket.read_to_end(&mut answer).await.unwrap();
+    let (mut unread, mut records) =
+        (&answer[memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4..], 0);
+    while let Some((prefix, rest)) = unread.split_first_chunk() {
+        let (length, is_last) = frame::length_in(u32::from_be_bytes(*prefix));
+        records += frame::Frame::decode(&rest[..length], is_last).map_or(0, |it| it.records.len());
+        unread = &rest[length..];
+    }
+    assert_eq!(records, stored.len());
 }
 
 fn frames(frames: &[(Value, &[&str])]) -> Response {

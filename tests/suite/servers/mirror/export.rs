@@ -109,6 +109,8 @@ async fn a_period_is_found_in_any_stream_and_one_before_the_stream_needs_a_start
     };
     refused(&[], "lowest height of outputs is 5").await;
     refused(&["--since", &early], "lowest height of outputs is 5").await;
+    refused(&["--until", &early], "no record of these streams is from those times").await;
+    refused(&["--since", "2999-01-01"], "no record of these streams is from those times").await;
     refused(&["--since", &until, "--until", &since], "--since is after --until").await;
     assert_eq!(rows(&folder, "outputs").len(), expected.len(), "the earlier file stays");
 }

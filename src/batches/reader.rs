@@ -358,7 +358,7 @@ async fn complete(
             let source = &sources[place];
             let record = RawRecord { stream: source.stream.clone(), key, value };
             let mut found = Found { place, record, is_damaged: false };
-            if views[place].needs != Needs::Nothing {
+            if !matches!(views[place].needs, Needs::Nothing | Needs::Keys) {
                 source.complete(&mut found).await?;
             }
             records.push(found);

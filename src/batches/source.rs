@@ -219,8 +219,12 @@ impl Source {
             return stream::iter(order.arrange(blocks.into_iter()).map(Ok)).boxed();
         }
         if view.is_archived(heights.from) {
-            let query =
-                ArchiveQuery { order, enough, ..ArchiveQuery::new(heights, self.pattern.clone()) };
+            let query = ArchiveQuery {
+                order,
+                enough,
+                only_keys: view.needs == Needs::Keys,
+                ..ArchiveQuery::new(heights, self.pattern.clone())
+            };
             return ArchivedBlocks::new(self.archive(), query).into_stream().err_into().boxed();
         }
         if view.needs == Needs::OneKey {

@@ -16,6 +16,8 @@ pub enum Needs {
     /// Each block is whole, and no job is rewriting it.
     #[default]
     WholeBlocks,
+    /// The same, but the records may come without their values.
+    Keys,
     /// The block is not withdrawn. A single key is either old or new while a `put` rewrites its height.
     OneKey,
     /// Nothing: `verify` wants to see what is stored, however broken that is. Such a read is not confirmed, and
@@ -125,7 +127,7 @@ impl View {
         if self.needs == Needs::Nothing {
             return None;
         }
-        let job = self.published().running_job().filter(|_| self.needs == Needs::WholeBlocks);
+        let job = self.published().running_job().filter(|_| self.needs != Needs::OneKey);
         let rewritten = job.into_iter().flat_map(|job| being_rewritten(job, job.work.next_block));
         let absent = self.absent();
         let blocked = absent.as_slice().iter().copied().chain(rewritten);

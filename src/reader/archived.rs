@@ -31,6 +31,9 @@ pub struct ArchiveQuery {
     /// The page is to have the blocks' ids in the place of records, from the lowest height on. Each key is a height.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_id: bool,
+    /// The values may be left empty, which saves decoding most columns.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_keys: bool,
 }
 
 impl ArchiveQuery {
@@ -39,7 +42,15 @@ impl ArchiveQuery {
 
     pub fn new(heights: HeightRange, filter: Pattern) -> Self {
         let order = Order::OldestFirst;
-        Self { heights, filter, hashed: Vec::new(), order, enough: None, only_id: false }
+        Self {
+            heights,
+            filter,
+            hashed: Vec::new(),
+            order,
+            enough: None,
+            only_id: false,
+            only_keys: false,
+        }
     }
 
     /// The same as it is sent. It may match a few more keys.

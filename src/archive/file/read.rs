@@ -167,18 +167,24 @@ fn write_records(
     if rows.is_empty() {
         return Ok(0);
     }
-    let decoded: Vec<DecodedColumn> =
-        (0..columns.count()).map(|at| decode(at, &rows)).collect::<ParquetResult<_>>()?;
+    let is_needed = |at| !query.only_keys || at == columns.raw_key() || columns.key.contains(&at);
+    let decoded =
+        (0..columns.count()).map(|at| is_needed(at).then(|| decode(at, &rows)).transpose());
+    let decoded: Vec<Option<DecodedColumn>> = decoded.collect::<ParquetResult<_>>()?;
     let (mut key, mut count) = (Vec::new(), 0);
     for row in rows {
         let cell = |at: usize| {
-            decoded.get(at).map_or(ParquetCell::Null, |column: &DecodedColumn| column.cell(row))
+            decoded.get(at).and_then(Option::as_ref).map_or(ParquetCell::Null, |it| it.cell(row))
         };
         key.clear();
         columns.write_key(cell, &mut key);
         let is_wanted = |key| query.heights.contains(height_of(key)) && query.matches(key);
         if str::from_utf8(&key).is_ok_and(is_wanted) {
-            ArchivePage::push(out, &key, |out| columns.write_value(cell, out));
+            ArchivePage::push(out, &key, |out| {
+                if !query.only_keys {
+                    columns.write_value(cell, out)
+                }
+            });
             count += 1;
         }
         if out.len() > MAX_GROUP_BYTES {

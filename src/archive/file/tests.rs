@@ -163,6 +163,9 @@ fn a_filter_finds_what_a_scan_does_however_the_index_is_merged() {
                 let down =
                     ArchiveQuery { order, enough, ..ArchiveQuery::new(heights, filter.into()) };
                 assert_eq!(case.search(&down).unwrap().0, expected, "{filter} down {heights}");
+                expected.iter_mut().for_each(|(_, value)| value.clear());
+                let keys = case.search(&ArchiveQuery { only_keys: true, ..down }).unwrap().0;
+                assert_eq!(keys, expected, "the keys of {filter} in {heights}");
             }
         }
     };

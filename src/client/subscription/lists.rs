@@ -1,10 +1,16 @@
 //! Carries a cursor over to a filter with other values.
 //!
 //! A bare cursor is corrected from its start. One that has a [`KeptList`] searches its delivered heights for the added
-//! values, a batch at a time, and is corrected where they match. That search reads by the views which the cursor has
+//! values, a stretch at a time, and is corrected where they match. That search reads by the views which the cursor has
 //! been brought up to, so whatever changes afterwards is news to the cursor, and brings its own correction.
 
-use crate::batches::{Batch, BatchReader, BatchSize, NotRead, Source, Sources, View, held_by_all};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::batches::{
+    Batch, BatchReader, BatchSize, Needs, NotRead, Source, Sources, View, held_by_all,
+};
 use crate::client::Error;
 use crate::layout::{Cursor, KeptList, Pattern, Search};
 use crate::reader::ArchiveQuery;
@@ -16,6 +22,8 @@ const VALUE_ADDED: &str = "a value was added to the filter";
 
 /// How many scattered heights are corrected, and then read again, at a time.
 const HEIGHTS_AT_ONCE: usize = ArchiveQuery::MAX_SET_VALUES;
+/// A search that has found fewer stops after this long, so that its place can be saved.
+const SEARCH_TIME: Duration = Duration::from_secs(1);
 /// In the window, going to a height costs about as much as reading this many keys on the way.
 const KEYS_A_SEEK: u64 = 2_000;
 
@@ -100,7 +108,7 @@ pub(super) struct ListReads {
 }
 
 impl ListReads {
-    /// Searches one batch, if that is due before the heights that `cursor` wants.
+    /// Searches one stretch, if that is due before the heights that `cursor` wants.
     pub async fn search(
         &mut self,
         sources: &Sources,
@@ -144,17 +152,14 @@ impl ListReads {
                     Some((source.with_pattern(keys.clone()?), view.clone()))
                 });
                 let (sources, views) = searched.unzip();
-                BatchReader::at(Sources::unchecked(sources), views)
+                BatchReader::at(Sources::unchecked(sources), views).needing(Needs::Keys)
             }
         };
         if reader.readable(next).is_none() {
             return Ok(Searched::Blocked(next));
         }
-        let size =
-            BatchSize { items: Some(HEIGHTS_AT_ONCE), count_items: |_| 1, ..BatchSize::USUAL };
-        let Batch { heights, blocks } = reader.read(next, size).await?;
-        let mut moved = searched_below(heights.to.saturating_add(1));
-        let found: Ranges = blocks.iter().map(|(height, _)| *height).collect();
+        let (found, searched_to) = find_heights(&mut reader, next).await?;
+        let mut moved = searched_below(searched_to.saturating_add(1));
         found.as_slice().iter().for_each(|heights| moved.correct(*heights, VALUE_ADDED));
         (self.search, self.replay) = (Some((keys.clone(), reader)), None);
         Ok(Searched::Moved(moved, None))
@@ -181,6 +186,34 @@ impl ListReads {
         self.replay = left.without(batch.heights).next().map(|left| (reader, left));
         Ok(Some(batch))
     }
+}
+
+/// The first few of `wanted` at which `reader` finds anything, and the height up to which those are all.
+async fn find_heights(
+    reader: &mut BatchReader,
+    wanted: HeightRange,
+) -> Result<(Ranges, Height), NotRead> {
+    let (due, mut found, mut left) = (Instant::now() + SEARCH_TIME, Vec::new(), wanted);
+    loop {
+        let items = Some(HEIGHTS_AT_ONCE - found.len());
+        let size = BatchSize { items, count_items: |_| 1, ..BatchSize::USUAL };
+        match reader.read(left, size).await {
+            Ok(Batch { heights, blocks }) => {
+                found.extend(blocks.into_iter().map(|(height, _)| height));
+                left.from = heights.to.saturating_add(1);
+            }
+            // What was found before it counts, and the next step meets it again.
+            Err(_) if left != wanted => break,
+            Err(error) => return Err(error),
+        }
+        if found.len() >= HEIGHTS_AT_ONCE
+            || due <= Instant::now()
+            || reader.readable(left).is_none()
+        {
+            break;
+        }
+    }
+    Ok((found.into_iter().collect(), left.from - 1))
 }
 
 /// A reader with the values that are wanted at the start of `wanted`, and the heights that it is good for. It

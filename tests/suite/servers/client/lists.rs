@@ -247,11 +247,12 @@ async fn a_large_set_that_matches_little_does_not_download_the_archive() {
     let rare = rare.min_by_key(|owner| outputs_of(&rig, &[(*owner, 61)]).len()).unwrap();
     let mut expected = truth::<Output>(&rig, 0..=61);
     expected.retain(|output| output.owner == rare);
-    for count in [257, 99_999] {
+    // The largest set takes 360 KB a request, and a request is sent again after a silence.
+    for (count, share) in [(257, 10), (99_999, 2)] {
         let link = Proxy::to(&rig.servers[0].url(), u32::MAX).await;
         let client = fuelcast::Client::connect(&link.url).await.unwrap();
         let filter = Filter::<Output>::all().owner_in(absent(count).chain([rare]));
         assert_eq!(client.read(filter, 0..=61).await.unwrap(), expected);
-        assert!(link.bytes() < stream / 10, "{} of {stream} for {count}", link.bytes());
+        assert!(link.bytes() < stream / share, "{} of {stream} for {count}", link.bytes());
     }
 }

@@ -21,6 +21,9 @@ use crate::values::Id;
 
 const ENV_FILE: &str = "fuelcast.env";
 
+/// With the usual window, all streams of mainnet take 2 GiB, which a small machine does not have to spare.
+const SMALL_WINDOW_RECORDS: u64 = 50_000;
+
 /// Enough history for a republish to have something to do.
 const FIRST_BLOCKS: u32 = 200;
 const REORG_DEPTH: u32 = 2;
@@ -102,6 +105,9 @@ impl LocalDeployment {
         let (path, lock) = lock(folder).with_context(unusable)?;
         let (mut settings, env_file) = settings_in(&path)?;
         settings.require_node()?;
+        if settings.retention_blocks.is_none() {
+            settings.retention_records.get_or_insert(SMALL_WINDOW_RECORDS);
+        }
         let archive = Location::Folder(path.join("archive"));
         let is_own =
             |it: &Location| matches!(it, Location::Folder(it) if *it == path.join("archive"));

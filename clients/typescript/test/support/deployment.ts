@@ -192,7 +192,9 @@ export async function deployment(t, url, stream, envFile) {
       else rmSync(cursorFile, { force: true });
       const events = await tail("--cursor", cursorFile, ...args);
       const saved = JSON.parse(readFileSync(cursorFile, "utf8"));
+      // Only the file has these.
       delete saved.sha256;
+      delete saved.list;
       return { events, cursor: saved };
     },
     /** Raises the stream's counter, and waits until the job is over. */

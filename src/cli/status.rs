@@ -6,10 +6,14 @@ use std::time::Duration;
 
 use super::{keys, output};
 use crate::app::Deployment;
-use crate::ops::status::{Report, StreamReport};
+use crate::ops::status::{Place, Report, Span, StreamReport};
 use crate::streams::StreamDef;
+use crate::values::HeightRange;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// About how many characters a line of heights has.
+const LINE_WIDTH: u64 = 60;
+const JOB_SIGN: char = '+';
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 #[derive(clap::Args)]
@@ -68,15 +72,57 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn readable(report: &Report) -> String {
+    let mut text = report.title() + "\n";
+    let outdated = report.problem.iter();
+    text.extend(outdated.map(|it| format!("PROBLEM: {it}. This is the last that was known.\n")));
+    text.extend(report.problems.iter().map(|problem| format!("PROBLEM in {problem}\n")));
+    text.extend(report.notices().iter().map(|notice| format!("Note for {notice}\n")));
+
     let mut lines =
         output::table(StreamReport::COLUMNS, report.streams.iter().map(StreamReport::cells));
+    let common = report.common_remarks();
     for (line, stream) in lines.iter_mut().skip(1).zip(&report.streams) {
         let job = stream.job.as_ref().map(|job| format!("job: {job}"));
-        line.extend(job.into_iter().chain(stream.remarks()).map(|remark| format!("  {remark}\n")));
+        let own = stream.remarks().into_iter().filter(|remark| !common.contains(remark));
+        line.extend(job.into_iter().chain(own).map(|remark| format!("  {remark}\n")));
     }
-    let problem = report
-        .problem
-        .as_ref()
-        .map(|problem| format!("{problem}. This is the last that was known.\n"));
-    format!("{}\n{}{}", report.title(), problem.unwrap_or_default(), lines.concat())
+    text.extend(lines);
+    text.extend(common.iter().map(|remark| format!("All streams: {remark}\n")));
+    text + &report.scale().map(|scale| height_lines(report, scale)).unwrap_or_default()
+}
+
+fn sign(place: Place) -> char {
+    match place {
+        Place::NotKept => ' ',
+        Place::Archive => '=',
+        Place::Gap => '.',
+        Place::Window => '#',
+        Place::Behind => '-',
+    }
+}
+
+fn height_lines(report: &Report, scale: HeightRange) -> String {
+    let indent = report.streams.iter().map(|it| it.stream.len()).max().unwrap_or(0) + 2;
+    let tip = format!("{:>1$}", scale.to, LINE_WIDTH as usize - scale.from.to_string().len());
+    let mut text = format!("\n{:indent$}{}{tip}\n", "", scale.from);
+    for stream in &report.streams {
+        let spans = stream.heights.over(scale);
+        // Even the shortest span shows, at the cost of the longest.
+        let width = |span: &Span| (span.heights.len() * LINE_WIDTH / scale.len()).max(1);
+        let others = |at| spans.iter().map(width).sum::<u64>() - width(&spans[at]);
+        let longest = (0..spans.len()).max_by_key(|at| spans[*at].heights.len());
+        text += &format!("{:indent$}", stream.stream);
+        for (at, span) in spans.iter().enumerate() {
+            let is_longest = Some(at) == longest;
+            let width =
+                if is_longest { LINE_WIDTH.saturating_sub(others(at)) } else { width(span) };
+            let sign = if span.in_job { JOB_SIGN } else { sign(span.place) };
+            text.extend(std::iter::repeat_n(sign, width.max(1) as usize));
+        }
+        text.push('\n');
+    }
+    let places = Place::ALL.into_iter().filter(|place| *place != Place::NotKept);
+    let key: String =
+        places.map(|place| format!("{} {}   ", sign(place), place.meaning())).collect();
+    format!("{text}{key}{JOB_SIGN} {}\n", Span::JOB)
 }

@@ -253,9 +253,21 @@ pub struct Job {
     /// It is the archive's part of a job.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_archive: bool,
+    /// For the archive's part: the last height of the job's other part, in the window. Only the status reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub window_to: Option<Height>,
 }
 
 impl Job {
+    /// The archive takes its jobs lowest rank first. Consumers wait for withdrawn heights, so reorgs come first,
+    /// lowest first, then `delete` jobs, and then `put` jobs.
+    pub fn archive_rank(&self) -> (u8, Height) {
+        match self.work.is_required {
+            true => (0, self.work.next_block),
+            false => (if self.work.strategy == Strategy::Delete { 1 } else { 2 }, 0),
+        }
+    }
+
     /// The heights that may hold no whole block until the job has passed them. While there are any it
     /// must stay the job in hand, which is all that warns readers off them.
     pub fn incomplete(&self) -> Option<HeightRange> {

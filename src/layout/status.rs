@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Job, LastPublished, Phase, SourceShare, Strategy, Work};
+use super::{JobProgress, LastPublished, SourceShare};
 use crate::values::{Height, HeightRange};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +49,9 @@ pub struct OwnerStatus {
     pub is_owner: bool,
     /// For how long nothing has moved, once that is longer than `STUCK_SECONDS`.
     pub stuck_seconds: Option<u64>,
+    /// While it catches up: how long that will take, if it gains on the chain.
+    pub seconds_to_tip: Option<u64>,
+    /// The job in hand. Its time left is that of its part in the window.
     pub job: Option<JobProgress>,
     pub held: HeldCounters,
     /// What keeps the stream from going on.
@@ -75,6 +78,8 @@ pub struct ArchiveStatus {
     /// The blocks that the backfill has yet to read, and those that jobs have.
     pub backfill_blocks: u64,
     pub job_blocks: u64,
+    /// The highest height that a job has read since its last commit.
+    pub job_reached: Option<Height>,
     /// For both, at the recent pace.
     pub seconds_left: Option<u64>,
     /// What keeps blocks from being archived, or from being served.
@@ -98,6 +103,9 @@ impl ArchiveStatus {
 }
 
 impl OwnerStatus {
+    /// The notice of a process that can no longer be told of raises.
+    pub const BROKEN_ENV_FILE: &str = "the publisher's ENV_FILE is broken or gone, so it sees no raise. The last good settings hold, and its log says what is wrong";
+
     /// The activity, unless it is stuck.
     pub fn state(&self) -> String {
         match self.stuck_seconds {
@@ -137,83 +145,4 @@ pub struct HeldCounters {
     pub refused: u32,
     pub pending: u32,
     pub lowered: u32,
-}
-
-/// The passes of a job over its range, in order. `put` has only the last.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Stage {
-    /// Seeing that the node serves the range.
-    Checking,
-    Withdrawing,
-    #[serde(other)]
-    Publishing,
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct JobProgress {
-    pub cause: Cause,
-    pub strategy: Strategy,
-    pub from: Height,
-    pub to: Height,
-    pub stage: Stage,
-    /// Of this stage.
-    pub blocks_done: u64,
-    /// Of all stages.
-    pub percent: u64,
-    /// For all stages, at the pace of this one.
-    pub seconds_left: Option<u64>,
-}
-
-impl JobProgress {
-    /// `next` is the first height that this stage has yet to pass.
-    pub fn new(work: &Work, stage: Stage, next: Height) -> Self {
-        let blocks_done = u64::from(next.saturating_sub(work.from)).min(work.range().len());
-        let Work { cause, strategy, from, to, .. } = *work;
-        let mut progress =
-            Self { cause, strategy, from, to, stage, blocks_done, percent: 0, seconds_left: None };
-        let stages = if strategy == Strategy::Delete { 3 } else { 1 };
-        let total = work.range().len().max(1) * stages;
-        progress.percent = total.saturating_sub(progress.blocks_left()) * 100 / total;
-        progress
-    }
-
-    /// As far as a checkpoint tells.
-    pub fn of(job: &Job) -> Self {
-        match job.phase {
-            Phase::Withdrawing => Self::new(
-                &job.work,
-                Stage::Withdrawing,
-                job.withdrawn_to.unwrap_or(0).max(job.work.next_block),
-            ),
-            Phase::Publishing | Phase::Finished => {
-                Self::new(&job.work, Stage::Publishing, job.work.next_block)
-            }
-        }
-    }
-
-    /// Over this stage and those after it.
-    pub fn blocks_left(&self) -> u64 {
-        let stages_left = 1 + Stage::Publishing as u64 - self.stage as u64;
-        (HeightRange::new(self.from, self.to).len() * stages_left).saturating_sub(self.blocks_done)
-    }
-}
-
-impl fmt::Display for JobProgress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cause, strategy, stage, percent, .. } = self;
-        write!(
-            f,
-            "{cause} by {strategy} over {}: {stage}, {percent}%",
-            HeightRange::new(self.from, self.to)
-        )?;
-        self.seconds_left
-            .map_or(Ok(()), |left| write!(f, ", about {} left", crate::util::text::duration(left)))
-    }
 }

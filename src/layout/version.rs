@@ -12,7 +12,7 @@ use crate::util::text::excerpt;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum VersionStatus {
-    /// Its streams have yet to reach the chain's tip.
+    /// Its streams have yet to reach the chain's tip, or its archives to be filled.
     Syncing,
     /// It is the one to use.
     Live,
@@ -46,6 +46,9 @@ pub struct VersionInfo {
     pub sunset: Option<String>,
     /// The operator's words to its users.
     pub note: Option<String>,
+    /// While it is syncing: every stream is at the tip, and only archives are still being filled.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_backfilling: bool,
     #[serde(flatten)]
     unknown: UnknownFields,
 }
@@ -54,16 +57,32 @@ impl VersionInfo {
     /// A version that has just been entered.
     pub(crate) fn syncing(version: ApiVersion, now: u64) -> Self {
         let (status, unknown) = (VersionStatus::Syncing, UnknownFields::new());
-        Self { version, status, since: now, sunset: None, note: None, unknown }
+        Self {
+            version,
+            status,
+            since: now,
+            sunset: None,
+            note: None,
+            is_backfilling: false,
+            unknown,
+        }
     }
 
     pub(crate) fn with_status(self, status: VersionStatus, now: u64) -> Self {
-        Self { since: if self.status == status { self.since } else { now }, status, ..self }
+        let since = if self.status == status { self.since } else { now };
+        Self { since, status, is_backfilling: false, ..self }
+    }
+
+    pub(crate) fn backfilling(self, is_backfilling: bool) -> Self {
+        Self { is_backfilling, ..self }
     }
 
     /// What a user of this version should know, given `all` the versions. Nothing if it is live.
     pub(crate) fn notice(&self, all: &[Self]) -> Option<String> {
         let what = match (self.status, &self.sunset) {
+            (VersionStatus::Syncing, _) if self.is_backfilling => {
+                "is still syncing: it has the newest blocks, and lacks older ones until its archive is filled".into()
+            }
             (VersionStatus::Syncing, _) => "is still syncing, so it lacks the newest blocks".into(),
             (VersionStatus::Deprecated, Some(day)) => {
                 format!("is deprecated, and may be retired from {}", excerpt(day))

@@ -72,7 +72,7 @@ async fn wait_for_end(
         if !request.is_open(&published) {
             return Ok(published);
         }
-        published.republish.iter().map(JobProgress::of).for_each(&progress);
+        JobProgress::in_hand(&published).into_iter().for_each(&progress);
         if stall.length(published.republish.as_ref()) > StallTimer::PATIENCE {
             let problem = stored::lease(store).await?.and_then(|lease| lease.status.problem);
             let problem = printable(&problem.unwrap_or_default());

@@ -36,16 +36,19 @@ pub async fn watch(registry: &Registry, version: ApiVersion, own_streams: &[&str
             let Some(info) = registry.get(version).await?.1 else {
                 return begin(registry, version).await.map(|()| None);
             };
-            if info.status == VersionStatus::Syncing
-                && has_caught_up(registry, version, own_streams).await?
-            {
-                let go_live = |before: Option<VersionInfo>| {
-                    let syncing = before.filter(|info| info.status == VersionStatus::Syncing);
-                    Ok(syncing.map(|info| moved(info, VersionStatus::Live)))
-                };
-                return update(registry, version, go_live).await;
+            if info.status != VersionStatus::Syncing {
+                return Ok(Some(info));
             }
-            Ok(Some(info))
+            let lack = lack(registry, version, own_streams).await?;
+            let as_now = |info: VersionInfo| match lack {
+                None => moved(info, VersionStatus::Live),
+                Some(lack) => info.backfilling(lack == Lack::OldBlocks),
+            };
+            if as_now(info.clone()) == info {
+                return Ok(Some(info));
+            }
+            let is_syncing = |info: &VersionInfo| info.status == VersionStatus::Syncing;
+            update(registry, version, |before| Ok(before.filter(is_syncing).map(as_now))).await
         };
         match look.await {
             Ok(Some(info)) if info.status == VersionStatus::Retired => return retired(version),
@@ -59,21 +62,30 @@ pub async fn watch(registry: &Registry, version: ApiVersion, own_streams: &[&str
     }
 }
 
+/// What keeps a version from being live.
+#[derive(Clone, Copy, PartialEq)]
+enum Lack {
+    NewestBlocks,
+    OldBlocks,
+}
+
 /// A stream of this process that has no checkpoint yet is about to get one.
-async fn has_caught_up(
+async fn lack(
     registry: &Registry,
     version: ApiVersion,
     own_streams: &[&str],
-) -> Result<bool> {
+) -> Result<Option<Lack>> {
+    let mut lack = None;
     for stream in usage::streams_of(registry, version).await? {
         let published = stored::checkpoint(&registry.reader(version, &stream)).await?;
-        if published.map_or(own_streams.contains(&stream.as_str()), |published| {
-            published.catching_up || published.archive_gaps().count() > 0
-        }) {
-            return Ok(false);
+        if published.as_ref().map_or(own_streams.contains(&stream.as_str()), |it| it.catching_up) {
+            return Ok(Some(Lack::NewestBlocks));
+        }
+        if published.is_some_and(|published| published.archive_gaps().count() > 0) {
+            lack = Some(Lack::OldBlocks);
         }
     }
-    Ok(true)
+    Ok(lack)
 }
 
 /// A version's entry. The error names the versions that there are.

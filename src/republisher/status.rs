@@ -12,9 +12,9 @@ use super::ErrorCause;
 use super::archiver::Part;
 use crate::layout::{Activity, Cause, JobProgress, OwnerStatus};
 use crate::util::text;
-use crate::values::HeightRange;
+use crate::values::{Height, HeightRange};
 
-/// The archive's time left is worked out from the pace of about this long.
+/// The time left of the archive and of catching up is worked out from the pace of about this long.
 const PACE_MEMORY: Duration = Duration::from_secs(600);
 
 /// Something that a stream's task or its audit has done, for the metrics.
@@ -55,6 +55,8 @@ struct Timed {
     archive_problems: BTreeMap<Part, String>,
     /// Since when the archive has had blocks to read, and how many it has read since.
     archive_pace: Option<(Instant, u64)>,
+    /// Since when the stream has been catching up, and its lag then.
+    lag_began: Option<(Instant, u32)>,
 }
 
 impl Default for StatusHandle {
@@ -73,6 +75,7 @@ impl StatusHandle {
             stage_began: (now, 0),
             archive_problems: BTreeMap::new(),
             archive_pace: None,
+            lag_began: None,
         };
         Self { timed: Arc::new(Mutex::new(timed)), stuck_after, meter: Arc::new(meter) }
     }
@@ -81,9 +84,7 @@ impl StatusHandle {
         let timed = self.timed.lock();
         let (mut status, still_for) = (timed.status.clone(), timed.moved_at.elapsed());
         if !timed.is_env_file_usable {
-            status.notices.push(
-                "its owner's ENV_FILE is broken or gone, and the last good settings hold".into(),
-            );
+            status.notices.push(OwnerStatus::BROKEN_ENV_FILE.into());
         }
         if still_for >= self.stuck_after && status.activity != Activity::Standby {
             status.stuck_seconds = Some(still_for.as_secs());
@@ -98,7 +99,11 @@ impl StatusHandle {
         } else if let Some(job) = &mut status.job {
             let (began_at, done_then) = timed.stage_began;
             let pace = (began_at, job.blocks_done.saturating_sub(done_then));
-            job.seconds_left = seconds_for(job.blocks_left(), pace);
+            job.seconds_left = seconds_for(job.steps_left(), pace);
+        }
+        if let Some(((began_at, lag_then), lag)) = timed.lag_began.zip(status.lag_blocks()) {
+            let gained = lag_then.saturating_sub(lag);
+            status.seconds_to_tip = seconds_for(lag.into(), (began_at, gained.into()));
         }
         if let Some((archive, pace)) = status.archive.as_mut().zip(timed.archive_pace) {
             archive.seconds_left = seconds_for(archive.blocks_left(), pace);
@@ -116,7 +121,19 @@ impl StatusHandle {
         let timed = &mut *self.timed.lock();
         let before =
             (position(&timed.status), timed.status.job.as_ref().map(stage), timed.status.activity);
+        let job_blocks = timed.status.archive.as_ref().map(|archive| archive.job_blocks);
         change(&mut timed.status);
+        if let Some(archive) = &mut timed.status.archive {
+            archive.job_reached.take_if(|_| Some(archive.job_blocks) != job_blocks);
+        }
+        let lag =
+            timed.status.lag_blocks().filter(|_| timed.status.activity == Activity::CatchingUp);
+        timed.lag_began = lag.map(|lag| match timed.lag_began {
+            Some((since, then)) if since.elapsed() > PACE_MEMORY => {
+                (since + since.elapsed() / 2, then.midpoint(lag))
+            }
+            began => began.unwrap_or((Instant::now(), lag)),
+        });
         if position(&timed.status) != before.0 || before.2 == Activity::Standby {
             timed.moved_at = Instant::now();
         }
@@ -142,8 +159,14 @@ impl StatusHandle {
     }
 
     /// The archive has read a block from the node.
-    pub(super) fn count_archive_block(&self) {
-        if let Some((since, blocks)) = &mut self.timed.lock().archive_pace {
+    pub(super) fn count_archive_block(&self, part: Part, height: Height) {
+        let Timed { status, archive_pace, .. } = &mut *self.timed.lock();
+        if let Some(archive) =
+            status.archive.as_mut().filter(|it| it.job_blocks > 0 && part == Part::Filler)
+        {
+            archive.job_reached = archive.job_reached.max(Some(height));
+        }
+        if let Some((since, blocks)) = archive_pace {
             *blocks += 1;
             if since.elapsed() > PACE_MEMORY {
                 (*since, *blocks) = (*since + since.elapsed() / 2, blocks.div_ceil(2));

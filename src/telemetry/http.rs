@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::{Html, IntoResponse, Response};
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use hyper::server::conn::http1;
@@ -26,11 +26,6 @@ pub const DEFAULT_HTTP_ADDR: SocketAddr =
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// Far below the usual limit of descriptors, which NATS and the node need too.
 const MAX_CONNECTIONS: usize = 64;
-
-const CHANGELOG_ENTRIES: usize = 20;
-
-/// The page needs its own styles and nothing else, so no text on it could ever run.
-const PAGE_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 /// An address that was asked for must work. The default gives way to a second process on one machine.
 pub fn listen(
@@ -108,7 +103,5 @@ async fn status(State(monitor): State<Arc<Monitor>>) -> Response {
 
 async fn status_page(State(monitor): State<Arc<Monitor>>) -> Response {
     let report = monitor.report().await;
-    let changelog = monitor.changelog(&report, CHANGELOG_ENTRIES).await;
-    let page = page::render(&report, changelog.as_deref()).into_string();
-    ([(header::CONTENT_SECURITY_POLICY, PAGE_POLICY)], Html(page)).into_response()
+    page::response(&report, monitor.changelog(&report).await.as_ref())
 }

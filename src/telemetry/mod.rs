@@ -2,6 +2,7 @@
 
 mod archives;
 pub mod entries;
+pub mod html;
 pub mod http;
 pub mod logs;
 pub mod metrics;

@@ -13,8 +13,8 @@ use super::archive_metrics;
 use super::metrics::{Metrics, StreamMetrics};
 use crate::archive::LocalArchives;
 use crate::chain::Feed;
-use crate::layout::{Activity, ApiVersion, ChangelogEntry, OwnerStatus};
-use crate::ops::status::Report;
+use crate::layout::{Activity, ApiVersion, OwnerStatus};
+use crate::ops::status::{ChangelogSearch, NewestEntries, Report};
 use crate::reader::{Registry, StoreError};
 use crate::republisher::{ErrorCause, StatusHandle};
 
@@ -33,6 +33,7 @@ pub struct Monitor {
     connections: OnceLock<(Registry, Feed)>,
     pub archives: OnceLock<LocalArchives>,
     counted_node_failures: AtomicU64,
+    changelog: ChangelogSearch,
 }
 
 impl Monitor {
@@ -61,6 +62,7 @@ impl Monitor {
             connections: OnceLock::new(),
             archives: OnceLock::new(),
             counted_node_failures: 0.into(),
+            changelog: ChangelogSearch::default(),
         })
     }
 
@@ -153,9 +155,9 @@ impl Monitor {
         })
     }
 
-    /// The newest entries, newest first. `None` without NATS.
-    pub async fn changelog(&self, report: &Report, count: usize) -> Option<Vec<ChangelogEntry>> {
-        self.ask_nats(|registry| report.newest_entries(registry, count)).await.ok()
+    /// `None` without NATS.
+    pub async fn changelog(&self, report: &Report) -> Option<NewestEntries> {
+        self.ask_nats(|registry| self.changelog.newest(registry, report)).await.ok()
     }
 
     async fn ask_nats<'a, T, F>(

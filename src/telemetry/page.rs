@@ -1,85 +1,130 @@
-//! The read-only status page. maud escapes every value.
+//! The read-only status page.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use axum::response::Response;
+use maud::{Markup, html};
 
 use super::entries;
+use super::html::{self, height, height_key, height_line};
 use crate::layout::ChangelogEntry;
-use crate::ops::status::{Report, StreamReport};
+use crate::ops::status::{NewestEntries, Remark, Report, StreamReport};
 use crate::util::dates;
 use crate::util::text::printable;
 use crate::values::HeightRange;
 
-const REFRESH_SECONDS: u32 = 3;
+const SHOWN_REORGS: usize = 3;
 
-pub fn render(report: &Report, changelog: Option<&[ChangelogEntry]>) -> Markup {
+pub fn response(report: &Report, changelog: Option<&NewestEntries>) -> Response {
+    let (common, scale) = (report.common_remarks(), report.scale());
+    let top = if report.streams.iter().any(|it| it.node_tip.is_some()) { "tip" } else { "newest" };
+    let body = html! {
+        p.alarm #lost role="alert" hidden { "This process does not answer. What follows is the last that it said." }
+        header #head data-live {
+            h1 { "fuelcast " small.wrong[report.problem_count() > 0] { (report.title()) } }
+        }
+        div #problems data-live role="alert" {
+            @if let Some(problem) = &report.problem {
+                p.alarm { (printable(problem)) ". This is what this process last knew." }
+            }
+            @for problem in &report.problems { p.alarm { (remark(problem)) } }
+        }
+        div #notices data-live { @for notice in report.notices() { p.notice { (remark(&notice)) } } }
+        div #streams data-live {
+            @if let Some(scale) = scale { (height_key(report.streams.iter().map(|it| &it.heights), scale, top)) }
+            @for stream in &report.streams { (stream_section(stream, scale, &common)) }
+            @for remark in &common { p.remark.common { "All streams: " (remark) } }
+        }
+        h2 { "Republishes and repairs" }
+        div #changelog data-live {
+            @match changelog {
+                None => p { "The changelog cannot be read now." },
+                Some(found) => {
+                    @for entry in &found.jobs { (job(entry, report)) }
+                    @if found.is_partial { p.remark { "Older entries are still being read." } }
+                    @else if found.jobs.is_empty() { p.remark { "There has been none." } }
+                },
+            }
+        }
+        div #reorgs data-live { (reorgs(changelog.map_or(&[], |found| &found.reorgs))) }
+        footer {
+            "Release " (env!("CARGO_PKG_VERSION")) " · "
+            a href="status" { "JSON" } " · " a href="metrics" { "metrics" }
+        }
+    };
+    let title = match report.problem_count() {
+        0 => format!("fuelcast {}", report.version),
+        count => format!("({count}) fuelcast {}", report.version),
+    };
+    let reload = html! { noscript { meta http-equiv="refresh" content="5"; } };
+    html::page(&title, include_str!("page.js"), reload, body)
+}
+
+fn remark(remark: &Remark) -> Markup {
+    html! { b { (remark.subject()) ": " } (remark.message) }
+}
+
+fn stream_section(stream: &StreamReport, scale: Option<HeightRange>, common: &[String]) -> Markup {
+    let [name, state, _, _, lag, counters, owner] = stream.cells();
+    let has_problem = !stream.problems().is_empty();
+    let is_working = ["live", "catching_up", "republishing"].contains(&&*state);
+    let facts = [
+        stream.block_number.map(|it| format!("block {}", height(it))),
+        stream.lag_blocks.map(|_| format!("lag {lag}")),
+        stream.counters.map(|_| format!("counters: {counters}")),
+        stream.owner.as_ref().map(|_| owner),
+    ];
     html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                meta http-equiv="refresh" content=(REFRESH_SECONDS);
-                title { "fuelcast " (report.version) }
-                style { (PreEscaped(include_str!("page.css"))) }
+        section.stream {
+            div.heading {
+                h3 { (name) }
+                span.state.(state).wrong[has_problem && is_working] {
+                    (state.replace('_', " ")) @if has_problem && is_working { ", with a problem" }
+                }
+                span.facts { (Vec::from_iter(facts.into_iter().flatten()).join(" · ")) }
             }
-            body {
-                h1 { "fuelcast " small { (report.title()) } }
-                @if let Some(problem) = &report.problem {
-                    p.alarm role="alert" { (printable(problem)) ". This is what this process last knew." }
-                }
-                div.wide { table #streams {
-                    thead { tr { @for column in StreamReport::COLUMNS { th { (column) } } } }
-                    @for stream in &report.streams { (stream_rows(stream)) }
-                } }
-                h2 { "Changelog" }
-                @match changelog {
-                    None => p { "It cannot be read now." },
-                    Some([]) => p { "No stream has been corrected." },
-                    Some(entries) => (changelog_table(entries)),
-                }
-                footer {
-                    "Release " (env!("CARGO_PKG_VERSION")) " · reloads every " (REFRESH_SECONDS) " s · "
-                    a href="status" { "JSON" } " · " a href="metrics" { "metrics" }
-                }
-            }
+            @if let Some(scale) = scale { (height_line(&stream.heights, scale)) }
+            @if let Some(job) = &stream.job { p.job { progress max="100" value=(job.percent) {} " " (job) } }
+            @for remark in stream.remarks().iter().filter(|remark| !common.contains(remark)) { p.remark { (remark) } }
         }
     }
 }
 
-fn stream_rows(stream: &StreamReport) -> Markup {
-    let [name, state, rest @ ..] = stream.cells();
-    let span = StreamReport::COLUMNS.len() - 1;
+fn job(entry: &ChangelogEntry, report: &Report) -> Markup {
+    // An entry is finished once its part is, since clients allow for only one that is not.
+    let archive =
+        report.streams.iter().filter(|it| it.stream == entry.stream).flat_map(|it| &it.archive);
+    let goes_on = archive.flat_map(|it| &it.jobs).any(|job| job.id.as_ref() == Some(&entry.id));
+    let state = match entries::state(entry) {
+        "finished" if goes_on => "goes on in the archive",
+        state => state,
+    };
     html! {
-        tbody {
-            tr {
-                th scope="row" { (name) }
-                td { span class={ "state " (state) } { (state.replace('_', " ")) } }
-                @for cell in rest { td { (cell) } }
+        article.entry {
+            div.heading {
+                h3 { (printable(&entry.stream)) "." (entry.number) }
+                span { (entry.cause) " by " (entry.strategy) ", " (HeightRange::new(entry.from, entry.to)) ": " b.outcome { (state) } }
+                span.facts { (dates::shown(entry.started_at)) }
             }
-            @if let Some(job) = &stream.job {
-                tr { td {} td.remark colspan=(span) { progress max="100" value=(job.percent) {} " " (job) } }
-            }
-            @for remark in stream.remarks() {
-                tr { td {} td.remark colspan=(span) { (remark) } }
-            }
+            @if let Some(reason) = &entry.reason { p.reason { (printable(reason)) } }
+            p.remark { "changed " (entries::changed(entry)) }
         }
     }
 }
 
-fn changelog_table(changelog: &[ChangelogEntry]) -> Markup {
+/// Each stream has an entry of its own for a fork, and one line shows them all.
+fn reorgs(entries: &[ChangelogEntry]) -> Markup {
+    let mut shown = Vec::<&ChangelogEntry>::new();
+    for entry in entries {
+        if shown.len() < SHOWN_REORGS && shown.iter().all(|other| other.from != entry.from) {
+            shown.push(entry);
+        }
+    }
     html! {
-        div.wide { table #changelog {
-            thead { tr { @for column in ["entry", "started", "job", "state", "changed", "reason"] { th { (column) } } } }
-            @for entry in changelog {
-                tbody { tr {
-                    th scope="row" { (printable(&entry.stream)) "." (entry.number) }
-                    td { (dates::shown(entry.started_at)) }
-                    td { (entry.cause) " by " (entry.strategy) ", " (HeightRange::new(entry.from, entry.to)) }
-                    td { (entries::state(entry)) }
-                    td.text { (entries::changed(entry)) }
-                    td.text.reason { (printable(entry.reason.as_deref().unwrap_or_default())) }
-                } }
-            }
-        } }
+        @if !shown.is_empty() { h2 { "Newest reorgs" } }
+        @for entry in shown {
+            article.entry { div.heading {
+                span { "The chain forked at block " (height(entry.from)) "." }
+                span.facts { (dates::shown(entry.started_at)) }
+            } }
+        }
     }
 }

@@ -17,7 +17,7 @@ export type ErrorCode =
   | "below_first_block"
   /** The API version's buckets are deleted. */
   | "retired"
-  /** A warning: the API version has yet to reach the chain's tip. */
+  /** A warning: the API version has yet to reach the chain's tip, or to fill its archive. */
   | "syncing"
   /** A warning: the API version is going to be retired. */
   | "deprecated"

@@ -179,7 +179,7 @@ impl Candidate {
         }
         warnings.extend(feed.iter().flat_map(Feed::source_problems));
         let job = jobs.iter().find(|job| job.because != [ACCEPTED]).or(jobs.first()).cloned();
-        let running = before.published().republish.as_ref().map(JobProgress::of);
+        let running = JobProgress::in_hand(before.published());
         Ok(Some(StreamPreview { stream, job, jobs, running, warnings }))
     }
 

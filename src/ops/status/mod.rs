@@ -1,6 +1,9 @@
 //! A version's streams at a glance: what `fuelcast status`, `/status` and the page show.
 
 mod archive;
+mod changelog;
+mod line;
+mod remarks;
 
 use std::time::Duration;
 
@@ -10,8 +13,11 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use self::archive::ArchiveReport;
+pub use self::changelog::{ChangelogSearch, NewestEntries};
+pub use self::line::{HeightLine, Place, Span};
+pub use self::remarks::Remark;
 use crate::layout::{
-    Activity, ApiVersion, Audit, ChangelogEntry, Counters, JobProgress, LastPublished, OwnerStatus,
+    Activity, ApiVersion, Audit, Counters, Job, JobProgress, LastPublished, OwnerStatus,
     SourceShare, Stage, Strategy, VersionStatus, Work, control,
 };
 use crate::ops::verify::places;
@@ -20,7 +26,7 @@ use crate::reader::{Registry, Result, StreamReader, stored, unless_gone};
 use crate::republisher::StatusHandle;
 use crate::store::to_json;
 use crate::util::text::{self, printable};
-use crate::values::{Height, HeightRange};
+use crate::values::{Height, HeightRange, Ranges};
 
 /// How long a process that holds no lease is given to say why.
 const ANSWER_WAIT: Duration = Duration::from_millis(500);
@@ -32,6 +38,8 @@ pub struct Report {
     pub sunset: Option<String>,
     /// Why this is only what one process last knew.
     pub problem: Option<String>,
+    /// All that is wrong with the streams, each thing once.
+    pub problems: Vec<Remark>,
     pub streams: Vec<StreamReport>,
 }
 
@@ -47,11 +55,17 @@ pub struct StreamReport {
     pub node_tip: Option<Height>,
     pub lag_blocks: Option<u32>,
     pub lag_seconds: Option<u64>,
+    /// While it catches up: how long that will take.
+    pub seconds_to_tip: Option<u64>,
+    pub heights: HeightLine,
     pub owner: Option<String>,
     pub release: Option<String>,
     /// As last carried out in full.
     pub counters: Option<Counters>,
+    /// The job in hand, or else the one that the archive works on.
     pub job: Option<JobProgress>,
+    #[serde(skip)]
+    job_id: Option<String>,
     /// The jobs that follow it, in order.
     pub waiting: Vec<WaitingJob>,
     pub stuck_seconds: Option<u64>,
@@ -64,6 +78,8 @@ pub struct StreamReport {
     pub audit: Audit,
     /// The number of the newest changelog entry.
     pub changelog: u64,
+    #[serde(skip)]
+    generation: String,
     pub archive: Option<ArchiveReport>,
 }
 
@@ -73,11 +89,22 @@ pub struct WaitingJob {
     pub strategy: Strategy,
     #[serde(flatten)]
     pub heights: HeightRange,
+    /// Only one that has begun has an id.
+    #[serde(skip)]
+    pub id: Option<String>,
 }
 
 impl WaitingJob {
     fn of(work: &Work) -> Self {
-        Self { strategy: work.strategy, heights: HeightRange::new(work.next_block, work.to) }
+        Self {
+            strategy: work.strategy,
+            heights: HeightRange::new(work.next_block, work.to),
+            id: None,
+        }
+    }
+
+    fn of_job(job: &Job) -> Self {
+        Self { id: Some(job.id.clone()), ..Self::of(&job.work) }
     }
 }
 
@@ -87,12 +114,14 @@ impl Report {
             StreamReport::read(&registry.reader(version, stream)).await
         });
         let info = unless_gone(registry.get(version).await)?.and_then(|(_, info)| info);
+        let streams = try_join_all(streams).await?;
         Ok(Self {
             version,
             status: info.as_ref().map(|info| info.status),
             sunset: info.and_then(|info| info.sunset),
             problem: None,
-            streams: try_join_all(streams).await?,
+            problems: Remark::gather(&streams, StreamReport::problems),
+            streams,
         })
     }
 
@@ -101,42 +130,47 @@ impl Report {
         streams: Vec<(&str, OwnerStatus)>,
         problem: String,
     ) -> Self {
-        let streams = streams
+        let streams: Vec<_> = streams
             .into_iter()
             .map(|(name, status)| StreamReport::new(name, status, None, None))
             .collect();
-        Self { version, status: None, sunset: None, problem: Some(problem), streams }
+        let problems = Remark::gather(&streams, StreamReport::problems);
+        Self { version, status: None, sunset: None, problem: Some(problem), problems, streams }
+    }
+
+    pub fn problem_count(&self) -> usize {
+        self.problems.len() + usize::from(self.problem.is_some())
     }
 
     pub fn title(&self) -> String {
-        let status = self.status.map(|status| format!(", {status}")).unwrap_or_default();
-        let sunset = self
-            .sunset
-            .as_deref()
-            .map(|day| format!(", sunset {}", printable(day)))
-            .unwrap_or_default();
-        format!("API version {}{status}{sunset}", self.version)
+        // A version stays `live` whatever happens to its streams, and the word would belie their problems.
+        let count = self.problem_count();
+        let status = self.status.filter(|status| count == 0 || *status != VersionStatus::Live);
+        let parts = [
+            Some(format!("API version {}", self.version)),
+            status.map(|status| status.to_string()),
+            self.sunset.as_deref().map(|day| format!("sunset {}", printable(day))),
+            (count > 0).then(|| format!("{count} problem{}", if count == 1 { "" } else { "s" })),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(", ")
     }
 
-    /// Newest first.
-    pub async fn newest_entries(
-        &self,
-        registry: &Registry,
-        count: usize,
-    ) -> Result<Vec<ChangelogEntry>> {
-        let keys = self.streams.iter().flat_map(|of| {
-            (1..=of.changelog).rev().take(count).map(move |number| (&of.stream, number))
-        });
-        let mut reads = Vec::new();
-        for (stream, number) in keys {
-            let reader = registry.reader(self.version, stream);
-            reads.push(async move { stored::changelog_entry(&reader, number).await });
-        }
-        let mut entries: Vec<ChangelogEntry> =
-            try_join_all(reads).await?.into_iter().flatten().collect();
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.started_at));
-        entries.truncate(count);
-        Ok(entries)
+    /// What the operator may have to act on, although nothing is wrong: raises that start no job, and the like.
+    pub fn notices(&self) -> Vec<Remark> {
+        Remark::gather(&self.streams, |stream| {
+            let notices = stream.notices.iter().filter(|it| *it != OwnerStatus::BROKEN_ENV_FILE);
+            notices.map(|notice| printable(notice)).collect()
+        })
+    }
+
+    /// The streams' remarks that all of them have alike.
+    pub fn common_remarks(&self) -> Vec<String> {
+        let all = Remark::gather(&self.streams, StreamReport::remarks).into_iter();
+        all.filter(|remark| remark.is_of_all).map(|remark| remark.message).collect()
+    }
+
+    pub fn scale(&self) -> Option<HeightRange> {
+        HeightLine::scale(self.streams.iter().map(|stream| &stream.heights))
     }
 }
 
@@ -182,9 +216,9 @@ impl StreamReport {
                 status.node_tip.map(|tip| tip.max(published.block_number.unwrap_or(0)));
             (status.block_number, status.block_time) =
                 (published.block_number, published.block_time);
-            let in_hand = published.republish.as_ref().map(JobProgress::of);
             let seconds_left = status.job.as_ref().and_then(|job| job.seconds_left);
             let checking = status.job.take().filter(|job| job.stage == Stage::Checking);
+            let in_hand = JobProgress::in_hand(published);
             status.job = checking.or(in_hand.map(|job| JobProgress { seconds_left, ..job }));
         }
         Ok(Self::new(reader.stream(), status, owner, published))
@@ -199,9 +233,15 @@ impl StreamReport {
         // While its range is read from the node, the first that waits is shown as the job.
         let is_checked = status.job.is_some()
             && published.as_ref().is_some_and(|published| published.republish.is_none());
-        Self {
+        let archive = ArchiveReport::new(status.archive.clone(), published.as_ref());
+        let (job_id, job) = foremost_job(status.job.clone(), published.as_ref(), archive.as_ref());
+        let is_live = status.activity == Activity::Live && status.stuck_seconds.is_none();
+        let mut report = Self {
             stream: stream.to_owned(),
-            state: status.state(),
+            state: match job {
+                Some(_) if is_live => Activity::Republishing.to_string(),
+                _ => status.state(),
+            },
             block_number: status.block_number,
             start: published
                 .as_ref()
@@ -211,6 +251,8 @@ impl StreamReport {
             node_tip: status.node_tip,
             lag_blocks: status.lag_blocks(),
             lag_seconds: status.lag_seconds(),
+            seconds_to_tip: status.seconds_to_tip,
+            heights: HeightLine::default(),
             owner,
             counters: published.as_ref().map(|published| published.counters),
             changelog: published.as_ref().map_or(0, |published| published.changelog),
@@ -220,7 +262,6 @@ impl StreamReport {
                 .skip(is_checked.into())
                 .map(WaitingJob::of)
                 .collect(),
-            archive: ArchiveReport::new(status.archive, published.as_ref()),
             sources: status.sources,
             from_history: published
                 .iter()
@@ -228,13 +269,29 @@ impl StreamReport {
                     it.from_history.within(HeightRange::new(it.lowest_block(), it.next_block()))
                 })
                 .collect(),
-            release: published.map(|published| published.release),
-            job: status.job,
+            archive,
+            release: published.as_ref().map(|published| published.release.clone()),
+            generation: published.as_ref().map(|it| it.generation.clone()).unwrap_or_default(),
+            job,
+            job_id,
             stuck_seconds: status.stuck_seconds,
             problem: status.problem,
             notices: status.notices,
             audit: status.audit,
+        };
+        if let Some(published) = &published {
+            let mut in_jobs = Ranges::default();
+            let shown = report.job.iter().flat_map(JobProgress::heights_left).flatten();
+            let others = report.other_archive_jobs().chain(&report.waiting);
+            let others = others.filter_map(|job| job.heights.non_empty());
+            shown.chain(others).for_each(|heights| in_jobs.add(heights));
+            report.heights = HeightLine::new(published, report.node_tip, &in_jobs);
         }
+        report
+    }
+
+    fn other_archive_jobs(&self) -> impl Iterator<Item = &WaitingJob> {
+        self.archive.iter().flat_map(|it| &it.jobs).filter(|job| job.id != self.job_id)
     }
 
     pub const COLUMNS: [&str; 7] =
@@ -261,24 +318,73 @@ impl StreamReport {
         .map(|cell| cell.map_or("-".into(), |cell| printable(&cell)))
     }
 
-    /// What else there is to say, in printable text.
-    pub fn remarks(&self) -> Vec<String> {
+    /// What is wrong, in printable text.
+    pub fn problems(&self) -> Vec<String> {
         let audit = self.audit.last_faults.map(|heights| {
             format!(
                 "the audit has found faults, last at {heights}; `fuelcast verify {}` lists them",
                 self.stream
             )
         });
+        let stopped =
+            (self.state == Activity::Stopped.to_string()).then(|| "no publisher runs".to_owned());
+        let of_archive = self.archive.iter().flat_map(|archive| &archive.status.problem);
+        let env_file = self.notices.iter().filter(|it| *it == OwnerStatus::BROKEN_ENV_FILE);
+        // A halted stream has its reason among the notices.
+        let halted = (self.state == Activity::Halted.to_string())
+            .then(|| "it publishes nothing until an operator acts".to_owned());
+        let own = self.problem.iter().chain(&stopped).chain(&halted);
+        own.chain(of_archive).chain(env_file).chain(&audit).map(|it| printable(it)).collect()
+    }
+
+    /// What it is doing beside its job, in printable text.
+    pub fn remarks(&self) -> Vec<String> {
+        let catching_up = self
+            .seconds_to_tip
+            .map(|left| format!("catching up: about {} left", text::duration(left)));
         let waiting = self
             .waiting
             .iter()
             .map(|job| format!("waiting: {} over {}", job.strategy, job.heights));
-        let remarks = self.problem.iter().chain(&self.notices).chain(&audit);
-        let archive = self.archive.iter().flat_map(|archive| archive.remarks(self.first_block));
-        let sources = self.sources.iter().map(|share| printable(&share.to_string()));
+        let archive_jobs = self
+            .other_archive_jobs()
+            .map(|job| format!("archive job: {} has {} left", job.strategy, job.heights));
+        let archive = self.archive.as_ref().and_then(ArchiveReport::summary);
+        // With one source, the lines above have the time left, and a second estimate would only contradict them.
+        let has_several = self.sources.windows(2).any(|pair| pair[0].source != pair[1].source);
+        let sources = self.sources.iter().map(|share| {
+            let seconds_left = share.seconds_left.filter(|_| has_several);
+            printable(&SourceShare { seconds_left, ..share.clone() }.to_string())
+        });
         let history = Some(places(&self.from_history)).filter(|places| !places.is_empty());
         let history = history.map(|places| format!("blocks {places} came from HISTORY_URL"));
-        let remarks = waiting.chain(remarks.map(|remark| printable(remark)));
-        remarks.chain(archive).chain(sources).chain(history).collect()
+        let own = catching_up.into_iter().chain(waiting).chain(archive).chain(archive_jobs);
+        own.chain(sources).chain(history).collect()
     }
+}
+
+/// The job that is shown, with its id if it has begun, and with one time left for both tiers.
+fn foremost_job(
+    in_hand: Option<JobProgress>,
+    published: Option<&LastPublished>,
+    archive: Option<&ArchiveReport>,
+) -> (Option<String>, Option<JobProgress>) {
+    let (id, mut job) = match in_hand {
+        Some(job) => {
+            let begun = published.and_then(|published| published.republish.as_ref());
+            (begun.map(|begun| begun.id.clone()), job)
+        }
+        None => {
+            let jobs = published.into_iter().flat_map(LastPublished::archive_jobs);
+            let Some(job) = jobs.min_by_key(|job| job.archive_rank()) else { return (None, None) };
+            let reached = archive.and_then(|archive| archive.status.job_reached);
+            let progress = JobProgress::in_archive(job, reached);
+            (Some(job.id.clone()), JobProgress { seconds_left: Some(0), ..progress })
+        }
+    };
+    if job.stage != Stage::Checking && job.archive_blocks_left > 0 {
+        let in_archive = archive.and_then(|archive| archive.seconds_for(job.archive_blocks_left));
+        job.seconds_left = job.seconds_left.zip(in_archive).map(|(one, other)| one.max(other));
+    }
+    (id, Some(job))
 }

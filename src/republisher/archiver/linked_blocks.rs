@@ -85,7 +85,7 @@ impl LinkedBlocks<'_> {
             return Err(Error::Diverged(height - 1).into());
         }
         *next = height + 1;
-        session.status.count_archive_block();
+        session.status.count_archive_block(self.source.part, height);
         match block.origin {
             Origin::History => self.origins.history.add(HeightRange::single(height)),
             Origin::Node => self.origins.node.add(HeightRange::single(height)),

@@ -2,7 +2,7 @@
 //! that the archiver's duties carry out.
 
 use super::{Facts, Notice, needs_newer_release, reorg};
-use crate::layout::{Job, LastPublished, Strategy};
+use crate::layout::{Job, LastPublished};
 use crate::republisher::fork::Comparison;
 use crate::republisher::{Policy, Window};
 use crate::state::{ArchiveChange, StreamState};
@@ -56,15 +56,11 @@ impl Fill<'_> {
     }
 }
 
-/// Consumers wait for withdrawn heights. So reorgs come first, lowest first, then `delete` jobs, then `put`
-/// jobs, and last the backfill.
+/// Jobs come first, and last the backfill.
 pub fn next_fill<'a>(policy: &Policy, published: &'a LastPublished) -> Option<Fill<'a>> {
     let release = policy.release.to_string();
     let own = published.archive_jobs().iter().filter(|job| job.release == release);
-    let first = own.min_by_key(|Job { work, .. }| match work.is_required {
-        true => (0, work.next_block),
-        false => (if work.strategy == Strategy::Delete { 1 } else { 2 }, 0),
-    });
+    let first = own.min_by_key(|job| job.archive_rank());
     first.map(Fill::Job).or_else(|| {
         let gap = *published.archive_gaps().as_slice().first().filter(|_| policy.is_publisher)?;
         Some(Fill::Backfill { gap, start: published.lowest_block() })

@@ -113,14 +113,21 @@ impl StreamWriter<'_> {
 
     /// Logs and counts the entry that the last commit has finished, if it has finished one.
     pub fn report_finished_job(&self) {
-        let Some(Job { work, written, removed, in_archive, .. }) = &self.published().republish
+        let Some(Job { id, work, written, removed, in_archive, .. }) = &self.published().republish
         else {
             return;
         };
         let place =
             if *in_archive { format!(" in the archive's {}", work.range()) } else { String::new() };
         let number = self.published().changelog;
-        info!("job {number} is finished{place}: {written} records written, {removed} removed");
+        let counts = format!("{written} records written, {removed} removed");
+        match self.published().archive_jobs().iter().find(|part| part.id == *id) {
+            Some(part) => {
+                let left = part.work.remaining(NO_HEIGHT);
+                info!("job {number} goes on with the archive's {left}; so far {counts}");
+            }
+            None => info!("job {number} is finished{place}: {counts}"),
+        }
         self.task.status.measure(Measurement::FinishedJob(work.cause));
     }
 

@@ -3,9 +3,7 @@
 use tracing::warn;
 
 use super::{Inputs, NodeWatch, StreamWriter};
-use crate::layout::{
-    Activity, HeldCounters, JobProgress, LastPublished, SourceShare, Stage, Unserved,
-};
+use crate::layout::{Activity, HeldCounters, JobProgress, LastPublished, SourceShare, Unserved};
 use crate::republisher::Republisher;
 use crate::republisher::archiver::Part;
 use crate::republisher::plan::{Action, Notice, Plan};
@@ -43,10 +41,8 @@ pub(super) fn show(writer: &StreamWriter<'_>, node: &NodeWatch, inputs: &Inputs,
         _ => Activity::Live,
     };
     let job = match inputs.proving_at().filter(|_| node.fork().is_none()) {
-        Some(at) => {
-            published.works().next().map(|work| JobProgress::new(work, Stage::Checking, at))
-        }
-        None => published.republish.as_ref().map(JobProgress::of),
+        Some(at) => published.works().next().map(|work| JobProgress::checking(published, work, at)),
+        None => JobProgress::in_hand(published),
     };
     if task.archive.is_some() {
         // A fork that is too deep and has not halted the stream is the archive's.

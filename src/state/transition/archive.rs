@@ -333,7 +333,8 @@ impl StreamState {
                 (next_block <= work.to).then_some(Work { from: next_block, next_block, ..work })
             }
         };
-        archive.jobs.push(Job::of_archive(part, entry));
+        let window_to = rest.as_ref().map(|rest| rest.to);
+        archive.jobs.push(Job { window_to, ..Job::of_archive(part, entry) });
         rest
     }
 

@@ -28,6 +28,7 @@ impl Job {
             rewriting_to: None,
             is_paused: false,
             in_archive: false,
+            window_to: None,
         };
         job.begin_pass();
         job

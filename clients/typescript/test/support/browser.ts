@@ -5,14 +5,14 @@ import { chromium } from "playwright-core";
 import { defer, start } from "./processes.ts";
 
 /** A page in Chromium, and the errors that its scripts throw. */
-export async function newPage(t) {
+export async function newPage(t, options = {}) {
   const executablePath = process.env.PATH.split(delimiter)
     .map((folder) => join(folder, "chromium"))
     .find(existsSync);
   assert(executablePath, "chromium is not on PATH");
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
   defer(t, () => browser.close());
-  const page = await (await browser.newContext({ viewport: { width: 1100, height: 700 } })).newPage();
+  const page = await (await browser.newContext({ viewport: { width: 1100, height: 700 }, ...options })).newPage();
   page.setDefaultTimeout(60_000);
   const errors = [];
   page.on("pageerror", (error) => errors.push(error));

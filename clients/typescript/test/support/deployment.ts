@@ -12,7 +12,7 @@ import { FUELCAST_BIN, NATS_SERVER_BIN, defer, scratch, start, until } from "./p
 /** The simulated chain's height when it starts. */
 export const TIP = 201;
 const CHUNK_BYTES = 128 << 10;
-const STILL = ["--block-ms", "3600000"];
+export const STILL = ["--block-ms", "3600000"];
 
 export async function connectTo(t, url, options = {}) {
   const connection = await connect({ servers: url, maxReconnectAttempts: -1, reconnectTimeWait: 50, ...options });
@@ -32,7 +32,7 @@ export function refusalsOf(connection) {
 
 /** `fuelcast dev`, with the helpers for the first of its streams. Its chain stands still unless `args` say otherwise. */
 export async function dev(t, stream, args = STILL, env = {}) {
-  const ports = ["--nats-port", "0", "--websocket-port", "0"];
+  const ports = ["--nats-port", "--websocket-port"].flatMap((port) => (args.includes(port) ? [] : [port, "0"]));
   const envFile = join(scratch(t), "fuelcast.env");
   writeFileSync(envFile, "");
   const settings = { STREAMS: stream, ENV_FILE: envFile, SERVE_ADDR: "127.0.0.1:0", ...env };
@@ -41,15 +41,15 @@ export async function dev(t, stream, args = STILL, env = {}) {
   const [url, websocket, node] = await Promise.all(["NATS_URL", "NATS_WEBSOCKET", "FUEL_NODE_URL"].map(printed));
   const api = await program.prints(/(http:\/\/127\.0\.0\.1:\d+\/v0\.1)/);
   const statusPage = await program.prints(/Status: (\S+)\n/);
-  return { ...(await deployment(t, url, stream.split(",")[0], envFile)), api, websocket, node, statusPage, stop: program.stop };
+  return { ...(await deployment(t, url, stream.split(",")[0], envFile)), api, websocket, node, statusPage, envFile, stop: program.stop };
 }
 
 export const EXCHANGE = { id: `0x${"e0".repeat(32)}`, abiFile: fileURLToPath(new URL("../../../../examples/exchange-abi.json", import.meta.url)) };
 export const exchange = () => ({ id: EXCHANGE.id, abi: JSON.parse(readFileSync(EXCHANGE.abiFile, "utf8")) });
 
 /** A `dev` whose first stream has all but its newest blocks in the archive. */
-export async function archived(t, streams, args) {
-  const deployment = await dev(t, streams, args, { RETENTION_BLOCKS: "40" });
+export async function archived(t, streams, args, env = {}) {
+  const deployment = await dev(t, streams, args, { RETENTION_BLOCKS: "40", ...env });
   await deployment.reaches("the archive", (now) => now.first_block > 100 && now.archive.contents.held[0].from === 0);
   return deployment;
 }

@@ -119,7 +119,8 @@ async fn delete_stops_serving_at_once_and_holds_up_no_new_block() {
     assert_eq!(rig.command(&["get", "blocks", "13"]).await.code, 0);
     rig.node.grow(20);
     rig.caught_up().await;
-    assert!(rig.command(&["status"]).await.stdout.contains("archive job: delete has 3 to 12 left"));
+    let status = rig.command(&["status"]).await.stdout;
+    assert!(status.contains("job: republish by delete over 3 to 12: publishing, 0%"), "{status}");
     assert_eq!(rig.buckets.checkpoint("blocks").await["republish_count"], 0);
 
     rig.node.behave();

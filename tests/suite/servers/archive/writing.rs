@@ -77,10 +77,17 @@ async fn a_start_far_behind_is_live_first_and_its_backfill_survives_a_kill() {
     let status = rig.command(&["status"]).await.stdout;
     assert!(
         status.contains("syncing")
-            && status.contains("archive: blocks 0 to 190")
-            && status.contains("backfilling, 5"),
+            && status.contains("archive: blocks 0 to 99")
+            && status.contains("backfilling 100 to "),
         "{status}"
     );
+    let is_told = async || {
+        rig.command(&["get", "blocks", "200"])
+            .await
+            .stderr
+            .contains("it has the newest blocks, and lacks older ones")
+    };
+    until_true("a client to be told which blocks are lacking", is_told).await;
     rig.buckets.status_says("blocks", "500").await;
     let has_time_left = async || rig.command(&["status"]).await.stdout.contains("%, about ");
     until_true("the time left", has_time_left).await;

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::servers::archive::Archived;
 use crate::servers::client::withdraw;
 use crate::support::node::Fault;
 use crate::support::process::Process;
@@ -168,7 +169,7 @@ async fn every_command_has_an_example_and_a_completion() {
 async fn it_shows_where_each_stream_starts() {
     let rig = Rig::new(30, &["logs"]).await;
     rig.running(&[("START_BLOCK", "18")]).await.stop().await;
-    let mut rig = crate::servers::archive::Archived::over(rig, &[("RETENTION_BLOCKS", "10")]);
+    let mut rig = Archived::over(rig, &[("RETENTION_BLOCKS", "10")]);
     rig.streams = vec!["blocks"];
     let _publisher = rig.archiving_with(&[("START_BLOCK", "5")]).await;
 
@@ -183,4 +184,80 @@ async fn it_shows_where_each_stream_starts() {
         ["START", "5", "18"].map(Some),
         "{text}"
     );
+}
+
+#[tokio::test]
+async fn a_job_over_both_tiers_has_one_progress_and_is_finished_only_once() {
+    let rig = Archived::new(199, &["logs"]).await;
+    let publisher = rig.archiving().await;
+    let first_block = rig.buckets.checkpoint("logs").await["first_block"].as_u64().unwrap();
+    rig.node.withhold(50..=99);
+    rig.write_env_file("LOGS_REPUBLISH_COUNT=1\nLOGS_REPUBLISH_STRATEGY=put");
+    // The archive has read up to 49, and committed none of it.
+    let left = first_block - 49;
+    let mut status = status_where(&rig, "a quarter of the archive", |stream| {
+        stream["job"]["archive_blocks_left"] == left && stream["job"]["seconds_left"].is_u64()
+    })
+    .await;
+    let (stream, percent) = (status["streams"][0].take(), (200 - left) / 2);
+    assert_eq!(stream["job"]["percent"], percent);
+    let span = |from, to, place, in_job| json!({ "from": from, "to": to, "place": place, "in_job": in_job });
+    let line = [
+        span(0, 48, "archive", false),
+        span(49, first_block - 1, "archive", true),
+        span(first_block, 199, "window", false),
+    ];
+    assert_eq!(stream["heights"], json!(line));
+    let text = rig.command(&["status"]).await.stdout;
+    assert!(
+        text.contains(&format!("over 0 to 199: publishing, {percent}%, about "))
+            && text.contains(&format!("({left} of 200 blocks to go)"))
+            && text.matches("about ").count() == 1
+            && text.contains("logs  ==============+++"),
+        "{text}"
+    );
+    publisher.logs("job 1 goes on with the archive's 0 to").await;
+    assert!(!publisher.log().contains("is finished"), "{}", publisher.log());
+    assert!(publisher.get("/").await.1.contains("goes on in the archive"));
+
+    rig.node.behave();
+    publisher.logs("is finished").await;
+    status_where(&rig, "no job", |stream| stream["job"].is_null()).await;
+}
+
+#[tokio::test]
+async fn a_problem_comes_first_and_once_and_the_heading_is_not_live() {
+    let rig = Archived::new(30, &["blocks", "logs"]).await;
+    let _publisher = rig.archiving().await;
+    rig.buckets.version_becomes("0_1", "live").await;
+    rig.node.go_down();
+    let is_of_both =
+        async || rig.json(&["status"]).await["problems"][0]["streams"] == json!(["blocks", "logs"]);
+    until_true("both streams to wait", is_of_both).await;
+    let text = rig.command(&["status"]).await.stdout;
+    assert!(
+        text.starts_with("API version 0.1, 1 problem\nPROBLEM in all streams: the node at")
+            && text.matches("HTTP 503").count() == 1,
+        "{text}"
+    );
+}
+
+#[tokio::test]
+async fn catching_up_shows_its_time_left() {
+    let rig = Rig::new(59, &["blocks"]).await;
+    let hold_from = |height| {
+        let hang = Fault::Slow(std::time::Duration::from_secs(600));
+        rig.node.misbehave(move |asked| {
+            asked.page.filter(|(from, _)| (height..50).contains(from)).map(|_| hang.clone())
+        });
+    };
+    hold_from(10);
+    let publisher = rig.run(&[]);
+    rig.buckets.checkpoint_where("blocks", "at 9", |at| at["block_number"] == 9).await;
+    publisher.stop().await;
+    hold_from(30);
+    let _publisher = rig.run(&[]);
+    status_where(&rig, "an estimate", |stream| stream["seconds_to_tip"].is_u64()).await;
+    let text = rig.command(&["status"]).await.stdout;
+    assert!(text.contains("catching up: about ") && text.contains("#-"), "{text}");
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{self, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::get;
@@ -63,7 +63,11 @@ pub async fn serve(
         .max_age(Duration::from_secs(3_600));
     let clients = Arc::new(Clients::new(client_header));
     let admission = from_fn_with_state((service.clone(), clients.clone()), admit);
-    let router = probes().fallback(handle).layer(admission).layer(cors).with_state(service.clone());
+    let prefix = routes::prefix(service.version);
+    let router = ["/", &prefix, &format!("{prefix}/")]
+        .into_iter()
+        .fold(probes(), |router, path| router.route(path, get(front_page).fallback(handle)));
+    let router = router.fallback(handle).layer(admission).layer(cors).with_state(service.clone());
     let allowance_of = |peer| match clients.of_connection(peer) {
         Some(client) => service.limits.of_client(client),
         None => service.limits.of_anyone(),
@@ -100,6 +104,13 @@ fn probes() -> Router<Arc<Service>> {
         readiness_response(&obstacles)
     };
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness))
+}
+
+async fn front_page(State(service): State<Arc<Service>>, uri: Uri, headers: HeaderMap) -> Response {
+    let started = Instant::now();
+    let response = service.front_page.respond(&service, uri.path(), &headers).await;
+    service.metrics.count("http", Some("front"), response.status().as_u16(), started.elapsed());
+    response
 }
 
 /// For `HTTP_ADDR`.

@@ -8,6 +8,8 @@ mod clients;
 mod connections;
 mod cursors;
 mod events;
+mod examples;
+mod front;
 mod gzip;
 pub mod http;
 pub mod limits;
@@ -37,6 +39,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::events::Events;
+use self::front::FrontPage;
 use self::limits::{Allowance, Limits, Resource};
 use self::metrics::ServiceMetrics;
 use self::presence::SubscriberCounts;
@@ -58,6 +61,7 @@ pub struct Service {
     /// Unset until then too.
     pub archives: OnceLock<LocalArchives>,
     versions: Versions,
+    front_page: FrontPage,
     presence: SubscriberCounts,
     filters: KeptFilters,
     limits: Limits,
@@ -76,6 +80,7 @@ impl Service {
             streams: OnceLock::new(),
             archives: OnceLock::new(),
             versions: Versions::default(),
+            front_page: FrontPage::default(),
             presence: SubscriberCounts::new(),
             filters: KeptFilters::default(),
             limits,

@@ -5,6 +5,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::answers::{ActivityPage, Beginning, RecordPage};
+use super::examples;
 use super::lines::Line;
 use super::problem::Problem;
 use super::routes::{self, Parameter, Route};
@@ -39,7 +40,7 @@ pub fn document(version: ApiVersion) -> Value {
         "info": {
             "title": "fuelcast",
             "version": version.to_string(),
-            "description": "The Fuel blockchain's records, in pages and as subscriptions.",
+            "description": "The Fuel blockchain's records, in pages and as subscriptions. The examples are of `fuelcast dev`.",
             "license": { "name": "Apache-2.0", "identifier": "Apache-2.0" },
         },
         "paths": paths,
@@ -53,10 +54,11 @@ fn operations(route: Route, types: &mut SchemaGenerator) -> Value {
         route.parameters().iter().map(|it| parameter(*it)).chain(filters(route)).collect();
     let is_required = |name: &str| name == Parameter::Streams.name();
     let in_query = described.iter().map(|(name, description, schema)| {
-        json!({
+        let parameter = json!({
             "in": "query", "name": name, "description": description, "schema": schema,
             "required": is_required(name), "explode": false,
-        })
+        });
+        with_example(parameter, examples::of_parameter(name))
     });
     let in_path = match route {
         Route::Block => Some(("height", height())),
@@ -64,7 +66,7 @@ fn operations(route: Route, types: &mut SchemaGenerator) -> Value {
         _ => None,
     };
     let in_path = in_path.map(
-        |(name, schema)| json!({ "in": "path", "name": name, "required": true, "schema": schema }),
+        |(name, schema)| json!({ "in": "path", "name": name, "required": true, "schema": schema, "example": examples::in_path(route) }),
     );
     let in_header = matches!(route, Route::Subscribe).then(|| {
         json!({ "in": "header", "name": "Last-Event-ID", "description": "As `cursor`, and it wins", "schema": { "type": "string" } })
@@ -95,6 +97,11 @@ fn operations(route: Route, types: &mut SchemaGenerator) -> Value {
         });
     }
     operations
+}
+
+fn with_example(mut object: Value, example: Option<Value>) -> Value {
+    example.into_iter().for_each(|example| object["example"] = example);
+    object
 }
 
 fn summary(route: Route) -> String {
@@ -130,20 +137,23 @@ fn responses(route: Route, types: &mut SchemaGenerator) -> Value {
         Route::Cursor => of::<Beginning>(types),
         Route::OpenApi => json!({ "type": "object" }),
     };
-    let response = |description: &str, schema: &Value| json!({ "description": description, "content": { "application/json": { "schema": schema } } });
+    let content = |schema: Value, example| with_example(json!({ "schema": schema }), example);
+    let response = |description: &str, content: Value| json!({ "description": description, "content": { "application/json": content } });
+    let answer = content(schema, examples::answer(route));
     let mut responses = match route {
         Route::Subscribe => json!({
             "200": {
                 "description": "Each `data` is an `Event`, and each `id` a cursor",
-                "content": { "text/event-stream": { "schema": schema } },
+                "content": { "text/event-stream": answer },
             },
             "204": { "description": "All up to `to_block` has been delivered" },
         }),
-        _ => json!({ "200": response("The answer", &schema) }),
+        _ => json!({ "200": response("The answer", answer) }),
     };
     responses["414"] = json!({ "description": "The URL is longer than 64 KiB. A POST takes more" });
     for (status, description) in PROBLEMS {
-        responses[status.to_string()] = response(description, &of::<Problem>(types));
+        let problem = content(of::<Problem>(types), Some(json!(examples::problem(status))));
+        responses[status.to_string()] = response(description, problem);
     }
     responses
 }

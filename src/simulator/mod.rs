@@ -20,9 +20,9 @@ use serde_json::{Value, json};
 pub use self::server::SimNode;
 pub use self::traffic::Traffic;
 use self::traffic::{Executed, TransactionJson, Wallets};
-use crate::chain::Header;
 use crate::chain::checks::{application_hash, block_id};
-use crate::chain::node::check::{TAI64_UNIX_EPOCH, merkle_root};
+use crate::chain::node::check::{self, TAI64_UNIX_EPOCH, merkle_root};
+use crate::chain::{Block, Header};
 use crate::values::{Height, Hex, Id, U64};
 
 /// Not zero, so that a forgotten chain id shows.
@@ -131,6 +131,16 @@ impl SimChain {
         self.blocks.truncate(height.max(1) as usize);
         self.earlier_ids = MerkleRootCalculator::new();
         self.blocks.iter().for_each(|block| self.earlier_ids.push(&block.id.0));
+    }
+
+    /// A block as a reply holds it.
+    pub fn block_json(&self, height: Height) -> std::borrow::Cow<'_, str> {
+        self.blocks[height as usize].json.text()
+    }
+
+    /// A block as the node's client would decode it.
+    pub fn block(&self, height: Height) -> Option<Block> {
+        check::block(serde_json::from_str(&self.block_json(height)).ok()?, self.chain_id, None).ok()
     }
 
     fn execute(

@@ -2,8 +2,6 @@
 
 use super::traffic::Executed;
 use super::{SimChain, Traffic};
-use crate::chain::Block;
-use crate::chain::node::check;
 use crate::values::{Height, Id};
 
 impl SimChain {
@@ -78,15 +76,5 @@ impl SimChain {
         let call = super::exchange::call(contract, logs, None);
         let (executed, wallets) = self.execute(Traffic::Transfers(0), vec![call]);
         self.seal(executed, wallets, false);
-    }
-
-    /// A block as a reply holds it.
-    pub fn block_json(&self, height: Height) -> std::borrow::Cow<'_, str> {
-        self.blocks[height as usize].json.text()
-    }
-
-    /// A block as the node's client would decode it.
-    pub fn block(&self, height: Height) -> Option<Block> {
-        check::block(serde_json::from_str(&self.block_json(height)).ok()?, self.chain_id, None).ok()
     }
 }

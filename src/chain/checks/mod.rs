@@ -20,7 +20,7 @@ use serde::Serialize;
 pub use self::header::{application_hash, block_id};
 pub use self::history::check_prev_root;
 use self::receipts::PanicReasons;
-pub use self::signers::Signers;
+pub use self::signers::{MAINNET_CHAIN_ID, Signers};
 use super::node::check::merkle_root;
 use super::{Block, Consensus, Tx};
 use crate::values::{Height, Id, ReceiptKind, Status, U64};

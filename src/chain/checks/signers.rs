@@ -7,7 +7,7 @@ use crate::chain::Block;
 use crate::layout::Signer;
 use crate::values::{Height, Id};
 
-const MAINNET_CHAIN_ID: u64 = 9889;
+pub const MAINNET_CHAIN_ID: u64 = 9889;
 /// Mainnet's configuration names it for genesis, and it still signed block 62,724,775.
 const MAINNET: [Signer; 1] =
     [signer(b"da6b021bf570f126869591f2009a95efb826f69272987db699fdea1de813697e", 0)];

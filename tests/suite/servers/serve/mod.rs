@@ -1,5 +1,6 @@
 //! `fuelcast serve`, over HTTP and NATS.
 
+mod front;
 mod limits;
 pub mod over_nats;
 mod push;

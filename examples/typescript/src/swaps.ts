@@ -1,7 +1,7 @@
 // The newest blocks' swaps: their chart, their table, and the corrections that have changed them.
 
 import type { Correction } from "fuelcast/http";
-import { amount, byId, make, shortId } from "./page";
+import { amount, byId, make, shortId, showRows } from "./page";
 
 export const BLOCKS = 48;
 const ROWS = 8;
@@ -18,7 +18,7 @@ export interface SwapEvent {
   bought: Coins;
 }
 
-type Swap = SwapEvent & { transaction: string };
+type Swap = SwapEvent & { key: string; transaction: string };
 
 const volumeOf = (swaps: Swap[] = []) => swaps.reduce((sum, { sold }) => sum + BigInt(sold.amount), 0n);
 
@@ -34,6 +34,11 @@ export class Swaps {
   constructor(onChoice: (transaction: string) => void) {
     this.#onChoice = onChoice;
     byId("chart").replaceChildren();
+  }
+
+  /** The highest block that it has shown. */
+  get last(): number {
+    return this.#last;
   }
 
   add(height: number, swaps: Swap[]): void {
@@ -62,7 +67,19 @@ export class Swaps {
     const swaps = [...this.#byHeight].sort(([one], [other]) => one - other).flatMap(([height, all]) => all.map((swap) => ({ height, swap })));
     const total = amount(volumeOf(swaps.map(({ swap }) => swap)));
     byId("total").replaceChildren(make("b", "", total), ` sold in ${swaps.length} swaps`);
-    byId("swaps").replaceChildren(...swaps.slice(-ROWS).reverse().map(({ height, swap }) => this.#row(height, swap)));
+    this.#drawTable(swaps.reverse());
+  }
+
+  #drawTable(newestFirst: { height: number; swap: Swap }[]): void {
+    const table = byId("swaps");
+    // Under a pressed button, rows must not move. The next block brings them up to date.
+    if (table.matches(":active")) return;
+    const focused = table.querySelector<HTMLElement>("tr:focus-within")?.dataset.key;
+    const rows = newestFirst.map(({ height, swap }) => {
+      const key = [swap.key, swap.sold.amount, swap.bought.amount, this.#before.has(height)].join();
+      return [key, () => this.#row(height, swap)] as const;
+    });
+    showRows(table, new Map(rows.filter(([key], place) => place < ROWS || key === focused)));
   }
 
   #drawChart(first: number): void {

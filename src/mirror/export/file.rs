@@ -1,12 +1,14 @@
 //! One table's Parquet file.
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical, ZstdLevel};
-use parquet::column::writer::ColumnWriter;
-use parquet::data_type::ByteArray;
+use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
+use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::{ParquetError, Result as ParquetResult};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
@@ -21,16 +23,25 @@ use crate::mirror::table::Table;
 /// The most that fits 128 bits. A 64-bit number needs only 20, but some engines keep a column's precision for its sum.
 const DECIMAL_DIGITS: i32 = 38;
 
-const ROWS_AT_ONCE: usize = 1024;
-
 pub struct TableFile {
     /// Shared with the thread that writes a row group.
     writer: Arc<Mutex<SerializedFileWriter<File>>>,
     /// For each of the file's columns, the place in a row that it is made from.
     sources: Vec<usize>,
-    /// The rows of the next row group, and about how much memory they take.
-    rows: Vec<SqlRow>,
-    bytes: usize,
+    /// The next row group, by the place in a row.
+    cells: Vec<Cells>,
+}
+
+/// One column's cells, side by side. Rows of many small strings would take twice the memory, and be slow to go through
+/// column by column.
+#[derive(Clone, Default)]
+struct Cells {
+    /// For each row, 1 if it has a value and otherwise 0, as Parquet takes it.
+    present: Vec<i16>,
+    integers: Vec<i64>,
+    text: String,
+    /// Where each value ends in `text`.
+    ends: Vec<usize>,
 }
 
 impl From<ParquetError> for Error {
@@ -55,39 +66,39 @@ impl TableFile {
             .set_column_statistics_enabled("key".into(), EnabledStatistics::None);
         let file = File::create(staging.path(&table.name))?;
         let writer = SerializedFileWriter::new(file, schema.into(), Arc::new(properties.build()))?;
-        Ok(Self { writer: Arc::new(Mutex::new(writer)), sources, rows: Vec::new(), bytes: 0 })
+        Ok(Self {
+            writer: Arc::new(Mutex::new(writer)),
+            sources,
+            cells: vec![Cells::default(); table.columns.len()],
+        })
     }
 
     /// A table only ever gains columns.
     pub fn has_columns_of(&self, table: &Table) -> bool {
-        self.sources.last().is_some_and(|last| last + 1 == table.columns.len())
+        self.cells.len() == table.columns.len()
     }
 
     pub fn add(&mut self, rows: Vec<SqlRow>) {
-        let size = |value: &SqlValue| size_of::<SqlValue>() + text(value).map_or(0, str::len);
-        self.bytes += rows.iter().flatten().map(size).sum::<usize>();
-        self.rows.extend(rows);
+        for row in rows {
+            self.cells.iter_mut().zip(&row).for_each(|(cells, value)| cells.add(value));
+        }
     }
 
     pub fn buffered_bytes(&self) -> usize {
-        self.bytes
+        self.cells.iter().map(Cells::bytes).sum()
     }
 
     /// Takes the rows that wait, and returns the work of writing them as a row group.
     pub fn take_row_group(&mut self) -> impl FnOnce() -> Result<(), Error> + use<> {
         let (writer, sources) = (self.writer.clone(), self.sources.clone());
-        let rows = std::mem::take(&mut self.rows);
-        self.bytes = 0;
+        let cells: Vec<Cells> = self.cells.iter_mut().map(std::mem::take).collect();
         move || {
             let mut writer = writer.lock();
             let mut group = writer.next_row_group()?;
             for place in sources {
                 let mut column =
                     group.next_column()?.ok_or_else(|| Error::unusable("too few columns"))?;
-                // A slice's cells stay in the processor's cache until they are encoded.
-                for slice in rows.chunks(ROWS_AT_ONCE) {
-                    write(column.untyped(), slice.iter().map(|row| &row[place]))?;
-                }
+                cells[place].write(column.untyped())?;
                 column.close()?;
             }
             Ok(group.close().map(drop)?)
@@ -96,7 +107,7 @@ impl TableFile {
 
     /// Returns how many rows it has. No row group may be under way.
     pub fn finish(mut self) -> Result<u64, Error> {
-        if !self.rows.is_empty() {
+        if self.buffered_bytes() > 0 {
             self.take_row_group()()?;
         }
         let mut writer = self.writer.lock();
@@ -133,42 +144,67 @@ fn fields_of(column: &SqlColumn) -> ParquetResult<Vec<TypePtr>> {
     fields.into_iter().map(|field| field.build().map(TypePtr::new)).collect()
 }
 
-fn text(value: &SqlValue) -> Option<&str> {
-    if let SqlValue::Text(text) = value { text.as_deref() } else { None }
-}
-
-fn integer(value: &SqlValue) -> Option<i64> {
-    if let SqlValue::Integer(number) = value { *number } else { None }
-}
-
-fn write<'a>(
-    column: &mut ColumnWriter<'_>,
-    values: impl Iterator<Item = &'a SqlValue>,
-) -> ParquetResult<usize> {
-    fn batch<T: parquet::data_type::DataType>(
-        column: &mut parquet::column::writer::ColumnWriterImpl<'_, T>,
-        values: impl Iterator<Item = Option<T::T>>,
-    ) -> ParquetResult<usize> {
-        let mut present = Vec::new();
-        let values: Vec<_> =
-            values.inspect(|value| present.push(value.is_some().into())).flatten().collect();
-        column.write_batch(&values, Some(&present), None)
+impl Cells {
+    fn add(&mut self, value: &SqlValue) {
+        match value {
+            SqlValue::Integer(Some(number)) => self.integers.push(*number),
+            SqlValue::Text(Some(text)) => {
+                self.text.push_str(text);
+                self.ends.push(self.text.len());
+            }
+            SqlValue::Integer(None) | SqlValue::Text(None) => return self.present.push(0),
+        }
+        self.present.push(1);
     }
-    let decimal = |value| {
-        Some(ByteArray::from(text(value)?.parse::<u128>().ok()?.to_be_bytes().to_vec()).into())
-    };
-    match column {
-        ColumnWriter::Int64ColumnWriter(column) => batch(column, values.map(integer)),
-        ColumnWriter::BoolColumnWriter(column) => {
-            batch(column, values.map(|it| Some(integer(it)? != 0)))
+
+    fn bytes(&self) -> usize {
+        let Self { present, integers, text, ends } = self;
+        size_of_val(&**present) + size_of_val(&**integers) + text.len() + size_of_val(&**ends)
+    }
+
+    fn spans(&self) -> impl Iterator<Item = Range<usize>> {
+        [0].iter().chain(&self.ends).zip(&self.ends).map(|(start, end)| *start..*end)
+    }
+
+    fn write(&self, column: &mut ColumnWriter<'_>) -> ParquetResult<usize> {
+        let texts = self.spans().map(|span| &self.text[span]);
+        let decimal = |text: &str| {
+            Some(ByteArray::from(text.parse::<u128>().ok()?.to_be_bytes().to_vec()).into())
+        };
+        match column {
+            ColumnWriter::Int64ColumnWriter(column) => {
+                self.write_as(column, self.integers.iter().copied().map(Some))
+            }
+            ColumnWriter::BoolColumnWriter(column) => {
+                self.write_as(column, self.integers.iter().map(|it| Some(*it != 0)))
+            }
+            ColumnWriter::DoubleColumnWriter(column) => {
+                self.write_as(column, texts.map(|it| it.parse().ok()))
+            }
+            ColumnWriter::FixedLenByteArrayColumnWriter(column) => {
+                self.write_as(column, texts.map(decimal))
+            }
+            ColumnWriter::ByteArrayColumnWriter(column) => {
+                let all = Bytes::copy_from_slice(self.text.as_bytes());
+                self.write_as(column, self.spans().map(|span| Some(all.slice(span).into())))
+            }
+            _ => Err(ParquetError::General("a column of an unknown type".into())),
         }
-        ColumnWriter::DoubleColumnWriter(column) => {
-            batch(column, values.map(|it| text(it)?.parse().ok()))
+    }
+
+    /// `values` has one for each row that is present. `None` among them becomes a null.
+    fn write_as<T: DataType>(
+        &self,
+        column: &mut ColumnWriterImpl<'_, T>,
+        mut values: impl Iterator<Item = Option<T::T>>,
+    ) -> ParquetResult<usize> {
+        let (mut present, mut kept) = (self.present.clone(), Vec::new());
+        for level in present.iter_mut().filter(|level| **level == 1) {
+            match values.next().flatten() {
+                Some(value) => kept.push(value),
+                None => *level = 0,
+            }
         }
-        ColumnWriter::FixedLenByteArrayColumnWriter(column) => batch(column, values.map(decimal)),
-        ColumnWriter::ByteArrayColumnWriter(column) => {
-            batch(column, values.map(|it| text(it).map(Into::into)))
-        }
-        _ => Err(ParquetError::General("a column of an unknown type".into())),
+        column.write_batch(&kept, Some(&present), None)
     }
 }

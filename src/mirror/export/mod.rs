@@ -30,7 +30,7 @@ use crate::values::{Height, HeightRange};
 
 /// How much a group's files hold in memory together. Beyond that, the fullest writes a row group while the
 /// next rows gather.
-const MAX_BUFFERED_BYTES: usize = 32 << 20;
+const MAX_BUFFERED_BYTES: usize = 16 << 20;
 
 /// Streams are published apart, so a shorter wait for one of them is usual.
 const PATIENCE: Duration = Duration::from_secs(5);

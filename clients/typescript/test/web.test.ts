@@ -149,7 +149,7 @@ test("after `dev` has begun a shorter chain, it shows that chain's swaps, over N
   assert.deepEqual(errors, []);
 });
 
-test("a list of activity mends after a fork, and rows keep their focus while blocks come", LIMIT, async (t) => {
+test("a list of activity mends after a fork, and rows keep focus and clicks while blocks come", LIMIT, async (t) => {
   const logs = await dev(t, STREAMS, ["--block-ms", "700", "--reorg-every", "10"]);
   const [{ page, errors }, client] = [await open(t, `api=${logs.api}`), overHttp(logs.api)];
   await until("the first swaps", () => completeHeight(page));
@@ -185,6 +185,15 @@ test("a list of activity mends after a fork, and rows keep their focus while blo
   const height = await until("a height", () => completeHeight(page));
   await until("eight more blocks", async () => (await completeHeight(page)) >= height + 8);
   assert(await button.evaluate((it) => it === document.activeElement));
+
+  await page.evaluate(`document.getElementById("swaps").onclick = ({ target }) => (window.clicked = target.textContent)`);
+  const { x, y, width } = await until("a button", () => page.locator("#swaps button").first().boundingBox());
+  await page.mouse.move(x + width / 2, y + 8);
+  await page.mouse.down();
+  const pressedAt = await until("a height", () => completeHeight(page));
+  await until("blocks during a click", async () => (await completeHeight(page)) >= pressedAt + 3);
+  await page.mouse.up();
+  assert.equal(await page.evaluate("window.clicked"), "payer");
   assert.deepEqual(errors, []);
 });
 

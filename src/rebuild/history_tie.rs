@@ -26,7 +26,7 @@ const CHUNK_IDS: usize = if cfg!(test) { 16 } else { 4_096 };
 /// One for each place at which streams are reading.
 const CACHED_CHUNKS: usize = 16;
 /// Progress is told after this many ids. A source that drips them then runs out of time.
-const IDS_PER_REPORT: Height = 256;
+const IDS_PER_REPORT: Height = 16_384;
 /// How far above the node's first block the vouching block lies, so that the node does not prune it meanwhile.
 const PRUNING_MARGIN: Height = 16;
 

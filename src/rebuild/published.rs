@@ -47,7 +47,8 @@ pub(super) fn source_error(error: batches::Error) -> SourceError {
         }
         _ => None,
     };
-    SourceError { heights, failure: Failure::of(error) }
+    let is_wrong = matches!(error.of_archive(), Some(NoPage::Damaged { .. }));
+    SourceError { heights, is_wrong, failure: Failure::of(error) }
 }
 
 struct Reading {

@@ -102,6 +102,7 @@ struct Stranger {
     start: Height,
     lie: Lie,
     pause_per_block: Duration,
+    pause_per_id: Duration,
     reads: Arc<AtomicU32>,
 }
 
@@ -113,6 +114,7 @@ impl Stranger {
             start: chain.start,
             lie,
             pause_per_block: Duration::ZERO,
+            pause_per_id: Duration::ZERO,
             reads,
         }
     }
@@ -152,7 +154,8 @@ impl Records for Stranger {
             let mut values = values_of(&source.chain.block(height), streams);
             (source.lie)(height, reads, &mut values);
             async move {
-                sleep(source.pause_per_block * u32::from(streams.len() > 1)).await;
+                let is_whole = streams.len() > 1;
+                sleep(if is_whole { source.pause_per_block } else { source.pause_per_id }).await;
                 Ok(RecordBatch {
                     heights: HeightRange::single(height),
                     blocks: vec![(height, values)],
@@ -348,6 +351,18 @@ async fn a_source_that_stops_or_drips_is_passed_over() {
         // On the virtual clock. All twenty blocks from the first source would take 80 s.
         assert!(started.elapsed() < Duration::from_secs(40), "{:?}", started.elapsed());
     }
+}
+
+/// At this pace, mainnet's ids would take five weeks, and the next source would wait for all that time.
+#[tokio::test(start_paused = true)]
+async fn a_source_that_drips_its_ids_is_passed_over() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    chain.grow(400, Traffic::Transfers(0));
+    let chain = Chain::of(&chain);
+    let slow = Stranger { pause_per_id: Duration::from_millis(50), ..Stranger::honest(&chain) };
+    let feed = feed_over(&chain, &[slow, Stranger::honest(&chain)]).await;
+    assert_eq!(feed.read(0, 0).next().await.unwrap().id, chain.block(0).id);
+    assert!(feed.source_problems()[0].contains("number 0 is passed over: it has sent next to"));
 }
 
 #[tokio::test(start_paused = true)]

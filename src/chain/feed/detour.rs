@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -24,6 +24,7 @@ const MAX_DOUBLINGS: u32 = 6;
 
 /// After its pages have failed for a while, the node is left alone this long where another source has the block.
 const NODE_AVOIDANCE: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_NODE_FAILURE: Duration = Duration::from_millis(500);
 
 /// Who is asked for a height.
 enum Pick {
@@ -62,8 +63,12 @@ impl Detour {
                 };
                 read.take_if(|read| !Arc::ptr_eq(&read.known, &known));
                 if read.is_none() {
-                    // The node's own task says what is wrong with the node.
-                    read = OpenRead::start(shared, known, heights, choice).await.ok()?;
+                    let Ok(started) = OpenRead::start(shared, known, heights, choice).await else {
+                        // The node has failed, and its own task says how. That task may turn back here at once.
+                        sleep(PAUSE_AFTER_NODE_FAILURE).await;
+                        return None;
+                    };
+                    read = started;
                 }
             }
             let Some(mut read) = read else { continue };
@@ -129,7 +134,7 @@ impl Shared {
         let mut lacking = Ranges::of(HeightRange::new(height, first.checked_sub(1)?).non_empty()?);
         lacking.remove_all(&self.sources.offered(self.purpose).heights);
         let mut heights = lacking.around(height)?;
-        let refusing = sources().filter(|known| !known.is_away());
+        let refusing = sources().filter(|known| !known.is_away_at(height));
         let refused =
             refusing.filter_map(|it| Some((it.source.origin(), it.offered().around(height)?)));
         let cause = match refused.min_by_key(|(origin, _)| *origin != Origin::Own) {
@@ -137,7 +142,7 @@ impl Shared {
                 heights.to = heights.to.min(refused.to);
                 LackCause::Wrong(origin)
             }
-            None if sources().any(|known| known.is_away()) => LackCause::Away,
+            None if sources().any(|known| known.is_away_at(height)) => LackCause::Away,
             None => LackCause::NotOffered,
         };
         let problems = self.sources.problems(self.purpose);

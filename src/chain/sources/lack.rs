@@ -11,7 +11,7 @@ pub enum LackCause {
     NotOffered,
     /// A source has them, and its records fail a check or are damaged.
     Wrong(Origin),
-    /// A source is failing as a whole, and may give them in a moment.
+    /// A source is failing or busy with a job, and may give them in a moment.
     Away,
 }
 

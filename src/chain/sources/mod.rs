@@ -72,20 +72,22 @@ pub struct Offer {
 /// Why a source's read ended early.
 #[derive(Clone, Debug)]
 pub struct SourceError {
-    /// The heights at which its records are wrong or damaged. `None` if the source as a whole has failed.
+    /// The heights that it cannot give. `None` if the source as a whole has failed.
     pub heights: Option<HeightRange>,
+    /// Whether its records of those heights are wrong or damaged. Otherwise they are away, as during a job.
+    pub is_wrong: bool,
     pub failure: Failure,
 }
 
 impl SourceError {
     pub fn at(heights: HeightRange, failure: impl Into<Failure>) -> Self {
-        Self { heights: Some(heights), failure: failure.into() }
+        Self { heights: Some(heights), is_wrong: true, failure: failure.into() }
     }
 }
 
 impl<F: Into<Failure>> From<F> for SourceError {
     fn from(failure: F) -> Self {
-        Self { heights: None, failure: failure.into() }
+        Self { heights: None, is_wrong: false, failure: failure.into() }
     }
 }
 

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::{BlockSource, Offer, Origin, SourceError};
 use crate::util::Failure;
 use crate::util::text::printable;
-use crate::values::{HeightRange, LAST_HEIGHT, Ranges};
+use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 /// How long an offer holds. Asking the deployment's own NATS costs next to nothing.
 const OWN_OFFER_LIFETIME: Duration = Duration::from_secs(1);
@@ -22,7 +22,7 @@ const FIRST_REST: Duration = Duration::from_millis(500);
 const MAX_REST: Duration = Duration::from_secs(30);
 /// Where another source has the block, a failing one is left alone this many times as long as it has wasted.
 const AVOIDANCE_PER_WASTED: u32 = 10;
-const MAX_AVOIDANCE: Duration = Duration::from_secs(3_600);
+const MAX_AVOIDANCE: Duration = Duration::from_secs(7 * 24 * 3_600);
 /// Failures count, and the last is shown, until there has been none for this long.
 const FAILURE_MEMORY: Duration = Duration::from_secs(600);
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
@@ -47,11 +47,18 @@ pub struct KnownSource {
 struct Standing {
     /// The last answer, and when it came.
     offer: Option<(Result<Option<Offer>, Failure>, Instant)>,
-    /// Heights that are not asked for until then.
-    resting: Vec<(HeightRange, Instant)>,
+    resting: Vec<Resting>,
     failures: Option<Failures>,
     logged_at: Option<Instant>,
     tied_percent: Option<u64>,
+}
+
+/// Heights that the source is not asked for, for a while.
+struct Resting {
+    heights: HeightRange,
+    until: Instant,
+    /// Whether its records of them were wrong, and not only away.
+    is_wrong: bool,
 }
 
 struct Failures {
@@ -135,8 +142,8 @@ impl KnownSource {
         if choice == Choice::Sound && standing.failures.iter().any(|it| now < it.avoided_until) {
             return Ranges::default();
         }
-        standing.resting.retain(|(_, until)| now < *until);
-        standing.resting.iter().for_each(|(resting, _)| heights.remove(*resting));
+        standing.resting.retain(|resting| now < resting.until);
+        standing.resting.iter().for_each(|resting| heights.remove(resting.heights));
         heights
     }
 
@@ -153,7 +160,8 @@ impl KnownSource {
         // Trying a wrong block again costs as much each time, and only a repair can change it.
         let rest = if error.heights.is_some() { rest.max(10 * FIRST_REST) } else { rest };
         let heights = error.heights.unwrap_or(HeightRange::new(0, LAST_HEIGHT));
-        standing.resting.push((heights, now + rest));
+        let is_wrong = error.is_wrong && error.heights.is_some();
+        standing.resting.push(Resting { heights, until: now + rest, is_wrong });
         self.log(&mut standing, &error.failure);
         let (count, avoided_until) = (earlier.saturating_add(1), now + avoidance);
         standing.failures = Some(Failures { count, last: error, last_at: now, avoided_until });
@@ -180,12 +188,13 @@ impl KnownSource {
         Some(self.passed_over_for(failure))
     }
 
-    /// Whether the source as a whole has just failed, so that it may have more in a moment.
-    pub fn is_away(&self) -> bool {
+    /// Whether the source has just failed with no wrong record to blame, so that it may give this block in a moment.
+    pub fn is_away_at(&self, height: Height) -> bool {
         let standing = self.standing.lock();
         let has_just_failed = |it: &Failures| it.last_at.elapsed() < MAX_REST;
         matches!(standing.offer, Some((Err(_), _)))
             || standing.failures.iter().any(|it| it.last.heights.is_none() && has_just_failed(it))
+            || standing.resting.iter().any(|it| !it.is_wrong && it.heights.contains(height))
     }
 
     /// How many times in a row it has failed lately.

@@ -54,6 +54,9 @@ const HEADERS: &[StreamDef] = PARTS.split_at(1).0;
 const BATCHES_AT_ONCE: usize = 3;
 const BYTES_AT_ONCE: u32 = 16 << 20;
 
+/// No hash covers a failure's reason or a version's name, so a stranger could fill the archive through them.
+const MAX_UNHASHED_TEXT_BYTES: usize = 4_096;
+
 pub fn is_part(stream: &str) -> bool {
     PARTS.iter().any(|part| part.name == stream)
 }
@@ -188,7 +191,7 @@ impl ChainRules {
         let (mut blocks, mut stored) = (Vec::new(), batch.blocks.into_iter().peekable());
         for height in batch.heights.from..=batch.heights.to {
             let values = stored.next_if(|(at, _)| *at == height).unwrap_or_default().1;
-            match self.check(height, &values) {
+            match self.check(height, &values, origin) {
                 Ok(block) => blocks.push(Block { chain_id: self.chain_id, origin, ..block }),
                 Err(why) => {
                     return (blocks, Some(SourceError::at(HeightRange::single(height), why)));
@@ -200,8 +203,13 @@ impl ChainRules {
     }
 
     /// `BLOCK_CHECKS` does not count here: without the checks, nothing would vouch for a rebuilt block.
-    fn check(&self, height: Height, values: &Values) -> Result<Block, Failure> {
+    fn check(&self, height: Height, values: &Values, origin: Origin) -> Result<Block, Failure> {
         let block = block(height, values).map_err(Failure::of)?;
+        let reasons = block.transactions.iter().filter_map(|tx| tx.reason.as_ref());
+        let longest = reasons.chain([&block.version, &block.header.version]).map(String::len).max();
+        if origin == Origin::History && longest > Some(MAX_UNHASHED_TEXT_BYTES) {
+            return Err(format!("its block {height} has a reason or a version that no node gives, of over {MAX_UNHASHED_TEXT_BYTES} bytes").into());
+        }
         check_block(&block, &self.chain_ids, &self.signers).map_err(Failure::of)?;
         // The checks leave out what this build cannot read.
         for tx in &block.transactions {

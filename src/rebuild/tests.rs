@@ -284,6 +284,19 @@ async fn a_record_that_is_changed_added_or_left_out_is_not_published() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_huge_text_in_a_field_that_no_hash_covers_is_not_published() {
+    let chain = Chain::of(&simulated(1, 8));
+    for (stream, field) in [("transactions", "reason"), ("blocks", "version")] {
+        let lie = move |height, _, values: &mut Values| {
+            if let Some(records) = values.get_mut(stream).filter(|_| height == 3) {
+                edit(&mut records[0], |record| record[field] = "x".repeat(5_000).into());
+            }
+        };
+        assert_passed_over(&chain, || Stranger::lying(&chain, lie), 3, "over 4096 bytes").await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_header_under_another_signature_is_not_published() {
     let chain = Chain::of(&simulated(1, 8));
     let other = values_of(&chain.block(4), HEADERS)["blocks"][0].clone();

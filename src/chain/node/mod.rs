@@ -479,12 +479,11 @@ impl Node for HttpNode {
     }
 
     async fn signers(&self) -> Result<Signers, NodeError> {
-        if self.level == Level::Off {
-            return Ok(Signers::Any);
-        }
         if self.signers.so_far().are_unknown(&self.chain_ids.all()) {
             let ChainInfo { first, tip, .. } = self.info().await?;
-            self.page(tip.saturating_sub(2).max(first), 3, Need::Now).await?;
+            let page = self.page(tip.saturating_sub(2).max(first), 3, Need::Now).await?;
+            // With `BLOCK_CHECKS=off`, reading the page has not done this.
+            self.signers.learn(&page.blocks, &self.chain_ids.all()).await?;
         }
         Ok(self.signers.so_far().clone())
     }

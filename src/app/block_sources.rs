@@ -15,7 +15,7 @@ use crate::chain::{BlockSource, BlockSources, Node};
 use crate::client::Options;
 use crate::layout::{ApiVersion, Buckets, Pattern, VersionStatus};
 use crate::reader::{Migrator, StoreError, StreamReader};
-use crate::rebuild::{ArchivedRecords, PARTS, PublishedRecords, Rebuilder, Records};
+use crate::rebuild::{ArchivedRecords, OpenSources, PARTS, PublishedRecords, Rebuilder, Records};
 use crate::streams::StreamDef;
 use crate::util::urls;
 
@@ -41,8 +41,10 @@ pub async fn all(
             node.clone(),
         )));
     }
-    for (name, records) in history(&deployment.settings)? {
-        sources.push(Arc::new(Rebuilder::history(name, records, node.clone())));
+    let own_blocks = Arc::new(deployment.registry().reader(own, PARTS[0].name));
+    for (name, records) in history(&deployment.settings, Some(own_blocks))? {
+        let own = Some(own_records(deployment, own) as _);
+        sources.push(Arc::new(Rebuilder::history(name, records, own, node.clone())));
     }
     Ok(BlockSources::new(sources))
 }
@@ -62,20 +64,21 @@ fn own_records(deployment: &Deployment, version: ApiVersion) -> Arc<PublishedRec
         source
     };
     let all: Vec<Source> = PARTS.iter().map(source).collect();
-    Arc::new(PublishedRecords(Box::new(move |streams| {
+    let open: OpenSources = Box::new(move |streams| {
         // Each read gets sources that remember nothing of the buckets' sequences.
         let fresh = all.iter().take(streams.len()).map(|it| it.with_pattern(Pattern::default()));
         std::future::ready(Ok(fresh.collect())).boxed()
-    })))
+    });
+    Arc::new(PublishedRecords { open, other_than: None })
 }
 
 /// It contacts no server.
-pub fn history(settings: &Settings) -> Result<Vec<Place>, StoreError> {
+pub fn history(settings: &Settings, own_blocks: Option<Arc<dyn StreamReader>>) -> Result<Vec<Place>, StoreError> {
     let mut places: Vec<Place> = Vec::new();
     for (number, place) in (1..).zip(&settings.history) {
         let (mut name, records) = match place {
-            HistoryPlace::Service(url) => (urls::without_secrets(url), of_service(url.clone())),
-            HistoryPlace::Archive(location) => of_archive(location, settings)?,
+            HistoryPlace::Service(url) => (urls::without_secrets(url), of_service(url.clone(), own_blocks.clone())),
+            HistoryPlace::Archive(location) => of_archive(number, location, settings)?,
         };
         if places.iter().any(|(other, _)| *other == name) {
             name = format!("{name} (entry {number})");
@@ -85,9 +88,9 @@ pub fn history(settings: &Settings) -> Result<Vec<Place>, StoreError> {
     Ok(places)
 }
 
-fn of_service(url: Url) -> Arc<dyn Records> {
+fn of_service(url: Url, other_than: Option<Arc<dyn StreamReader>>) -> Arc<dyn Records> {
     let client = Arc::new(OnceCell::new());
-    Arc::new(PublishedRecords(Box::new(move |streams| {
+    let open: OpenSources = Box::new(move |streams| {
         let (client, url) = (client.clone(), url.clone());
         Box::pin(async move {
             // Nothing of the environment goes to a stranger, and the feed does the trying again.
@@ -98,15 +101,22 @@ fn of_service(url: Url) -> Arc<dyn Records> {
                 .map(|it| client.source(it.name, Pattern::default(), it.order))
                 .collect())
         })
-    })))
+    });
+    Arc::new(PublishedRecords { open, other_than })
 }
 
 /// Its folders are named as this deployment's are, or as the defaults have it.
-fn of_archive(location: &Location, settings: &Settings) -> Result<Place, StoreError> {
+fn of_archive(number: usize, location: &Location, settings: &Settings) -> Result<Place, StoreError> {
     if settings.archive.as_ref().is_some_and(|own| own.is_same_place(location)) {
         return Err(StoreError::unusable(
             "HISTORY_URL names this deployment's own archive. That needs no setting, and no stream can correct itself from it",
         ));
+    }
+    // A URL that lacks its scheme is taken for a folder, and may have a password. So the error does not repeat it.
+    if matches!(location, Location::Folder(folder) if !folder.is_dir()) {
+        return Err(StoreError::unusable(format!(
+            "entry {number} of HISTORY_URL is neither a folder that exists nor a URL that starts with http://, https:// or s3://"
+        )));
     }
     let archives = Archives::at(location, settings).map_err(|error| {
         StoreError::unusable(error.to_string().replacen("ARCHIVE_URL", "HISTORY_URL", 1))

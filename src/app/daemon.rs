@@ -39,7 +39,7 @@ impl Daemon {
         // At once, and not only when NATS has answered.
         settings.archive.iter().try_for_each(Location::make_folder)?;
         Archives::open(&settings)?;
-        block_sources::history(&settings)?;
+        block_sources::history(&settings, None)?;
         let listener = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
         let monitor =
             Monitor::new(settings.api_version, &settings.stream_names(), settings.stuck_after)?;

@@ -3,11 +3,14 @@
 //! A header names no parent, but its `prevRoot` is the Merkle root of all earlier ids. So one block of the node vouches
 //! for every id before it. Mainnet's ids take 2 GB, so only a hash of each few thousand is kept. Those few thousand
 //! are fetched again when their blocks are read, and held to that hash.
+//!
+//! An old backup ends below the node's first block. The deployment's own `blocks` then give the ids in between.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
@@ -103,6 +106,9 @@ impl IdDigest {
 
 pub(super) struct HistoryTie {
     records: Arc<dyn Records>,
+    own: Option<Arc<dyn Records>>,
+    /// The last height whose id is asked of `records`, and not of `own`.
+    last_of_source: Mutex<Height>,
     node: Arc<dyn Node>,
     /// What the node has vouched for.
     tied: Mutex<Option<Arc<IdDigest>>>,
@@ -114,9 +120,33 @@ pub(super) struct HistoryTie {
 }
 
 impl HistoryTie {
-    pub fn new(records: Arc<dyn Records>, node: Arc<dyn Node>) -> Self {
-        let (tied, fetching, percent) = Default::default();
-        Self { records, node, tied, fetching, percent, chunks: Cache::new(CACHED_CHUNKS) }
+    pub fn new(records: Arc<dyn Records>, own: Option<Arc<dyn Records>>, node: Arc<dyn Node>) -> Self {
+        let (last_of_source, tied, fetching, percent) = Default::default();
+        let chunks = Cache::new(CACHED_CHUNKS);
+        Self { records, own, last_of_source, node, tied, fetching, percent, chunks }
+    }
+
+    /// The source's records of `blocks`, and above its end the deployment's own.
+    async fn headers(
+        &self,
+        heights: HeightRange,
+    ) -> Result<BoxStream<'static, Result<records::Block, SourceError>>, SourceError> {
+        let (of_source, mut parts) = (HeightRange::new(0, *self.last_of_source.lock()), Vec::new());
+        if let Some(heights) = heights.overlap(of_source) {
+            parts.push(headers(&*self.records, heights).await?.boxed());
+        }
+        if let Some((own, heights)) = self.own.clone().zip(heights.without(of_source).last()) {
+            // Opened only when its turn comes, which may be hours from now.
+            let open = async move { headers(&*own, heights).await };
+            parts.push(stream::once(open).try_flatten().boxed());
+        }
+        Ok(stream::iter(parts).flatten().boxed())
+    }
+
+    /// The last height up to which the deployment's own ids follow those of the source without a gap.
+    async fn end_of_own_ids(&self, held: HeightRange) -> Option<Height> {
+        let offer = self.own.as_ref()?.offer().await.ok()??;
+        Some(offer.heights.around(held.to.saturating_add(1))?.to)
     }
 
     /// The ids that are tied, unless the node has left their history since.
@@ -137,7 +167,12 @@ impl HistoryTie {
         let held =
             offered.around(height).ok_or_else(|| format!("it no longer has block {height}"))?;
         let wanted = height.saturating_add(1).max(node.first.saturating_add(PRUNING_MARGIN));
-        let at = wanted.min(held.to.saturating_add(1)).min(node.tip);
+        let last_id = match held.to.saturating_add(1) < node.first {
+            true => self.end_of_own_ids(held).await.unwrap_or(held.to),
+            false => held.to,
+        };
+        *self.last_of_source.lock() = held.to;
+        let at = wanted.min(last_id.saturating_add(1)).min(node.tip);
         if at < node.first.max(height) {
             return Err(format!(
                 "it cannot be tied to the chain: it has the blocks {held}, and the node {} to {}",
@@ -167,7 +202,7 @@ impl HistoryTie {
             info!("fetching the ids of blocks {heights}, to tie a source to the node's chain");
             // A wrong record here keeps all of the source from being tied.
             let of_source = |error: SourceError| error.failure;
-            let mut records = headers(&*self.records, heights).await.map_err(of_source)?.boxed();
+            let mut records = self.headers(heights).await.map_err(of_source)?;
             while let Some(record) = records.try_next().await.map_err(of_source)? {
                 digest.push_record(&record);
                 if record.height % IDS_PER_REPORT == 0 {
@@ -207,7 +242,7 @@ impl HistoryTie {
         let Some(hash) = tied.chunks.get(number) else { return Ok((from, tied.rest[..].into())) };
         let fetch = async {
             let heights = HeightRange::new(from, from + CHUNK_IDS as Height - 1);
-            let records = headers(&*self.records, heights).await?;
+            let records = self.headers(heights).await?;
             let ids: Vec<Id> = records.map_ok(|record| record.block_id).try_collect().await?;
             let why =
                 || format!("its ids of blocks {heights} are not those that it has sent before");

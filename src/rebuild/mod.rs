@@ -30,7 +30,7 @@ pub use self::archived::ArchivedRecords;
 pub use self::block::{Values, block, header_only};
 use self::history_tie::HistoryTie;
 use self::own_tie::OwnTie;
-pub use self::published::PublishedRecords;
+pub use self::published::{OpenSources, PublishedRecords};
 use crate::chain::checks::{Signers, check_block};
 use crate::chain::{
     Block, BlockSource, Delivery, Node, NodeError, Offer, Origin, Purpose, SourceError,
@@ -137,9 +137,9 @@ impl Rebuilder {
         Self { name, origin: Origin::Own, records, tie, node }
     }
 
-    /// Anyone's records, which are tied by the node's `prevRoot`.
-    pub fn history(name: String, records: Arc<dyn Records>, node: Arc<dyn Node>) -> Self {
-        let tie = Box::new(HistoryTie::new(records.clone(), node.clone()));
+    /// Anyone's records, which are tied by the node's `prevRoot`. `own` has the ids between their end and the node's start.
+    pub fn history(name: String, records: Arc<dyn Records>, own: Option<Arc<dyn Records>>, node: Arc<dyn Node>) -> Self {
+        let tie = Box::new(HistoryTie::new(records.clone(), own, node.clone()));
         Self { name, origin: Origin::History, records, tie, node }
     }
 

@@ -1,5 +1,6 @@
 //! A deployment's records, through the one reader: its own over NATS, or another's over its service's URL.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,9 +9,9 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
 use super::{PARTS, RecordBatch, Records, Values};
-use crate::batches::{self, BatchReader, BatchSize, NotRead, Source, Sources, held_by_all};
+use crate::batches::{self, BatchReader, BatchSize, NotRead, Source, Sources, View, held_by_all};
 use crate::chain::{Offer, SourceError};
-use crate::reader::NoPage;
+use crate::reader::{NoPage, StoreError, StreamReader};
 use crate::streams::StreamDef;
 use crate::util::{Failure, Retry};
 use crate::values::{HeightRange, Ranges};
@@ -25,14 +26,33 @@ pub type OpenSources = Box<
         + Sync,
 >;
 
-pub struct PublishedRecords(pub OpenSources);
+pub struct PublishedRecords {
+    pub open: OpenSources,
+    /// For a service's records, the deployment's own `blocks`. Its own service must not pass for another's.
+    pub other_than: Option<Arc<dyn StreamReader>>,
+}
 
 impl PublishedRecords {
+    /// Each owner of a stream names its term at random, so no two deployments have the same.
+    async fn check_is_other(&self, blocks: &View) -> Result<(), Failure> {
+        let Some(own) = &self.other_than else { return Ok(()) };
+        let own = match own.state().await {
+            Ok((_, Some(state))) => state,
+            Ok((_, None)) | Err(StoreError::NoBucket(_)) => return Ok(()),
+            Err(error) => return Err(Failure::of(error)),
+        };
+        let serial = blocks.published().serial;
+        match blocks.state.term_of(serial).is_some_and(|term| own.term_of(serial) == Some(term)) {
+            true => Err("it is this deployment's own service, from which no stream can correct itself".into()),
+            false => Ok(()),
+        }
+    }
+
     pub(super) async fn sources(
         &self,
         streams: &'static [StreamDef],
     ) -> Result<Sources, batches::Error> {
-        Sources::new((self.0)(streams).await?)
+        Sources::new((self.open)(streams).await?)
     }
 }
 
@@ -91,6 +111,7 @@ impl Records for PublishedRecords {
         let sources = self.sources(PARTS).await.map_err(Failure::of)?;
         let views = try_join_all(sources.iter().map(Source::view)).await.map_err(Failure::of)?;
         let Some(views) = views.into_iter().collect::<Option<Vec<_>>>() else { return Ok(None) };
+        self.check_is_other(&views[0]).await?;
         let held = held_by_all(&views);
         let mut heights = held.non_empty().map(Ranges::of).unwrap_or_default();
         for view in &views {

@@ -172,6 +172,7 @@ async fn feed_over(chain: &Chain, strangers: &[Stranger]) -> Feed {
         Arc::new(Rebuilder::history(
             format!("number {number}"),
             Arc::new(stranger.clone()),
+            None,
             node.clone(),
         ))
     };

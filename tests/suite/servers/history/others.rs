@@ -131,6 +131,35 @@ async fn a_wrong_record_of_the_five_is_mended_from_a_source_and_never_from_itsel
 }
 
 #[tokio::test]
+async fn the_deployments_own_service_is_no_source() {
+    let (mut rig, _) = Archived::with_wrong_record("outputs").await;
+    let service = Served::of(rig.start(&["serve"], &[])).await;
+    rig.env.push(("HISTORY_URL", service.url.clone()));
+    let raise = [("INPUTS_REPUBLISH_COUNT", "1"), ("INPUTS_REPUBLISH_STRATEGY", "delete")];
+    let publisher = rig.run(&raise);
+    publisher.logs("is passed over: it is this deployment's own service").await;
+    rig.buckets.status_says("inputs", "pending until HISTORY_URL names a place that has").await;
+}
+
+#[tokio::test]
+async fn a_backup_that_ends_below_the_nodes_first_block_mends_a_wrong_record() {
+    let (mut rig, _) = Archived::with_wrong_record("outputs").await;
+    // Its archive ends ten blocks below the tip, and the node starts five below.
+    let backup = Other::beside(&rig).await;
+    rig.prune_below(28);
+    rig.env.push(("HISTORY_URL", backup.archive()));
+    let repaired = rig.verify(&["outputs", "--repair"]).await;
+    assert!(repaired.stdout.contains("repaired 1 records"), "{}", repaired.stdout);
+    assert_eq!(repaired.code, 0, "{}", repaired.stdout);
+
+    // A new deployment has no ids for the heights in between.
+    let new = backup.rig.beside(&["outputs"]).await;
+    new.prune_below(28);
+    let publisher = new.run(&[("HISTORY_URL", &backup.archive())]);
+    publisher.logs("it cannot be tied to the chain: it has the blocks 0 to 19").await;
+}
+
+#[tokio::test]
 async fn a_gap_that_the_node_has_pruned_is_named_and_filled_once_a_source_has_it() {
     let mut rig = Archived::new(20, &["blocks", "logs"]).await;
     rig.archiving().await.stop().await;
@@ -168,7 +197,8 @@ async fn a_setting_that_names_no_source_is_refused_at_the_start() {
     for (value, words) in [
         ("ftp://user:secret@127.0.0.1", "HISTORY_URL is not valid. Allowed: up to 16 places"),
         ("https://", "HISTORY_URL is not valid"),
-        ("/no/such/folder", "HISTORY_URL=/no/such/folder cannot be used as a folder"),
+        ("/no/such/folder", "entry 1 of HISTORY_URL is neither a folder that exists nor a URL"),
+        ("http://127.0.0.1:1,user:secret@127.0.0.1", "entry 2 of HISTORY_URL is neither"),
         ("s3://bucket", "HISTORY_URL is on S3, and there are no keys"),
         (&own, "HISTORY_URL names this deployment's own archive"),
     ] {

@@ -29,7 +29,7 @@ use self::groups::{Groups, Member, Taken};
 use self::history::RecentTrees;
 use self::shares::Rates;
 pub use self::tip::{NodeReport, NodeReports};
-use super::{Block, BlockSources, Lack, Node, NodeError, Offered, Purpose};
+use super::{Block, BlockSources, Lack, LackCause, Node, NodeError, Offered, Purpose};
 use crate::layout::Peaks;
 use crate::util::Failure;
 use crate::values::{Height, HeightRange};
@@ -165,6 +165,11 @@ impl Feed {
     /// The heights from this one on that no source gives, as far as is known.
     pub fn lack_at(&self, height: Height) -> Option<Lack> {
         self.0.lack_at(height)
+    }
+
+    /// Why no source gives this block, once each of them has answered or failed.
+    pub fn lack_cause_at(&self, height: Height) -> Option<LackCause> {
+        self.lack_at(height).filter(|_| self.offered().is_complete).map(|lack| lack.cause)
     }
 
     /// Why each source that has failed lately was passed over.

@@ -203,6 +203,7 @@ impl Candidate {
                 published,
                 node,
                 elsewhere,
+                next_lack: None,
                 proved,
                 fork: None,
                 archive: Default::default(),

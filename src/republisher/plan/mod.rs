@@ -19,7 +19,7 @@ pub use self::archive::{Fill, Move, next_fill, next_move};
 pub use self::notice::Notice;
 use super::fork::{Comparison, Fork};
 use super::{Policy, RepublishSettings, StartBlock, Window};
-use crate::chain::Offered;
+use crate::chain::{LackCause, Offered};
 use crate::layout::{
     CancelRequest, Job, LastPublished, Phase, RepairRequest, Strategy, Unserved, Work,
 };
@@ -37,6 +37,8 @@ pub struct Facts<'a> {
     pub node: Option<HeightRange>,
     /// What the other sources of the stream's jobs say they have.
     pub elsewhere: &'a Offered,
+    /// Why no source gives the block that the stream needs next, if that is known.
+    pub next_lack: Option<LackCause>,
     /// The heights that a source has just been seen to serve.
     pub proved: Option<HeightRange>,
     /// The window's fork.
@@ -182,9 +184,10 @@ fn without_blocks(facts: Facts<'_>) -> Action {
         (None, Some(node)) if facts.policy.window != Window::default() => Some(node.from),
         _ => None,
     };
-    let is_stranded = facts.policy.is_publisher
-        && published.has_no_job()
-        && facts.is_lost(published.next_block());
+    // Without an archive the blocks below are given up for good, so a source that is only away is waited for.
+    let is_lost = |cause| cause != LackCause::Away || published.archive.is_some();
+    let is_stranded =
+        facts.policy.is_publisher && published.has_no_job() && facts.next_lack.is_some_and(is_lost);
     if let Some(start) = start.filter(|_| is_stranded) {
         let why = format!(
             "no source has block {}, so the window starts at {start}",

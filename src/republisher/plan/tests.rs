@@ -69,6 +69,7 @@ impl Case {
             published,
             node,
             elsewhere,
+            next_lack: None,
             proved,
             fork,
             archive: Default::default(),

@@ -221,6 +221,7 @@ impl<'a> Session<'a> {
                 published: self.writer.published(),
                 node: self.node.heights(&self.task.feed),
                 elsewhere: self.node.elsewhere(),
+                next_lack: self.task.feed.lack_cause_at(self.writer.published().next_block()),
                 proved: self.inputs.proved(self.node.fork()),
                 fork: self.node.fork(),
                 archive: self.node.archive_comparison(self.writer.published()),

@@ -1,24 +1,22 @@
-//! Writes old blocks into the archive: for its jobs, a file at a time, and else for the backfill.
+//! Writes old blocks into the archive: for its jobs, a file at a time, and else through the backfill.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::info;
 
+use super::backfill::{Backfill, lack_of};
 use super::committer::{Committer, swap_in};
-use super::linked_blocks::{DutyFeed, LinkedBlocks, OldIds, add_block};
-use super::{Attempt, Duty, Interruption, NextRound, Part, TUNING};
-use crate::archive::{FileBuilder, NewFile};
-use crate::chain::{Lack, NodeError};
+use super::linked_blocks::{DutyFeed, LinkedBlocks, OldIds};
+use super::{Attempt, Duty, NextRound, Part, TUNING};
+use crate::archive::NewFile;
 use crate::layout::{Catalog, Cause, DataFile, Job, Strategy};
 use crate::republisher::plan::{Fill, next_fill};
-use crate::republisher::{Comparer, Error, Policy, StatusHandle};
+use crate::republisher::{Comparer, Error, Policy};
 use crate::state::{ArchiveChange, Rewritten};
 use crate::values::{Height, HeightRange, LAST_HEIGHT, Ranges};
 
 pub(super) struct Filler {
     pub jobs: DutyFeed,
-    pub backfill: DutyFeed,
+    pub backfill: Backfill,
     pub committer: Committer,
     pub comparer: Comparer,
     pub policy: Policy,
@@ -30,22 +28,6 @@ struct Progress {
     /// Each old file, and the new one that takes its place.
     swaps: Vec<(DataFile, NewFile)>,
     rewritten: Rewritten,
-}
-
-/// Keeps a lack in the status while the filler works on other heights.
-struct ShownLack<'a>(&'a StatusHandle);
-
-impl<'a> ShownLack<'a> {
-    fn new(status: &'a StatusHandle, lack: &Lack) -> Self {
-        status.show_archive_problem(Part::Lack, Some(lack.to_string()));
-        Self(status)
-    }
-}
-
-impl Drop for ShownLack<'_> {
-    fn drop(&mut self) {
-        self.0.show_archive_problem(Part::Lack, None);
-    }
 }
 
 impl Duty for Filler {
@@ -64,10 +46,10 @@ impl Duty for Filler {
         let work = async {
             let done = match fill {
                 Fill::Job(job) => self.run_job(job).await,
-                Fill::Backfill { gap, .. } => self.backfill(gap).await,
+                Fill::Backfill { gap, .. } => self.backfill.run(gap).await,
             };
-            if let Err(Interruption::Failed(Error::Node(NodeError::Lacks(lack)))) = &done {
-                self.save_what_the_node_has(lack).await?;
+            if let Some(lack) = lack_of(&done).filter(|_| policy.is_publisher) {
+                self.backfill.save_beside(lack).await?;
             }
             done
         };
@@ -82,18 +64,6 @@ impl Duty for Filler {
 }
 
 impl Filler {
-    /// Work that waits for a block must not hold up the backfill of those that the node is about to prune.
-    async fn save_what_the_node_has(&self, lack: &Lack) -> Attempt {
-        let DutyFeed { session, feed, .. } = &self.backfill;
-        let at_node = HeightRange::new(feed.fresh_info().await?.first, LAST_HEIGHT);
-        let gaps = session.state().published().archive_gaps();
-        let Some(gap) = gaps.within(at_node).next().filter(|_| self.policy.is_publisher) else {
-            return Ok(());
-        };
-        let _shown = ShownLack::new(&session.status, lack);
-        self.backfill(gap).await
-    }
-
     /// Heights that the archive does not hold yet are left to the backfill.
     async fn run_job(&self, job: &Job) -> Attempt {
         let (left, catalog) =
@@ -197,65 +167,5 @@ impl Filler {
             swaps.iter().all(|(old, new)| swap_in(catalog, std::slice::from_ref(old), new))
         };
         self.committer.commit(swap, |contents| change(Some(contents))).await
-    }
-
-    /// Fills a gap from its lowest height on, so that a subscription can follow.
-    async fn backfill(&self, gap: HeightRange) -> Attempt {
-        let mut blocks = self.backfill.up_to(gap.to);
-        let (mut read, mut next, mut time) = (None, gap.from, TUNING.first_file_time);
-        while next <= gap.to {
-            // One file is stored while the next is read, or this stream would fall behind the others' shared fetch.
-            let (stored, file) = tokio::join!(
-                self.add(read.take(), false),
-                self.read_file(&mut blocks, HeightRange::new(next, gap.to), time)
-            );
-            let file = stored.and(file)?;
-            if next == gap.from && !file.is_empty() {
-                info!("filling the archive with {gap}");
-            }
-            blocks.note_history().await?;
-            (next, time) = (file.next_block(), (time * 2).min(TUNING.max_file_time));
-            read = Some(file).filter(|file| !file.is_empty());
-        }
-        let is_above_held = self.jobs.session.archive_state()?.contents.held.contains(next);
-        blocks.check_followed(gap.to).await?;
-        self.add(read, is_above_held).await
-    }
-
-    async fn read_file(
-        &self,
-        blocks: &mut LinkedBlocks<'_>,
-        heights: HeightRange,
-        time: Duration,
-    ) -> Attempt<FileBuilder> {
-        let (stream, deadline) = (&self.jobs.session.archive.stream, Instant::now() + time);
-        let mut file = FileBuilder::new(stream, heights.from)?;
-        while let height = file.next_block()
-            && height <= heights.to
-            && !file.is_full()
-            && Instant::now() < deadline
-            && let Ok(block) = timeout_at(deadline, blocks.at(height)).await
-        {
-            match block {
-                // What lies below a block that no source gives is stored. The next file meets the lack again.
-                Err(Interruption::Failed(Error::Node(NodeError::Lacks(_)))) if !file.is_empty() => {
-                    break;
-                }
-                block => add_block(&mut file, stream, &*block?)?,
-            };
-            tokio::task::yield_now().await;
-        }
-        Ok(file)
-    }
-
-    /// The mover may add the file above this one meanwhile. The two have then not been checked to link, so the
-    /// commit is refused unless that file is there exactly if it was at the check, as `is_above_held` says.
-    async fn add(&self, file: Option<FileBuilder>, is_above_held: bool) -> Attempt {
-        let Some(file) = file else { return Ok(()) };
-        let (above, new) = (file.next_block(), file.store(&self.jobs.session.archive).await?);
-        let add = move |catalog: &mut Catalog| {
-            catalog.file_at(above).is_some() == is_above_held && swap_in(catalog, &[], &new)
-        };
-        self.committer.commit(add, ArchiveChange::Replace).await
     }
 }

@@ -23,6 +23,7 @@
 //! Each duty is a task with its own inputs, and talks to the others only through the committer's queue and the
 //! session's commits. A duty that fails shows why in the status, and tries again with backoff.
 
+mod backfill;
 mod cleaner;
 mod committer;
 mod filler;
@@ -44,6 +45,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::{Instrument, debug};
 
+use self::backfill::Backfill;
 use self::cleaner::Cleaner;
 use self::committer::{Committer, HeadKeeper};
 use self::filler::Filler;
@@ -200,7 +202,7 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
             link,
             Filler {
                 jobs: source(&jobs, Part::Filler),
-                backfill: source(&backfill, Part::Filler),
+                backfill: Backfill { source: source(&backfill, Part::Filler), committer: committer() },
                 committer: committer(),
                 comparer,
                 policy,

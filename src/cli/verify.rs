@@ -83,7 +83,8 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
         return Err(deployment.nothing_published(stream));
     }
 
-    let ok = reports.iter().all(|report| report.ok) && proof.iter().all(|it| it.failed.is_empty());
+    let is_proved = proof.iter().all(|it| it.failed.is_empty());
+    let ok = is_proved && reports.iter().all(|report| report.ok);
     if args.json {
         let mut all = json!({ "ok": ok, "streams": reports, "unpublished": unstarted });
         proof.inspect(|proof| all["hashes"] = json!(proof));
@@ -95,7 +96,7 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
             .iter()
             .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
     }
-    let has_faults = reports.iter().any(|report| !report.ok && !report.is_only_incomplete());
+    let has_faults = !is_proved || reports.iter().any(|report| !report.ok && !report.is_only_incomplete());
     if !has_faults && let Some(partly) = reports.iter().find(|it| it.is_only_incomplete()) {
         anyhow::bail!(
             "{} could be checked only in part: {}",

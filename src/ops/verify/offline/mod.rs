@@ -16,6 +16,9 @@ use crate::rebuild::{PARTS, Values, is_part};
 use crate::streams::records::{Block, Record};
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
+/// Live streams are a few blocks apart, so with no `--to` the check ends where the last of them is.
+const MAX_USUAL_LEAD: Height = 10;
+
 pub struct Offline {
     /// The streams to report on, of which the published ones are checked.
     pub wanted: Vec<&'static str>,
@@ -47,8 +50,8 @@ impl Offline {
         progress: impl Fn(u64, u64),
     ) -> Result<Option<(Proof, Vec<Report>)>, Error> {
         let Some((mut streams, covers_contents)) = self.open(all).await? else { return Ok(None) };
-        let (heights, mut notes) = self.heights(&streams)?;
-        let mut checkable = Ranges::of(heights);
+        let heights = self.heights(&streams)?;
+        let (mut checkable, mut notes) = (Ranges::of(heights), Vec::new());
         for absent in streams.iter().flat_map(|stream| stream.unfilled(heights)) {
             checkable.remove(absent);
             notes.push(format!("{absent} was not checked: the archive is being filled with it"));
@@ -59,7 +62,8 @@ impl Offline {
         let stored = || vec![streams[0].view.published().chain_id];
         let chain_ids = if self.chain_ids.is_empty() { stored() } else { self.chain_ids.clone() };
         let proof = Proof::new(heights, covers_contents, chain_ids);
-        let mut found = Findings { proof, tallies: vec![Tally::default(); streams.len()] };
+        let tallies = streams.iter().map(|it| self.first_tally(it, &checkable, heights.to));
+        let mut found = Findings { proof, tallies: tallies.collect() };
         let progress =
             |height| progress(HeightRange::new(heights.from, height).len(), heights.len());
         for part in parts(&checkable) {
@@ -108,20 +112,33 @@ impl Offline {
         Ok((!streams.is_empty()).then_some((streams, lacking.is_empty())))
     }
 
-    /// Those that are asked for and that all streams hold, with a note on any that only some do.
-    fn heights(&self, streams: &[Watched]) -> Result<(HeightRange, Vec<String>), Error> {
-        let asked = HeightRange::new(self.from.unwrap_or(0), self.to.unwrap_or(NO_HEIGHT));
-        let Some(heights) = held_by_all(streams, asked) else {
+    fn asked(&self) -> HeightRange {
+        HeightRange::new(self.from.unwrap_or(0), self.to.unwrap_or(NO_HEIGHT))
+    }
+
+    /// Those that are asked for and that all streams hold.
+    fn heights(&self, streams: &[Watched]) -> Result<HeightRange, Error> {
+        held_by_all(streams, self.asked()).ok_or_else(|| {
             let held = |it: &Watched| format!("{} has {}", it.checked.stream.name, it.view.held());
             let held = streams.iter().map(held).collect::<Vec<_>>().join(", ");
-            return Err(Error::CannotCheck(format!(
-                "no block that was asked for is in all streams: {held}"
-            )));
-        };
-        let in_some = streams.iter().filter_map(|it| it.view.held().overlap(asked));
-        let left_out = in_some.fold(heights, HeightRange::hull).without(heights);
-        let note = |left_out| format!("{left_out} was not checked: not all streams have it");
-        Ok((heights, left_out.map(note).collect()))
+            Error::CannotCheck(format!("no block that was asked for is in all streams: {held}"))
+        })
+    }
+
+    /// A tally that names the heights which this stream has stored, and which cannot be checked.
+    fn first_tally(&self, stream: &Watched, checkable: &Ranges, last_in_all: Height) -> Tally {
+        let mut tally = Tally::default();
+        let Some(mut stored) = stream.view.held().overlap(self.asked()) else { return tally };
+        if self.to.is_none() && stored.to <= last_in_all.saturating_add(MAX_USUAL_LEAD) {
+            stored.to = stored.to.min(last_in_all);
+        }
+        let mut unchecked = Ranges::of(stored);
+        unchecked.remove_all(checkable);
+        stream.unfilled(stored).into_iter().for_each(|absent| unchecked.remove(absent));
+        for heights in unchecked.as_slice() {
+            tally.unchecked.add(*heights, &"not all streams have these blocks");
+        }
+        tally
     }
 
     /// Faults that show while a job moves records may be none, so the check is repeated after the job.

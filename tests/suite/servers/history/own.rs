@@ -93,6 +93,19 @@ async fn verify_does_not_pass_heights_that_it_could_not_check() {
 }
 
 #[tokio::test]
+async fn nor_does_verify_offline() {
+    let mut rig = Rig::new(20, &all_streams()).await;
+    rig.running(&[]).await.stop().await;
+    rig.node.grow(20);
+    rig.streams = vec!["utxos"];
+    rig.running(&[]).await.stop().await;
+    let ended = rig.start(&["verify", "--offline"], &[]).ended().await;
+    ended.assert_refused(&["utxos could be checked only in part"]);
+    assert!(ended.stdout.contains("21 to 40 could not be checked"), "{}", ended.stdout);
+    assert_eq!(rig.start(&["verify", "--offline", "--to", "20"], &[]).ended().await.code, 0);
+}
+
+#[tokio::test]
 async fn the_audit_finds_a_wrong_record_at_a_height_that_the_node_has_pruned() {
     for (stream, words) in
         [("utxos", "0 missing, 1 wrong"), ("outputs", "at 1 make no sound block")]

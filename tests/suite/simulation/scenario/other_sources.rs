@@ -148,6 +148,38 @@ async fn with_no_source_for_a_gap_the_nodes_blocks_are_saved_before_it_prunes_th
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_source_that_has_only_the_start_of_a_gap_does_not_keep_the_nodes_blocks_from_being_saved() {
+    let mut world = World::published_to_tip(true).await;
+    world.miss_twenty_blocks();
+    world.node.change(|chain| chain.answer_time = Duration::from_millis(200));
+    let mut ids = world.node.chain.lock().ids();
+    ids.truncate((TIP + 11 - FIRST) as usize);
+    world.set_health(Origin::History, SourceHealth::Frozen(ids));
+    sleep(Duration::from_secs(60)).await;
+    // The window takes the source's blocks and is stranded after them. Nothing of the node's is lost meanwhile.
+    let gap = HeightRange { from: TIP + 11, to: TIP + 20 };
+    assert_eq!(world.checkpoint().archive_gaps().as_slice(), [gap]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_node_that_prunes_its_first_block_before_each_answer_still_has_the_rest_saved() {
+    let mut world = World::published_to_tip(true).await;
+    world.instances.clear();
+    world.node.change(|chain| {
+        chain.grow(400);
+        chain.prune_below(TIP + 21);
+        chain.answer_time = Duration::from_millis(300);
+    });
+    world.start_instance(0, 1);
+    for first in TIP + 22..TIP + 322 {
+        sleep(Duration::from_millis(250)).await;
+        world.node.change(|chain| chain.prune_below(first));
+    }
+    let gaps = world.checkpoint().archive_gaps();
+    assert!(gaps.hull().is_some_and(|gaps| gaps.to < TIP + 200), "{gaps:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fork_among_the_blocks_that_the_node_has_pruned_is_followed_by_a_tied_source() {
     for (has_archive, new_blocks) in [(false, 40), (true, 40), (false, 3)] {
         let mut world = World::published_to_tip(has_archive).await;

@@ -73,11 +73,16 @@ fn own_records(deployment: &Deployment, version: ApiVersion) -> Arc<PublishedRec
 }
 
 /// It contacts no server.
-pub fn history(settings: &Settings, own_blocks: Option<Arc<dyn StreamReader>>) -> Result<Vec<Place>, StoreError> {
+pub fn history(
+    settings: &Settings,
+    own_blocks: Option<Arc<dyn StreamReader>>,
+) -> Result<Vec<Place>, StoreError> {
     let mut places: Vec<Place> = Vec::new();
     for (number, place) in (1..).zip(&settings.history) {
         let (mut name, records) = match place {
-            HistoryPlace::Service(url) => (urls::without_secrets(url), of_service(url.clone(), own_blocks.clone())),
+            HistoryPlace::Service(url) => {
+                (urls::without_secrets(url), of_service(url.clone(), own_blocks.clone()))
+            }
             HistoryPlace::Archive(location) => of_archive(number, location, settings)?,
         };
         if places.iter().any(|(other, _)| *other == name) {
@@ -106,7 +111,11 @@ fn of_service(url: Url, other_than: Option<Arc<dyn StreamReader>>) -> Arc<dyn Re
 }
 
 /// Its folders are named as this deployment's are, or as the defaults have it.
-fn of_archive(number: usize, location: &Location, settings: &Settings) -> Result<Place, StoreError> {
+fn of_archive(
+    number: usize,
+    location: &Location,
+    settings: &Settings,
+) -> Result<Place, StoreError> {
     if settings.archive.as_ref().is_some_and(|own| own.is_same_place(location)) {
         return Err(StoreError::unusable(
             "HISTORY_URL names this deployment's own archive. That needs no setting, and no stream can correct itself from it",

@@ -96,7 +96,8 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
             .iter()
             .try_for_each(|stream| super::print(format_args!("{stream:<12} has no block yet\n")))?;
     }
-    let has_faults = !is_proved || reports.iter().any(|report| !report.ok && !report.is_only_incomplete());
+    let has_faults =
+        !is_proved || reports.iter().any(|report| !report.ok && !report.is_only_incomplete());
     if !has_faults && let Some(partly) = reports.iter().find(|it| it.is_only_incomplete()) {
         anyhow::bail!(
             "{} could be checked only in part: {}",

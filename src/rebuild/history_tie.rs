@@ -120,7 +120,11 @@ pub(super) struct HistoryTie {
 }
 
 impl HistoryTie {
-    pub fn new(records: Arc<dyn Records>, own: Option<Arc<dyn Records>>, node: Arc<dyn Node>) -> Self {
+    pub fn new(
+        records: Arc<dyn Records>,
+        own: Option<Arc<dyn Records>>,
+        node: Arc<dyn Node>,
+    ) -> Self {
         let (last_of_source, tied, fetching, percent) = Default::default();
         let chunks = Cache::new(CACHED_CHUNKS);
         Self { records, own, last_of_source, node, tied, fetching, percent, chunks }

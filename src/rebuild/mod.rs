@@ -138,7 +138,12 @@ impl Rebuilder {
     }
 
     /// Anyone's records, which are tied by the node's `prevRoot`. `own` has the ids between their end and the node's start.
-    pub fn history(name: String, records: Arc<dyn Records>, own: Option<Arc<dyn Records>>, node: Arc<dyn Node>) -> Self {
+    pub fn history(
+        name: String,
+        records: Arc<dyn Records>,
+        own: Option<Arc<dyn Records>>,
+        node: Arc<dyn Node>,
+    ) -> Self {
         let tie = Box::new(HistoryTie::new(records.clone(), own, node.clone()));
         Self { name, origin: Origin::History, records, tie, node }
     }

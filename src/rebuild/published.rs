@@ -43,7 +43,10 @@ impl PublishedRecords {
         };
         let serial = blocks.published().serial;
         match blocks.state.term_of(serial).is_some_and(|term| own.term_of(serial) == Some(term)) {
-            true => Err("it is this deployment's own service, from which no stream can correct itself".into()),
+            true => {
+                Err("it is this deployment's own service, from which no stream can correct itself"
+                    .into())
+            }
             false => Ok(()),
         }
     }

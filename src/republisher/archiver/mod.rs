@@ -202,7 +202,10 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
             link,
             Filler {
                 jobs: source(&jobs, Part::Filler),
-                backfill: Backfill { source: source(&backfill, Part::Filler), committer: committer() },
+                backfill: Backfill {
+                    source: source(&backfill, Part::Filler),
+                    committer: committer(),
+                },
                 committer: committer(),
                 comparer,
                 policy,

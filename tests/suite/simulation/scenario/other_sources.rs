@@ -148,7 +148,8 @@ async fn with_no_source_for_a_gap_the_nodes_blocks_are_saved_before_it_prunes_th
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_source_that_has_only_the_start_of_a_gap_does_not_keep_the_nodes_blocks_from_being_saved() {
+async fn a_source_that_has_only_the_start_of_a_gap_does_not_keep_the_nodes_blocks_from_being_saved()
+{
     let mut world = World::published_to_tip(true).await;
     world.miss_twenty_blocks();
     world.node.change(|chain| chain.answer_time = Duration::from_millis(200));

@@ -7,6 +7,7 @@
 #[path = "../released/dapp.rs"]
 mod dapp;
 mod layers;
+mod manual;
 #[path = "../released/public_api.rs"]
 mod public_api;
 mod schemas;

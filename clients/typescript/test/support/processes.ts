@@ -29,8 +29,8 @@ export function defer(t, undo) {
   undos.get(t).push(undo);
 }
 
-export async function until(what, look) {
-  for (const deadline = Date.now() + 120_000; Date.now() < deadline; await setTimeout(25)) {
+export async function until(what, look, patienceMs = 120_000) {
+  for (const deadline = Date.now() + patienceMs; Date.now() < deadline; await setTimeout(25)) {
     const found = await look();
     if (found) return found;
   }

@@ -38,7 +38,7 @@ pub use crate::util::Failure;
 pub use crate::app::{Daemon, Deployment, Settings};
 pub use crate::batches::{BatchReader, BatchSize, Broadcast, NotRead, Source, Sources};
 pub use crate::client::{RawSubscription, follow_for_all};
-pub use crate::mirror::{Database, RecordColumns, SqlRow};
+pub use crate::mirror::Database;
 pub use crate::ops::verify::{Checked, Checker, Report};
 pub use crate::republisher::archiver::adopt;
 pub use crate::republisher::{

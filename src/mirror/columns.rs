@@ -80,10 +80,27 @@ pub fn numbered(name: &str, is_taken: impl Fn(&str) -> bool) -> String {
 pub struct RecordColumns {
     pub all: Vec<SqlColumn>,
     pub revisions: Vec<u32>,
+    /// For each token of [`place_of`], the position of its column and its position in a key.
+    pub place: Vec<(usize, usize)>,
+}
+
+/// The tokens that say where in the chain a stream's record is. There are none if a schema has other keys than this
+/// release knows.
+pub fn place_of(stream: &str, schemas: &[Schema]) -> &'static [&'static str] {
+    let tokens = crate::streams::named(stream).map_or(&[][..], |stream| stream.tokens);
+    match stream {
+        _ if schemas.iter().any(|schema| schema.key != tokens) => &[],
+        "blocks" => &["height"],
+        "transactions" => &["height", "tx_index"],
+        "inputs" | "outputs" | "receipts" | "logs" => &["height", "tx_index", "index"],
+        "utxos" => &["height", "tx_index", "event", "index"],
+        "identifiers" => &["height", "tx_index", "kind", "id"],
+        _ => &[],
+    }
 }
 
 impl RecordColumns {
-    pub fn of(schemas: &[Schema]) -> Result<Self, Error> {
+    pub fn of(stream: &str, schemas: &[Schema]) -> Result<Self, Error> {
         let mut all = vec![SqlColumn::new("key", ColumnType::Text, false)];
         for schema in schemas {
             let required = schema.value["required"].as_array().cloned().unwrap_or_default();
@@ -122,7 +139,12 @@ impl RecordColumns {
             }
             name_digits(&mut all);
         }
-        Ok(Self { all, revisions: schemas.iter().map(|schema| schema.revision).collect() })
+        let locate = |name: &&str| {
+            let column = all.iter().position(|column| column.name == *name)?;
+            Some((column, schemas.first()?.key.iter().position(|token| token == name)?))
+        };
+        let place = place_of(stream, schemas).iter().filter_map(locate).collect();
+        Ok(Self { all, revisions: schemas.iter().map(|schema| schema.revision).collect(), place })
     }
 }
 

@@ -25,6 +25,9 @@ const HOLDUP_INTERVAL: Duration = Duration::from_secs(1);
 /// After the fills, new blocks get this long before the next change, so that a list which keeps changing cannot hold them up.
 const PAUSE_AFTER_FILLS: Duration = Duration::from_secs(1);
 
+/// Tables that are behind get their indexes once nothing has arrived for this long, since a stream may stay stopped for days.
+const MAX_IDLE_WITHOUT_INDEXES: Duration = Duration::from_secs(60);
+
 /// Why all that could be written has been.
 pub enum Ending {
     /// All groups are complete up to the last height.
@@ -103,6 +106,9 @@ async fn commit(
     on_commit: impl Fn(GroupReport<'_>),
 ) -> Result<(), Error> {
     let (mut database, mut written) = (database.lock().await, Vec::new());
+    for change in &changes {
+        change.build_indexes(&mut database).await?;
+    }
     database.begin().await?;
     for change in changes {
         written.push(change.write(&mut database).await?);
@@ -115,7 +121,7 @@ async fn commit(
 impl Lockstep<'_> {
     /// Waits until there is something to write.
     async fn next_commit(&mut self) -> Result<ControlFlow<Ending, Vec<GroupChange>>, Error> {
-        let mut arrivals = self.backlogs.subscribe();
+        let (mut arrivals, idle_since) = (self.backlogs.subscribe(), Instant::now());
         loop {
             arrivals.mark_unchanged();
             let level = Level::of(&self.backlogs.borrow());
@@ -134,6 +140,12 @@ impl Lockstep<'_> {
             }
             if let Some(stopped) = self.stop.lock().take() {
                 return Ok(Break(stopped?));
+            }
+            if have_ended || idle_since.elapsed() > MAX_IDLE_WITHOUT_INDEXES {
+                let released = self.writers.iter_mut().map(GroupWriter::release_indexes);
+                if released.filter(|has_any| *has_any).count() > 0 {
+                    continue;
+                }
             }
             if have_ended && level.disputed_by.is_none() {
                 return Ok(Break(Ending::Complete));

@@ -13,6 +13,7 @@ mod fills;
 mod first_blocks;
 mod group;
 mod holdup;
+mod indexes;
 mod intake;
 mod lockstep;
 mod positions;
@@ -30,21 +31,18 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, oneshot, watch};
 use tracing::info;
 
-#[cfg(feature = "internals")]
-pub use self::columns::RecordColumns;
 pub use self::database::Database;
 pub use self::error::Error;
 pub use self::export::{Export, ExportedTable, Period};
 pub use self::first_blocks::wait_for_first_blocks;
 pub use self::group::TableGroup;
+use self::indexes::IndexChanges;
 use self::lockstep::Ending;
 use self::positions::StoredPosition;
 use self::prepare::Preparation;
-#[cfg(feature = "internals")]
-pub use self::rows::SqlRow;
 pub use self::start::AskedStart;
 pub use self::url::DatabaseUrl;
 pub use self::writer::GroupReport;
@@ -106,11 +104,35 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
         }
     }
 
+    /// Writes the tables, and meanwhile upgrades the indexes of those that an earlier release made.
     async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
+        let (sender, upgrades) = oneshot::channel();
+        let upgrade = async {
+            indexes::upgrade_in_background(&self.location, upgrades.await.unwrap_or_default())
+                .await;
+            Ok(())
+        };
+        tokio::try_join!(self.write(database, retry, sender), upgrade).map(drop)
+    }
+
+    async fn write(
+        &self,
+        database: &Mutex<Database>,
+        retry: &mut Retry,
+        upgrader: oneshot::Sender<Vec<IndexChanges>>,
+    ) -> Result<(), Error> {
         let (last, mut changes) = (self.to.unwrap_or(Height::MAX), self.tables.clone());
+        let mut upgrader = Some(upgrader);
         loop {
             let tables = changes.borrow_and_update().clone();
-            let groups = self.prepare(&mut *database.lock().await, &tables, last).await?;
+            let (groups, upgrades) =
+                self.prepare(&mut *database.lock().await, &tables, last).await?;
+            if let Some(upgrader) = upgrader.take().filter(|_| !upgrades.is_empty()) {
+                // A new column would wait hours for the upgrade's lock, and all queries behind it. After this timeout
+                // both connections start again, and the column comes first.
+                database.lock().await.run("SET lock_timeout = '5s'").await?;
+                let _ = upgrader.send(upgrades);
+            }
             if retry.reset() {
                 info!("{} is in use again", self.location);
             }
@@ -129,12 +151,13 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     }
 
     /// Checks everything first, and then makes all tables in one transaction, so that a refusal changes nothing.
+    /// Also returns the changes of indexes that are left to a second connection, which SQLite would not let write.
     async fn prepare<'a>(
         &self,
         database: &mut Database,
         tables: &'a [TableGroup],
         last: Height,
-    ) -> Result<Vec<(GroupWriter<'a>, Start)>, Error> {
+    ) -> Result<(Vec<(GroupWriter<'a>, Start)>, Vec<IndexChanges>), Error> {
         let Self { client, from, skips_expired, prunes, on_commit, .. } = self;
         let stored = &StoredPosition::read_all(database).await?;
         let preparation = Preparation {
@@ -160,10 +183,12 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
             rest[0].alter_tables(database).await?;
             rest[0].prune(database, group, earlier).await?;
         }
-        let (mut writers, mut starts) = (Vec::new(), Vec::new());
+        let (mut writers, mut starts, mut upgrades) = (Vec::new(), Vec::new(), Vec::new());
         for (group, prepared) in tables.iter().zip(all) {
             starts.push(prepared.start.clone());
-            writers.push(GroupWriter::new(group, prepared));
+            let mut indexes = prepared.index_changes(database).await?;
+            upgrades.extend(indexes.extract_if(.., |it| it.is_upgrade() && !database.is_sqlite()));
+            writers.push(GroupWriter::new(group, prepared, indexes));
         }
         let highest = GroupWriter::highest(&writers);
         for writer in &mut writers {
@@ -171,6 +196,6 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
         }
         database.commit_altering().await?;
         writers.iter().for_each(|writer| on_commit(writer.report()));
-        Ok(writers.into_iter().zip(starts).collect())
+        Ok((writers.into_iter().zip(starts).collect(), upgrades))
     }
 }

@@ -6,6 +6,7 @@ use tracing::{info, warn};
 use super::events::EventTables;
 use super::fills::{Fill, Fills};
 use super::group::FilterChange;
+use super::indexes::IndexChanges;
 use super::positions::{StoredPosition, TableState};
 use super::prune::{Pruner, Unwanted};
 use super::records::RecordTable;
@@ -38,6 +39,8 @@ pub struct Prepared {
     pub start: Start,
     /// If the tables are being filled or corrected, the height with which that ends.
     pub goal: Option<Height>,
+    /// The newest height that this run wants and the stream has.
+    pub newest: Option<Height>,
     /// Whether the tables are of an older API version.
     has_moved: bool,
     /// Whether an older release has written the tables.
@@ -60,15 +63,22 @@ impl Prepared {
             }
             Tables::Records(records) => {
                 records.table.fit(database).await?;
-                if self.is_outdated {
-                    records.index_utxo_ids(database).await?;
-                }
                 if self.has_moved {
                     records.renumber(database).await?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// For each table whose indexes are not as they should be, what has to change.
+    pub async fn index_changes(&self, database: &mut Database) -> Result<Vec<IndexChanges>, Error> {
+        let mut all = Vec::new();
+        for table in self.tables.all().iter() {
+            all.push(table.index_changes(database).await?);
+        }
+        all.retain(|changes| !changes.is_empty());
+        Ok(all)
     }
 
     /// Deletes the rows that are no longer wanted. `others` are the groups before it, which are pruned already.
@@ -188,9 +198,10 @@ impl Preparation<'_> {
         }
         let mut position = StoredPosition::new(group.name(), &group.filter(), version, cursor);
         position.state = earlier.map_or(position.state, |earlier| earlier.state);
+        let newest = newest_seen(&fresh).map(|newest| newest.min(self.last));
         let goal = match position.state {
             TableState::Following => None,
-            TableState::Filling => newest_seen(&fresh).map(|newest| newest.min(self.last)),
+            TableState::Filling => newest,
             TableState::Correcting => corrections::highest(database, group.name()).await?,
         };
         Ok(Prepared {
@@ -199,6 +210,7 @@ impl Preparation<'_> {
             fills,
             start,
             goal,
+            newest,
             has_moved: earlier.is_some_and(|earlier| earlier.version != version),
             is_outdated: earlier.is_some_and(|earlier| earlier.is_outdated),
             unwanted,

@@ -11,6 +11,9 @@ use crate::values::{Height, HeightRange, Ranges};
 /// How many values one statement names.
 const VALUES_AT_ONCE: usize = 1_000;
 
+/// About how many keys are read at once.
+const KEYS_AT_ONCE: usize = 10_000;
+
 /// What has left a group's filter.
 pub struct Unwanted {
     pub values: RemovedValues,
@@ -64,7 +67,7 @@ impl<'a> Pruner<'a> {
             return self.by_keys(table, filter).await;
         };
         for (column, Removal { values, .. }) in indexed {
-            self.delete_any_of(table, column, values.iter().cloned().collect()).await?;
+            self.delete_any_of(table, None, column, values.iter().cloned().collect()).await?;
         }
         Ok(())
     }
@@ -83,28 +86,38 @@ impl<'a> Pruner<'a> {
         self.delete(own, &conditions.join(" AND "), []).await
     }
 
+    /// Goes through the table by height, since its keys may have no index that gives them in order.
     async fn by_keys(&mut self, table: &str, filter: &Pattern) -> Result<(), Error> {
-        let select =
-            format!(r#"SELECT "key" FROM "{table}" WHERE "key" > $1 ORDER BY "key" LIMIT 10000"#);
-        let mut after = String::new();
-        loop {
-            let mut keys = self.database.query(&select, [(*after).into()]).await?.concat();
-            let Some(last) = keys.last() else { return Ok(()) };
-            after.clone_from(last);
+        let page_end = format!(
+            r#"SELECT CAST("height" AS TEXT) FROM "{table}" WHERE "height" >= $1
+               ORDER BY "{table}"."height" LIMIT 1 OFFSET {KEYS_AT_ONCE}"#
+        );
+        let select = format!(r#"SELECT "key" FROM "{table}" WHERE "height" BETWEEN $1 AND $2"#);
+        let mut next: Option<Height> = Some(0);
+        while let Some(from) = next {
+            let to = self.database.query(&page_end, [next.into()]).await?.concat().concat();
+            let heights = HeightRange::new(from, to.parse().unwrap_or(Height::MAX));
+            let mut keys = self.database.query(&select, SqlValue::bounds(heights)).await?.concat();
             keys.retain(|key| !filter.matches(key));
-            self.delete_any_of(table, "key", keys).await?;
+            self.delete_any_of(table, Some(heights), "key", keys).await?;
+            next = heights.to.checked_add(1);
         }
+        Ok(())
     }
 
     async fn delete_any_of(
         &mut self,
         table: &str,
+        heights: Option<HeightRange>,
         column: &str,
         values: Vec<String>,
     ) -> Result<(), Error> {
         for some in values.chunks(VALUES_AT_ONCE) {
             let places: Vec<String> = (1..=some.len()).map(|place| format!("${place}")).collect();
-            let condition = format!(r#""{column}" IN ({})"#, places.join(", "));
+            let mut condition = format!(r#""{column}" IN ({})"#, places.join(", "));
+            if let Some(HeightRange { from, to }) = heights {
+                condition += &format!(r#" AND "height" BETWEEN {from} AND {to}"#);
+            }
             let values: Vec<SqlValue> = some.iter().map(|value| (**value).into()).collect();
             self.delete(table, &condition, values).await?;
         }

@@ -2,7 +2,7 @@
 
 use tracing::warn;
 
-use super::columns::{RecordColumns, UTXO_ID};
+use super::columns::{RecordColumns, place_of};
 use super::rows::SqlRow;
 use super::table::Table;
 use super::{Database, Error};
@@ -18,9 +18,13 @@ pub struct RecordTable {
 
 impl RecordTable {
     pub fn new(stream: &str, schemas: &[Schema]) -> Result<Self, Error> {
-        let columns = RecordColumns::of(schemas)?;
-        let table =
-            Table { name: stream.into(), columns: columns.all.clone(), has_hashed_indexes: false };
+        let columns = RecordColumns::of(stream, schemas)?;
+        let table = Table {
+            name: stream.into(),
+            columns: columns.all.clone(),
+            place: place_of(stream, schemas),
+            has_hashed_indexes: false,
+        };
         Ok(Self { table, columns })
     }
 
@@ -49,14 +53,6 @@ impl RecordTable {
             row.inspect_err(|why| leave_out(record, why)).ok().map(|(_, row)| row)
         });
         Ok((rows.collect(), has_new_revision))
-    }
-
-    /// Releases up to 0.1.1 made no such index.
-    pub async fn index_utxo_ids(&self, database: &mut Database) -> Result<(), Error> {
-        match self.table.columns.iter().any(|column| column.name == UTXO_ID) {
-            true => self.table.add_index(database, UTXO_ID).await,
-            false => Ok(()),
-        }
     }
 
     /// Schema revisions are numbered within an API version, and a copy gives all records the same one.

@@ -13,7 +13,7 @@ use crate::values::{Height, HeightRange};
 const MAX_INDEXED_BYTES: usize = 1024;
 
 /// A parameter. Even a null has a type, which PostgreSQL needs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum SqlValue {
     Integer(Option<i64>),
     Text(Option<String>),
@@ -59,6 +59,14 @@ impl SqlValue {
 
     pub fn bounds(heights: HeightRange) -> [Self; 2] {
         [Some(heights.from).into(), Some(heights.to).into()]
+    }
+
+    fn is_spelt(&self, token: &str) -> bool {
+        match self {
+            Self::Integer(Some(number)) => itoa::Buffer::new().format(*number) == token,
+            Self::Text(Some(text)) => text == token,
+            Self::Integer(None) | Self::Text(None) => false,
+        }
     }
 
     /// `None` if the JSON is not of that kind.
@@ -117,6 +125,12 @@ impl RecordColumns {
                 None => Some(column.default.clone()),
             };
             row.push(cell.ok_or_else(|| format!("its {} does not fit the schema", column.name))?);
+        }
+        // The primary key may be made of these columns, and it must keep a key from appearing twice.
+        for (column, position) in &self.place {
+            if !record.key.split('.').nth(*position).is_some_and(|it| row[*column].is_spelt(it)) {
+                return Err(format!("its {} is not its key's", self.all[*column].name));
+            }
         }
         Ok((revision, row))
     }

@@ -1,13 +1,15 @@
-//! One table in the database: its columns and indexes, and the statements that change its rows.
+//! One table in the database: its columns, and the statements that change its rows.
 
 use std::collections::BTreeMap;
 
 use tracing::{info, warn};
 
 use super::columns::{ColumnType, SqlColumn};
+use super::database::quoted_list;
+use super::indexes::PrimaryKey;
 use super::rows::SqlValue;
 use super::{Database, Error};
-use crate::values::{HeightRange, Id};
+use crate::values::HeightRange;
 
 /// In SQLite, ends a second name of each large number, which queries written for release 0.1.1 use.
 pub const AS_NUMBER: &str = "_num";
@@ -17,41 +19,29 @@ pub struct Table {
     pub name: String,
     /// The first is `key`.
     pub columns: Vec<SqlColumn>,
+    /// The columns that say where in the chain a row's record is, starting with the height. No two rows share those.
+    /// It is empty if this release does not know the stream's keys.
+    pub place: &'static [&'static str],
     /// Tables and indexes share their names, so those that an ABI brings get indexes that it cannot name.
     pub has_hashed_indexes: bool,
 }
 
 impl Table {
-    fn index_name(&self, column: &str) -> String {
-        match self.has_hashed_indexes {
-            true => {
-                let hash = Id::sha256(&[self.name.as_bytes(), b".", column.as_bytes()]);
-                format!("fuelcast_{}", const_hex::encode(&hash.0[..12]))
-            }
-            false => format!("{}_{column}", self.name),
-        }
-    }
-
     /// Makes the table, or adds the columns that it lacks and widens those that are too narrow.
     pub async fn fit(&self, database: &mut Database) -> Result<(), Error> {
-        let (table, key) = (&self.name, database.type_of_key());
         if database.is_sqlite() {
             self.convert_text_numbers(database).await?;
         }
-        let present = database.types_of(table).await?;
+        let present = database.types_of(&self.name).await?;
         if present.is_empty() {
-            let primary = self.index_name("pkey");
-            let columns = format!(r#""key" {key} CONSTRAINT "{primary}" PRIMARY KEY"#);
-            database.execute(&format!(r#"CREATE TABLE "{table}" ({columns})"#), []).await?;
+            return self.create(database).await;
         }
         for column @ SqlColumn { name, .. } in self.columns.iter().skip(1) {
             if let Some(sql_type) = present.get(name) {
                 self.widen(database, column, sql_type).await?;
             } else {
                 self.add(database, column).await?;
-                if !present.is_empty() {
-                    info!("{table} gets the column {name}");
-                }
+                info!("{} gets the column {name}", self.name);
             }
             if database.is_sqlite() {
                 self.add_beside_number(database, column, &present).await?;
@@ -60,19 +50,36 @@ impl Table {
         Ok(())
     }
 
-    async fn add(&self, database: &mut Database, column: &SqlColumn) -> Result<(), Error> {
-        let (table, SqlColumn { name, kind, is_indexed, .. }) = (&self.name, column);
-        let sql_type = match kind {
-            ColumnType::Text if *is_indexed => database.type_of_key().into(),
-            _ => database.type_of(*kind),
-        };
-        let add = format!(r#"ALTER TABLE "{table}" ADD COLUMN "{name}" {sql_type}"#);
-        database.execute(&add, []).await?;
-        self.set_default(database, name, column).await?;
-        if *is_indexed {
-            self.add_index(database, name).await?;
+    /// With no more indexes than it takes to keep rows apart and to correct them. [`super::indexes`] has the others.
+    async fn create(&self, database: &mut Database) -> Result<(), Error> {
+        let mut parts = vec![format!(r#""key" {} NOT NULL"#, database.type_of_key())];
+        for column in self.columns.iter().skip(1) {
+            parts.push(definition(database, column));
+            if let Some(digits) = column.digits.as_ref().filter(|_| database.is_sqlite()) {
+                parts.extend([digits_definition(digits), alias_definition(&column.name)]);
+            }
+        }
+        let is_by_place = self.primary_key_when_new(database) == PrimaryKey::Place;
+        let primary = quoted_list(if is_by_place { self.place } else { &["key"] });
+        parts.push(format!(r#"CONSTRAINT "{}" PRIMARY KEY ({primary})"#, self.index_name("pkey")));
+        database.run(&format!(r#"CREATE TABLE "{}" ({})"#, self.name, parts.join(", "))).await?;
+        if !is_by_place {
+            self.index_on("height").create(database, &self.name).await?;
         }
         Ok(())
+    }
+
+    async fn add(&self, database: &mut Database, column: &SqlColumn) -> Result<(), Error> {
+        self.add_as(database, definition(database, column)).await?;
+        self.set_default(database, &column.name, column).await?;
+        if column.is_indexed {
+            self.index_on(&column.name).create(database, &self.name).await?;
+        }
+        Ok(())
+    }
+
+    async fn add_as(&self, database: &mut Database, definition: String) -> Result<(), Error> {
+        database.run(&format!(r#"ALTER TABLE "{}" ADD COLUMN {definition}"#, self.name)).await
     }
 
     /// Gives `column`'s default to every row, in the column `name`.
@@ -88,12 +95,6 @@ impl Table {
             database.execute(&fill, [default.clone()]).await?;
         }
         Ok(())
-    }
-
-    pub async fn add_index(&self, database: &mut Database, column: &str) -> Result<(), Error> {
-        let (table, index) = (&self.name, self.index_name(column));
-        let create = format!(r#"CREATE INDEX IF NOT EXISTS "{index}" ON "{table}" ("{column}")"#);
-        database.execute(&create, []).await.map(drop)
     }
 
     /// Changes what the table has as `earlier` and cannot keep. It comes before [`Self::fit`].
@@ -167,8 +168,7 @@ impl Table {
             return Ok(());
         };
         if !present.contains_key(digits) {
-            let add = format!(r#"ALTER TABLE "{table}" ADD COLUMN "{digits}" TEXT"#);
-            database.execute(&add, []).await?;
+            self.add_as(database, digits_definition(digits)).await?;
             match present.get(name).map(String::as_str) {
                 None => self.set_default(database, digits, column).await?,
                 // The column has been widened, and its values so far are exact.
@@ -179,12 +179,8 @@ impl Table {
                 Some(_) => return Err(Error::lost_column(table, digits)),
             }
         }
-        let alias = format!("{name}{AS_NUMBER}");
-        if !present.contains_key(&alias) {
-            // It takes no room, and needs no filling.
-            let value = format!(r#"GENERATED ALWAYS AS ("{name}") VIRTUAL"#);
-            let add = format!(r#"ALTER TABLE "{table}" ADD COLUMN "{alias}" NUMERIC {value}"#);
-            database.execute(&add, []).await?;
+        if !present.contains_key(&format!("{name}{AS_NUMBER}")) {
+            self.add_as(database, alias_definition(name)).await?;
         }
         Ok(())
     }
@@ -193,4 +189,21 @@ impl Table {
         let delete = format!(r#"DELETE FROM "{}" WHERE "height" BETWEEN $1 AND $2"#, self.name);
         database.execute(&delete, SqlValue::bounds(heights)).await.map(drop)
     }
+}
+
+fn definition(database: &Database, SqlColumn { name, kind, is_indexed, .. }: &SqlColumn) -> String {
+    let sql_type = match kind {
+        ColumnType::Text if *is_indexed => database.type_of_key().into(),
+        _ => database.type_of(*kind),
+    };
+    format!(r#""{name}" {sql_type}"#)
+}
+
+fn digits_definition(digits: &str) -> String {
+    format!(r#""{digits}" TEXT"#)
+}
+
+/// The column takes no room, and needs no filling.
+fn alias_definition(number: &str) -> String {
+    format!(r#""{number}{AS_NUMBER}" NUMERIC GENERATED ALWAYS AS ("{number}") VIRTUAL"#)
 }

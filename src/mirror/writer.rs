@@ -4,6 +4,7 @@ use tracing::info;
 
 use super::backlog::Portion;
 use super::fills::{Fill, FillProgress, Fills};
+use super::indexes::IndexChanges;
 use super::positions::{StoredPosition, TableState};
 use super::prepare::Prepared;
 use super::tables::{TableRows, Tables};
@@ -41,6 +42,10 @@ pub struct GroupWriter<'a> {
     goal: Option<Height>,
     /// What `fuelcast_positions` says while they are behind.
     state_behind: TableState,
+    /// The indexes that are put off while the tables are behind.
+    put_off: Vec<IndexChanges>,
+    /// The indexes that are built before the next commit.
+    due: Vec<IndexChanges>,
 }
 
 /// What one portion changes in a group's rows.
@@ -55,18 +60,20 @@ pub struct RowChange {
 
 /// All that one commit changes in a group.
 pub struct GroupChange {
+    indexes: Vec<IndexChanges>,
     rows: RowChange,
     position: StoredPosition,
 }
 
 impl<'a> GroupWriter<'a> {
-    pub fn new(group: &'a TableGroup, prepared: Prepared) -> Self {
-        let Prepared { tables, position, fills, goal, .. } = prepared;
+    pub fn new(group: &'a TableGroup, prepared: Prepared, put_off: Vec<IndexChanges>) -> Self {
+        let Prepared { tables, position, fills, goal, newest, .. } = prepared;
+        let goal = goal.max(newest.filter(|_| !put_off.is_empty()));
         let state_behind = match position.state {
             TableState::Following => TableState::Filling,
             state => state,
         };
-        Self { group, tables, position, fills, goal, state_behind }
+        Self { group, tables, position, fills, goal, state_behind, put_off, due: Vec::new() }
     }
 
     pub fn cursor(&self) -> &Cursor {
@@ -121,6 +128,10 @@ impl<'a> GroupWriter<'a> {
     ) -> Option<GroupChange> {
         let before = (self.position.state, self.position.waits_for);
         self.settle(highest);
+        if self.goal.is_none() && self.fills.first().is_none() && self.release_indexes() {
+            self.settle(highest);
+        }
+        let indexes = std::mem::take(&mut self.due);
         self.position.waits_for = waits_for;
         let no_rows = || RowChange {
             replaces: self.cursor().clone(),
@@ -129,13 +140,20 @@ impl<'a> GroupWriter<'a> {
             fill: None,
             filled: Ranges::default(),
         };
-        let rows = rows.or_else(|| (before != (self.position.state, waits_for)).then(no_rows))?;
-        Some(GroupChange { rows, position: self.position.clone() })
+        let has_changed = before != (self.position.state, waits_for) || !indexes.is_empty();
+        let rows = rows.or_else(|| has_changed.then(no_rows))?;
+        Some(GroupChange { indexes, rows, position: self.position.clone() })
+    }
+
+    /// Has the indexes that were put off built before the next commit. Returns whether there are any.
+    pub fn release_indexes(&mut self) -> bool {
+        self.due.append(&mut self.put_off);
+        !self.due.is_empty()
     }
 
     /// Brings the rest of the position in line with its cursor.
     fn settle(&mut self, highest: Height) {
-        let Self { position, fills, goal, .. } = self;
+        let Self { position, fills, goal, put_off, .. } = self;
         let cursor = &position.cursor;
         let whole = fills.first().map_or(Some(Height::MAX), |first| first.checked_sub(1));
         position.complete_height =
@@ -149,7 +167,7 @@ impl<'a> GroupWriter<'a> {
             TableState::Filling
         } else if !cursor.replay.is_empty() || !cursor.owed.is_empty() {
             TableState::Correcting
-        } else if goal.is_some() || cursor.next < highest {
+        } else if goal.is_some() || cursor.next < highest || !put_off.is_empty() {
             self.state_behind
         } else {
             self.state_behind = TableState::Filling;
@@ -164,10 +182,19 @@ pub fn newest_seen(cursor: &Cursor) -> Option<Height> {
 }
 
 impl GroupChange {
+    /// Runs before the transaction, so that whoever sees the tables up to date also finds their indexes.
+    pub async fn build_indexes(&self, database: &mut Database) -> Result<(), Error> {
+        for changes in &self.indexes {
+            changes.apply(database).await?;
+        }
+        Ok(())
+    }
+
     /// Runs within a transaction. Returns the position that it stored, and how many rows it added.
     pub async fn write(self, database: &mut Database) -> Result<(StoredPosition, u64), Error> {
-        let Self { rows: RowChange { replaces, corrections, added, fill, filled }, position } =
-            self;
+        let Self {
+            rows: RowChange { replaces, corrections, added, fill, filled }, position, ..
+        } = self;
         position.save(database, Some(&replaces)).await?;
         if let Some(fill) = &fill {
             fill.save(database, &position.stream).await?;
@@ -186,7 +213,7 @@ impl GroupChange {
             for Correction { from, to, .. } in &corrections {
                 table.delete(database, HeightRange::new(*from, *to)).await?;
             }
-            count += database.insert(&table.name, &table.columns, rows, fill.is_some()).await?;
+            count += database.insert(table, rows, fill.is_some()).await?;
         }
         Ok((position, count))
     }

@@ -16,7 +16,7 @@ impl Database {
     pub async fn backend(&mut self) -> Result<Backend, Error> {
         Ok(Backend(match self {
             Self::Sqlite { .. } => None,
-            Self::Postgres(_) => {
+            Self::Postgres { .. } => {
                 self.query("SELECT pg_backend_pid()::text", []).await?.concat().pop()
             }
         }))

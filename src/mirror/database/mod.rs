@@ -1,11 +1,14 @@
 //! The one connection of a mirror, with the lock that keeps a second mirror out.
 
 mod backend;
+mod catalog;
+mod copy;
+mod insert;
 mod postgres;
 mod sqlite;
 mod sqlite_numbers;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
 use sqlx::{Connection, Executor, PgConnection, Row as _, SqliteConnection};
@@ -14,16 +17,31 @@ use tokio::time::{Instant, sleep, timeout};
 use super::columns::{ColumnType, SqlColumn};
 use super::rows::{SqlRow, SqlValue};
 use super::{DatabaseUrl, Error};
+use crate::util::Retry;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A database may take a moment to notice that the mirror before this one was killed.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 
+const MAX_LOCK_RETRY_PAUSE: Duration = Duration::from_secs(5);
+
 /// Must not be used again after an error. Dropping it rolls back what is not committed.
 pub enum Database {
-    Sqlite { connection: SqliteConnection, lock: std::fs::File },
-    Postgres(PgConnection),
+    Sqlite {
+        connection: SqliteConnection,
+        lock: std::fs::File,
+    },
+    Postgres {
+        connection: PgConnection,
+        /// For each table with its list of columns, whether `COPY` can write to it.
+        takes_copy: HashMap<String, bool>,
+    },
+}
+
+/// Names for a statement, with commas between them.
+pub fn quoted_list(names: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    names.into_iter().map(|name| format!(r#""{name}""#)).collect::<Vec<_>>().join(", ")
 }
 
 /// Runs the same code on either connection, whose types share no object-safe trait.
@@ -31,7 +49,7 @@ macro_rules! on_either {
     ($database:expr, $connection:ident => $body:expr) => {
         match $database {
             Database::Sqlite { connection: $connection, .. } => $body,
-            Database::Postgres($connection) => $body,
+            Database::Postgres { connection: $connection, .. } => $body,
         }
     };
 }
@@ -63,7 +81,8 @@ impl Database {
         Ok(database)
     }
 
-    async fn connect(location: &DatabaseUrl) -> Result<Self, Error> {
+    /// Without the lock.
+    pub async fn connect(location: &DatabaseUrl) -> Result<Self, Error> {
         match location {
             DatabaseUrl::Sqlite(path) => {
                 timeout(CONNECT_TIMEOUT, sqlite::open(path)).await.map_err(|_| Error::Silent)?
@@ -79,7 +98,7 @@ impl Database {
     async fn try_lock(&mut self) -> Result<bool, Error> {
         match self {
             Self::Sqlite { lock, .. } => sqlite::try_lock(lock),
-            Self::Postgres(connection) => postgres::try_lock(connection).await,
+            Self::Postgres { connection, .. } => postgres::try_lock(connection).await,
         }
     }
 
@@ -87,7 +106,7 @@ impl Database {
     pub async fn tune(&mut self) -> Result<(), Error> {
         match self {
             Self::Sqlite { .. } => self.run(sqlite::TUNING).await,
-            Self::Postgres(_) => Ok(()),
+            Self::Postgres { .. } => Ok(()),
         }
     }
 
@@ -119,9 +138,27 @@ impl Database {
         on_either!(self, connection => connection.close().await).map_err(Error::from)
     }
 
-    async fn run(&mut self, statements: &'static str) -> Result<(), Error> {
+    /// For statements that have no parameters.
+    pub async fn run(&mut self, statements: &str) -> Result<(), Error> {
+        let statements = sqlx::AssertSqlSafe(statements);
         on_either!(self, connection => connection.execute(statements).await.map(drop))
             .map_err(Error::from)
+    }
+
+    /// For PostgreSQL only: runs quick statements that lock a table against everyone, in one transaction.
+    ///
+    /// While such a statement waits for a long query, all later queries wait behind it. So it gives up soon, and is
+    /// tried again until it finds the table free.
+    pub async fn run_between_queries(&mut self, statements: &[&str]) -> Result<(), Error> {
+        let statements = format!("SET LOCAL lock_timeout = '250ms'; {}", statements.join("; "));
+        let mut retry = Retry::up_to(MAX_LOCK_RETRY_PAUSE);
+        loop {
+            let statements = sqlx::AssertSqlSafe(&*statements);
+            match on_either!(self, connection => connection.execute(statements).await.map(drop)) {
+                Err(error) if postgres::is_lock_timeout(&error) => retry.wait().await,
+                outcome => return Ok(outcome?),
+            }
+        }
     }
 
     /// Returns the number of rows that it changed.
@@ -150,60 +187,9 @@ impl Database {
         })
     }
 
-    /// Empty if there is no such table.
-    pub async fn columns_of(&mut self, table: &str) -> Result<Vec<String>, Error> {
-        Ok(self.types_of(table).await?.into_keys().collect())
-    }
-
-    /// Each column's type, by the column's name.
-    pub async fn types_of(&mut self, table: &str) -> Result<BTreeMap<String, String>, Error> {
-        let statement = if self.is_sqlite() { sqlite::COLUMNS } else { postgres::COLUMNS };
-        let rows = self.query(statement, [table.into()]).await?.into_iter();
-        Ok(rows.filter_map(|row| <[String; 2]>::try_from(row).ok().map(Into::into)).collect())
-    }
-
-    /// Lets rows be deleted from a table that has no primary key. PostgreSQL refuses that while it publishes the table
-    /// to replicas, unless it is told to identify rows by all their columns.
-    pub async fn identify_rows_whole(&mut self, table: &str) -> Result<(), Error> {
-        if !self.is_sqlite()
-            && !self.query(postgres::LACKS_IDENTITY, [table.into()]).await?.is_empty()
-        {
-            self.execute(&format!(r#"ALTER TABLE "{table}" REPLICA IDENTITY FULL"#), []).await?;
-        }
-        Ok(())
-    }
-
-    /// Returns how many rows it added. With `may_be_there`, one whose key the table has is left out.
-    pub async fn insert(
-        &mut self,
-        table: &str,
-        columns: &[SqlColumn],
-        rows: Vec<SqlRow>,
-        may_be_there: bool,
-    ) -> Result<u64, Error> {
-        let is_sqlite = self.is_sqlite();
-        let names = columns.iter().flat_map(|column| {
-            [Some(&column.name), column.digits.as_ref().filter(|_| is_sqlite)].into_iter().flatten()
-        });
-        let names: Vec<String> = names.map(|name| format!(r#""{name}""#)).collect();
-        let (names, end) =
-            (names.join(", "), if may_be_there { "ON CONFLICT DO NOTHING" } else { "" });
-        let statement =
-            |source: String| format!(r#"INSERT INTO "{table}" ({names}) {source} {end}"#);
-        match self {
-            _ if rows.is_empty() => Ok(0),
-            Self::Sqlite { connection, .. } => {
-                sqlite::insert(connection, statement, columns, rows).await
-            }
-            Self::Postgres(connection) => {
-                postgres::insert(connection, statement, columns, rows).await
-            }
-        }
-    }
-
     pub fn type_of(&self, kind: ColumnType) -> String {
         match (self, kind) {
-            (Self::Postgres(_), _) => postgres::type_of(kind),
+            (Self::Postgres { .. }, _) => postgres::type_of(kind),
             (_, ColumnType::Integer | ColumnType::Boolean) => "INTEGER".into(),
             (_, ColumnType::Text | ColumnType::Json) => "TEXT".into(),
             // It makes an integer of digits below 2^63, and a real of others.
@@ -220,7 +206,7 @@ impl Database {
     pub fn type_of_serial_key(&self) -> &'static str {
         match self {
             Self::Sqlite { .. } => "INTEGER PRIMARY KEY AUTOINCREMENT",
-            Self::Postgres(_) => "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
+            Self::Postgres { .. } => "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY",
         }
     }
 

@@ -1,5 +1,7 @@
 //! What is particular to PostgreSQL.
 
+use std::collections::HashMap;
+
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, PgConnection};
 use tokio::time::timeout;
@@ -7,17 +9,17 @@ use tokio::time::timeout;
 use super::{ColumnType, Database, Error, SqlColumn, SqlRow, SqlValue};
 use crate::mirror::conninfo::Conninfo;
 
-/// Only in the schema that new tables go to, and not further along the search path.
-pub const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute \
-                           WHERE attnum > 0 AND NOT attisdropped \
-                           AND attrelid = to_regclass(quote_ident(current_schema()) || '.' || quote_ident($1))";
-
-/// Has a row if the table's replica identity is the default, which is its primary key.
-pub const LACKS_IDENTITY: &str = "SELECT relname::text FROM pg_class WHERE oid = to_regclass(quote_ident($1)) AND relreplident = 'd'";
-
 /// So that the server lets go of the lock of a mirror whose machine has vanished.
 const SESSION: &str = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; \
                        SET client_min_messages = warning";
+
+/// Building an index may take hours, so no time limit of the user's role may end it. But if the mirror is killed
+/// meanwhile, the server has to notice that and let go of the lock. Older servers lack some of these settings.
+const LONG_STATEMENTS: [&str; 3] = [
+    "SET statement_timeout = 0",
+    "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout'",
+    "SELECT set_config(name, '1s', false) FROM pg_settings WHERE name = 'client_connection_check_interval'",
+];
 
 /// `off` if the session may write. One that is read-only by its own settings stays so, however long it waits.
 const ACCESS: &str = "SELECT CASE WHEN setting = 'on' AND source IN ('client', 'user', 'database user') THEN 'asked for'
@@ -28,7 +30,9 @@ pub async fn open(conninfo: &Conninfo) -> Result<Database, Error> {
     let mut failure: Option<Error> = None;
     for ways in conninfo.servers().map_err(Error::unusable)? {
         match timeout(conninfo.timeout(), open_server(&ways)).await.unwrap_or(Err(Error::Silent)) {
-            Ok(connection) => return Ok(Database::Postgres(connection)),
+            Ok(connection) => {
+                return Ok(Database::Postgres { connection, takes_copy: HashMap::new() });
+            }
             // While one server is only away, the refusal of another is no reason to give up.
             Err(error) => {
                 failure = failure
@@ -54,6 +58,13 @@ async fn open_server(ways: &[PgConnectOptions]) -> Result<PgConnection, Error> {
     }
     let mut connection = connected?;
     connection.execute(SESSION).await?;
+    for setting in LONG_STATEMENTS {
+        match connection.execute(setting).await {
+            // A server on Windows cannot check for a lost client.
+            Ok(_) | Err(sqlx::Error::Database(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
     match sqlx::query_scalar::<_, String>(ACCESS).fetch_one(&mut connection).await?.as_str() {
         "off" => Ok(connection),
         "asked for" => {
@@ -71,6 +82,10 @@ pub async fn try_lock(connection: &mut PgConnection) -> Result<bool, Error> {
     is_held.ok_or_else(|| Error::unusable("its search path names no schema that this user may use"))
 }
 
+pub fn is_lock_timeout(error: &sqlx::Error) -> bool {
+    error.as_database_error().is_some_and(|error| error.code().as_deref() == Some("55P03"))
+}
+
 pub fn type_of(kind: ColumnType) -> String {
     match kind {
         ColumnType::Integer => "BIGINT".into(),
@@ -82,7 +97,7 @@ pub fn type_of(kind: ColumnType) -> String {
     }
 }
 
-/// `sql_type` is as [`COLUMNS`] gives it.
+/// `sql_type` is as [`Database::types_of`] gives it.
 pub fn is_too_narrow(sql_type: &str, kind: ColumnType) -> bool {
     let ColumnType::Number { digits } = kind else { return false };
     let has = sql_type
@@ -97,6 +112,18 @@ pub fn converted(cell: &str, kind: ColumnType) -> String {
     } else {
         format!("{cell}::{}", type_of(kind))
     }
+}
+
+/// `target` is a table with a list of its columns.
+pub async fn copy(
+    connection: &mut PgConnection,
+    target: &str,
+    rows: Vec<u8>,
+) -> Result<u64, Error> {
+    let mut copy =
+        connection.copy_in_raw(&format!("COPY {target} FROM STDIN (FORMAT binary)")).await?;
+    copy.send(rows).await?;
+    Ok(copy.finish().await?)
 }
 
 /// An array per column, so that one prepared statement takes any number of rows.

@@ -9,13 +9,10 @@ use sqlx::{ConnectOptions, Executor, SqliteConnection};
 use super::{Database, Error, SqlColumn, SqlRow, SqlValue, bound};
 
 /// With a write-ahead log, queries and the mirror never wait for each other. A power cut can then take
-/// back the last commits, cursor and all, and cannot damage the file.
+/// back the last commits, cursor and all, and cannot damage the file. A new index passes through the log whole, so
+/// the log is cut back afterwards.
 pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
-                          PRAGMA wal_autocheckpoint = 10000";
-
-/// Only of the file's own tables, and not of built-in ones such as `dbstat`.
-pub const COLUMNS: &str = "SELECT own.name, own.type FROM sqlite_master AS listed, pragma_table_xinfo(listed.name) AS own \
-                           WHERE listed.name = $1 COLLATE NOCASE";
+                          PRAGMA wal_autocheckpoint = 10000; PRAGMA journal_size_limit = 268435456";
 
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];

@@ -86,7 +86,12 @@ fn column(&(name, kind, is_indexed): &(&str, ColumnType, bool)) -> SqlColumn {
 fn table(name: &str, own: impl Iterator<Item = SqlColumn>) -> Table {
     let mut columns: Vec<_> = COMMON.iter().map(column).chain(own).collect();
     name_digits(&mut columns);
-    Table { name: name.into(), columns, has_hashed_indexes: true }
+    Table {
+        name: name.into(),
+        columns,
+        place: &["height", "tx_index", "log_index"],
+        has_hashed_indexes: true,
+    }
 }
 
 fn table_of(TableLayout { name, columns }: &TableLayout) -> Table {

@@ -65,8 +65,7 @@ impl EventTables {
                 let delete = format!(r#"DELETE FROM {UNDECODED} WHERE "key" = $1"#);
                 database.execute(&delete, [key.into()]).await?;
                 let (place, row) = self.row(key, &log);
-                let table = &self.tables[place];
-                database.insert(&table.name, &table.columns, vec![row], true).await?;
+                database.insert(&self.tables[place], vec![row], true).await?;
             }
         }
     }

@@ -37,8 +37,23 @@ impl Sql {
         self.try_query(query).await.unwrap()
     }
 
-    /// How SQLite would answer a query.
+    /// The statements that make a table's indexes, by their names. SQLite has none for a primary key.
+    pub async fn indexes(&self, table: &str) -> Vec<String> {
+        self.query(&match self.is_postgres() {
+            true => format!("SELECT indexdef FROM pg_indexes WHERE tablename = '{table}' ORDER BY indexname"),
+            false => format!(
+                "SELECT sql FROM sqlite_master WHERE type = 'index' AND tbl_name = '{table}' AND sql NOT NULL ORDER BY name"
+            ),
+        })
+        .await
+    }
+
+    /// How the database would answer a query, if the tables were too large to be read whole.
     pub async fn plan_of(&self, query: &str) -> String {
+        if self.is_postgres() {
+            let large = Self(format!("{}?options=-c%20enable_seqscan%3Doff", self.0));
+            return large.query(&format!("EXPLAIN {query}")).await.join("\n");
+        }
         let mut connection = SqliteConnection::connect(&self.0).await.unwrap();
         let explain = sqlx::query_as(AssertSqlSafe(format!("EXPLAIN QUERY PLAN {query}")));
         let steps: Vec<(i64, i64, i64, String)> = explain.fetch_all(&mut connection).await.unwrap();

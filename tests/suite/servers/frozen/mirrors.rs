@@ -67,6 +67,7 @@ async fn it_goes_on(thawed: &Thawed, kept: Sql, fresh: Sql) {
             "{table}"
         );
         assert!(kept.rows(table).await == fresh.rows(table).await, "the new columns of {table}");
+        assert_eq!(kept.indexes(table).await, fresh.indexes(table).await);
     }
     for stream in &thawed.streams {
         assert!(kept.rows(stream).await.keys().eq(whole(thawed, stream).keys()), "{stream}");

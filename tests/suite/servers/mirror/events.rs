@@ -10,7 +10,7 @@ use crate::servers::events::{ABI, exchange, swaps};
 use crate::support::rig::Rig;
 use crate::support::sql::Sql;
 
-const EVERY_TYPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abis/every-type.json");
+pub const EVERY_TYPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abis/every-type.json");
 const ODD_TYPES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abis/odd-types.json");
 const OTHER: Id = Id([9; 32]);
 

@@ -50,22 +50,12 @@ pub async fn every_field_of_every_record_has_its_column(engine: Engine) {
     let digits = if sql.is_postgres() { "log_id::text" } else { "log_id_text" };
     let largest = format!("SELECT {digits} FROM logs WHERE log_id = '{}'", u64::MAX);
     assert_eq!(sql.query(&largest).await[0], u64::MAX.to_string());
-    let (types, indexes) = match sql.is_postgres() {
-        true => (
-            "pg_typeof(height) || ' ' || pg_typeof(amount)",
-            "indexname::text FROM pg_indexes WHERE tablename",
-        ),
-        false => (
-            "typeof(height) || ' ' || typeof(amount)",
-            "name FROM sqlite_master WHERE type = 'index' AND tbl_name",
-        ),
+    let types = match sql.is_postgres() {
+        true => "pg_typeof(height) || ' ' || pg_typeof(amount)",
+        false => "typeof(height) || ' ' || typeof(amount)",
     };
     let types = sql.query(&format!("SELECT {types} FROM outputs WHERE amount < 1e9")).await;
     assert_eq!(types[0], if sql.is_postgres() { "bigint numeric" } else { "integer integer" });
-    let indexes = sql.query(&format!("SELECT {indexes} = 'outputs'")).await;
-    for token in ["height", "tx_index", "tx_id", "index", "kind", "owner", "asset_id"] {
-        assert!(indexes.contains(&format!("outputs_{token}")), "{token} in {indexes:?}");
-    }
 
     let part = engine
         .mirrored(

@@ -5,6 +5,7 @@ mod connecting;
 mod events;
 mod export;
 mod following;
+mod indexes;
 mod lists;
 mod numbers;
 mod refusals;
@@ -81,6 +82,9 @@ on_both!(
     following::expired_blocks_are_skipped_only_on_request,
     events::odd_types_and_names_are_mirrored_into_a_database_that_is_replicated,
     events::an_abis_events_are_taken_from_any_contract_on_request,
+    indexes::a_stray_key_in_a_records_place_stops_nothing,
+    indexes::indexes_come_last_also_after_a_kill_and_a_reorg,
+    indexes::keys_ids_heights_and_rare_kinds_are_found_by_an_index,
     lists::a_running_mirror_follows_its_file_and_still_corrects_removed_values,
     lists::a_list_can_change_again_after_a_kill_in_the_middle_of_its_fill,
     lists::a_dex_follows_its_file_of_pools,

@@ -42,6 +42,9 @@ pub struct AskedStream {
     /// Its filter's text. A long one is left out until the service says that it does not know `filter_name`.
     pub filter: Option<String>,
     pub filter_name: Option<String>,
+    /// Narrows the filter to these few heights, so that a long one need not be sent again for each stretch of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub only_heights: Option<Vec<Height>>,
     pub follows_others: bool,
     /// What a subscription's cursor has seen of it.
     pub seen: Option<Seen>,
@@ -200,12 +203,13 @@ impl Service {
 }
 
 fn asked_stream(source: &Source) -> AskedStream {
-    let name = source.pattern_name().to_owned();
+    let only_heights = source.narrowing.as_ref().map(|it| it.heights.clone());
+    let name = source.at_any_height().pattern_name().to_owned();
     // A short filter's name is its text.
     let is_text = name.len() <= MAX_KEY_BYTES && !name.contains(':');
     let (filter, filter_name) = if is_text { (Some(name), None) } else { (None, Some(name)) };
     let (stream, follows_others) = (source.stream.to_string(), source.follows_others);
-    AskedStream { stream, filter, filter_name, follows_others, seen: None }
+    AskedStream { stream, filter, filter_name, only_heights, follows_others, seen: None }
 }
 
 /// Adds the text of as many long filters as fit, chosen at random so that each gets its turn.
@@ -215,7 +219,7 @@ fn spell_out_filters(sources: &[Source], streams: &mut [AskedStream]) {
     fastrand::shuffle(&mut long);
     let mut bytes = 0;
     for (asked, source) in long {
-        let (text, is_first) = (source.pattern.to_string(), bytes == 0);
+        let (text, is_first) = (source.at_any_height().pattern.to_string(), bytes == 0);
         bytes += text.len();
         asked.filter = (is_first || bytes <= MAX_FILTER_BYTES).then_some(text);
     }

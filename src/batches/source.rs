@@ -44,6 +44,13 @@ pub struct Source {
     matching: Arc<dyn StreamReader>,
     /// That of `pattern`, which takes a while to make for a large one.
     pattern_name: Arc<OnceLock<String>>,
+    pub(super) narrowing: Option<Arc<Narrowing>>,
+}
+
+/// What [`Source::at_heights`] has made a source of.
+pub(super) struct Narrowing {
+    wider: Source,
+    pub heights: Vec<Height>,
 }
 
 impl Source {
@@ -67,6 +74,7 @@ impl Source {
             is_served: false,
             broadcast: None,
             pattern_name: Arc::default(),
+            narrowing: None,
         }
     }
 
@@ -81,7 +89,19 @@ impl Source {
     #[must_use]
     pub fn with_pattern(&self, pattern: Pattern) -> Self {
         let (matching, pattern_name) = (self.reader.filtered(&pattern), Arc::default());
-        Self { matching, pattern, pattern_name, ..self.clone() }
+        Self { matching, pattern, pattern_name, narrowing: None, ..self.clone() }
+    }
+
+    /// The same keys, but only of these few heights.
+    #[must_use]
+    pub fn at_heights(&self, heights: &[Height]) -> Self {
+        let pattern = self.pattern.narrowed(0, heights.iter().map(Height::to_string).collect());
+        let narrowing = Narrowing { wider: self.clone(), heights: heights.to_vec() };
+        Self { narrowing: Some(narrowing.into()), ..self.with_pattern(pattern) }
+    }
+
+    pub(super) fn at_any_height(&self) -> &Self {
+        self.narrowing.as_ref().map_or(self, |narrowing| &narrowing.wider)
     }
 
     pub(super) fn pattern_name(&self) -> &str {

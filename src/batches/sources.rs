@@ -74,7 +74,7 @@ impl Sources {
     pub fn names(&self) -> (String, String) {
         let filter = |source: &Source| {
             let suffix = if source.follows_others { Self::TOUCHED } else { "" };
-            format!("{}{suffix}", source.pattern.name())
+            format!("{}{suffix}", source.pattern_name())
         };
         let buckets: Vec<&str> = self.iter().map(|source| &*source.bucket).collect();
         (buckets.join(" and "), self.iter().map(filter).collect::<Vec<_>>().join(" and "))

@@ -4,10 +4,10 @@ use anyhow::{anyhow, bail};
 
 use super::list_files::ListFiles;
 use super::values_file;
-use crate::client::Query;
+use crate::client::{Client, Query, Start};
 use crate::streams::{self, Condition, StreamDef};
 use crate::util::text::excerpt;
-use crate::values::Height;
+use crate::values::{AskedEnd, AskedStart, Height};
 
 pub fn stream(name: &str) -> Result<StreamDef, String> {
     streams::named(name).copied().ok_or_else(|| format!("the streams are {}", streams::names()))
@@ -21,6 +21,25 @@ pub fn chosen(named: &[StreamDef], otherwise: &[StreamDef]) -> Vec<StreamDef> {
         .filter(|stream| wanted.iter().any(|wanted| wanted.name == stream.name))
         .copied()
         .collect()
+}
+
+pub fn start(text: &str) -> Result<AskedStart, &'static str> {
+    match text {
+        "first" => Ok(AskedStart::First),
+        _ => text.parse().map(AskedStart::Height).map_err(|_| "expected a height or `first`"),
+    }
+}
+
+pub fn end(text: &str) -> Result<AskedEnd, &'static str> {
+    match text {
+        "latest" => Ok(AskedEnd::Latest),
+        _ => text.parse().map(AskedEnd::Height).map_err(|_| "expected a height or `latest`"),
+    }
+}
+
+/// The newest height that all of the query's streams have.
+pub async fn latest(client: &Client, query: &Query) -> anyhow::Result<Height> {
+    Ok(client.follow_raw(query, Start::Tip).await?.cursor().first_height().saturating_sub(1))
 }
 
 pub fn check_heights(from: Option<Height>, to: Option<Height>) -> anyhow::Result<()> {

@@ -17,6 +17,7 @@ mod list_files;
 mod mirror;
 mod output;
 mod plan;
+mod replaced_file;
 mod schema;
 #[cfg(feature = "mirror")]
 mod selection;

@@ -17,7 +17,7 @@ use crate::mirror::{self, AskedStart, TableGroup};
 use crate::streams::StreamDef;
 use crate::streams::records::{Log, Record, Transaction};
 use crate::util::text::excerpt;
-use crate::values::Height;
+use crate::values::{AskedEnd, Height};
 
 #[derive(Clone, clap::Args)]
 #[group(skip)]
@@ -27,10 +27,10 @@ pub struct Args {
     #[arg(value_name = "STREAM")]
     streams: Vec<String>,
     /// Where a new table starts, and how far back one that exists is filled; `first` is the stream's lowest height [default: the genesis block]
-    #[arg(long, value_name = "HEIGHT|first", value_parser = start)]
+    #[arg(long, value_name = "HEIGHT|first", value_parser = keys::start)]
     from: Option<AskedStart>,
     /// End once every table is complete up to this height; `latest` is the newest at the start
-    #[arg(long, value_name = "HEIGHT|latest", value_parser = end)]
+    #[arg(long, value_name = "HEIGHT|latest", value_parser = keys::end)]
     to: Option<AskedEnd>,
     /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin,variable for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
@@ -40,27 +40,6 @@ pub struct Args {
     /// Also keep `transactions`, with only those that the other tables' rows belong to
     #[arg(long)]
     with_transactions: bool,
-}
-
-/// What `--to` says.
-#[derive(Clone, Copy)]
-enum AskedEnd {
-    Latest,
-    Height(Height),
-}
-
-fn start(text: &str) -> Result<AskedStart, &'static str> {
-    match text {
-        "first" => Ok(AskedStart::First),
-        _ => text.parse().map(AskedStart::Height).map_err(|_| "expected a height or `first`"),
-    }
-}
-
-fn end(text: &str) -> Result<AskedEnd, &'static str> {
-    match text {
-        "latest" => Ok(AskedEnd::Latest),
-        _ => text.parse().map(AskedEnd::Height).map_err(|_| "expected a height or `latest`"),
-    }
 }
 
 /// The chosen tables, which are all published.
@@ -141,11 +120,11 @@ impl Args {
     }
 
     fn first_height(&self) -> Option<Height> {
-        if let Some(AskedStart::Height(height)) = self.from { Some(height) } else { None }
+        self.from?.height()
     }
 
     fn last_height(&self) -> Option<Height> {
-        if let Some(AskedEnd::Height(height)) = self.to { Some(height) } else { None }
+        self.to?.height()
     }
 }
 
@@ -165,8 +144,7 @@ pub fn explained(error: mirror::Error, target: &dyn std::fmt::Display) -> anyhow
 async fn latest(client: &Client, groups: &[TableGroup]) -> anyhow::Result<Height> {
     let mut latest = Height::MAX;
     for group in groups {
-        let next = client.follow_raw(&group.query(None), Start::Tip).await?.cursor().first_height();
-        latest = latest.min(next.saturating_sub(1));
+        latest = latest.min(keys::latest(client, &group.query(None)).await?);
     }
     Ok(latest)
 }

@@ -1,6 +1,5 @@
 //! A DApp's question: which records, of which heights, in which order.
 
-use std::collections::BTreeSet;
 use std::ops::RangeBounds;
 use std::sync::Arc;
 
@@ -214,7 +213,7 @@ impl QueriedStream {
         let tokens =
             client.schemas(stream).await?.pop().map(|schema| schema.key).unwrap_or_default();
         let fits = pattern.tokens().len() == tokens.len() && pattern.has_only_tokens();
-        let is_empty = |set: &Allowed| set.as_ref().is_some_and(BTreeSet::is_empty);
+        let is_empty = |set: &Allowed| set.as_ref().is_some_and(|set| set.is_empty());
         let none = pattern.tokens().iter().zip(&tokens).find(|(set, _)| is_empty(set));
         if let Some((_, token)) = none.filter(|_| pattern.tokens().len() == tokens.len()) {
             let token = excerpt(token);

@@ -114,7 +114,7 @@ impl RemovedValues {
         let mut all = self.0.to_vec();
         for (stream, old) in old.iter().enumerate() {
             for (token, values) in old.tokens().iter().enumerate() {
-                let Some(mut values) = values.clone() else { continue };
+                let Some(mut values) = values.as_deref().cloned() else { continue };
                 self.of(stream, token).for_each(|earlier| _ = values.remove(earlier));
                 all.push(Removal { stream, token, values, below });
             }
@@ -137,7 +137,7 @@ impl RemovedValues {
         let mut tokens = filter.tokens().to_vec();
         for removal in self.iter().filter(|it| it.stream == stream && height < it.below) {
             if let Some(Some(set)) = tokens.get_mut(removal.token) {
-                set.extend(removal.values.iter().cloned());
+                Arc::make_mut(set).extend(removal.values.iter().cloned());
             }
         }
         Pattern::new(tokens)

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::MAX_KEY_BYTES;
 use crate::values::Id;
 
-/// The values that one token may have. `None` allows any.
-pub type Allowed = Option<BTreeSet<String>>;
+/// The values that one token may have. `None` allows any. Patterns share a set, since it may take megabytes.
+pub type Allowed = Option<Arc<BTreeSet<String>>>;
 
 /// A key matches if each of its tokens has an allowed value. It is cheap to clone.
 ///
@@ -36,7 +36,7 @@ impl Pattern {
     }
 
     pub fn values(&self) -> impl Iterator<Item = &String> {
-        self.0.iter().flatten().flatten()
+        self.0.iter().flatten().flat_map(|set| set.iter())
     }
 
     /// Such a pattern lets even a stranger's key through, whatever its length.
@@ -45,7 +45,7 @@ impl Pattern {
     }
 
     pub fn takes_none(&self) -> bool {
-        self.0.iter().flatten().any(BTreeSet::is_empty)
+        self.0.iter().flatten().any(|set| set.is_empty())
     }
 
     /// Whether each value could be a token of a key, so that none has a meaning of its own in a NATS subject.
@@ -67,7 +67,7 @@ impl Pattern {
     /// The same with any value in place of each set that has none, or more than `max_values`.
     #[must_use]
     pub fn widened(&self, max_values: usize) -> Self {
-        let is_kept = |set: &&BTreeSet<String>| (1..=max_values).contains(&set.len());
+        let is_kept = |set: &&Arc<BTreeSet<String>>| (1..=max_values).contains(&set.len());
         Self::new(self.0.iter().map(|allowed| allowed.as_ref().filter(is_kept).cloned()))
     }
 
@@ -77,7 +77,7 @@ impl Pattern {
         let mut tokens = self.0.to_vec();
         if let Some(allowed) = tokens.get_mut(place) {
             values.retain(|value| allowed.as_ref().is_none_or(|set| set.contains(value)));
-            *allowed = Some(values);
+            *allowed = Some(values.into());
         }
         Self::new(tokens)
     }
@@ -85,9 +85,12 @@ impl Pattern {
     /// The keys that both match.
     #[must_use]
     pub fn and(&self, other: &Self) -> Self {
-        let sets =
-            other.0.iter().enumerate().filter_map(|(place, set)| Some((place, set.clone()?)));
-        sets.fold(self.clone(), |both, (place, set)| both.narrowed(place, set))
+        let both = |(place, own): (usize, &Allowed)| match (own, other.0.get(place)) {
+            (Some(own), Some(Some(other))) if own != other => Some(Arc::new(&**own & other)),
+            (None, Some(other)) => other.clone(),
+            _ => own.clone(),
+        };
+        Self::new(self.0.iter().enumerate().map(both))
     }
 
     /// Whether it matches every key that `other` does.
@@ -104,7 +107,7 @@ impl Pattern {
             match (own, other) {
                 (None, Some(_)) => return vec![self.clone()],
                 (Some(own), Some(other)) if !own.is_subset(other) => {
-                    all.push(self.narrowed(place, own - other))
+                    all.push(self.narrowed(place, &**own - other))
                 }
                 _ => {}
             }
@@ -135,7 +138,7 @@ impl Pattern {
 
 impl From<&str> for Pattern {
     fn from(text: &str) -> Self {
-        let set = |token: &str| token.split_terminator(',').map(str::to_owned).collect();
+        let set = |token: &str| Arc::new(token.split_terminator(',').map(str::to_owned).collect());
         Self::new(text.split('.').map(|token| (token != "*").then(|| set(token))))
     }
 }
@@ -183,7 +186,7 @@ mod tests {
 
     #[test]
     fn an_empty_set_matches_nothing() {
-        let pattern = Pattern::new([None, Some(BTreeSet::new())]);
+        let pattern = Pattern::new([None, Some(Arc::default())]);
         assert!(!pattern.matches("1.a") && !pattern.takes_all());
         assert_eq!(Pattern::from(pattern.to_string()), pattern);
     }

@@ -3,15 +3,8 @@
 use super::{Error, TableGroup};
 use crate::client::{self, Client, Start};
 use crate::streams::records::ConsensusKind;
+pub use crate::values::AskedStart;
 use crate::values::Height;
-
-/// What `--from` says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AskedStart {
-    /// The lowest height that the stream has.
-    First,
-    Height(Height),
-}
 
 /// The height at which `group` is asked to start, by `from` or by its contracts. Its stream begins at `first_block`.
 pub fn asked(group: &TableGroup, from: Option<AskedStart>, first_block: Height) -> Option<Height> {

@@ -1,5 +1,7 @@
 //! A filter as people write it: `owner=A,B`, or `outputs.owner=A,B` among several streams.
 
+use std::sync::Arc;
+
 use super::StreamDef;
 use crate::layout::{Allowed, Pattern};
 use crate::util::text::excerpt;
@@ -38,7 +40,7 @@ pub fn patterns(streams: &[StreamDef], conditions: &[Condition]) -> Result<Vec<P
                 }
                 _ => problem,
             })?;
-            let set = tokens[at].get_or_insert_default();
+            let set = Arc::make_mut(tokens[at].get_or_insert_default());
             for value in values {
                 set.insert(stream.spell(stream.tokens[at], value)?);
             }

@@ -1,6 +1,7 @@
 //! Typed filters. `record!` makes their methods.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::Record;
 use crate::layout::{Allowed, Pattern};
@@ -36,7 +37,7 @@ impl<R: Record> Filter<R> {
         position: usize,
         values: impl IntoIterator<Item = impl Token>,
     ) -> Self {
-        self.tokens[position] = Some(values.into_iter().map(|value| value.spelt()).collect());
+        self.tokens[position] = Some(Arc::new(values.into_iter().map(|it| it.spelt()).collect()));
         self
     }
 }

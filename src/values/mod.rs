@@ -1,5 +1,7 @@
 //! Ids, amounts, heights and names: what records and bookkeeping are made of.
 
+#[cfg(feature = "publisher")]
+mod asked;
 mod heights;
 mod kinds;
 mod order;
@@ -8,6 +10,8 @@ pub mod period;
 mod scalars;
 mod token;
 
+#[cfg(feature = "publisher")]
+pub use self::asked::{AskedEnd, AskedStart};
 pub use self::heights::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 pub(crate) use self::kinds::kinds;
 pub use self::kinds::{KINDS_KEYWORD, ReceiptKind, Status};

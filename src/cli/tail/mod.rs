@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 
 pub use self::decoding::Decoding;
 use self::decoding::Outcome;
+use super::cursor_file::CursorFile;
 use super::list_files::ListFiles;
 use super::{abi, cursor_file, keys};
 use crate::abi::Contracts;
@@ -26,11 +27,15 @@ use crate::serve::lines::{json_line, with_fields};
 use crate::streams::records::{Log, Record, Transaction};
 use crate::streams::{Filter, StreamDef};
 use crate::util::Retry;
-use crate::values::Height;
+use crate::values::{AskedEnd, AskedStart, Height};
 
 /// After a search for added values, new blocks get this long before the next change, so that a list which keeps
 /// changing cannot hold them up.
 const PAUSE_AFTER_SEARCH: Duration = Duration::from_secs(1);
+/// A cursor that has moved with nothing printed is saved this long after the last save.
+const SAVE_INTERVAL: Duration = Duration::from_secs(1);
+/// As much as a pipe holds.
+const OUTPUT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, clap::Args)]
 pub struct Args {
@@ -40,12 +45,12 @@ pub struct Args {
     /// Also give the transactions that the records belong to
     #[arg(long)]
     with_transactions: bool,
-    /// The first height [default: the next block; with --to, the stream's first]
-    #[arg(long, value_name = "HEIGHT")]
-    from: Option<Height>,
-    /// Exit after this height
-    #[arg(long, value_name = "HEIGHT")]
-    to: Option<Height>,
+    /// The first height; `first` is the stream's lowest [default: the next block; with --to, `first`]
+    #[arg(long, value_name = "HEIGHT|first", value_parser = keys::start)]
+    from: Option<AskedStart>,
+    /// Exit after this height; `latest` is the newest at the start
+    #[arg(long, value_name = "HEIGHT|latest", value_parser = keys::end)]
+    to: Option<AskedEnd>,
     /// Only records whose key has this token, such as owner=A,B or owner=@FILE, or outputs.kind=coin,variable for one stream; may be repeated
     #[arg(long, value_name = "[STREAM.]NAME=VALUE")]
     filter: Vec<String>,
@@ -66,32 +71,47 @@ pub struct Args {
 }
 
 pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
-    keys::check_heights(args.from, args.to)?;
+    let from = args.from.and_then(AskedStart::height);
+    keys::check_heights(from, args.to.and_then(AskedEnd::height))?;
     let mut files = ListFiles::default();
     let first = Asked::read(&args, &mut files)?;
     let (Asked { query, contracts }, same_args) = (first.clone(), args.clone());
     let (changes, _following) = files.follow(first, move |files| Asked::read(&same_args, files));
-    let start = match (
-        args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten(),
-        args.from,
-        args.to,
-    ) {
-        (Some(cursor), ..) => cursor.into(),
-        (None, Some(from), _) => Start::Height(from),
-        (None, None, Some(_)) => {
+    let saved = args.cursor.as_deref().map(cursor_file::load).transpose()?.flatten();
+    let start = match (saved.clone(), from) {
+        (Some(cursor), _) => cursor.into(),
+        (None, Some(from)) => Start::Height(from),
+        (None, None) if args.from.is_none() && args.to.is_none() => Start::Tip,
+        (None, None) => {
             contracts.as_ref().and_then(Contracts::first_height).map_or(Start::First, Start::Height)
         }
-        (None, None, None) => Start::Tip,
     };
     let client = super::client().await?.0.waiting_for_ever();
-    let mut events = subscribe(&client, &args, &query, start).await?;
+    let last = match args.to {
+        Some(AskedEnd::Latest) => keys::latest(&client, &query).await?,
+        to => to.and_then(AskedEnd::height).unwrap_or(Height::MAX),
+    };
+    let mut events = subscribe(&client, &query, start, last).await?;
     let contracts = with_removed(contracts, &query, events.cursor());
     let stop = super::stop_on_signal()?;
 
-    // Not `Stdout`, which takes some failed writes for done.
-    let out = BufWriter::new(File::from(std::io::stdout().as_fd().try_clone_to_owned()?));
-    let mut printer =
-        Printer { args: &args, client, contracts, changes, out, saved: None, is_amid_event: false };
+    let mut printer = Printer {
+        args: &args,
+        last,
+        client,
+        contracts,
+        changes,
+        is_amid_event: false,
+        // Not `Stdout`, which takes some failed writes for done.
+        out: BufWriter::with_capacity(
+            OUTPUT_BYTES,
+            std::io::stdout().as_fd().try_clone_to_owned()?.into(),
+        ),
+        file: args.cursor.as_deref().map(CursorFile::at),
+        // A new cursor is saved at once, or a restart would begin at a later tip.
+        saves_at: saved.is_some().then(|| Instant::now() + SAVE_INTERVAL),
+        saved,
+    };
     // After a failure of the output nothing is saved, since the cursor is past the line that failed.
     let printed =
         match stop.run_until_cancelled(printer.follow(&mut events)).await.unwrap_or(Ok(None)) {
@@ -124,11 +144,11 @@ impl Asked {
 
 async fn subscribe(
     client: &Client,
-    args: &Args,
     query: &Query,
     start: Start,
+    last: Height,
 ) -> Result<Subscription<RawRecord>, Error> {
-    Ok(client.follow_raw(query, start).await?.keeping_list().until(args.to.unwrap_or(Height::MAX)))
+    Ok(client.follow_raw(query, start).await?.keeping_list().until(last))
 }
 
 /// A contract that has left the list still has its events corrected. If there is one ABI, that decodes them.
@@ -173,31 +193,36 @@ fn names_in(list: &str) -> impl Iterator<Item = &str> {
 
 struct Printer<'a> {
     args: &'a Args,
+    last: Height,
     client: Client,
     contracts: Option<Contracts>,
     changes: watch::Receiver<Asked>,
     /// The cursor is past an event that is not printed yet.
     is_amid_event: bool,
     out: BufWriter<File>,
+    file: Option<CursorFile>,
     saved: Option<Cursor>,
+    /// Until then a save can wait. `None` once a line is printed.
+    saves_at: Option<Instant>,
 }
 
 impl Printer<'_> {
     /// Returns the error that ended the subscription, if one did.
     async fn follow(&mut self, events: &mut Subscription<RawRecord>) -> io::Result<Option<Error>> {
-        self.settle(events.cursor())?;
+        self.settle_if_due(events.cursor())?;
         let mut takes_change_at = Instant::now();
         loop {
             let event = match events.next().now_or_never() {
                 Some(event) => event,
                 None => {
-                    self.settle(events.cursor())?;
+                    let save_waits_until = self.settle_if_due(events.cursor())?;
                     let is_searching = events.cursor().is_searching();
                     if is_searching {
                         takes_change_at = Instant::now() + PAUSE_AFTER_SEARCH;
                     }
                     tokio::select! {
                         event = events.next() => event,
+                        () = sleep_until(save_waits_until.unwrap_or(takes_change_at)), if save_waits_until.is_some() => continue,
                         // A search tells no progress, so this is when its place is saved.
                         () = sleep_until(takes_change_at), if is_searching => continue,
                         Ok(()) = sleep_until(takes_change_at).then(|()| self.changes.changed()), if !is_searching => {
@@ -218,7 +243,10 @@ impl Printer<'_> {
             self.is_amid_event = false;
             match line {
                 Ok(None) => {}
-                Ok(Some(line)) => writeln!(self.out, "{line}")?,
+                Ok(Some(line)) => {
+                    self.saves_at = None;
+                    writeln!(self.out, "{line}")?
+                }
                 Err(error @ (Error::NotARecord { .. } | Error::DamagedValue { .. })) => {
                     tracing::warn!("{error}")
                 }
@@ -232,7 +260,7 @@ impl Printer<'_> {
         let Asked { query, contracts } = self.changes.borrow_and_update().clone();
         let mut retry = Retry::up_to(PAUSE_AFTER_SEARCH);
         *events = loop {
-            match subscribe(&self.client, self.args, &query, events.cursor().clone().into()).await {
+            match subscribe(&self.client, &query, events.cursor().clone().into(), self.last).await {
                 Err(
                     error @ (Error::Unavailable { .. }
                     | Error::NotPublished { .. }
@@ -268,7 +296,7 @@ impl Printer<'_> {
     /// changed back after a crash, and the reader would never get again what it has dropped.
     fn save_as_owed(&mut self, wrong: &Correction, after: &Cursor) -> io::Result<()> {
         let is_saved = self.saved.as_ref().is_some_and(|saved| saved.owed.contains(wrong));
-        if is_saved || self.args.cursor.is_none() {
+        if is_saved || self.file.is_none() {
             return Ok(());
         }
         let mut before = after.clone();
@@ -276,22 +304,30 @@ impl Printer<'_> {
         self.settle(&before)
     }
 
+    /// Returns when to call it again, if the cursor has moved and is not saved yet.
+    fn settle_if_due(&mut self, cursor: &Cursor) -> io::Result<Option<Instant>> {
+        match self.saves_at.filter(|due| Instant::now() < *due) {
+            Some(due) => Ok((self.saved.as_ref() != Some(cursor)).then_some(due)),
+            None => self.settle(cursor).map(|()| None),
+        }
+    }
+
     /// Prints first and saves second, so that a crash repeats lines and never loses one.
     fn settle(&mut self, cursor: &Cursor) -> io::Result<()> {
         self.out.flush()?;
         let is_due = !self.is_amid_event && self.saved.as_ref() != Some(cursor);
-        let Some(path) = self.args.cursor.as_ref().filter(|_| is_due) else {
+        let Some(file) = self.file.as_mut().filter(|_| is_due) else {
             return Ok(());
         };
         // A file system may report a full disk only now.
         if self.out.get_ref().metadata()?.is_file() {
             self.out.get_ref().sync_data()?;
         }
-        cursor_file::save(path, cursor).map_err(|error| {
-            let problem = format!("cannot save the cursor in {}: {error}", path.display());
+        file.save(cursor).map_err(|error| {
+            let problem = format!("cannot save the cursor in {}: {error}", file.path().display());
             io::Error::other(problem)
         })?;
-        self.saved = Some(cursor.clone());
+        (self.saved, self.saves_at) = (Some(cursor.clone()), Some(Instant::now() + SAVE_INTERVAL));
         Ok(())
     }
 }

@@ -248,11 +248,11 @@ fn plan(
     }
     heights.to = named.last().copied().filter(|_| is_scattered).unwrap_or(heights.to);
     let with_values = |(place, source): (usize, &Source)| {
-        let pattern = removed.added_to(&source.pattern, place, wanted.from);
-        source.with_pattern(match is_scattered && !source.follows_others {
-            true => pattern.narrowed(0, named.iter().map(Height::to_string).collect()),
-            false => pattern,
-        })
+        let source = match last_like {
+            Some(_) => source.with_pattern(removed.added_to(&source.pattern, place, wanted.from)),
+            None => source.clone(),
+        };
+        if is_scattered && !source.follows_others { source.at_heights(&named) } else { source }
     };
     let sources = Sources::unchecked(sources.iter().enumerate().map(with_values).collect());
     Some((BatchReader::at(sources, views.to_vec()), heights))

@@ -12,6 +12,7 @@ use crate::batches::remote::{BatchesRequest, Head, SentView, Stop, Views};
 use crate::batches::{BatchReader, BatchSize, Needs, NotRead, Source, Sources, View};
 use crate::client::{Client, Error};
 use crate::layout::{Cursor, Seen};
+use crate::reader::ArchiveQuery;
 use crate::reader::remote::frame::{self, SentRecord};
 use crate::serve::Service;
 use crate::serve::limits::{Allowance, Held, MAX_WORK, Resource};
@@ -71,7 +72,7 @@ impl Batches {
             return only_frame(&Head::UnknownFilter).map(RemoteAnswer::Frame);
         };
         let mut sources = Vec::<Source>::new();
-        for (asked, filter) in asked.iter().zip(&filters) {
+        for (asked, filter) in asked.iter_mut().zip(&filters) {
             let is_one_key = filter
                 .pattern
                 .tokens()
@@ -84,6 +85,12 @@ impl Batches {
             }
             let mut source =
                 client.source_named(&asked.stream)?.with_pattern(filter.pattern.clone());
+            if let Some(heights) = asked.only_heights.take() {
+                if heights.len() > ArchiveQuery::MAX_SET_VALUES {
+                    return Err(Problem::bad("a request names too many single heights"));
+                }
+                source = source.at_heights(&heights);
+            }
             source.order = streams::named(&asked.stream).map_or(ChainOrder::USUAL, |it| it.order);
             source.follows_others = asked.follows_others;
             sources.push(source);

@@ -79,7 +79,7 @@ pub async fn spoil(rig: &Rig, owner: Id) -> u32 {
 }
 
 /// What a consumer has of these events.
-fn obeyed(lines: &str) -> BTreeMap<String, Value> {
+pub fn obeyed(lines: &str) -> BTreeMap<String, Value> {
     let mut held = BTreeMap::new();
     for mut event in events_in(lines) {
         let wrong = event["from"].as_u64()..=event["to"].as_u64();

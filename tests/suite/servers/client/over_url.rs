@@ -11,6 +11,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+use super::lists::{Wallets, obeyed, outputs_of, owners};
 use super::queries::{of_owners, owned, strangers, wallets};
 use super::{truth, up_to};
 use crate::servers::archive::Archived;
@@ -121,6 +122,28 @@ async fn a_large_filter_is_sent_once_and_a_new_block_costs_one_request() {
     expected.retain(|output| owners.contains(&output.owner));
     assert_eq!(records, expected);
     assert_eq!(gateway.script().requests.iter().filter(|(_, it)| it.len() > 1_000).count(), 1);
+}
+
+#[tokio::test]
+async fn a_list_is_sent_once_though_an_added_value_has_scattered_heights_read_again() {
+    let rig = Archived::new(60, &["outputs"]).await;
+    let (_publisher, served) = (rig.archiving().await, serve(&rig, &[]).await);
+    let gateway = Gateway::before(served.address()).await;
+    let [kept, .., added] = owners::<6>(&rig);
+    let (wallets, file) = (Wallets::of(&rig, &[kept]), rig.folder.path().join("place.json"));
+    let tail = async || {
+        let args = ["--cursor", file.to_str().unwrap(), "--filter", &wallets.filter, "--to", "60"];
+        let args = [&["tail", "outputs", "--json"], &args[..]].concat();
+        rig.start(&args, &[("FUELCAST_URL", &gateway.url)]).ended().await.stdout
+    };
+    let first = tail().await;
+    wallets.set(&[kept, added]);
+    gateway.script().requests.clear();
+    assert_eq!(obeyed(&(first + &tail().await)), outputs_of(&rig, &[(kept, 60), (added, 60)]));
+    let count =
+        |text: &str| gateway.script().requests.iter().filter(|it| it.1.contains(text)).count();
+    assert!(count("only_heights") > 0);
+    assert_eq!(count(&kept.to_string()), 1);
 }
 
 #[tokio::test]

@@ -84,3 +84,20 @@ async fn a_tail_that_fails_or_is_killed_leaves_no_empty_file() {
     let resumed = rig.command(&[&args[..], &["--to", "7"]].concat()).await;
     assert!(resumed.stdout.starts_with("6 "), "{}{}", resumed.stdout, resumed.stderr);
 }
+
+#[tokio::test]
+async fn first_and_latest_are_the_streams_ends_when_it_starts() {
+    let rig = Rig::new(9, &["blocks"]).await;
+    let _publisher = rig.running(&[("START_BLOCK", "7")]).await;
+    let cursor = rig.folder.path().join("place.json");
+    let heights = async || {
+        let ends = ["--from", "first", "--to", "latest", "--cursor", cursor.to_str().unwrap()];
+        let printed = rig.command(&[&["tail", "blocks"], &ends[..]].concat()).await.stdout;
+        Vec::from_iter(printed.lines().filter_map(|it| it.split(' ').next()?.parse::<u32>().ok()))
+    };
+    assert_eq!(heights().await, [7, 8, 9]);
+    assert!(heights().await.is_empty());
+    rig.node.grow(2);
+    rig.caught_up().await;
+    assert_eq!(heights().await, [10, 11]);
+}

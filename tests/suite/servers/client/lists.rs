@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use fuelcast::internals::Traffic;
 use fuelcast::records::{Id, Output};
 use fuelcast::{Cursor, Filter, Start};
+use futures::{FutureExt, StreamExt};
 use serde_json::Value;
 
 use super::{connect, truth, up_to};
@@ -247,12 +248,19 @@ async fn a_large_set_that_matches_little_does_not_download_the_archive() {
     let rare = rare.min_by_key(|owner| outputs_of(&rig, &[(*owner, 61)]).len()).unwrap();
     let mut expected = truth::<Output>(&rig, 0..=61);
     expected.retain(|output| output.owner == rare);
-    // The largest set takes 360 KB a request, and a request is sent again after a silence.
-    for (count, share) in [(257, 10), (99_999, 2)] {
+    let mut requests = rig.buckets.client.subscribe("fuelcast.archive.*").await.unwrap();
+    // The largest set takes 360 KB a request.
+    for count in [257, 99_999] {
         let link = Proxy::to(&rig.servers[0].url(), u32::MAX).await;
         let client = fuelcast::Client::connect(&link.url).await.unwrap();
         let filter = Filter::<Output>::all().owner_in(absent(count).chain([rare]));
         assert_eq!(client.read(filter, 0..=61).await.unwrap(), expected);
-        assert!(link.bytes() < stream / share, "{} of {stream} for {count}", link.bytes());
+        // A busy machine can keep the archive's service silent for seconds, and the client then asks again.
+        rig.buckets.client.request("$JS.API.INFO", "".into()).await.unwrap();
+        let (mut bytes, mut asked) = (link.bytes(), BTreeSet::new());
+        while let Some(Some(request)) = requests.next().now_or_never() {
+            bytes -= asked.replace(request.payload).map_or(0, |repeated| repeated.len());
+        }
+        assert!(bytes < stream / 10, "{bytes} of {stream} for {count}");
     }
 }

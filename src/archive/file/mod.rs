@@ -4,6 +4,7 @@
 //! and a directory. The directory lets one row group be fetched and checked without the footer, which is
 //! twenty times its size.
 
+mod chunk;
 mod columns;
 mod read;
 #[cfg(test)]

@@ -1,116 +1,69 @@
 //! Reads a file a row group at a time. No byte is used before its checksum has been seen to hold.
 
+use std::cell::{OnceCell, RefCell};
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::Compression;
-use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::{ParquetError, Result as ParquetResult};
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::serialized_reader::SerializedPageReader;
-use parquet::schema::types::{ColumnDescPtr, SchemaDescriptor};
+use parquet::schema::types::SchemaDescriptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
+use super::chunk::DecodedColumn;
+use super::columns::{FileColumns, ParquetCell};
 use super::{Directory, RowGroup};
 use crate::archive::{Archive, Error, Result, cache, joined};
 use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
 use crate::values::{Height, HeightRange};
 
-/// Looking at another column first would save nothing on this many rows.
-const FEW_ROWS: usize = 64;
-
 /// Several times what gas allows a block. A stranger's file in `HISTORY_URL` may claim anything.
 const MAX_GROUP_CELLS: usize = 1 << 27;
 const MAX_GROUP_BYTES: usize = 1 << 30;
 
-/// One column of a row group.
-#[derive(Default)]
-struct DecodedColumn {
-    /// The first row that was decoded.
-    first: usize,
-    /// For each row from there, the place of its value, or one beyond all if it has none.
-    places: Vec<usize>,
-    integers: Vec<i64>,
-    decimals: Vec<u64>,
-    bytes: Vec<ByteArray>,
+/// A row group's columns, each decoded when it is first needed.
+struct GroupColumns<'a> {
+    schema: SchemaDescriptor,
+    group: &'a RowGroup,
+    bytes: &'a Bytes,
+    decoded: Vec<OnceCell<DecodedColumn>>,
+    /// How many bytes the other columns may still unpack to.
+    room: RefCell<usize>,
 }
 
-impl DecodedColumn {
-    /// Only the `wanted` of its `rows`.
-    fn decode(
-        description: ColumnDescPtr,
-        chunk: Bytes,
-        rows: usize,
-        wanted: &Range<usize>,
-    ) -> ParquetResult<Self> {
-        fn read<T: DataType>(
-            mut reader: ColumnReaderImpl<T>,
-            rows: &Range<usize>,
-            present: &mut Vec<i16>,
-            values: &mut Vec<T::T>,
-        ) -> ParquetResult<()> {
-            reader.skip_records(rows.start)?;
-            reader.read_records(rows.len(), Some(present), None, values).map(drop)
+impl GroupColumns<'_> {
+    fn get(&self, at: usize) -> ParquetResult<&DecodedColumn> {
+        let (chunks, missing) = (&self.group.chunks, || ParquetError::EOF("a column".into()));
+        let (kept, description) =
+            self.decoded.get(at).zip(self.schema.columns().get(at)).ok_or_else(missing)?;
+        if let Some(column) = kept.get() {
+            return Ok(column);
         }
-        let metadata = ColumnChunkMetaData::builder(description.clone())
-            .set_compression(Compression::ZSTD(Default::default()))
-            .set_total_compressed_size(chunk.len() as i64)
-            .build()?;
-        let pages = SerializedPageReader::new(Arc::new(chunk), &metadata, rows, None)?;
-        let mut column = Self { first: wanted.start, ..Self::default() };
-        let (mut present, mut fixed) = (Vec::new(), Vec::new());
-        match get_column_reader(description, Box::new(pages)) {
-            ColumnReader::Int64ColumnReader(reader) => {
-                read(reader, wanted, &mut present, &mut column.integers)
-            }
-            ColumnReader::ByteArrayColumnReader(reader) => {
-                read(reader, wanted, &mut present, &mut column.bytes)
-            }
-            ColumnReader::FixedLenByteArrayColumnReader(reader) => {
-                read(reader, wanted, &mut present, &mut fixed)
-            }
-            _ => Err(ParquetError::General("a column of an unknown type".into())),
-        }?;
-        let number = |bytes: &[u8]| {
-            bytes.iter().take(DECIMAL_BYTES).fold(0, |number, byte| number << 8 | u64::from(*byte))
-        };
-        column.decimals = fixed.iter().map(|decimal| number(decimal.data())).collect();
-        let mut places = 0..;
-        let place = |present: &i16| {
-            if *present > 0 { places.next().unwrap_or(usize::MAX) } else { usize::MAX }
-        };
-        column.places = present.iter().map(place).collect();
-        Ok(column)
-    }
-
-    fn cell(&self, row: usize) -> ParquetCell<'_> {
-        let at = self.places.get(row - self.first).copied().unwrap_or(usize::MAX);
-        let cell = self.bytes.get(at).map(|bytes| ParquetCell::Bytes(bytes.data().into()));
-        cell.or_else(|| self.integers.get(at).copied().map(ParquetCell::Integer))
-            .or_else(|| self.decimals.get(at).copied().map(ParquetCell::Decimal))
-            .unwrap_or_default()
+        let start = chunks.iter().take(at).fold(0_usize, |sum, it| sum.saturating_add(*it));
+        let chunk = chunks.get(at).and_then(|length| self.bytes.get(start..)?.get(..*length));
+        let (chunk, room) = (self.bytes.slice_ref(chunk.ok_or_else(missing)?), &self.room);
+        let column = DecodedColumn::decode(
+            description.clone(),
+            chunk,
+            self.group.rows,
+            &mut room.borrow_mut(),
+        )?;
+        Ok(kept.get_or_init(|| column))
     }
 }
 
-/// From the first row that may match to the last, found by the few columns that the query names.
+/// The rows that may match, found by the few columns that the query names.
 fn narrow(
     columns: &FileColumns,
-    group: &RowGroup,
+    group: &GroupColumns<'_>,
     query: &ArchiveQuery,
-    decode: impl Fn(usize, &Range<usize>) -> ParquetResult<DecodedColumn>,
-) -> ParquetResult<Range<usize>> {
-    let (mut rows, mut text) = (0..group.rows, Vec::new());
-    let takes_all_heights = query.heights.overlap(group.heights) == Some(group.heights);
+) -> ParquetResult<Vec<usize>> {
+    let (mut rows, mut text) = (Vec::from_iter(0..group.group.rows), Vec::new());
+    let takes_all_heights = query.heights.covers(group.group.heights);
     // A stranger's key says nothing of its row's fields.
-    if (takes_all_heights && query.takes_all_keys())
-        || !decode(columns.raw_key(), &rows)?.bytes.is_empty()
-    {
+    if group.get(columns.raw_key())?.has_values() {
         return Ok(rows);
     }
     let set_at = |place: usize| query.filter.tokens().get(place).and_then(Option::as_ref);
@@ -119,26 +72,25 @@ fn narrow(
     // A height rules out more rows than an id does, and an id more than a kind. A large set is one of ids.
     tokens.sort_by_key(|(place, _)| {
         let length = set_at(*place).and_then(|set| Some(set.first()?.len()));
-        Reverse((*place == 0 && length.is_some(), hashed_at(*place).is_some(), length))
+        Reverse((*place == 0, hashed_at(*place).is_some(), length))
     });
     for (place, at) in tokens {
         let (set, hashed) = (set_at(place), hashed_at(place));
-        let takes_all = set.is_none() && hashed.is_none() && (place > 0 || takes_all_heights);
-        if rows.len() <= FEW_ROWS || takes_all {
+        if rows.is_empty()
+            || (set.is_none() && hashed.is_none() && (place > 0 || takes_all_heights))
+        {
             continue;
         }
-        let column = decode(*at, &rows)?;
-        let mut matching = rows.filter(|row| {
+        let mut may_match = group.get(*at)?.test(|cell| {
             text.clear();
-            column.cell(*row).write_token(&mut text);
+            cell.write_token(&mut text);
             str::from_utf8(&text).is_ok_and(|token| {
                 set.is_none_or(|set| set.contains(token))
                     && hashed.is_none_or(|set| set.may_contain(token))
                     && (place > 0 || query.heights.contains(height_of(token)))
             })
         });
-        rows =
-            matching.next().map_or(0..0, |first| first..matching.next_back().unwrap_or(first) + 1);
+        rows.retain(|row| may_match(*row));
     }
     Ok(rows)
 }
@@ -156,25 +108,24 @@ fn write_records(
         return Err(too_large());
     }
     let schema = SchemaDescriptor::new(columns.parquet_schema()?);
-    let decode = |at: usize, rows: &Range<usize>| {
-        let start: usize = group.chunks.iter().take(at).sum();
-        let chunk = group.chunks.get(at).and_then(|length| bytes.get(start..start + length));
-        let (description, chunk) =
-            schema.columns().get(at).zip(chunk).ok_or(ParquetError::EOF("a column".into()))?;
-        DecodedColumn::decode(description.clone(), bytes.slice_ref(chunk), group.rows, rows)
-    };
-    let rows = narrow(columns, group, query, decode)?;
+    let decoded = (0..columns.count()).map(|_| OnceCell::new()).collect();
+    let all = GroupColumns { schema, group, bytes, decoded, room: MAX_GROUP_BYTES.into() };
+    let rows = narrow(columns, &all, query)?;
     if rows.is_empty() {
         return Ok(0);
     }
     let is_needed = |at| !query.only_keys || at == columns.raw_key() || columns.key.contains(&at);
-    let decoded =
-        (0..columns.count()).map(|at| is_needed(at).then(|| decode(at, &rows)).transpose());
-    let decoded: Vec<Option<DecodedColumn>> = decoded.collect::<ParquetResult<_>>()?;
+    let decoded = (0..columns.count()).map(|at| is_needed(at).then(|| all.get(at)).transpose());
+    let mut decoded: Vec<Option<&DecodedColumn>> = decoded.collect::<ParquetResult<_>>()?;
+    decoded.iter_mut().for_each(|column| _ = column.take_if(|it| !it.has_values()));
+    if !query.only_keys {
+        let row_bytes = group.record_bytes.min(MAX_GROUP_BYTES) / group.rows;
+        out.reserve(rows.len() * (row_bytes + ArchivePage::LENGTH_BYTES + 1));
+    }
     let (mut key, mut count) = (Vec::new(), 0);
     for row in rows {
         let cell = |at: usize| {
-            decoded.get(at).and_then(Option::as_ref).map_or(ParquetCell::Null, |it| it.cell(row))
+            decoded.get(at).copied().flatten().map_or(ParquetCell::Null, |it| it.cell(row))
         };
         key.clear();
         columns.write_key(cell, &mut key);

@@ -14,7 +14,7 @@ pub use crate::simulator::{CHAIN_ID, SimChain, SimNode, Traffic};
 
 // To define a stream of their own.
 pub use crate::schema::describe;
-pub use crate::streams::{ChainOrder, Derive, Encoded, Object, Sealed, StreamDef};
+pub use crate::streams::{ChainOrder, Derive, Encoded, Object, Row, Sealed, StreamDef};
 
 pub mod streams {
     pub use crate::streams::{ALL, named};

@@ -8,9 +8,9 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 /// What the archive's index knows a value by. It is part of the stored format.
-pub fn token_hash(place: usize, token: &str) -> u32 {
+pub fn token_hash(place: usize, token: impl AsRef<[u8]>) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(place as u32);
-    hasher.update(token.as_bytes());
+    hasher.update(token.as_ref());
     hasher.finalize()
 }
 

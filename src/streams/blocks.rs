@@ -30,6 +30,8 @@ pub struct Genesis {
     pub transactions_root: Id,
 }
 
+impl crate::values::Field for Genesis {}
+
 record! {
     /// A block's header and seal.
     Block in "blocks", revision 1,

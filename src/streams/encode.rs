@@ -10,7 +10,7 @@ use super::{Record, schema_of};
 use crate::chain::{Block, NotUnderstood};
 use crate::layout::{MAX_VALUE_BYTES, Overflow};
 use crate::schema::Schema;
-use crate::values::Id;
+use crate::values::{FieldValue, Id};
 
 /// How a record type is made from a block.
 pub trait Derive: Record {
@@ -30,6 +30,8 @@ pub struct StreamDef {
     /// Text as a token is spelt in keys. The error says what is allowed.
     pub spell_token: fn(&str, &str) -> Result<String, String>,
     pub encode: fn(&Block) -> Result<Vec<Encoded>, NotUnderstood>,
+    /// The same records for a table, which has no use for their JSON.
+    pub rows: fn(&Block, &mut TakeRow<'_>) -> Result<(), NotUnderstood>,
     /// A value of this schema revision as it is stored under a key, with its fields in the stream's own order.
     pub encode_value: fn(String, Value) -> serde_json::Result<Encoded>,
     pub revision: u32,
@@ -45,6 +47,7 @@ impl StreamDef {
             order: R::ORDER,
             spell_token: R::spell_token,
             encode: encode_block::<R>,
+            rows: rows::<R>,
             encode_value: |key, value| {
                 encode(key, &serde_json::from_value::<R>(value)?, &mut Vec::new())
             },
@@ -53,6 +56,18 @@ impl StreamDef {
         }
     }
 }
+
+/// A record on its way into a table.
+pub enum Row<'a> {
+    /// A value for each of the stream's fields. Its JSON spells each text as it is.
+    Values(&'a [FieldValue<'a>]),
+    Stored {
+        key: &'a str,
+        value: &'a [u8],
+    },
+}
+
+pub type TakeRow<'a> = dyn FnMut(Row<'_>) + 'a;
 
 /// A record as it is stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,6 +100,21 @@ fn encode_block<R: Derive>(block: &Block) -> Result<Vec<Encoded>, NotUnderstood>
     })?;
     failure.map_or(Ok(records), |error| {
         Err(NotUnderstood::new(block.height, format!("a record has no JSON: {error}")))
+    })
+}
+
+fn rows<R: Derive>(block: &Block, take: &mut TakeRow<'_>) -> Result<(), NotUnderstood> {
+    let is_escaped = |byte| matches!(byte, ..b' ' | b'"' | b'\\');
+    let has_escapes =
+        |value: &FieldValue| matches!(value, FieldValue::Text(it) if it.bytes().any(is_escaped));
+    R::derive(block, &mut |record| {
+        record.with_values(|values| match values.is_empty() || values.iter().any(has_escapes) {
+            false => take(Row::Values(values)),
+            true => {
+                let value = serde_json::to_vec(&record).unwrap_or_default();
+                take(Row::Stored { key: &record.key(), value: &value })
+            }
+        })
     })
 }
 

@@ -25,6 +25,8 @@ pub struct TxPointer {
     pub tx_index: u32,
 }
 
+impl crate::values::Field for TxPointer {}
+
 record! {
     /// An input of a transaction.
     Input in "inputs", revision 1,

@@ -21,7 +21,7 @@ pub use self::conditions::{Condition, patterns};
 #[cfg(feature = "internals")]
 pub use self::encode::Derive;
 #[cfg(feature = "publisher")]
-pub use self::encode::{Encoded, Object, StreamDef};
+pub use self::encode::{Encoded, Object, Row, StreamDef};
 pub use self::filter::Filter;
 pub use self::order::ChainOrder;
 pub use self::record::position_of;

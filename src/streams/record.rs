@@ -40,6 +40,11 @@ pub mod sealed {
 
         /// Text as the token `name` is spelt in keys. The error says what is allowed.
         fn spell_token(name: &str, text: &str) -> Result<String, String>;
+
+        /// Gives `take` a value for each of `FIELDS`. A type that gives none is known only by its JSON.
+        fn with_values(&self, take: impl FnOnce(&[crate::values::FieldValue<'_>])) {
+            take(&[]);
+        }
     }
 }
 
@@ -102,6 +107,14 @@ macro_rules! record {
                     $(stringify!($token) => blank.$token.respell(text),)*
                     _ => blank.height.respell(text),
                 }
+            }
+
+            fn with_values(&self, take: impl FnOnce(&[$crate::values::FieldValue<'_>])) {
+                use $crate::values::Field;
+                take(&[
+                    self.schema.value(), self.height.value(), self.block_id.value(), self.time.value(),
+                    $(self.$field.value(),)* $($(self.$optional.value(),)*)?
+                ]);
             }
         }
 

@@ -83,6 +83,10 @@ pub struct MintOutput {
     pub state_root: Id,
 }
 
+impl crate::values::Field for Policies {}
+impl crate::values::Field for MintInput {}
+impl crate::values::Field for MintOutput {}
+
 record! {
     /// A transaction and how it ended.
     Transaction in "transactions", revision 1,

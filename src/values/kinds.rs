@@ -52,6 +52,12 @@ macro_rules! kinds {
             }
         }
 
+        impl $crate::values::Field for $name {
+            fn value(&self) -> $crate::values::FieldValue<'_> {
+                $crate::values::FieldValue::Text(self.as_str())
+            }
+        }
+
         impl $crate::values::Token for $name {
             fn push_to(&self, key: &mut String) {
                 key.push_str(self.as_str());

@@ -2,6 +2,7 @@
 
 #[cfg(feature = "publisher")]
 mod asked;
+mod field;
 mod heights;
 mod kinds;
 mod order;
@@ -12,6 +13,7 @@ mod token;
 
 #[cfg(feature = "publisher")]
 pub use self::asked::{AskedEnd, AskedStart};
+pub use self::field::{Field, FieldValue};
 pub use self::heights::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 pub(crate) use self::kinds::kinds;
 pub use self::kinds::{KINDS_KEYWORD, ReceiptKind, Status};

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::schema::FieldKind;
 use crate::streams::StreamDef;
+use crate::values::FieldValue;
 
 /// Two more columns follow the fields. They are null unless the fields do not give back the key or the
 /// value exactly, as with a record of another schema revision, or a stranger's.
@@ -116,6 +117,27 @@ impl FileColumns {
             }
         }
         cells
+    }
+
+    /// How many bytes the key and the JSON of a record with these values have together.
+    pub fn record_bytes(&self, values: &[FieldValue<'_>]) -> usize {
+        let digits = |number: u64| number.checked_ilog10().unwrap_or(0) as usize + 1;
+        // The length of a value's text, and that of the quotes around it.
+        let lengths = |value: &FieldValue<'_>| match value {
+            FieldValue::Null => None,
+            FieldValue::Integer(it) => Some((usize::from(*it < 0) + digits(it.unsigned_abs()), 0)),
+            FieldValue::Decimal(number) => Some((digits(*number), 2)),
+            FieldValue::Hex(bytes) => Some((2 + 2 * bytes.len(), 2)),
+            FieldValue::Text(text) => Some((text.len(), 2)),
+            FieldValue::Json(json) => Some((json.len(), 0)),
+        };
+        let tokens = self.key.iter().map(|at| 1 + lengths(&values[*at]).map_or(1, |it| it.0));
+        let fields = self.fields.iter().zip(values).filter_map(|(field, value)| {
+            let (text, quotes) = lengths(value).or(field.is_required.then_some((4, 0)))?;
+            Some(field.name.len() + r#","":"#.len() + text + quotes)
+        });
+        // The key has one dot fewer than tokens, and the JSON has its closing brace.
+        tokens.chain(fields).sum()
     }
 
     pub fn write_key<'a>(&self, cell: impl Fn(usize) -> ParquetCell<'a>, out: &mut Vec<u8>) {

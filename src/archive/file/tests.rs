@@ -121,6 +121,32 @@ fn every_kind_of_record_comes_back_exactly_from_its_columns() {
     }
 }
 
+#[test]
+fn a_block_of_the_chain_makes_the_same_file_and_index_as_its_stored_records() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    for traffic in [Traffic::EveryKind, Traffic::Log(400 << 10), Traffic::Trades(3), Traffic::Mixed]
+    {
+        chain.grow(2, traffic);
+    }
+    let mut blocks: Vec<_> = (0..=chain.tip()).map(|it| chain.block(it).unwrap()).collect();
+    (blocks[3].time, blocks[3].transactions[0].reason) = (-10, Some("a \"text\"\n".into()));
+    for stream in streams::ALL {
+        let [mut direct, mut stored] = [(); 2].map(|()| FileBuilder::new(stream, 0).unwrap());
+        for block in &blocks {
+            let records = (stream.encode)(block).unwrap().into_iter().map(Encoded::into_whole);
+            stored.add_block(Some(block.id.into()), &Vec::from_iter(records), true).unwrap();
+            direct.add_chain_block::<anyhow::Error>(block).unwrap();
+        }
+        let archive = TestArchive::of(*stream, &[], 1).archive;
+        let [direct, stored] = [direct, stored].map(|file| {
+            let new = block_on(file.store(&archive)).unwrap();
+            let index = new.segment.map(|it| it.parts[0].sha256.clone());
+            (new.file.sha256, new.file.rows, new.file.schema_revisions, index)
+        });
+        assert_eq!(direct, stored, "{}", stream.name);
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, ..crate::util::property_config() })]
 

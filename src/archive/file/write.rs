@@ -16,10 +16,11 @@ use super::columns::{DECIMAL_BYTES, FileColumns, ParquetCell};
 use super::{Directory, GROUP_RECORD_BYTES, GROUP_ROWS, RowGroup, fullness};
 use crate::archive::index::NewEntries;
 use crate::archive::{Archive, Error, Result, Uncommitted, new_path};
+use crate::chain::{Block, NotUnderstood};
 use crate::layout::{DataFile, Extent, Segment, ShortId, UnknownFields};
 use crate::schema::revision_of;
-use crate::streams::StreamDef;
-use crate::values::{Height, HeightRange};
+use crate::streams::{Row, StreamDef};
+use crate::values::{FieldValue, Height, HeightRange};
 
 const ZSTD_LEVEL: i32 = 3;
 
@@ -34,6 +35,7 @@ struct GatheredColumn {
 }
 
 pub struct FileBuilder {
+    stream: StreamDef,
     columns: FileColumns,
     writer: SerializedFileWriter<Vec<u8>>,
     /// What the writer has written, piece by piece.
@@ -82,6 +84,7 @@ impl FileBuilder {
             gathered: std::iter::repeat_with(GatheredColumn::default)
                 .take(columns.count())
                 .collect(),
+            stream: *stream,
             columns,
             written: Vec::new(),
             hash: Sha256::new(),
@@ -117,19 +120,62 @@ impl FileBuilder {
         records: &[(String, Bytes)],
         is_new: bool,
     ) -> Result<()> {
-        let height = self.next_block();
-        self.ids.extend(id.map_or([0; 8], |id| id.0));
-        if is_new {
-            self.entries.add_block(height, records.iter().map(|(key, _)| &**key));
-        }
         for (key, value) in records {
-            let cells = self.columns.split(key, value, &mut self.scratch);
-            self.gathered.iter_mut().zip(cells).for_each(|(column, cell)| column.push(&cell));
-            self.schema_revisions.extend(revision_of(value));
-            self.gathered_bytes += key.len() + value.len();
-            self.gathered_heights.get_or_insert(HeightRange::single(height)).to = height;
+            self.add_stored(key, value, is_new);
         }
-        self.rows += records.len() as u64;
+        self.end_block(id, is_new)
+    }
+
+    /// Adds the next block's records straight from the chain's block, and returns their number. After an error the
+    /// file is of no use.
+    pub fn add_chain_block<E>(&mut self, block: &Block) -> Result<u64, E>
+    where
+        E: From<Error> + From<NotUnderstood>,
+    {
+        let before = self.rows;
+        (self.stream.rows)(block, &mut |row| match row {
+            Row::Values(values) => self.add_values(values),
+            Row::Stored { key, value } => self.add_stored(key, value, true),
+        })?;
+        self.end_block(Some(block.id.into()), true)?;
+        Ok(self.rows - before)
+    }
+
+    fn add_stored(&mut self, key: &str, value: &[u8], is_new: bool) {
+        let cells = self.columns.split(key, value, &mut self.scratch);
+        self.gathered.iter_mut().zip(cells).for_each(|(column, cell)| column.push(&cell));
+        if is_new {
+            self.entries.add_key(key);
+        }
+        self.count_row(revision_of(value), key.len() + value.len());
+    }
+
+    fn add_values(&mut self, values: &[FieldValue<'_>]) {
+        let with_no_raw = values.iter().chain(std::iter::repeat(&FieldValue::Null));
+        self.gathered.iter_mut().zip(with_no_raw).for_each(|(column, it)| column.push_value(it));
+        for (place, at) in self.columns.key.iter().enumerate() {
+            self.entries.add_token(place, |text| match values[*at] {
+                FieldValue::Null => ParquetCell::Null.write_token(text),
+                FieldValue::Integer(number) => ParquetCell::Integer(number).write_token(text),
+                FieldValue::Decimal(number) => ParquetCell::Decimal(number).write_token(text),
+                _ => text.extend(self.gathered[*at].last_bytes()),
+            });
+        }
+        self.count_row(Some(self.stream.revision), self.columns.record_bytes(values));
+    }
+
+    fn count_row(&mut self, revision: Option<u32>, record_bytes: usize) {
+        let height = self.next_block();
+        self.schema_revisions.extend(revision);
+        (self.rows, self.gathered_bytes) = (self.rows + 1, self.gathered_bytes + record_bytes);
+        self.gathered_heights.get_or_insert(HeightRange::single(height)).to = height;
+    }
+
+    fn end_block(&mut self, id: Option<ShortId>, is_new: bool) -> Result<()> {
+        if is_new {
+            self.entries.end_block(self.next_block());
+        }
+        self.ids.extend(id.map_or([0; 8], |id| id.0));
         if self.gathered[0].present.len() >= GROUP_ROWS || self.gathered_bytes >= GROUP_RECORD_BYTES
         {
             self.write_group().map_err(Error::unusable)?;
@@ -230,6 +276,29 @@ impl GatheredColumn {
             ParquetCell::Bytes(bytes) => self.bytes.extend_from_slice(bytes),
         }
         self.ends.push(self.bytes.len());
+    }
+
+    fn push_value(&mut self, value: &FieldValue<'_>) {
+        match value {
+            FieldValue::Null => self.present.push(0),
+            FieldValue::Integer(number) => self.push(&ParquetCell::Integer(*number)),
+            FieldValue::Decimal(number) => self.push(&ParquetCell::Decimal(*number)),
+            FieldValue::Text(text) => self.push(&ParquetCell::Bytes(text.as_bytes().into())),
+            FieldValue::Json(json) => self.push(&ParquetCell::Bytes(json.into())),
+            FieldValue::Hex(bytes) => {
+                self.bytes.extend(b"0x");
+                let start = self.bytes.len();
+                self.bytes.resize(start + 2 * bytes.len(), 0);
+                // It fails only for a slice of another length.
+                let _ = const_hex::encode_to_slice(bytes, &mut self.bytes[start..]);
+                self.push(&ParquetCell::Bytes(Default::default()));
+            }
+        }
+    }
+
+    /// Those of the value that was pushed last.
+    fn last_bytes(&self) -> &[u8] {
+        &self.bytes[self.ends.iter().nth_back(1).map_or(0, |end| *end)..]
     }
 
     fn write(self, column: &mut ColumnWriter<'_>) -> ParquetResult<usize> {

@@ -30,6 +30,9 @@ const PART_ENTRIES: usize = 2 << 20;
 /// Tokens that only count a record's place. Nearly every block has each of their values.
 const UNINDEXED: [&str; 3] = ["height", "tx_index", "index"];
 
+/// No token has a dot.
+const NO_TOKEN: &[u8] = b".";
+
 fn entry(hash: u32, height: Height) -> u64 {
     u64::from(hash) << 32 | u64::from(height)
 }
@@ -47,23 +50,45 @@ fn indexed<T>(
 
 /// The entries of some blocks, on their way to a segment.
 pub(super) struct NewEntries {
-    tokens: &'static [&'static str],
+    /// For each place in a key that the index knows, its last text in the block that is being added.
+    last_tokens: Vec<Option<Vec<u8>>>,
+    /// The hashes of that block's tokens.
+    hashes: Vec<u32>,
     entries: Vec<u64>,
     heights: Option<HeightRange>,
 }
 
 impl NewEntries {
     pub fn new(stream: &StreamDef) -> Self {
-        Self { tokens: stream.tokens, entries: Vec::new(), heights: None }
+        let last = |name| (!UNINDEXED.contains(name)).then(|| NO_TOKEN.to_vec());
+        let (hashes, entries, heights) = Default::default();
+        Self { last_tokens: stream.tokens.iter().map(last).collect(), hashes, entries, heights }
     }
 
-    pub fn add_block<'a>(&mut self, height: Height, keys: impl Iterator<Item = &'a str>) {
-        let tokens = keys.flat_map(|key| indexed(self.tokens, key.split('.')));
-        let mut entries: Vec<u64> =
-            tokens.map(|(place, token)| entry(token_hash(place, token), height)).collect();
-        entries.sort_unstable();
-        entries.dedup();
-        self.entries.append(&mut entries);
+    pub fn add_key(&mut self, key: &str) {
+        for (place, token) in key.split('.').enumerate() {
+            self.add_token(place, |text| text.extend(token.as_bytes()));
+        }
+    }
+
+    /// `write` appends the token's text. Neighbouring records mostly have the same, which is then not hashed again.
+    pub fn add_token(&mut self, place: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let Some(Some(text)) = self.last_tokens.get_mut(place) else { return };
+        let last = text.len();
+        write(text);
+        if text[..last] == text[last..] {
+            return text.truncate(last);
+        }
+        text.drain(..last);
+        self.hashes.push(token_hash(place, text));
+    }
+
+    /// The keys and tokens since the last call were of this height.
+    pub fn end_block(&mut self, height: Height) {
+        self.last_tokens.iter_mut().flatten().for_each(|text| NO_TOKEN.clone_into(text));
+        self.hashes.sort_unstable();
+        self.hashes.dedup();
+        self.entries.extend(self.hashes.drain(..).map(|hash| entry(hash, height)));
         self.heights.get_or_insert(HeightRange::single(height)).to = height;
     }
 
@@ -114,7 +139,8 @@ impl Archive {
     pub async fn index_file(&self, file: &DataFile) -> Result<(Option<Segment>, Vec<Uncommitted>)> {
         let (mut blocks, mut entries) = (self.open(file).await?, NewEntries::new(&self.stream));
         for height in file.from..=file.to {
-            entries.add_block(height, blocks.records(height).await?.iter().map(|(key, _)| &**key));
+            blocks.records(height).await?.iter().for_each(|(key, _)| entries.add_key(key));
+            entries.end_block(height);
             tokio::task::coop::consume_budget().await;
         }
         entries.store(self).await

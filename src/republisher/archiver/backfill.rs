@@ -6,7 +6,7 @@ use tokio::time::{Instant, timeout_at};
 use tracing::info;
 
 use super::committer::{Committer, swap_in};
-use super::linked_blocks::{DutyFeed, LinkedBlocks, add_block};
+use super::linked_blocks::{DutyFeed, LinkedBlocks};
 use super::{Attempt, Interruption, Part, TUNING};
 use crate::archive::FileBuilder;
 use crate::chain::{Lack, NodeError};
@@ -126,7 +126,7 @@ impl Backfill {
             match block {
                 // What lies below a block that no source gives is stored. The next file meets the lack again.
                 lack if lack_of(&lack).is_some() && !file.is_empty() => break,
-                block => add_block(&mut file, stream, &*block?)?,
+                block => file.add_chain_block::<Error>(&*block?)?,
             };
             tokio::task::yield_now().await;
         }

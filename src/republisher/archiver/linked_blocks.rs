@@ -10,7 +10,6 @@ use crate::chain::{Block, Feed, Origin, Reader};
 use crate::layout::{DataFile, ShortId};
 use crate::republisher::Error;
 use crate::state::Rewritten;
-use crate::streams::{Encoded, StreamDef};
 use crate::values::{Height, HeightRange, Ranges};
 
 /// One duty's way to old blocks.
@@ -147,20 +146,13 @@ impl LinkedBlocks<'_> {
                 if ids == OldIds::MustMatch && old_id.is_some_and(|id| id != block.id.into()) {
                     return Err(Error::Diverged(height).into());
                 }
-                written += add_block(&mut new, &store.stream, &block)?;
+                written += new.add_chain_block::<Error>(&block)?;
             }
             tokio::task::coop::consume_budget().await;
         }
         let removed = file.rows.saturating_sub(kept);
         Ok((new.store(store).await?, Rewritten { written, removed, ..Rewritten::default() }))
     }
-}
-
-/// Adds a block's records to a file, and returns their number.
-pub(super) fn add_block(file: &mut FileBuilder, stream: &StreamDef, block: &Block) -> Attempt<u64> {
-    let records: Vec<_> = (stream.encode)(block)?.into_iter().map(Encoded::into_whole).collect();
-    file.add_block(Some(block.id.into()), &records, true)?;
-    Ok(records.len() as u64)
 }
 
 /// Fails unless the chain's block has the id `upper`, and follows a block with the id `lower`. Only the chain can

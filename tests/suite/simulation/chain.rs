@@ -26,6 +26,12 @@ pub const STREAM: StreamDef = StreamDef {
     order: ChainOrder::USUAL,
     spell_token: |_, text| Ok(text.into()),
     encode,
+    rows: |block, take| {
+        for (key, value) in encode(block)?.into_iter().map(Encoded::into_whole) {
+            take(fuelcast::internals::Row::Stored { key: &key, value: &value });
+        }
+        Ok(())
+    },
     encode_value: |_, _| unreachable!(),
     revision: 1,
     schema: || describe::<String>(1, STREAM.tokens),

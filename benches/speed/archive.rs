@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::chains::{self, OPENING, Shape};
 use crate::latency::{at_mainnets_pace, p99};
-use crate::processes::{cpu_seconds, memory_mib};
+use crate::processes::memory_mib;
 use crate::readers::beside;
 use crate::report::{Samples, Target, fact, number, row, runs};
 use crate::stage::Stage;
@@ -109,19 +109,8 @@ impl Bench {
         files.map(|file| file.unwrap().file_name().into_string().unwrap()).collect()
     }
 
-    /// Merging goes on after the backfill, and would be in the lookups' way.
-    async fn at_rest(&self, publisher: &Process) {
-        let mut used = 0.0;
-        while let now = cpu_seconds(publisher.id())
-            && now - used > 0.1
-        {
-            used = now;
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
-
     async fn costs(&mut self, publisher: &Process, wanted: &Wanted, corrected: u32) -> Costs {
-        self.at_rest(publisher).await;
+        publisher.at_rest().await;
         let client = Client::connect(&self.stage.servers[0].url()).await.unwrap();
         let [mut transaction_ms, mut address_ms, mut address_records, mut correction_ms] =
             std::array::from_fn(|_| Samples::default());
@@ -145,7 +134,7 @@ impl Bench {
             );
             correction_ms
                 .add(self.stage.raise(publisher, 1, count, raise).await.as_secs_f64() * 1e3);
-            self.at_rest(publisher).await;
+            publisher.at_rest().await;
             let mut new = self.manifest();
             new.retain(|line| !before.iter().any(|name| line.contains(name)));
             assert_eq!(new.len(), 1, "one file is rewritten");
@@ -214,7 +203,7 @@ pub async fn all() {
             .checkpoint_where(stream.name, "at the tip", |at| at["block_number"] == tip)
             .await;
     }
-    bench.at_rest(&publisher).await;
+    publisher.at_rest().await;
     let archiving = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     let small = bench.costs(&publisher, &first, start + tenth / 2).await;
     let [small_records, _] = bench.whole().await;
@@ -320,7 +309,7 @@ pub async fn all() {
     // Last, since nothing may leave the window meanwhile: that would count as the subscribers' cost too.
     publisher.stop().await;
     let publisher = bench.publisher(0, "100_000_000").await;
-    bench.at_rest(&publisher).await;
+    publisher.at_rest().await;
     let quiet = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     for (what, samples) in
         [("archiving", &archiving), ("backfilling", &backfilling), ("serving a replay", &serving)]

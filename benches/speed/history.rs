@@ -1,64 +1,22 @@
 //! Old blocks from another deployment and from a deployment's own records, beside the simulated node.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fuelcast::internals::streams;
-use serde_json::Value;
 
 use crate::chains::{self, Shape};
+use crate::filling::Filling;
 use crate::latency::{at_mainnets_pace, p99};
 use crate::processes::{cpu_seconds, memory_mib};
 use crate::report::{Samples, Target, fact, number, row, runs};
 use crate::stage::Stage;
-use crate::support::api::Served;
 use crate::support::distance::Distance;
 use crate::support::number_in;
-use crate::support::process::{Env, Process};
 
 const FAR: Duration = Duration::from_millis(50);
 const LATENCY_BLOCKS: u32 = 20;
 
-/// A deployment whose window has two blocks, so that the backfill takes all others.
-struct Filling {
-    stage: Stage,
-    publisher: Process,
-    env: Vec<(String, String)>,
-    started: Instant,
-}
-
 impl Filling {
-    /// `node` lends its simulated node.
-    async fn start(node: &Stage, more: Env<'_>) -> Self {
-        let mut stage = Stage::new(1).await;
-        (stage.node, stage.node_url) = (node.node.clone(), node.node_url.clone());
-        let folder = stage.folder.path().join("archive");
-        let usual = [
-            ("ARCHIVE_URL", folder.to_str().unwrap()),
-            ("RETENTION_BLOCKS", "2"),
-            ("AUDIT_BLOCKS_PER_MINUTE", "0"),
-        ];
-        let env = [&usual, more].concat();
-        let (started, publisher) = (Instant::now(), stage.start(&["run"], &env));
-        let env = env.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        Self { stage, publisher, env, started }
-    }
-
-    /// The seconds from its start until the archive of these streams is whole.
-    async fn filled(&self, names: &[&str]) -> f64 {
-        let is_whole = |at: Value| {
-            let (archive, first_block) = (&at["archive"], at["first_block"].as_u64().unwrap_or(0));
-            let held = &archive["contents"]["held"][0];
-            held["from"] == archive["start"]
-                && held["to"].as_u64().is_some_and(|to| to + 1 >= first_block)
-        };
-        for name in names {
-            while !is_whole(self.stage.buckets.checkpoint(name).await) {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-        }
-        self.started.elapsed().as_secs_f64()
-    }
-
     /// The seconds that it takes to make all of `utxos` again, and the publisher's CPU seconds meanwhile.
     async fn rebuild_utxos(&self, count: u64) -> (f64, f64) {
         let raise = format!("UTXOS_REPUBLISH_COUNT={count}\nUTXOS_REPUBLISH_STRATEGY=delete");
@@ -86,8 +44,7 @@ pub async fn all() {
 
     let other = Filling::start(&node, &[]).await;
     other.filled(&all).await;
-    let env: Vec<_> = other.env.iter().map(|(name, value)| (&**name, &**value)).collect();
-    let service = Served::of(other.stage.start(&["serve"], &env)).await;
+    let service = other.serve().await;
     let (near, far) =
         (Distance::to(&service.url, Duration::ZERO).await, Distance::to(&service.url, FAR).await);
     let alone = Filling::start(&node, &[("STREAMS", "utxos")]).await;

@@ -9,6 +9,7 @@ mod chains;
 mod duckdb;
 mod entities;
 mod events;
+mod filling;
 mod growing;
 mod history;
 mod jobs;
@@ -17,6 +18,7 @@ mod memory;
 mod mirror;
 mod processes;
 mod readers;
+mod released;
 mod replay;
 mod report;
 mod retention;
@@ -36,7 +38,7 @@ use self::chains::Shape;
 
 const USUAL: [&str; 8] =
     ["catch-up", "latency", "subscribers", "jobs", "replay", "events", "mirror", "url"];
-const ON_REQUEST: [&str; 17] = [
+const ON_REQUEST: &[&str] = &[
     "entities",
     "memory",
     "retention",
@@ -54,6 +56,7 @@ const ON_REQUEST: [&str; 17] = [
     "growing",
     "standalone",
     "history",
+    "released",
 ];
 
 #[tokio::main]
@@ -102,6 +105,7 @@ async fn main() {
             "growing" => growing::all().await,
             "standalone" => standalone::all().await,
             "history" => history::all().await,
+            "released" => released::all().await,
             "lists" => store::lists().await,
             _ => scale::all().await,
         }

@@ -1,7 +1,11 @@
 //! What Linux says of a process, and which cores it runs on.
 
+use std::time::Duration;
+
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
+
+use crate::support::process::Process;
 
 /// Linux reports CPU time in hundredths of a second.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -21,6 +25,27 @@ pub fn cpu_seconds(process: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
     let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
     ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+}
+
+impl Process {
+    /// Waits until it uses next to no CPU. A publisher goes on merging files after its backfill.
+    pub async fn at_rest(&self) {
+        let mut used = 0.0;
+        while let now = cpu_seconds(self.id())
+            && now - used > 0.1
+        {
+            used = now;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    /// Waits for its end. Linux keeps its figures until somebody has asked for its exit code.
+    pub async fn cpu_seconds_at_end(&self) -> f64 {
+        while memory_mib(self.id(), "VmRSS").is_some() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+        cpu_seconds(self.id())
+    }
 }
 
 /// This process's cores. It has all of them again when this is dropped.

@@ -1,6 +1,7 @@
 //! NATS and a simulated node, for the publisher or a baseline to run between.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -33,6 +34,8 @@ pub struct Stage {
     pub node_delay_ms: Arc<AtomicU64>,
     pub page_requests: Arc<AtomicU64>,
     pub folder: tempfile::TempDir,
+    /// The `fuelcast` that it starts: `FUELCAST_BIN`, or else the one that was built with the benchmark.
+    pub program: PathBuf,
     _node_server: AbortOnDropHandle<()>,
 }
 
@@ -77,6 +80,9 @@ impl Stage {
             node_delay_ms,
             page_requests,
             folder,
+            program: std::env::var_os("FUELCAST_BIN")
+                .unwrap_or(env!("CARGO_BIN_EXE_fuelcast").into())
+                .into(),
             _node_server: server,
         }
     }
@@ -96,7 +102,8 @@ impl Stage {
 
     pub fn start(&self, args: &[&str], env: Env) -> Process {
         let variables = self.variables(env);
-        Process::start(
+        Process::of(
+            &self.program,
             args,
             &variables.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>(),
         )

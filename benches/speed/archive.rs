@@ -98,6 +98,20 @@ impl Bench {
         totals
     }
 
+    async fn fill_windows(&self, publisher: &Process) {
+        let tip = self.stage.node.with_chain(|chain| {
+            chain.grow(LIVE_BLOCKS, Shape::Mainnet.traffic());
+            chain.tip()
+        });
+        for stream in streams::ALL {
+            self.stage
+                .buckets
+                .checkpoint_where(stream.name, "at the tip", |at| at["block_number"] == tip)
+                .await;
+        }
+        publisher.at_rest().await;
+    }
+
     fn manifest(&self) -> Vec<String> {
         let text =
             std::fs::read_to_string(self.folder.join("fuel_outputs_0_1/manifest.jsonl")).unwrap();
@@ -192,18 +206,7 @@ pub async fn all() {
 
     let publisher = bench.publisher(start, "").await;
     bench.whole().await;
-    let tip = bench.stage.node.with_chain(|chain| {
-        chain.grow(LIVE_BLOCKS, Shape::Mainnet.traffic());
-        chain.tip()
-    });
-    for stream in streams::ALL {
-        bench
-            .stage
-            .buckets
-            .checkpoint_where(stream.name, "at the tip", |at| at["block_number"] == tip)
-            .await;
-    }
-    publisher.at_rest().await;
+    bench.fill_windows(&publisher).await;
     let archiving = at_mainnets_pace(&bench.stage, LATENCY_BLOCKS).await;
     let small = bench.costs(&publisher, &first, start + tenth / 2).await;
     let [small_records, _] = bench.whole().await;
@@ -322,4 +325,17 @@ pub async fn all() {
         );
     }
     serving::subscribers(&bench.stage).await;
+}
+
+/// Only the wallet pages of [`all`], behind windows that are full.
+pub async fn wallet_pages() {
+    let records = number_in("BENCH_RECORDS").unwrap_or(100_000_000);
+    let (stage, mut chain) = (Stage::new(1).await, chains::mainnet(records));
+    stage.swap(&mut chain);
+    let bench = Bench { folder: stage.folder.path().join("archive"), stage, raises: 0 };
+    let publisher = bench.publisher(0, "").await;
+    bench.whole().await;
+    bench.fill_windows(&publisher).await;
+    let trades = records / chains::mainnet_block_records() * 100;
+    serving::wallet_pages(&bench.stage, &bench.folder, trades).await;
 }

@@ -57,6 +57,7 @@ const ON_REQUEST: &[&str] = &[
     "standalone",
     "history",
     "released",
+    "pages",
 ];
 
 #[tokio::main]
@@ -106,6 +107,7 @@ async fn main() {
             "standalone" => standalone::all().await,
             "history" => history::all().await,
             "released" => released::all().await,
+            "pages" => archive::wallet_pages().await,
             "lists" => store::lists().await,
             _ => scale::all().await,
         }

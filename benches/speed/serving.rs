@@ -35,7 +35,9 @@ async fn serve(stage: &Stage, env: &[(&str, &str)]) -> Served {
 
 /// The wallets have a few dozen of the chain's trades, so a page's rows lie all over the archive.
 pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
+    let started = Instant::now();
     let served = serve(stage, &[("ARCHIVE_URL", archive.to_str().unwrap())]).await;
+    let ready_after = started.elapsed();
     let rank = (trades / 1_000) as u32;
     let wallets: Vec<_> = (rank..rank + 12).map(SimChain::trader).collect();
     let page = async |wallet| {
@@ -43,9 +45,7 @@ pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
         let page = served.ok(&format!("/addresses/{wallet}/activity?limit=20")).await;
         (started.elapsed().as_secs_f64() * 1e3, page["items"].as_array().unwrap().len())
     };
-    // The first request makes the service index the window, and its own search may run out of time.
     let (first_ms, first_rows) = page(wallets[0]).await;
-    tokio::time::sleep(Duration::from_secs(10)).await;
     let (mut own, mut short) = (Samples::default(), 0);
     for wallet in &wallets[1..] {
         let (ms, rows) = page(*wallet).await;
@@ -57,12 +57,18 @@ pub async fn wallet_pages(stage: &Stage, archive: &Path, trades: u64) {
         "a wallet page of 20 transactions, in one request, beside DuckDB",
         own.shown(" ms"),
         by_duckdb.shown(" ms"),
-        Target::AtMost(0.1),
+        Target::AtMost(0.05),
     );
     fact("those of them that ended early", short);
+    row(
+        "the first one once `serve` is ready, beside a later one",
+        (first_ms, format!("{} ms, {first_rows} rows", number(first_ms))),
+        own.shown(" ms"),
+        Target::AtMost(3.0),
+    );
     fact(
-        "the first one after `serve` starts",
-        format!("{} ms, {first_rows} rows", number(first_ms)),
+        "from the start of `serve` until it is ready",
+        format!("{} s", number(ready_after.as_secs_f64())),
     );
 }
 

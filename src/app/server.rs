@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -122,6 +123,7 @@ pub async fn serve(settings: Settings, stop: CancellationToken) -> anyhow::Resul
     let archives = Archives::open(&settings)?;
     let private = http::listen("HTTP_ADDR", settings.http_addr, http::DEFAULT_HTTP_ADDR)?;
     let server = Server::new(settings)?;
+    server.service.is_warming_up.store(true, Ordering::Relaxed);
     info!("it answers DApps at {}/", server.url()?);
     info!("its probes and metrics are at http://{}/", private.local_addr()?);
     if archives.is_some() {

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use axum::body::{Body, HttpBody};
@@ -100,6 +101,9 @@ fn probes() -> Router<Arc<Service>> {
         if service.archives.get().is_some_and(|archives| !archives.obstacles().is_empty()) {
             obstacles
                 .push("it has not found the archive at its ARCHIVE_URL; its log says why".into());
+        }
+        if obstacles.is_empty() && service.is_warming_up.load(Ordering::Relaxed) {
+            obstacles.push("it is indexing the newest keys".into());
         }
         readiness_response(&obstacles)
     };

@@ -32,6 +32,7 @@ mod turns;
 mod versions;
 
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use tokio::task::JoinSet;
@@ -45,7 +46,7 @@ use self::metrics::ServiceMetrics;
 use self::presence::SubscriberCounts;
 use self::problem::{Code, Problem};
 use self::remote::KeptFilters;
-use self::request::{Question, Request};
+use self::request::{Question, Read, Request};
 use self::shared::Streams;
 use self::versions::Versions;
 use crate::archive::LocalArchives;
@@ -60,6 +61,8 @@ pub struct Service {
     streams: OnceLock<Streams>,
     /// Unset until then too.
     pub archives: OnceLock<LocalArchives>,
+    /// Set if it is to index the window before it is ready, and until it has.
+    pub is_warming_up: AtomicBool,
     versions: Versions,
     front_page: FrontPage,
     presence: SubscriberCounts,
@@ -79,6 +82,7 @@ impl Service {
             version,
             streams: OnceLock::new(),
             archives: OnceLock::new(),
+            is_warming_up: AtomicBool::new(false),
             versions: Versions::default(),
             front_page: FrontPage::default(),
             presence: SubscriberCounts::new(),
@@ -90,14 +94,23 @@ impl Service {
 
     /// Reads from this NATS, and answers there. It returns after `stop`, or if one of its tasks has panicked.
     ///
-    /// Until the first request, it only listens.
+    /// Until the first request it only listens, unless it is to warm up.
     pub async fn run(self: &Arc<Self>, registry: Registry, stop: CancellationToken) {
         let mut tasks = JoinSet::new();
-        self.streams
+        let streams = self
+            .streams
             .get_or_init(|| Streams::new(&registry, self.version, self.archives.get(), &mut tasks));
         tasks.spawn(nats::serve(self.clone(), registry.clone(), stop));
+        let warm_up = async {
+            if self.is_warming_up.load(Relaxed) {
+                streams.index_wallets().await;
+                self.is_warming_up.store(false, Relaxed);
+            }
+            std::future::pending().await
+        };
         tokio::select! {
             _ = tasks.join_next() => {}
+            () = warm_up => {}
             () = self.versions.follow(&registry) => {}
             () = self.filters.forget_unused() => {}
             () = self.presence.show(&registry, self.version) => {}
@@ -121,7 +134,13 @@ impl Service {
         let answer = async {
             match request.question()? {
                 Question::OpenApi => answers::json(&openapi::document(self.version)),
-                Question::Read(read) => answers::read(&self.streams()?.client, read).await,
+                Question::Read(read) => {
+                    let streams = self.streams()?;
+                    if matches!(read, Read::Activity { .. }) {
+                        streams.index_wallets().await;
+                    }
+                    answers::read(&streams.client, read).await
+                }
                 Question::Cursor(asked, start) => {
                     let standing = self.streams()?.client.standing(&asked.query, start).await?;
                     answers::json(&answers::Beginning { cursor: cursors::to_id(&standing.cursor) })

@@ -16,6 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::layout::Pattern;
 use crate::reader::{
@@ -40,6 +41,8 @@ const FETCHED_AT_ONCE: usize = 8;
 pub struct KeyIndex {
     direct: Arc<dyn StreamReader>,
     is_wanted: Notify,
+    /// Cancelled once the first pass over the bucket has ended, well or not.
+    first_pass: CancellationToken,
     keys: RwLock<Keys>,
 }
 
@@ -120,7 +123,14 @@ impl Keys {
 
 impl KeyIndex {
     pub fn new(direct: Arc<dyn StreamReader>) -> Arc<Self> {
-        Arc::new(Self { direct, is_wanted: Notify::new(), keys: RwLock::default() })
+        let (is_wanted, first_pass, keys) = Default::default();
+        Arc::new(Self { direct, is_wanted, first_pass, keys })
+    }
+
+    /// Has the index built, unless it is, and waits for that.
+    pub async fn build(&self) {
+        self.is_wanted.notify_one();
+        self.first_pass.cancelled().await;
     }
 
     pub fn reader(self: &Arc<Self>) -> Arc<dyn StreamReader> {
@@ -151,7 +161,9 @@ impl KeyIndex {
                 while self.add_slice().await? {}
                 Result::<_>::Ok(commit)
             };
-            match commit.await {
+            let commit = commit.await;
+            self.first_pass.cancel();
+            match commit {
                 Ok(commit) => {
                     retry.reset();
                     sleep(MIN_PAUSE).await;

@@ -6,9 +6,12 @@ mod index;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_nats::connection::State;
+use futures::future::join_all;
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use self::index::KeyIndex;
 use crate::archive::LocalArchives;
@@ -17,11 +20,17 @@ use crate::client::{Client, SharedStream, follow_for_all};
 use crate::layout::ApiVersion;
 use crate::reader::Registry;
 use crate::streams;
+use crate::streams::records::{Input, Output, Record, Transaction};
 use crate::values::Height;
+
+/// It leaves a request the time for its own search.
+const MAX_WAIT_FOR_INDEXES: Duration = Duration::from_secs(10);
 
 pub struct Streams {
     pub client: Client,
     shared: Arc<BTreeMap<&'static str, SharedStream>>,
+    /// Those of the streams that a wallet's page searches.
+    wallet_indexes: Vec<Arc<KeyIndex>>,
     connection: async_nats::Client,
 }
 
@@ -33,11 +42,14 @@ impl Streams {
         archives: Option<&LocalArchives>,
         tasks: &mut JoinSet<()>,
     ) -> Self {
-        let mut shared = BTreeMap::new();
+        let (mut shared, mut wallet_indexes) = (BTreeMap::new(), Vec::new());
         for stream in streams::ALL {
             let index = KeyIndex::new(Arc::new(registry.reader(version, stream.name)));
             let (reader, broadcast) = (index.reader(), Arc::<Broadcast>::default());
             let archive = archives.and_then(|all| all.of(stream.name));
+            if [Input::STREAM, Output::STREAM, Transaction::STREAM].contains(&stream.name) {
+                wallet_indexes.push(index.clone());
+            }
             tasks.spawn(index.follow());
             shared.insert(stream.name, SharedStream { archive, reader, broadcast });
         }
@@ -50,7 +62,14 @@ impl Streams {
             }
         }
         let connection = registry.api.client.clone();
-        Self { client, shared, connection }
+        Self { client, shared, wallet_indexes, connection }
+    }
+
+    /// Waits until a wallet's page can use the indexes. Without them it would read the same keys as they do, run out
+    /// of time, and come back empty.
+    pub async fn index_wallets(&self) {
+        let build = join_all(self.wallet_indexes.iter().map(|index| index.build()));
+        let _ = timeout(MAX_WAIT_FOR_INDEXES, build).await;
     }
 
     pub fn is_connected(&self) -> bool {

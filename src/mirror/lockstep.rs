@@ -4,12 +4,14 @@
 //! backlogs, and the database works on the last commit.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::select_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::backlog::{Backlog, Level, Portion};
 use super::holdup::Holdups;
@@ -49,7 +51,7 @@ struct Lockstep<'a> {
 /// Returns once all groups are complete up to `last`, or between two commits after `change` has ended.
 pub async fn run(
     client: &Client,
-    database: &tokio::sync::Mutex<Database>,
+    database: &Arc<tokio::sync::Mutex<Database>>,
     groups: Vec<(GroupWriter<'_>, Start)>,
     last: Height,
     on_commit: impl Fn(GroupReport<'_>),
@@ -101,19 +103,25 @@ pub async fn run(
 }
 
 async fn commit(
-    database: &tokio::sync::Mutex<Database>,
+    database: &Arc<tokio::sync::Mutex<Database>>,
     changes: Vec<GroupChange>,
     on_commit: impl Fn(GroupReport<'_>),
 ) -> Result<(), Error> {
-    let (mut database, mut written) = (database.lock().await, Vec::new());
-    for change in &changes {
-        change.build_indexes(&mut database).await?;
-    }
-    database.begin().await?;
-    for change in changes {
-        written.push(change.write(&mut database).await?);
-    }
-    database.commit().await?;
+    let database = database.clone();
+    let write = async move {
+        let (mut database, mut written) = (database.lock().await, Vec::new());
+        for change in &changes {
+            change.build_indexes(&mut database).await?;
+        }
+        database.begin().await?;
+        for change in changes {
+            written.push(change.write(&mut database).await?);
+        }
+        database.commit().await.map(|()| written)
+    };
+    // In a task of its own, or the database would wait for its next statement whenever rows are being made.
+    let written = AbortOnDropHandle::new(tokio::spawn(write)).await;
+    let written = written.map_err(|error| Error::unusable(error.to_string()))??;
     written.iter().for_each(|(position, rows)| on_commit(GroupReport::of(position, *rows)));
     Ok(())
 }

@@ -78,12 +78,16 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
             let attempt = async {
                 let mut database = Database::open(&self.location).await?;
                 has_held_lock = true;
-                let (backend, database) = (database.backend().await?, Mutex::new(database));
+                let (backend, database) =
+                    (database.backend().await?, Arc::new(Mutex::new(database)));
                 tokio::select! {
                     fed = self.feed(&database, &mut retry) => fed?,
                     lost = backend.watch(&self.location, &database) => return Err(lost),
                 }
-                database.into_inner().close().await
+                match Arc::into_inner(database) {
+                    Some(database) => database.into_inner().close().await,
+                    None => Ok(()),
+                }
             };
             let problem = match attempt.await {
                 Err(
@@ -105,7 +109,7 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     }
 
     /// Writes the tables, and meanwhile upgrades the indexes of those that an earlier release made.
-    async fn feed(&self, database: &Mutex<Database>, retry: &mut Retry) -> Result<(), Error> {
+    async fn feed(&self, database: &Arc<Mutex<Database>>, retry: &mut Retry) -> Result<(), Error> {
         let (sender, upgrades) = oneshot::channel();
         let upgrade = async {
             indexes::upgrade_in_background(&self.location, upgrades.await.unwrap_or_default())
@@ -117,7 +121,7 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
 
     async fn write(
         &self,
-        database: &Mutex<Database>,
+        database: &Arc<Mutex<Database>>,
         retry: &mut Retry,
         upgrader: oneshot::Sender<Vec<IndexChanges>>,
     ) -> Result<(), Error> {

@@ -12,7 +12,7 @@ use super::{Database, Error, SqlColumn, SqlRow, SqlValue, bound};
 /// back the last commits, cursor and all, and cannot damage the file. A new index passes through the log whole, so
 /// the log is cut back afterwards.
 pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
-                          PRAGMA wal_autocheckpoint = 10000; PRAGMA journal_size_limit = 268435456";
+                          PRAGMA wal_autocheckpoint = 10000; PRAGMA journal_size_limit = 268435456; PRAGMA threads = 4";
 
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];

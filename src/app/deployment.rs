@@ -39,8 +39,13 @@ pub struct Deployment {
 
 impl Deployment {
     pub async fn open(settings: Settings) -> Result<Self, StoreError> {
-        let api = Api::connect(&settings.nats_urls, &settings.nats_access).await?;
-        Ok(Self { api, archives: OnceLock::new(), settings })
+        let api = Api::connect(&settings.nats_urls, &settings.nats_access).await;
+        if api.is_err() && settings.service_url.is_some() && !settings.source.is_set("NATS_URL") {
+            tracing::warn!(
+                "this command needs NATS_URL. FUELCAST_URL is for tail, get, mirror, export and changelog"
+            );
+        }
+        Ok(Self { api: api?, archives: OnceLock::new(), settings })
     }
 
     /// Opened on first use, so that a command which needs only NATS needs no keys for the store.

@@ -91,6 +91,7 @@ pub async fn command(args: Args) -> anyhow::Result<ExitCode> {
         Some(AskedEnd::Latest) => keys::latest(&client, &query).await?,
         to => to.and_then(AskedEnd::height).unwrap_or(Height::MAX),
     };
+    keys::check_heights(from.filter(|_| saved.is_none()), Some(last))?;
     let mut events = subscribe(&client, &query, start, last).await?;
     let contracts = with_removed(contracts, &query, events.cursor());
     let stop = super::stop_on_signal()?;

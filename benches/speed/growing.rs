@@ -21,7 +21,7 @@ const LIST_FROM: u32 = 10_000;
 const OUTPUTS_A_BLOCK: u64 = 400;
 
 /// The simulated trader of this rank, who trades about `1 / rank` as often as the first. None has a rank above a million.
-fn trader(rank: u32) -> Id {
+pub fn trader(rank: u32) -> Id {
     Id(Sha256::new().chain_update("trader").chain_update(rank.to_be_bytes()).finalize().into())
 }
 

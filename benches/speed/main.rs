@@ -33,6 +33,7 @@ mod subscribers;
 mod support;
 mod typescript;
 mod url;
+mod wide;
 
 use self::chains::Shape;
 
@@ -54,6 +55,7 @@ const ON_REQUEST: &[&str] = &[
     "wallets",
     "typescript",
     "growing",
+    "wide",
     "standalone",
     "history",
     "released",
@@ -104,6 +106,7 @@ async fn main() {
             "s3" => store::reads().await,
             "wallets" => store::memory_under_wallet_pages().await,
             "growing" => growing::all().await,
+            "wide" => wide::all().await,
             "standalone" => standalone::all().await,
             "history" => history::all().await,
             "released" => released::all().await,

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 
 use crate::support::process::Process;
-
-/// Linux reports CPU time in hundredths of a second.
-const TICKS_PER_SECOND: f64 = 100.0;
 
 /// A line of a process's `/proc` status, such as `VmHWM`, in MiB. `None` once it has ended.
 pub fn memory_mib(process: u32, line: &str) -> Option<f64> {
@@ -22,9 +22,15 @@ pub fn memory_mib(process: u32, line: &str) -> Option<f64> {
 
 /// In user and kernel mode, over all its threads.
 pub fn cpu_seconds(process: u32) -> f64 {
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap();
-    let ticks = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
-    ticks.map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
+    let clock = clock_getcpuclockid(Pid::from_raw(process as i32)).unwrap();
+    Duration::from(clock.now().unwrap()).as_secs_f64()
+}
+
+/// The same for this process, with its children that have ended.
+pub fn own_cpu_seconds() -> f64 {
+    let children = getrusage(UsageWho::RUSAGE_CHILDREN).unwrap();
+    let microseconds = (children.user_time() + children.system_time()).num_microseconds();
+    cpu_seconds(std::process::id()) + microseconds as f64 / 1e6
 }
 
 impl Process {

@@ -123,12 +123,16 @@ impl Stage {
         (time, peak)
     }
 
+    pub async fn deployment(&self, env: Env<'_>) -> Deployment {
+        let settings = Settings::load(self.variables(env).into_iter().collect()).unwrap();
+        Deployment::open(settings).await.unwrap()
+    }
+
     /// Leaves the publisher's buckets, empty, and the node at the opening.
     pub async fn reset(&self) {
         std::fs::write(self.folder.path().join("env"), "").unwrap();
         self.node.with_chain(|chain| *chain = chains::opening());
-        let settings = Settings::load(self.variables(&[]).into_iter().collect()).unwrap();
-        let deployment = Deployment::open(settings).await.unwrap();
+        let deployment = self.deployment(&[]).await;
         until_true("JetStream", async || {
             self.buckets.jetstream.stream_names().next().await.is_none_or(|name| name.is_ok())
         })

@@ -101,7 +101,7 @@ pub fn answer(route: Route) -> Option<Value> {
         Route::Subscribe => {
             let row = rows(STREAM).first()?;
             let value = serde_json::value::to_raw_value(&row["value"]).ok()?;
-            let record = Line::Record { stream: None, key: row["key"].as_str()?, value };
+            let record = Line::Record { stream: None, key: row["key"].as_str()?, value: &value };
             let lines = [record, Line::Progress { height: HEIGHT }];
             lines.map(|line| format!("id: {OPAQUE}\ndata: {}\n\n", line.text())).concat().into()
         }

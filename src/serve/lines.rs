@@ -9,6 +9,9 @@ use crate::client::{Error, Event, RawRecord, missed_correction};
 use crate::layout::Correction;
 use crate::values::{Height, HeightRange};
 
+/// More than a record's line has beside its key and its value.
+const FRAME_BYTES: usize = 64;
+
 /// An event of a subscription.
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -21,7 +24,7 @@ pub(super) enum Line<'a> {
         stream: Option<&'a str>,
         key: &'a str,
         #[schemars(with = "serde_json::Value")]
-        value: Box<RawValue>,
+        value: &'a RawValue,
     },
     /// All is delivered up to this height.
     Progress {
@@ -62,7 +65,13 @@ impl Warning {
 
 impl Line<'_> {
     pub(super) fn text(&self) -> String {
-        let text = serde_json::to_string(self).unwrap_or_default();
+        let mut text = Vec::with_capacity(match self {
+            Self::Record { key, value, .. } => key.len() + value.get().len() + FRAME_BYTES,
+            _ => FRAME_BYTES,
+        });
+        // It fails only for a map whose keys are no strings.
+        let _ = serde_json::to_writer(&mut text, self);
+        let text = String::from_utf8(text).unwrap_or_default();
         // A stranger's value may have line breaks, which JSON allows only between its tokens.
         match memchr::memchr2(b'\n', b'\r', text.as_bytes()) {
             Some(_) => text.replace(['\n', '\r'], ""),
@@ -81,7 +90,8 @@ pub fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String,
 
 pub(super) fn record_line(record: &RawRecord, names_stream: bool) -> Result<String, Error> {
     let stream = names_stream.then_some(&*record.stream);
-    Ok(Line::Record { stream, key: &record.key, value: record.parse()? }.text())
+    let value = serde_json::from_slice(&record.value).map_err(|error| record.unreadable(&error))?;
+    Ok(Line::Record { stream, key: &record.key, value }.text())
 }
 
 /// A record's line, and then the fields of `more`, which has at least one.

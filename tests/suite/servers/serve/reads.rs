@@ -160,6 +160,26 @@ async fn a_rare_address_costs_what_it_has_and_stays_right_when_sequences_are_use
 }
 
 #[tokio::test]
+async fn a_service_is_ready_only_once_a_wallets_page_needs_no_scan_of_the_window() {
+    let mut trades = chain(1, 1);
+    trades.grow(30, Traffic::Trades(100));
+    let streams = ["transactions", "inputs", "outputs"];
+    let rig = Rig::with(vec![Nats::start().await], trades, &streams).await;
+    let _publisher = rig.running(&[]).await;
+    let change = rows(&rig, "outputs", 0..=rig.node.tip()).into_iter();
+    let change = change.rev().find(|row| row["value"]["kind"] == "change").unwrap();
+    let owner = change["value"]["owner"].as_str().unwrap();
+    let served = serve(&rig, &[]).await;
+
+    let mut scans = rig.buckets.client.subscribe("$JS.API.CONSUMER.CREATE.>").await.unwrap();
+    rig.buckets.last_sequence("outputs").await;
+    let page = served.ok(&format!("/addresses/{owner}/activity?limit=1000")).await;
+    assert_eq!(page["items"][0]["transaction"]["tx_id"], change["value"]["tx_id"]);
+    rig.buckets.last_sequence("outputs").await;
+    assert!(futures::FutureExt::now_or_never(futures::StreamExt::next(&mut scans)).is_none());
+}
+
+#[tokio::test]
 async fn only_the_origins_that_are_set_may_read() {
     let rig = Rig::new(1, &["blocks"]).await;
     for (setting, allowed) in [

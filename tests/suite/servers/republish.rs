@@ -271,7 +271,7 @@ async fn nothing_is_removed_until_the_node_has_served_the_range() {
     rig.node.sim.with_chain(|chain| chain.serve_from(5));
     rig.write_env_file("BLOCKS_REPUBLISH_COUNT=1");
     rig.buckets
-        .status_says("blocks", "stays pending until its range starts at the node's first block, 5")
+        .status_says("blocks", "has 0 to 4, or its range starts at the node's first block, 5")
         .await;
     rig.node.misbehave(|asked| {
         asked

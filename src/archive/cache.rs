@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use super::index::RememberedLookups;
 use super::{Error, Result};
@@ -49,30 +49,45 @@ pub(super) struct ByteCache {
 }
 
 impl ByteCache {
-    /// It keeps at most `entries`, and at most `bytes`.
-    fn new(bytes: u64, entries: u64, lifetime: Option<Duration>) -> Arc<Self> {
-        let kept = Cache::with_weighter(UNSPLIT_ENTRIES, bytes, BySize { least: bytes / entries });
+    /// It keeps at most `entries`, and at most `bytes`, of which `hot_share` is for those that were used more than once.
+    fn new(bytes: u64, entries: u64, hot_share: f64, lifetime: Option<Duration>) -> Arc<Self> {
+        let mut options = OptionsBuilder::new();
+        options.estimated_items_capacity(UNSPLIT_ENTRIES).weight_capacity(bytes);
+        let by_size = BySize { least: bytes / entries };
+        let kept = match options.hot_allocation(hot_share).build() {
+            Ok(options) => Cache::with_options(options, by_size, <_>::default(), <_>::default()),
+            Err(_) => Cache::with_weighter(UNSPLIT_ENTRIES, bytes, by_size),
+        };
         Arc::new(Self { kept, loading: Mutex::default(), lifetime })
     }
 
-    /// A load that has begun runs to its end, so a caller that gives up and asks again does not start it anew.
-    pub async fn get_or_load(
+    /// A load that has begun runs to its end, so a caller that gives up and asks again does not start it anew. The load
+    /// begins with this call, and not with the wait for it.
+    pub fn get_or_load(
         self: &Arc<Self>,
         place: FilePlace,
         load: impl Future<Output = Result<Bytes>> + Send + 'static,
-    ) -> Result<Bytes> {
-        let loading = {
-            let mut loading = self.loading.lock();
-            if let Some(kept) = self.kept.get(&place) {
-                return Ok(kept);
-            }
-            let start = |place: &FilePlace| {
-                let task = tokio::spawn(self.clone().load(place.clone(), load));
-                task.map(|loaded| loaded.map_err(Error::unusable)?).boxed().shared()
-            };
-            loading.entry(place).or_insert_with_key(start).clone()
+    ) -> BoxFuture<'static, Result<Bytes>> {
+        let mut loading = self.loading.lock();
+        if let Some(kept) = self.kept.get(&place) {
+            return std::future::ready(Ok(kept)).boxed();
+        }
+        let start = |place: &FilePlace| {
+            let task = tokio::spawn(self.clone().load(place.clone(), load));
+            task.map(|loaded| loaded.map_err(Error::unusable)?).boxed().shared()
         };
-        loading.await
+        loading.entry(place).or_insert_with_key(start).clone().boxed()
+    }
+
+    /// Begins a load that a later caller will want. It does not count as a use of bytes that are there already.
+    pub fn load_ahead(
+        self: &Arc<Self>,
+        place: FilePlace,
+        load: impl Future<Output = Result<Bytes>> + Send + 'static,
+    ) {
+        if !self.kept.contains_key(&place) {
+            drop(self.get_or_load(place, load));
+        }
     }
 
     async fn load(
@@ -109,12 +124,18 @@ pub(super) struct Caches {
 impl Caches {
     /// Returns what makes each stream's caches.
     pub fn for_process(is_remote: bool) -> impl Fn() -> Self {
-        let index = Some(ByteCache::new(INDEX_BYTES, 4_096, None));
-        let row_groups = is_remote.then(|| ByteCache::new(ROW_GROUP_BYTES, 2_048, None));
+        let index = Some(ByteCache::new(INDEX_BYTES, 4_096, 0.97, None));
+        // What is read ahead must stay until its first use.
+        let row_groups = is_remote.then(|| ByteCache::new(ROW_GROUP_BYTES, 2_048, 0.25, None));
         move || Self {
             index: index.clone(),
             row_groups: row_groups.clone(),
-            large_groups: Some(ByteCache::new(LARGE_GROUP_BYTES, 8, Some(LARGE_GROUP_LIFETIME))),
+            large_groups: Some(ByteCache::new(
+                LARGE_GROUP_BYTES,
+                8,
+                0.97,
+                Some(LARGE_GROUP_LIFETIME),
+            )),
             lookups: Some(RememberedLookups::new()),
         }
     }

@@ -24,6 +24,8 @@ const MAX_PAGE_IDS: Height = 4_096;
 struct PagePlan<'a> {
     groups: Vec<(&'a DataFile, usize, Height)>,
     heights: HeightRange,
+    /// How many of the groups the reader is likely to need, in this page or the next.
+    needed: usize,
 }
 
 impl Archive {
@@ -66,7 +68,9 @@ impl Archive {
         if query.only_id {
             return self.id_page(catalog, query.heights).await;
         }
-        let PagePlan { groups, heights } = self.plan(catalog, query).await?;
+        let PagePlan { groups, heights, needed } = self.plan(catalog, query).await?;
+        let planned = groups.iter().take(needed).map(|(file, at, _)| (*file, *at));
+        self.read_ahead(planned.chain(self.next_of_scan(&groups, query)).take(MAX_READS));
         let (order, query) = (query.order, &query.over(heights));
         let mut reads = Vec::new();
         for (file, at, end) in groups {
@@ -95,6 +99,21 @@ impl Archive {
             }
         }
         Ok(ArchivePage { to, records: joined(order.arrange(found.into_iter()).collect()) })
+    }
+
+    /// For a reader of every record, the row groups that follow a page's in their file.
+    fn next_of_scan<'a>(
+        &self,
+        groups: &[(&'a DataFile, usize, Height)],
+        query: &ArchiveQuery,
+    ) -> impl Iterator<Item = (&'a DataFile, usize)> {
+        let is_scan = query.takes_all_keys() && query.enough.is_none();
+        let following = groups.last().filter(|_| is_scan).and_then(|&(file, _, end)| {
+            let rest = query.order.after(query.heights, end)?;
+            let places = self.directories.peek(&file.path)?.touching(rest);
+            Some(query.order.arrange(places).map(move |at| (file, at)))
+        });
+        following.into_iter().flatten()
     }
 
     /// The start of the query's heights, and those among them that may match, in its order.
@@ -158,15 +177,17 @@ impl Archive {
 
     async fn plan<'a>(&self, catalog: &'a Catalog, query: &ArchiveQuery) -> Result<PagePlan<'a>> {
         let ((heights, wanted), order) = (self.narrow(catalog, query).await?, query.order);
-        let (mut groups, mut files, mut bytes) = (Vec::new(), 0, 0);
-        let mut left = Some(heights);
-        for wanted in wanted {
+        let mut plan = PagePlan { groups: Vec::new(), heights, needed: 0 };
+        let (mut files, mut bytes, mut left) = (0, 0, Some(heights));
+        for (hits, wanted) in wanted.into_iter().enumerate() {
+            // Each of the index's hits brings at least one record.
+            let is_needed = query.enough.is_none_or(|enough| wanted.len() == 1 && hits < enough);
             let Some(wanted) = left.and_then(|left| left.overlap(wanted)) else { continue };
             for file in order.arrange(catalog.touching(wanted).iter()).filter(|file| file.rows > 0)
             {
                 let before = order.before(heights, order.start(file.heights()));
                 let directory = match (self.directory(file).await, before) {
-                    (Err(_), Some(heights)) => return Ok(PagePlan { groups, heights }),
+                    (Err(_), Some(heights)) => return Ok(PagePlan { heights, ..plan }),
                     (directory, _) => directory?,
                 };
                 files += 1;
@@ -174,26 +195,27 @@ impl Archive {
                 for at in order.arrange(directory.touching(wanted)) {
                     let group = &directory.groups[at];
                     if group.is_large()
-                        && !groups.is_empty()
+                        && !plan.groups.is_empty()
                         && let Some(heights) = order.before(heights, order.start(group.heights))
                     {
-                        return Ok(PagePlan { groups, heights });
+                        return Ok(PagePlan { heights, ..plan });
                     }
                     let end = order.end(group.heights);
-                    groups.push((file, at, end));
+                    plan.groups.push((file, at, end));
+                    plan.needed += usize::from(is_needed);
                     left = order.after(heights, end);
                     bytes += if query.takes_all_keys() { group.record_bytes } else { 0 };
-                    if groups.len() >= MAX_READS || bytes >= PAGE_BYTES || group.is_large() {
+                    if plan.groups.len() >= MAX_READS || bytes >= PAGE_BYTES || group.is_large() {
                         (files, reached) = (MAX_READS, end);
                         break;
                     }
                 }
                 if files >= MAX_READS {
-                    return Ok(PagePlan { groups, heights: order.through(heights, reached) });
+                    return Ok(PagePlan { heights: order.through(heights, reached), ..plan });
                 }
             }
         }
-        Ok(PagePlan { groups, heights })
+        Ok(plan)
     }
 }
 

@@ -23,6 +23,9 @@ use crate::values::{Height, HeightRange};
 const MAX_GROUP_CELLS: usize = 1 << 27;
 const MAX_GROUP_BYTES: usize = 1 << 30;
 
+/// How many stored bytes are fetched ahead of a page at most.
+const READ_AHEAD_BYTES: u64 = 4 << 20;
+
 /// A row group's columns, each decoded when it is first needed.
 struct GroupColumns<'a> {
     schema: SchemaDescriptor,
@@ -172,6 +175,20 @@ impl Archive {
         self.directories.get_or_insert_async(&file.path, load).await
     }
 
+    /// Begins to fetch the first of these row groups, all at once. It does nothing for a folder, which needs no round trip.
+    pub(in crate::archive) fn read_ahead<'a>(
+        &self,
+        groups: impl Iterator<Item = (&'a DataFile, usize)>,
+    ) -> Option<()> {
+        let (cache, mut room) = (self.caches.row_groups.as_ref()?, READ_AHEAD_BYTES);
+        for (file, at) in groups {
+            let extent = self.directories.peek(&file.path)?.groups.get(at)?.extent;
+            room = room.checked_sub(extent.length)?;
+            cache.load_ahead((self.path(&file.path), extent.offset), self.read(&file.path, extent));
+        }
+        Some(())
+    }
+
     /// The records of the row group at this place that match the query, as a page holds them, and their number.
     pub(in crate::archive) async fn read_group(
         &self,
@@ -183,6 +200,9 @@ impl Archive {
         let Some(group) = directory.groups.get(at) else { return Ok((Bytes::new(), 0)) };
         let (place, read) =
             ((self.path(&file.path), group.extent.offset), self.read(&file.path, group.extent));
+        let is_kept = !group.is_large() || group.extent.length <= READ_AHEAD_BYTES;
+        let (stored, key) = (self.caches.row_groups.clone().filter(|_| is_kept), place.clone());
+        let read = async move { cache::through(stored.as_ref(), key, read).await };
         let large_groups = self.caches.large_groups.as_ref().filter(|_| group.is_large());
         let asked = match large_groups {
             Some(_) => ArchiveQuery::new(group.heights, Pattern::default()),
@@ -194,7 +214,7 @@ impl Archive {
             count.map(|count| (records, count)).map_err(Error::unusable)
         };
         let Some(large_groups) = large_groups else {
-            let bytes = cache::through(self.caches.row_groups.as_ref(), place, read).await?;
+            let bytes = read.await?;
             // In a task, so that the groups of a page share the cores.
             let decoded = AbortOnDropHandle::new(tokio::spawn(async move { decode(bytes) }));
             let (records, count) = decoded.await.map_err(Error::unusable)??;

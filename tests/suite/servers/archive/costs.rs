@@ -13,6 +13,7 @@ use crate::support::nats::Nats;
 use crate::support::node;
 use crate::support::rig::Rig;
 use crate::support::s3::TestS3;
+use crate::support::until_true;
 
 /// All but the newest blocks of `chain` are archived, and no publisher runs that would merge files meanwhile.
 async fn archived(mut chain: SimChain, streams: &[&'static str]) -> (Archived, TestS3) {
@@ -56,6 +57,33 @@ async fn transactions_that_are_brought_along_and_absent_owners_fetch_no_range_tw
     assert!(reads == distinct && reads > 0, "{reads} of {distinct}");
     absent(41).await.unwrap();
     assert_eq!(s3.take_reads(), (0, 0));
+}
+
+#[tokio::test]
+async fn a_long_read_asks_for_many_row_groups_at_once_and_a_short_page_does_not() {
+    let mut chain = node::chain(1, 1);
+    chain.grow(100, Traffic::Trades(100));
+    let (rig, s3) = archived(chain, &["outputs"]).await;
+    let served = Served::of(rig.start(&["serve"], &[])).await;
+    served.ok("/outputs?from_block=2&limit=5").await;
+    let (reads, _) = s3.take_reads();
+    assert!(reads <= 3, "{reads}");
+    drop(served);
+
+    let _served = Served::of(rig.start(&["serve"], &[])).await;
+    // A file's first row group follows Parquet's four magic bytes.
+    s3.hang(|request| request.reads_records() && request.range.is_some_and(|(from, _)| from == 4));
+    let (client, mut reads) = (connect(&rig).await, 0);
+    let meanwhile = async {
+        until_true("reads beyond the first page", async || {
+            reads += s3.take_reads().1;
+            reads > 7
+        })
+        .await;
+        s3.hang(|_| false);
+    };
+    let (read, ()) = tokio::join!(client.read(Filter::<Output>::all(), 0..=101), meanwhile);
+    assert!(read.unwrap() == truth::<Output>(&rig, 0..=101));
 }
 
 #[tokio::test]

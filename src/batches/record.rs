@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
@@ -28,7 +29,12 @@ impl RawRecord {
 
     /// Reads the value as any type.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        serde_json::from_slice(&self.value).map_err(|error| self.unreadable(&error))
+        self.read().map_err(|error| self.unreadable(&error))
+    }
+
+    /// Checking all of it for UTF-8 at once is quicker than the parser's check of each string.
+    pub(crate) fn read<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
+        serde_json::from_str(str::from_utf8(&self.value).map_err(serde::de::Error::custom)?)
     }
 
     pub(crate) fn unreadable(&self, error: &serde_json::Error) -> Error {

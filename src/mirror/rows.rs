@@ -1,12 +1,10 @@
 //! Turns a record into the values that are bound. What a database would refuse is caught here. No IO.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::columns::{ColumnType, RecordColumns};
 use crate::client::RawRecord;
+use crate::util::json;
 use crate::values::{Height, HeightRange};
 
 /// PostgreSQL cannot index much more than twice this.
@@ -71,7 +69,7 @@ impl SqlValue {
 
     /// `None` if the JSON is not of that kind.
     pub fn parse(kind: ColumnType, json: &str) -> Option<Self> {
-        let text = || serde_json::from_str::<String>(json).ok();
+        let text = || json::text_of(json).map(String::from);
         let is_decimal = |text: &String| {
             (1..=20).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit())
         };
@@ -88,7 +86,7 @@ impl SqlValue {
 
 /// PostgreSQL's text cannot hold it.
 fn without_nul(text: String) -> String {
-    if text.contains('\0') { text.replace('\0', "\u{fffd}") } else { text }
+    if memchr::memchr(0, text.as_bytes()).is_some() { text.replace('\0', "\u{fffd}") } else { text }
 }
 
 fn storable(value: Value) -> Value {
@@ -105,9 +103,14 @@ fn storable(value: Value) -> Value {
 impl RecordColumns {
     /// The record's schema revision and its row. The error says why it is no record.
     pub fn row(&self, height: Height, record: &RawRecord) -> Result<(u32, SqlRow), String> {
-        let fields: BTreeMap<&str, &RawValue> =
-            serde_json::from_slice(&record.value).map_err(|error| error.to_string())?;
-        let number = |name| fields.get(name).and_then(|value| value.get().parse::<u32>().ok());
+        let text = str::from_utf8(&record.value).map_err(|error| error.to_string())?;
+        let (columns, mut fields) = (&self.all, vec![None; self.all.len()]);
+        let take = |at: usize, json| fields[at] = Some(json);
+        json::take_fields(text, columns.len(), |at| &columns[at].name, take)
+            .map_err(|error| error.to_string())?;
+        let number = |name| {
+            fields[columns.iter().position(|column| column.name == name)?]?.parse::<u32>().ok()
+        };
         let revision = number("schema").ok_or("it names no revision")?;
         // A correction finds its rows by this.
         if number("height") != Some(height) {
@@ -118,8 +121,8 @@ impl RecordColumns {
         }
         let mut row = Vec::with_capacity(self.all.len());
         row.push(SqlValue::from(&*record.key));
-        for column in &self.all[1..] {
-            let cell = match fields.get(&*column.name).map(|value| value.get()) {
+        for (column, json) in columns.iter().zip(fields).skip(1) {
+            let cell = match json {
                 Some(json) if column.is_indexed && json.len() > MAX_INDEXED_BYTES => None,
                 Some(json) => SqlValue::parse(column.kind, json),
                 None => Some(column.default.clone()),

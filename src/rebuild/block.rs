@@ -53,7 +53,8 @@ pub(super) fn header(record: &records::Block) -> Result<wire::Block, Mismatch> {
 
 /// A value that does not parse is left out, which a hash then shows.
 fn typed<R: Record>(values: &Values) -> impl Iterator<Item = R> {
-    values.get(R::STREAM).into_iter().flatten().filter_map(|it| serde_json::from_slice(it).ok())
+    let values = values.get(R::STREAM).into_iter().flatten();
+    values.filter_map(|it| serde_json::from_str(str::from_utf8(it).ok()?).ok())
 }
 
 fn by_transaction(values: &Values) -> BTreeMap<u32, Parts> {

@@ -90,7 +90,7 @@ pub fn json_line(event: &Event<RawRecord>, names_stream: bool) -> Result<String,
 
 pub(super) fn record_line(record: &RawRecord, names_stream: bool) -> Result<String, Error> {
     let stream = names_stream.then_some(&*record.stream);
-    let value = serde_json::from_slice(&record.value).map_err(|error| record.unreadable(&error))?;
+    let value = record.read().map_err(|error| record.unreadable(&error))?;
     Ok(Line::Record { stream, key: &record.key, value }.text())
 }
 

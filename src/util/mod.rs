@@ -7,6 +7,8 @@ mod failure;
 pub mod files;
 #[cfg(feature = "http")]
 pub mod http;
+#[cfg(feature = "publisher")]
+pub mod json;
 pub mod packed;
 mod retry;
 pub mod text;

@@ -1,16 +1,14 @@
 //! Turns a record into a row's cells, and cells into exactly the key and the bytes that it had. No IO.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use parquet::basic::{LogicalType, Repetition, Type as Physical};
 use parquet::schema::types::{Type, TypePtr};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
 
 use crate::schema::FieldKind;
 use crate::streams::StreamDef;
+use crate::util::json;
 use crate::values::FieldValue;
 
 /// Two more columns follow the fields. They are null unless the fields do not give back the key or the
@@ -101,8 +99,11 @@ impl FileColumns {
         let mut cells = vec![ParquetCell::Null; self.count()];
         if let Ok(text) = str::from_utf8(value) {
             // What cannot be read stays null, and the value goes into `raw`.
-            let _ = serde_json::Deserializer::from_str(text)
-                .deserialize_map(Splitter(self, &mut cells));
+            let fields = &self.fields;
+            let take = |at: usize, json| {
+                cells[at] = ParquetCell::parse(fields[at].kind, json).unwrap_or_default()
+            };
+            let _ = json::take_fields(text, fields.len(), |at| &fields[at].name, take);
         }
         let raw = self.raw_key();
         scratch.clear();
@@ -176,15 +177,14 @@ impl FileColumns {
 
 impl<'a> ParquetCell<'a> {
     fn parse(kind: FieldKind, json: &'a str) -> Option<Self> {
-        let quoted = || json.strip_prefix('"')?.strip_suffix('"');
         Some(match kind {
             _ if json == "null" => Self::Null,
             FieldKind::Integer => Self::Integer(json.parse().ok()?),
-            FieldKind::Decimal => Self::Decimal(quoted()?.parse().ok()?),
-            FieldKind::Text if memchr::memchr(b'\\', json.as_bytes()).is_some() => {
-                Self::Bytes(serde_json::from_str::<String>(json).ok()?.into_bytes().into())
-            }
-            FieldKind::Text => Self::Bytes(quoted()?.as_bytes().into()),
+            FieldKind::Decimal => Self::Decimal(json::text_of(json)?.parse().ok()?),
+            FieldKind::Text => Self::Bytes(match json::text_of(json)? {
+                Cow::Borrowed(text) => text.as_bytes().into(),
+                Cow::Owned(text) => text.into_bytes().into(),
+            }),
             FieldKind::Boolean | FieldKind::Json => Self::Bytes(json.as_bytes().into()),
         })
     }
@@ -208,29 +208,5 @@ impl<'a> ParquetCell<'a> {
             Self::Decimal(number) => digits.format(*number).as_bytes(),
             Self::Bytes(bytes) => bytes,
         });
-    }
-}
-
-struct Splitter<'s, 'a>(&'s FileColumns, &'s mut [ParquetCell<'a>]);
-
-impl<'a> Visitor<'a> for Splitter<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a record")
-    }
-
-    fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<(), M::Error> {
-        let (fields, mut next) = (&self.0.fields, 0);
-        while let Some((name, json)) = map.next_entry::<&str, &RawValue>()? {
-            // They mostly come in order.
-            if let Some(at) =
-                (next..fields.len()).chain(0..next).find(|at| fields[*at].name == name)
-            {
-                self.1[at] = ParquetCell::parse(fields[at].kind, json.get()).unwrap_or_default();
-                next = at + 1;
-            }
-        }
-        Ok(())
     }
 }

@@ -17,8 +17,8 @@ use crate::client::RawRecord;
 use crate::layout::{Correction, Cursor};
 use crate::values::{Height, HeightRange, Id};
 
-/// A subscription is not read on while this much of it waits.
-const MAX_BYTES: usize = 1 << 20;
+/// A subscription is not read on while this much of it waits. With less, the database mostly waits for its commits.
+const MAX_BYTES: usize = 4 << 20;
 
 /// How far below the floor the ids of blocks are remembered, to notice that a stream has moved to another fork.
 const REMEMBERED_BLOCKS: Height = 1_000;

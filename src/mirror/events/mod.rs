@@ -339,7 +339,7 @@ impl EventTables {
     pub fn rows(&mut self, records: &[(Height, RawRecord)]) -> Vec<Vec<SqlRow>> {
         let mut rows = vec![Vec::new(); self.tables.len()];
         for (_, record) in records {
-            match serde_json::from_slice::<Log>(&record.value) {
+            match record.read::<Log>() {
                 Err(error) => records::leave_out(record, &error.to_string()),
                 // A correction finds its rows by the height.
                 Ok(log) if log.key() != record.key => {

@@ -1,4 +1,4 @@
-//! `fuelcast mirror`, beside the database's fastest bulk load of the same rows with the same indexes.
+//! `fuelcast mirror` from the archive, beside the database's fastest bulk load of the same rows with the same indexes.
 
 use std::time::{Duration, Instant};
 
@@ -6,12 +6,13 @@ use futures::TryStreamExt;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, SqliteConnection};
 
 use crate::chains::{OPENING, Shape};
+use crate::filling::Filling;
 use crate::report::{Samples, Target, row, runs};
 use crate::stage::Stage;
 use crate::support::postgres::Postgres;
 use crate::support::sql::Sql;
 
-const BLOCKS: u32 = 500;
+const BLOCKS: u32 = 1_000;
 
 async fn mirror(stage: &Stage, url: &str, to: u32) -> (Duration, f64) {
     stage.measure(&["mirror", url, "outputs", "--to", &to.to_string()], &[]).await
@@ -67,9 +68,12 @@ async fn load_sqlite(mirrored: &Sql) -> Duration {
 }
 
 pub async fn all() {
-    let stage = Stage::new(1).await;
-    let _publisher = stage.publisher(&[("STREAMS", "outputs")]).await;
-    stage.catch_up(1, &mut Shape::Mainnet.chain(BLOCKS)).await;
+    let node = Stage::new(1).await;
+    node.swap(&mut Shape::Mainnet.chain(BLOCKS));
+    let filling = Filling::start(&node, &[("STREAMS", "outputs")]).await;
+    filling.filled(&["outputs"]).await;
+    filling.publisher.at_rest().await;
+    let stage = &filling.stage;
     for (engine, postgres) in [("SQLite", None), ("PostgreSQL", Some(Postgres::start().await))] {
         let database = async |name: String| match &postgres {
             Some(postgres) => postgres.database(&name).await,
@@ -78,7 +82,7 @@ pub async fn all() {
         let [mut own, mut bulk, mut long, mut short] = std::array::from_fn(|_| Samples::default());
         for run in 0..runs() {
             let sql = Sql(database(format!("long{run}")).await);
-            let (time, peak) = mirror(&stage, &sql.0, OPENING + BLOCKS).await;
+            let (time, peak) = mirror(stage, &sql.0, OPENING + BLOCKS).await;
             let count = sql.query("SELECT CAST(count(*) AS TEXT) FROM outputs").await;
             let count = count.concat().parse().unwrap();
             own.add_rate(count, time);
@@ -88,7 +92,7 @@ pub async fn all() {
                 None => load_sqlite(&sql).await,
             };
             bulk.add_rate(count, time);
-            short.add(mirror(&stage, &database(format!("short{run}")).await, BLOCKS / 5).await.1);
+            short.add(mirror(stage, &database(format!("short{run}")).await, BLOCKS / 5).await.1);
         }
         row(
             &format!("mirroring to {engine}, beside its fastest bulk load"),

@@ -12,6 +12,9 @@ use crate::report::{Samples, Target, fact, row, runs};
 use crate::stage::Stage;
 use crate::support::number_in;
 
+/// Of each archive that is filled.
+const REPLAYS: usize = 3;
+
 #[derive(Default)]
 struct Costs {
     fill_cpu: Samples,
@@ -62,12 +65,17 @@ pub async fn all() {
                 let filter = format!("contract_id={contract}");
                 let args = ["tail", "logs", "--json", "--filter", &filter, "--to", &to];
                 let servers = || cpu_seconds(publisher) + cpu_seconds(stage.servers[0].id());
-                let (before, started, tail) = (servers(), Instant::now(), stage.start(&args, &[]));
-                let tail_cpu = tail.cpu_seconds_at_end().await;
-                let (time, used) = (started.elapsed(), tail_cpu + servers() - before);
-                let count = tail.ended().await.stdout.matches(r#""event":"record""#).count();
-                costs.replay_rates[at].add_rate(count, time);
-                costs.replay_cpu[at].add(used * 1e6 / count as f64);
+                let printed = stage.start(&args, &[]).ended().await.stdout;
+                let count = printed.matches(r#""event":"record""#).count();
+                for _ in 0..REPLAYS {
+                    let (before, started) = (servers(), Instant::now());
+                    let tail = stage.start_silenced(&args);
+                    let tail_cpu = tail.cpu_seconds_at_end().await;
+                    let (time, used) = (started.elapsed(), tail_cpu + servers() - before);
+                    assert_eq!(tail.ended().await.code, 0);
+                    costs.replay_rates[at].add_rate(count, time);
+                    costs.replay_cpu[at].add(used * 1e6 / count as f64);
+                }
             }
         }
     }

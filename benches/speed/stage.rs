@@ -1,7 +1,7 @@
 //! NATS and a simulated node, for the publisher or a baseline to run between.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -101,12 +101,19 @@ impl Stage {
     }
 
     pub fn start(&self, args: &[&str], env: Env) -> Process {
+        self.start_program(&self.program, args, env)
+    }
+
+    /// With no output, which would take a third of the time to store.
+    pub fn start_silenced(&self, args: &[&str]) -> Process {
+        let shell = ["-c", r#"exec "$0" "$@" >/dev/null"#, self.program.to_str().unwrap()];
+        self.start_program("/bin/sh".as_ref(), &[&shell, args].concat(), &[])
+    }
+
+    fn start_program(&self, program: &Path, args: &[&str], env: Env) -> Process {
         let variables = self.variables(env);
-        Process::of(
-            &self.program,
-            args,
-            &variables.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>(),
-        )
+        let variables = Vec::from_iter(variables.iter().map(|(name, value)| (&**name, &**value)));
+        Process::of(program, args, &variables)
     }
 
     /// A command's time, and its peak memory in MiB.

@@ -31,15 +31,17 @@ mod writer;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Mutex, oneshot, watch};
-use tracing::info;
+use tokio::sync::{Mutex, watch};
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{info, warn};
 
 pub use self::database::Database;
 pub use self::error::Error;
 pub use self::export::{Export, ExportedTable, Period};
 pub use self::first_blocks::wait_for_first_blocks;
 pub use self::group::TableGroup;
-use self::indexes::IndexChanges;
+use self::indexes::{IndexChanges, upgrade_in_background};
 use self::lockstep::Ending;
 use self::positions::StoredPosition;
 use self::prepare::Preparation;
@@ -53,6 +55,16 @@ use crate::util::Retry;
 use crate::values::Height;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
+
+/// How long a run that has reached its last height waits for an upgrade of indexes, which can take hours.
+const MAX_WAIT_FOR_UPGRADE: Duration = Duration::from_secs(20);
+
+/// A new column would wait hours for an upgrade's lock, and all queries behind it. After this timeout both connections
+/// start again, and the column comes first.
+const LOCK_TIMEOUT: &str = "SET lock_timeout = '5s'";
+
+/// The task that replaces the indexes of an earlier release, if one was started.
+type Upgrade = Option<AbortOnDropHandle<()>>;
 
 /// One run of `fuelcast mirror`: its tables, with their cursors in the same database.
 pub struct SqlMirror<F> {
@@ -74,6 +86,7 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     /// Returns once all tables have reached `to`. After a passing failure it goes on from the stored cursors.
     pub async fn run(&self) -> Result<(), Error> {
         let (mut retry, mut has_held_lock) = (Retry::up_to(MAX_RETRY_PAUSE), false);
+        let mut upgrade = Upgrade::None;
         loop {
             let attempt = async {
                 let mut database = Database::open(&self.location).await?;
@@ -81,15 +94,25 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
                 let (backend, database) =
                     (database.backend().await?, Arc::new(Mutex::new(database)));
                 tokio::select! {
-                    fed = self.feed(&database, &mut retry) => fed?,
+                    written = self.write(&database, &mut retry, &mut upgrade) => written?,
                     lost = backend.watch(&self.location, &database) => return Err(lost),
+                }
+                if let Some(upgrade) = upgrade.take()
+                    && timeout(MAX_WAIT_FOR_UPGRADE, upgrade).await.is_err()
+                {
+                    warn!(
+                        "the indexes of an earlier release stay until a run with no --to has replaced them"
+                    );
                 }
                 match Arc::into_inner(database) {
                     Some(database) => database.into_inner().close().await,
                     None => Ok(()),
                 }
             };
-            let problem = match attempt.await {
+            let ended = attempt.await;
+            // After the database's own failure, the upgrade may be what is in the way.
+            upgrade.take_if(|_| !matches!(ended, Err(Error::Source(_))));
+            let problem = match ended {
                 Err(
                     error @ (Error::Away(_)
                     | Error::Silent
@@ -109,33 +132,24 @@ impl<F: Fn(GroupReport) + Sync> SqlMirror<F> {
     }
 
     /// Writes the tables, and meanwhile upgrades the indexes of those that an earlier release made.
-    async fn feed(&self, database: &Arc<Mutex<Database>>, retry: &mut Retry) -> Result<(), Error> {
-        let (sender, upgrades) = oneshot::channel();
-        let upgrade = async {
-            indexes::upgrade_in_background(&self.location, upgrades.await.unwrap_or_default())
-                .await;
-            Ok(())
-        };
-        tokio::try_join!(self.write(database, retry, sender), upgrade).map(drop)
-    }
-
     async fn write(
         &self,
         database: &Arc<Mutex<Database>>,
         retry: &mut Retry,
-        upgrader: oneshot::Sender<Vec<IndexChanges>>,
+        upgrade: &mut Upgrade,
     ) -> Result<(), Error> {
         let (last, mut changes) = (self.to.unwrap_or(Height::MAX), self.tables.clone());
-        let mut upgrader = Some(upgrader);
+        if upgrade.as_ref().is_some_and(|upgrade| !upgrade.is_finished()) {
+            database.lock().await.run(LOCK_TIMEOUT).await?;
+        }
         loop {
             let tables = changes.borrow_and_update().clone();
             let (groups, upgrades) =
                 self.prepare(&mut *database.lock().await, &tables, last).await?;
-            if let Some(upgrader) = upgrader.take().filter(|_| !upgrades.is_empty()) {
-                // A new column would wait hours for the upgrade's lock, and all queries behind it. After this timeout
-                // both connections start again, and the column comes first.
-                database.lock().await.run("SET lock_timeout = '5s'").await?;
-                let _ = upgrader.send(upgrades);
+            if !upgrades.is_empty() {
+                database.lock().await.run(LOCK_TIMEOUT).await?;
+                let start = || tokio::spawn(upgrade_in_background(self.location.clone(), upgrades));
+                upgrade.get_or_insert_with(|| AbortOnDropHandle::new(start()));
             }
             if retry.reset() {
                 info!("{} is in use again", self.location);

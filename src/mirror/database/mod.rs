@@ -145,17 +145,42 @@ impl Database {
             .map_err(Error::from)
     }
 
+    /// For a statement outside a transaction. Returns the database's words if it had no room for it, on disk or in memory.
+    pub async fn run_if_room(&mut self, statement: &str) -> Result<Option<String>, Error> {
+        let statement = sqlx::AssertSqlSafe(statement);
+        let codes: &[&str] = if self.is_sqlite() { &sqlite::NO_ROOM } else { &postgres::NO_ROOM };
+        match on_either!(self, connection => connection.execute(statement).await.map(drop)) {
+            Err(sqlx::Error::Database(refusal))
+                if refusal.code().is_some_and(|code| codes.contains(&&*code)) =>
+            {
+                Ok(Some(refusal.message().into()))
+            }
+            outcome => Ok(outcome.map(|()| None)?),
+        }
+    }
+
     /// For PostgreSQL only: runs quick statements that lock a table against everyone, in one transaction.
     ///
     /// While such a statement waits for a long query, all later queries wait behind it. So it gives up soon, and is
-    /// tried again until it finds the table free.
-    pub async fn run_between_queries(&mut self, statements: &[&str]) -> Result<(), Error> {
-        let statements = format!("SET LOCAL lock_timeout = '250ms'; {}", statements.join("; "));
+    /// tried again until it finds the table free. Autovacuum gives way only to a longer wait, so the transaction first
+    /// waits for a weaker lock, which holds up no query.
+    pub async fn run_between_queries(
+        &mut self,
+        table: &str,
+        statements: &[&str],
+    ) -> Result<(), Error> {
+        let statements = format!(
+            r#"BEGIN; LOCK "{table}" IN SHARE UPDATE EXCLUSIVE MODE; SET LOCAL lock_timeout = '250ms'; {}; COMMIT"#,
+            statements.join("; ")
+        );
         let mut retry = Retry::up_to(MAX_LOCK_RETRY_PAUSE);
         loop {
             let statements = sqlx::AssertSqlSafe(&*statements);
             match on_either!(self, connection => connection.execute(statements).await.map(drop)) {
-                Err(error) if postgres::is_lock_timeout(&error) => retry.wait().await,
+                Err(error) if postgres::is_lock_timeout(&error) => {
+                    self.run("ROLLBACK").await?;
+                    retry.wait().await
+                }
                 outcome => return Ok(outcome?),
             }
         }

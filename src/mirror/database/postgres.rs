@@ -25,6 +25,9 @@ const LONG_STATEMENTS: [&str; 3] = [
 const ACCESS: &str = "SELECT CASE WHEN setting = 'on' AND source IN ('client', 'user', 'database user') THEN 'asked for'
     ELSE current_setting('transaction_read_only') END FROM pg_settings WHERE name = 'default_transaction_read_only'";
 
+/// A full disk, no memory, and `temp_file_limit`.
+pub const NO_ROOM: [&str; 3] = ["53100", "53200", "53400"];
+
 /// Connects to the first of the servers that takes writes.
 pub async fn open(conninfo: &Conninfo) -> Result<Database, Error> {
     let mut failure: Option<Error> = None;

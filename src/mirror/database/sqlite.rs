@@ -14,6 +14,9 @@ use super::{Database, Error, SqlColumn, SqlRow, SqlValue, bound};
 pub const TUNING: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32768; \
                           PRAGMA wal_autocheckpoint = 10000; PRAGMA journal_size_limit = 268435456; PRAGMA threads = 4";
 
+/// No memory, and a full disk.
+pub const NO_ROOM: [&str; 2] = ["7", "13"];
+
 /// Rows per statement. A few sizes, so that each is prepared only once.
 const STATEMENT_ROWS: [usize; 3] = [128, 16, 1];
 
@@ -29,13 +32,22 @@ pub async fn open(path: &Path) -> Result<Database, Error> {
     if path.exists() && !path.is_file() {
         return Err(Error::unusable("it is not a file"));
     }
-    let options = SqliteConnectOptions::new().filename(path).create_if_missing(true);
+    // The size counts only for a new file, which it makes a quarter quicker to fill.
+    let options =
+        SqliteConnectOptions::new().filename(path).create_if_missing(true).page_size(16_384);
     let mut connection = options.disable_statement_logging().connect().await?;
     // Fails for a file that is no database, before anything is put beside it.
     connection.execute("PRAGMA schema_version").await?;
 
+    // A new index is sorted in temporary files as large as itself, and `/tmp` may be small, in memory or read-only.
+    let path = path.canonicalize().map_err(unusable)?;
+    if let Some(folder) = path.parent().and_then(Path::to_str) {
+        let pragma = format!("PRAGMA temp_store_directory = '{}'", folder.replace('\'', "''"));
+        connection.execute(sqlx::AssertSqlSafe(pragma)).await?;
+    }
+
     // A file of its own, since on some systems any lock on the database would get in SQLite's way.
-    let mut lock = path.canonicalize().map_err(unusable)?.into_os_string();
+    let mut lock = path.into_os_string();
     lock.push("-fuelcast.lock");
     Ok(Database::Sqlite {
         connection,

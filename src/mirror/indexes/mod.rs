@@ -6,7 +6,7 @@
 
 mod upgrade;
 
-use tracing::info;
+use tracing::{info, warn};
 
 pub use self::upgrade::upgrade_in_background;
 use super::columns::SqlColumn;
@@ -182,7 +182,15 @@ impl IndexChanges {
     pub async fn apply(&self, database: &mut Database) -> Result<(), Error> {
         info!("{}: building its indexes", self.table.name);
         for index in &self.missing {
-            index.create(database, &self.table.name).await?;
+            let (table, statement) =
+                (&self.table.name, index.statement(&self.table.name, "IF NOT EXISTS"));
+            // Sorting again would fail again, and no table would get its rows meanwhile.
+            if let Some(why) = database.run_if_room(&statement).await? {
+                warn!(
+                    "{table} lacks some indexes until the mirror starts again with more room to sort: {why}"
+                );
+                return Ok(());
+            }
         }
         for name in &self.outdated {
             database.run(&format!(r#"DROP INDEX "{name}""#)).await?;

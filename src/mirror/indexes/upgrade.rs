@@ -14,7 +14,8 @@ use crate::mirror::{Database, DatabaseUrl, Error};
 const NO_NULLS: &str = "fuelcast_no_nulls";
 
 /// A table works with the indexes that it has, so a failure only puts its upgrade off.
-pub async fn upgrade_in_background(location: &DatabaseUrl, tables: Vec<IndexChanges>) {
+pub async fn upgrade_in_background(location: DatabaseUrl, tables: Vec<IndexChanges>) {
+    let location = &location;
     for IndexChanges { table, .. } in &tables {
         info!("{}: replacing the indexes of an earlier release, while it stays in use", table.name);
         match upgrade(location, table).await {
@@ -73,13 +74,13 @@ async fn change_primary_key(database: &mut Database, table: &Table) -> Result<()
     let check = each(|column| format!(r#""{column}" IS NOT NULL"#)).join(" AND ");
     let drop_check = format!("{alter} DROP CONSTRAINT IF EXISTS {NO_NULLS}");
     let add_check = format!("{alter} ADD CONSTRAINT {NO_NULLS} CHECK ({check}) NOT VALID");
-    database.run_between_queries(&[&drop_check, &add_check]).await?;
+    database.run_between_queries(&table.name, &[&drop_check, &add_check]).await?;
     database.run(&format!("{alter} VALIDATE CONSTRAINT {NO_NULLS}")).await?;
 
     // The user may have come to rely on the old key since the upgrade began.
     let Some(old) = database.constraint_on_key(&table.name).await?.filter(|it| !it.is_relied_on)
     else {
-        return database.run_between_queries(&[&drop_check]).await;
+        return database.run_between_queries(&table.name, &[&drop_check]).await;
     };
     let not_null = each(|column| format!(r#"ALTER "{column}" SET NOT NULL"#)).join(", ");
     let (name, index) = (old.quoted_name, table.index_on_place().name);
@@ -89,5 +90,5 @@ async fn change_primary_key(database: &mut Database, table: &Table) -> Result<()
         &format!(r#"{alter} ADD CONSTRAINT {name} PRIMARY KEY USING INDEX "{index}""#),
         &drop_check,
     ];
-    database.run_between_queries(&statements).await
+    database.run_between_queries(&table.name, &statements).await
 }

@@ -207,6 +207,37 @@ async fn an_earlier_releases_table_is_written_and_read_all_through_its_upgrade()
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL: scripts/test --all"]
+async fn neither_a_long_upgrade_nor_an_index_with_no_room_keeps_a_run_from_ending() {
+    let (rig, engine) =
+        (Rig::new(10, &["outputs"]).await, Engine::new(Some(Postgres::start().await)));
+    let _publisher = rig.running(&[]).await;
+    let (old, new) = (as_released(&engine, "old", &rig).await, engine.database("new").await);
+    let snapshot = holding(&old, "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1").await;
+    new.query(
+        "CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+         IF current_query() LIKE '%outputs_owner%' THEN RAISE configuration_limit_exceeded; END IF; END $$",
+    )
+    .await;
+    new.query("CREATE EVENT TRIGGER no_room ON ddl_command_start EXECUTE FUNCTION refuse()").await;
+    rig.node.grow(1);
+    rig.assert_exact().await;
+    for (sql, words) in [(&old, "a run with no --to"), (&new, "more room to sort")] {
+        let ended = rig.command(&["mirror", &sql.0, "--to", "11"]).await;
+        assert!(ended.code == 0 && ended.stderr.contains(words), "{}", ended.stderr);
+        assert_eq!(sql.complete_height("outputs").await, Some(11));
+    }
+
+    drop(snapshot);
+    new.query("DROP EVENT TRIGGER no_room").await;
+    let fresh = engine.mirrored("fresh", &rig, &[]).await;
+    for sql in [&old, &new] {
+        rig.json(&["mirror", &sql.0, "--to", "11"]).await;
+        assert_equal(sql, &fresh).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL: scripts/test --all"]
 async fn an_earlier_releases_table_keeps_a_primary_key_that_cannot_change() {
     let (rig, engine) =
         (Rig::new(10, &["outputs"]).await, Engine::new(Some(Postgres::start().await)));

@@ -142,11 +142,16 @@ impl Source {
             Some(deployment) => deployment.absence(self.bucket.clone()).await,
             None => Error::not_published(self.bucket.clone()),
         };
-        // A checkpoint is written only after a state that has blocks.
-        let had_blocks = async { stored::checkpoint(&*self.reader).await.ok()??.kept() };
+        let has_lost_blocks = async {
+            let checkpoint = stored::checkpoint(&*self.reader).await.ok()??;
+            checkpoint.kept()?;
+            // A window that starts anew at a later height is empty for a moment, before its checkpoint says so.
+            let state = self.intact_state().await.ok().flatten();
+            state.is_none_or(|state| state.published().serial < checkpoint.serial).then_some(())
+        };
         match absence {
             Error::NotPublished { bucket, .. }
-                if had_blocks.await.is_some() && matches!(self.view().await, Ok(None)) =>
+                if has_lost_blocks.await.is_some() && matches!(self.view().await, Ok(None)) =>
             {
                 Error::DataLost { bucket }
             }

@@ -89,8 +89,9 @@ impl Rows {
                         && Some(*height) > lost_to
                         && !question.could_be_whole(*height, question.part_of(self.at(*height)))
                 };
-                if let Some(height) = (from.max(question.lowest_block())..=reached).find(is_partial)
-                {
+                let lowest =
+                    question.streams.iter().filter_map(|it| it.promise.lock().lowest_block());
+                if let Some(height) = (lowest.fold(from, u32::max)..=reached).find(is_partial) {
                     return Err(format!(
                         "it has progress at {reached}, and only a part of {height}"
                     ));

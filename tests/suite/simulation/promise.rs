@@ -103,10 +103,17 @@ impl Promise {
         }
     }
 
+    pub fn state(&self) -> Option<LastPublished> {
+        serde_json::from_slice(&self.last_state).ok()
+    }
+
+    /// Clients go by the state, which may be a commit ahead of the checkpoint.
+    pub fn lowest_block(&self) -> Option<u32> {
+        self.state().iter().chain(&self.checkpoint).map(LastPublished::lowest_block).max()
+    }
+
     fn note_damage(&mut self) {
-        self.damaged.extend(
-            serde_json::from_slice(&self.last_state).map(|state: LastPublished| state.generation),
-        );
+        self.damaged.extend(self.state().map(|state| state.generation));
     }
 
     /// A job that a restore takes back within one of a client's reads leaves no trace, which is a stated limit.

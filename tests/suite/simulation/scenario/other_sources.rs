@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fuelcast::internals::{Origin, Purpose, Scope, Window};
-use fuelcast::{HeightRange, Strategy};
+use fuelcast::{Error, HeightRange, Strategy};
 use tokio::time::sleep;
 
 use super::archive::ArchiveHazard;
@@ -194,4 +194,19 @@ async fn a_fork_among_the_blocks_that_the_node_has_pruned_is_followed_by_a_tied_
         world.assert_all_is_right().await;
         assert!(world.sent_by(Origin::History).contains(&(TIP - 2)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_starts_anew_before_its_checkpoint_says_so_has_lost_nothing() {
+    let mut world = World::published_to_tip(true).await;
+    world.miss_twenty_blocks();
+    let state_is_ahead = |world: &World| {
+        let state = world.promise.lock().state().unwrap();
+        state.kept().is_none() && world.checkpoint().kept().is_some()
+    };
+    world.wait_until("only the state has an empty window", state_is_ahead).await;
+    world.instances.clear();
+    let view = world.question.source(0).published_view().await;
+    assert!(state_is_ahead(&world));
+    assert!(matches!(view, Err(Error::NotPublished { .. })), "{:?}", view.err());
 }

@@ -68,11 +68,13 @@ fn readable(preview: &Preview) -> String {
         if jobs.is_empty() {
             lines.push(format!("{stream:<12} no new job"));
         }
-        for JobPreview {
-            heights, strategy, records, withdrawn, archived, sources, because, ..
-        } in jobs
-        {
+        for JobPreview { heights, records, withdrawn, archived, sources, because, .. } in jobs {
             let records = HumanCount(*records);
+            let strategy = match withdrawn {
+                None => "put",
+                Some(withdrawn) if withdrawn == heights => "delete",
+                Some(_) => "put or delete",
+            };
             lines.push(format!(
                 "{stream:<12} would {strategy} blocks {heights}, about {records} records"
             ));

@@ -15,11 +15,13 @@ use super::{Settings, environment};
 use crate::archive::Location;
 use crate::simulator::exchange::{EXCHANGE, EXCHANGE_ABI};
 use crate::simulator::{self, SimChain, SimNode, Traffic};
-use crate::util::text::excerpt;
+use crate::util::text::{excerpt, for_shell};
 use crate::util::urls::without_secrets;
 use crate::values::Id;
 
 const ENV_FILE: &str = "fuelcast.env";
+/// A shell reads this file to point an operator's commands at the deployment, whose port may differ at each start.
+const SHELL_FILE: &str = "env.sh";
 
 /// With the usual window, all streams of mainnet take 2 GiB, which a small machine does not have to spare.
 const SMALL_WINDOW_RECORDS: u64 = 50_000;
@@ -116,8 +118,14 @@ impl LocalDeployment {
                 "ARCHIVE_URL is not used, since standalone keeps the archive in its folder"
             );
         }
+        let nats = own_nats(&mut settings, &path, ports).await?;
+        let (file, archive) = (std::path::absolute(&env_file)?, path.join("archive"));
+        let [file, archive] = [file, archive].map(|path| for_shell(&path.to_string_lossy()));
+        let exports =
+            format!("export NATS_URL={} ENV_FILE={file} ARCHIVE_URL={archive}\n", nats.url);
+        std::fs::write(path.join(SHELL_FILE), exports).with_context(unusable)?;
         Ok(Self {
-            nats: own_nats(&mut settings, &path, ports).await?,
+            nats,
             node_url: settings.node_urls.first().map(without_secrets).unwrap_or_default(),
             settings,
             env_file,

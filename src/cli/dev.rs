@@ -19,6 +19,7 @@ use crate::archive::Location;
 use crate::layout::OwnerStatus;
 use crate::republisher::StatusHandle;
 use crate::telemetry::logs::PROGRESS;
+use crate::util::text::for_shell;
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Args {
@@ -127,7 +128,7 @@ fn welcome(local: &LocalDeployment, http: SocketAddr, api: &str, is_spoiled: boo
         }
     };
     let counter = format!("{name}_REPUBLISH_COUNT");
-    let quoted = format!("'{}'", env_file.replace('\'', r"'\''"));
+    let quoted = for_shell(env_file);
     let raise = match std::path::Path::new(env_file).is_dir() {
         true => format!("echo {count} > {quoted}/{counter}"),
         false => format!("echo {counter}={count} >> {quoted}"),

@@ -59,3 +59,9 @@ pub fn boolean(text: &str) -> Result<bool, String> {
         _ => Err("true or false (also yes, no, on, off, 1, 0)".into()),
     }
 }
+
+/// As one word of a shell's command.
+#[cfg(feature = "publisher")]
+pub fn for_shell(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -155,6 +155,10 @@ async fn standalone_keeps_its_state_and_comes_back_after_any_kill() {
     let second = home.start(&env);
     has_all_logs(&second, &node).await;
     assert_ne!(home.server().unwrap(), left_behind);
+    let script = r#". "$0/env.sh" && STREAMS=logs "$1" status && test -d "$ARCHIVE_URL""#;
+    let args = ["-c", script, home.0.path().to_str().unwrap(), env!("CARGO_BIN_EXE_fuelcast")];
+    let status = Process::of("/bin/sh".as_ref(), &args, &[]).ended().await;
+    assert!(status.code == 0 && status.stdout.contains("live"), "{}", status.stderr);
     second.stop().await;
     assert_eq!(home.server(), None);
 

@@ -44,6 +44,7 @@ pub struct Promise {
     /// The heights that were written to, with the number of the newest entry at the time.
     touched: BTreeSet<(u64, u32)>,
     ever_vouched: BTreeSet<u32>,
+    ever_in_gap: BTreeSet<u32>,
     last_state: bytes::Bytes,
     /// The generations that lost records. Their checkpoints may be false.
     damaged: BTreeSet<String>,
@@ -87,6 +88,7 @@ impl Promise {
             is_loss_unnoticed: false,
             touched: BTreeSet::new(),
             ever_vouched: BTreeSet::new(),
+            ever_in_gap: BTreeSet::new(),
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
             lease_owner: None,
@@ -194,9 +196,9 @@ impl Promise {
     fn removal(&self, height: u32) -> Result<(), &'static str> {
         let is_unarchived =
             self.disk.as_ref().is_some_and(|disk| !disk.lock().ever_archived.contains(&height));
-        // A window that skips a gap drops what a crash has left there, above its checkpoint.
-        let is_in_gap = self.checkpoint.iter().any(|it| it.archive_gaps().contains(height));
-        let is_left_over = is_in_gap && !self.ever_vouched.contains(&height);
+        // A window that skips a gap drops what a crash has left there, perhaps only after the gap has been filled.
+        let is_left_over =
+            self.ever_in_gap.contains(&height) && !self.ever_vouched.contains(&height);
         if is_unarchived && !is_left_over && !self.has_lost && !self.tampered.contains(&height) {
             return Err("it leaves NATS before it is in the archive");
         }
@@ -266,6 +268,8 @@ impl Promise {
         let new: LastPublished = serde_json::from_slice(&write.value).unwrap();
         let old = self.checkpoint.replace(new.clone());
         self.ever_vouched.extend(new.kept().into_iter().flat_map(|kept| kept.from..=kept.to));
+        self.ever_in_gap
+            .extend(new.archive_gaps().as_slice().iter().flat_map(|it| it.from..=it.to));
         if self.lease_owner.as_deref() == Some(writer) {
             self.owner_wrote_checkpoint = true;
         } else if self.owner_wrote_checkpoint && !self.has_lost {

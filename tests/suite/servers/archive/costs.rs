@@ -62,10 +62,18 @@ async fn transactions_that_are_brought_along_and_absent_owners_fetch_no_range_tw
 #[tokio::test]
 async fn a_long_read_asks_for_many_row_groups_at_once_and_a_short_page_does_not() {
     let mut chain = node::chain(1, 1);
-    chain.grow(100, Traffic::Trades(100));
-    let (rig, s3) = archived(chain, &["outputs"]).await;
+    // Each of these blocks is a row group, and two make a page.
+    chain.grow(16, Traffic::Log(1 << 20));
+    let (rig, s3) = archived(chain, &["logs"]).await;
+    // A backfill ends its first files by the clock.
+    let heights = |name: &String| {
+        let mut parts = name.split_once("/data/")?.1.split('-').map(str::parse::<u32>);
+        Some(parts.next()?.ok()?..=parts.next()?.ok()?.min(17))
+    };
+    let files = Vec::from_iter(s3.bucket.files.lock().keys().filter_map(heights));
+    let longest = files.into_iter().max_by_key(|it| it.clone().count()).unwrap();
     let served = Served::of(rig.start(&["serve"], &[])).await;
-    served.ok("/outputs?from_block=2&limit=5").await;
+    served.ok(&format!("/logs?from_block={}&limit=1", longest.start())).await;
     let (reads, _) = s3.take_reads();
     assert!(reads <= 3, "{reads}");
     drop(served);
@@ -77,13 +85,13 @@ async fn a_long_read_asks_for_many_row_groups_at_once_and_a_short_page_does_not(
     let meanwhile = async {
         until_true("reads beyond the first page", async || {
             reads += s3.take_reads().1;
-            reads > 7
+            reads > 4
         })
         .await;
         s3.hang(|_| false);
     };
-    let (read, ()) = tokio::join!(client.read(Filter::<Output>::all(), 0..=101), meanwhile);
-    assert!(read.unwrap() == truth::<Output>(&rig, 0..=101));
+    let (read, ()) = tokio::join!(client.read(Filter::<Log>::all(), longest.clone()), meanwhile);
+    assert!(read.unwrap() == truth::<Log>(&rig, longest));
 }
 
 #[tokio::test]

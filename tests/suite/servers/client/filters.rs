@@ -9,6 +9,7 @@ use super::{connect, truth, up_to};
 use crate::support::nats::Nats;
 use crate::support::node;
 use crate::support::rig::Rig;
+use crate::support::services::is_over_url;
 
 #[tokio::test]
 async fn far_from_the_end_it_finds_all_matches_without_a_filter_on_the_server() {
@@ -39,6 +40,8 @@ async fn far_from_the_end_it_finds_all_matches_without_a_filter_on_the_server() 
         .map(|request| String::from_utf8_lossy(&request.payload).into_owned())
         .collect()
         .await;
-    assert!(requests.iter().any(|request| request.contains("\"headers_only\":true")));
+    // A service has read the keys before it was ready.
+    let has_read_keys = requests.iter().any(|request| request.contains("\"headers_only\":true"));
+    assert!(has_read_keys || is_over_url());
     assert_eq!(requests.iter().find(|request| request.contains("$KV.fuel_outputs_0_1.*")), None);
 }

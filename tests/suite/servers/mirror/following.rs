@@ -202,11 +202,13 @@ pub async fn a_database_that_is_away_is_retried(mut engine: Engine) {
 }
 
 pub async fn expired_blocks_are_skipped_only_on_request(engine: Engine) {
-    let rig = Rig::new(10, &["blocks"]).await;
+    let mut rig = Rig::new(10, &["blocks"]).await;
     let _publisher = rig.running(&[("RETENTION_BLOCKS", "15")]).await;
     let sql = engine.mirrored("followed", &rig, &[]).await;
     rig.node.grow(24);
     rig.buckets.checkpoint_where("blocks", "expired", |at| at["first_block"] == 20).await;
+    // A service that has followed the stream may still have the expired blocks in memory.
+    rig.services = rig.services.take().map(|_| Default::default());
     mirror(&rig, &sql).ended().await.assert_refused(&["has no block 11", "--skip-expired"]);
 
     rig.command(&["mirror", &sql.0, "--to", "19"]).await.assert_refused(&["--to 19 is below"]);

@@ -53,7 +53,7 @@ test("heights that have expired get no correction", LIMIT, async (t) => {
   const warnings = [];
   const onWarning = ({ code, message }) => warnings.push(`${code}: ${message}`);
   const { events } = await read(blocks.connection, "blocks", { from: cursor, to: TIP, onWarning });
-  assert.match(warnings.join("\n"), /^missed_correction: a job has changed .*140.*149,.*$/);
+  assert.match(warnings.join("\n"), /^missed_correction: a job or a new filter has changed .*140.*149,.*$/);
   assert.deepEqual(only("correction", events), [{ event: "correction", from: 150, to: 155, reason: "republish" }]);
   assertSame(events, (await blocks.tailFrom(cursor, "--to", TIP)).events);
 });

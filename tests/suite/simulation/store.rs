@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 pub use super::log::Log;
+use super::promise::STRANGER;
 
 /// Small, so that the edges of the fence are met often.
 const WINDOW: u64 = 4;
@@ -389,6 +390,7 @@ impl StreamStore for MemoryStore {
         let (writes, mut sent) = mpsc::unbounded_channel::<(u32, Message)>();
         let (answer, answers) = mpsc::unbounded_channel();
         let Self { server, client, .. } = self.clone();
+        let (restarts_at_start, mut was_refused) = (server.lock().restarts, false);
         // What was sent still arrives after its sender has died.
         tokio::spawn(async move {
             while let Some((restarts, Message { sequence, kind, name, value })) = sent.recv().await
@@ -404,11 +406,15 @@ impl StreamStore for MemoryStore {
                 }
                 let stored = match server.log(Bucket::Data) {
                     Ok(log) if log.last + 1 == sequence => {
-                        server.write(&client, Bucket::Data, kind, &name, value)
+                        // A new bucket uses the sequences again, so no fence keeps this out. That is a stated limit.
+                        let is_by_chance = was_refused && restarts != restarts_at_start;
+                        let writer = if is_by_chance { STRANGER } else { &client };
+                        server.write(writer, Bucket::Data, kind, &name, value)
                     }
                     Ok(_) => Err(StoreError::Conflict("wrong last sequence".into())),
                     Err(_) => Err(timed_out()),
                 };
+                was_refused |= stored.is_err();
                 if fate != Fate::Unanswered {
                     let _ = answer.send(stored);
                 }

@@ -9,7 +9,6 @@ use super::{connect, truth, up_to};
 use crate::support::nats::Nats;
 use crate::support::node;
 use crate::support::rig::Rig;
-use crate::support::services::is_over_url;
 
 #[tokio::test]
 async fn far_from_the_end_it_finds_all_matches_without_a_filter_on_the_server() {
@@ -18,10 +17,11 @@ async fn far_from_the_end_it_finds_all_matches_without_a_filter_on_the_server() 
     chain.grow(20, Traffic::Mixed);
     let rig = Rig::with(vec![Nats::start().await], chain, &["outputs"]).await;
     let _publisher = rig.running(&[]).await;
-    let (client, all) = (connect(&rig).await, truth::<Output>(&rig, 0..=100));
-    assert!(all.len() > 6_000, "{}", all.len());
+    // Over a URL, `connect` starts the service, which reads the keys before it is ready.
     let mut requests = rig.buckets.client.subscribe("$JS.API.>").await.unwrap();
     rig.buckets.client.flush().await.unwrap();
+    let (client, all) = (connect(&rig).await, truth::<Output>(&rig, 0..=100));
+    assert!(all.len() > 6_000, "{}", all.len());
 
     // Many matches, a few, and one.
     for kind in [OutputKind::Coin, OutputKind::ContractCreated] {
@@ -40,8 +40,6 @@ async fn far_from_the_end_it_finds_all_matches_without_a_filter_on_the_server() 
         .map(|request| String::from_utf8_lossy(&request.payload).into_owned())
         .collect()
         .await;
-    // A service has read the keys before it was ready.
-    let has_read_keys = requests.iter().any(|request| request.contains("\"headers_only\":true"));
-    assert!(has_read_keys || is_over_url());
+    assert!(requests.iter().any(|request| request.contains("\"headers_only\":true")));
     assert_eq!(requests.iter().find(|request| request.contains("$KV.fuel_outputs_0_1.*")), None);
 }

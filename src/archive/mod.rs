@@ -32,7 +32,7 @@ use tokio::sync::Notify;
 pub use self::backup::BackupReport;
 use self::cache::Caches;
 pub use self::error::{Error, Result};
-pub use self::file::{FileBuilder, NewFile, fullness};
+pub use self::file::{FileBuilder, NewFile, PackedGroup, fullness};
 pub use self::files::{Files, Listed};
 pub use self::index::next_merge;
 pub use self::local::{LocalArchive, LocalArchives};

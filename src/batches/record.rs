@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::Error;
+use crate::util::parse_json;
 use crate::util::text::{excerpt, printable};
 
 /// A record as it is stored, in whichever schema revision it was written.
@@ -32,9 +33,8 @@ impl RawRecord {
         self.read().map_err(|error| self.unreadable(&error))
     }
 
-    /// Checking all of it for UTF-8 at once is quicker than the parser's check of each string.
     pub(crate) fn read<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
-        serde_json::from_str(str::from_utf8(&self.value).map_err(serde::de::Error::custom)?)
+        parse_json(&self.value)
     }
 
     pub(crate) fn unreadable(&self, error: &serde_json::Error) -> Error {

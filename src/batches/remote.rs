@@ -46,6 +46,8 @@ pub struct AskedStream {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub only_heights: Option<Vec<Height>>,
     pub follows_others: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub packed_revision: Option<u32>,
     /// What a subscription's cursor has seen of it.
     pub seen: Option<Seen>,
 }
@@ -209,7 +211,8 @@ fn asked_stream(source: &Source) -> AskedStream {
     let is_text = name.len() <= MAX_KEY_BYTES && !name.contains(':');
     let (filter, filter_name) = if is_text { (Some(name), None) } else { (None, Some(name)) };
     let (stream, follows_others) = (source.stream.to_string(), source.follows_others);
-    AskedStream { stream, filter, filter_name, only_heights, follows_others, seen: None }
+    let (packed_revision, seen) = (source.packed_revision, None);
+    AskedStream { stream, filter, filter_name, only_heights, follows_others, packed_revision, seen }
 }
 
 /// Adds the text of as many long filters as fit, chosen at random so that each gets its turn.

@@ -36,6 +36,8 @@ pub struct Source {
     pub follows_others: bool,
     /// Without one, records come as they are stored.
     pub migrator: Option<Arc<Migrator>>,
+    /// The reader also takes an archive's row groups as they are stored, if they are of this schema revision.
+    pub packed_revision: Option<u32>,
     pub deployment: Option<PublishedVersion>,
     /// The service reads it for a DApp, and counts its subscribers in a way of its own.
     pub is_served: bool,
@@ -70,6 +72,7 @@ impl Source {
             order,
             follows_others: false,
             migrator: None,
+            packed_revision: None,
             deployment: None,
             is_served: false,
             broadcast: None,
@@ -248,6 +251,7 @@ impl Source {
                 order,
                 enough,
                 only_keys: view.needs == Needs::Keys,
+                packed_revision: self.packed_revision,
                 ..ArchiveQuery::new(heights, self.pattern.clone())
             };
             return ArchivedBlocks::new(self.archive(), query).into_stream().err_into().boxed();

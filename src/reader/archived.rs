@@ -1,6 +1,6 @@
 //! Reads a stream's archived records by height, from whoever can answer for its archive.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -34,6 +34,10 @@ pub struct ArchiveQuery {
     /// The values may be left empty, which saves decoding most columns.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub only_keys: bool,
+    /// A row group whose records are all wanted, and all of this schema revision, may come as it is stored. It is then
+    /// one record, whose key is its first height.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packed_revision: Option<u32>,
 }
 
 impl ArchiveQuery {
@@ -50,6 +54,7 @@ impl ArchiveQuery {
             enough: None,
             only_id: false,
             only_keys: false,
+            packed_revision: None,
         }
     }
 
@@ -70,6 +75,13 @@ impl ArchiveQuery {
 
     pub fn takes_all_keys(&self) -> bool {
         self.filter.takes_all() && self.hashed.is_empty()
+    }
+
+    /// Whether the row group of these heights, in a file of these schema revisions, may come as it is stored.
+    pub fn takes_packed(&self, heights: HeightRange, revisions: &BTreeSet<u32>) -> bool {
+        self.packed_revision.is_some_and(|wanted| revisions.iter().eq([&wanted]))
+            && self.takes_all_keys()
+            && self.heights.covers(heights)
     }
 
     pub fn matches(&self, key: &str) -> bool {
@@ -217,7 +229,10 @@ impl ArchivedBlocks {
                     !records.is_empty()
                 });
             }
-            if self.blocks.back().is_none_or(|(height, _)| *height != page.to) {
+            // A height with no record ends a batch. After a packed row group that would be so for every page.
+            let is_told =
+                |(height, _): &(Height, _)| *height == page.to || query.packed_revision.is_some();
+            if !self.blocks.back().is_some_and(is_told) {
                 self.blocks.push_back((page.to, Vec::new()));
             }
             self.rest = order.after(query.heights, page.to).map(|rest| query.over(rest));

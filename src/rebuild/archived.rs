@@ -85,8 +85,9 @@ impl Records for ArchivedRecords {
         heights: HeightRange,
     ) -> Result<BoxStream<'static, Result<RecordBatch, SourceError>>, SourceError> {
         let folders = self.found.lock().clone();
-        let reads = folders.into_iter().take(streams.len()).map(|folder| {
-            let query = ArchiveQuery::new(heights, Pattern::default());
+        let reads = folders.into_iter().zip(streams).map(|(folder, stream)| {
+            let all = ArchiveQuery::new(heights, Pattern::default());
+            let query = ArchiveQuery { packed_revision: Some(stream.revision), ..all };
             ArchivedBlocks::new(folder, query).into_stream()
         });
         let joined = JoinedBlocks::new(
@@ -109,7 +110,8 @@ async fn gather(
     mut joined: JoinedBlocks,
     left: HeightRange,
 ) -> Result<(RecordBatch, JoinedBlocks), SourceError> {
-    let (mut batch, mut bytes) = (RecordBatch { heights: left, blocks: Vec::new() }, 0);
+    let mut batch = RecordBatch { heights: left, blocks: Vec::new(), is_of_newer_view: false };
+    let mut bytes = 0;
     while bytes < BatchSize::USUAL.bytes {
         let (height, records) = match joined.next().await {
             Ok(Some(block)) => block,

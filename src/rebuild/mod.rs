@@ -13,6 +13,7 @@ mod from_records;
 mod history_tie;
 mod own_tie;
 mod published;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -27,10 +28,12 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use self::archived::ArchivedRecords;
-pub use self::block::{Values, block, header_only};
+pub use self::block::{block, header_only};
 use self::history_tie::HistoryTie;
 use self::own_tie::OwnTie;
 pub use self::published::{OpenSources, PublishedRecords};
+pub use self::stored::{StoredBlock, Values};
+use self::stored::{Stretch, stretches};
 use crate::chain::checks::{Signers, check_block};
 use crate::chain::{
     Block, BlockSource, Delivery, Node, NodeError, Offer, Origin, Purpose, SourceError,
@@ -50,8 +53,8 @@ pub const PARTS: &[StreamDef] = &[
 ];
 const HEADERS: &[StreamDef] = PARTS.split_at(1).0;
 
-/// How many batches are put together at once. Each mostly takes a few megabytes, and a huge one has its turn alone.
-const BATCHES_AT_ONCE: usize = 3;
+/// How many stretches are put together at once. Each mostly takes a few megabytes, and a huge one has its turn alone.
+const STRETCHES_AT_ONCE: usize = 3;
 const BYTES_AT_ONCE: u32 = 16 << 20;
 
 /// No hash covers a failure's reason or a version's name, so a stranger could fill the archive through them.
@@ -66,20 +69,12 @@ pub fn purpose_of_jobs(stream: &str) -> Purpose {
     if is_part(stream) { Purpose::CorrectingPart } else { Purpose::Deriving }
 }
 
-/// The whole values of some consecutive heights. A height that has none is left out.
+/// The whole values of some consecutive heights, in rising order. A height that has none is left out.
 pub struct RecordBatch {
     pub heights: HeightRange,
     pub blocks: Vec<(Height, Values)>,
-}
-
-impl RecordBatch {
-    fn bytes(&self) -> usize {
-        self.blocks
-            .iter()
-            .flat_map(|(_, values)| values.values().flatten())
-            .map(|it| it.len())
-            .sum()
-    }
+    /// A job may have changed what the row groups of earlier batches hold for these heights.
+    pub is_of_newer_view: bool,
 }
 
 /// A place that has the five streams. Nothing that it says is believed.
@@ -123,7 +118,7 @@ struct ChainRules {
     signers: Signers,
 }
 
-/// The sound blocks at the start of a batch, and what is wrong with the next.
+/// The sound blocks at the start of a stretch, and what is wrong with the next.
 type Checked = (Vec<Block>, Option<SourceError>);
 
 fn of_node(error: NodeError) -> SourceError {
@@ -153,28 +148,28 @@ impl Rebuilder {
         Ok(ChainRules { chain_id, chain_ids, signers: self.node.signers().await? })
     }
 
-    /// The blocks that pass every check. Batches are put together side by side.
+    /// The blocks that pass every check. Stretches are put together side by side.
     async fn checked(
         &self,
         heights: HeightRange,
     ) -> Result<impl Stream<Item = Result<Checked, SourceError>> + use<>, SourceError> {
         let (rules, origin) = (Arc::new(self.rules().await.map_err(of_node)?), self.origin);
         let room = Arc::new(Semaphore::new(BYTES_AT_ONCE as usize));
-        let start = move |batch: RecordBatch| {
+        let start = move |stretch: Stretch| {
             let (rules, room) = (rules.clone(), room.clone());
             async move {
                 let room =
-                    room.acquire_many_owned(batch.bytes().min(BYTES_AT_ONCE as usize) as u32).await;
-                let check = async move { (rules.check_batch(batch, origin).await, room).0 };
+                    room.acquire_many_owned(stretch.bytes.min(BYTES_AT_ONCE as usize) as u32).await;
+                let check = async move { (rules.check_all(stretch, origin).await, room).0 };
                 Ok(AbortOnDropHandle::new(tokio::spawn(check)))
             }
         };
-        // An error waits for its turn, so that the batches before it are not lost.
+        // An error waits for its turn, so that the stretches before it are not lost.
         let finish = async |started: Result<AbortOnDropHandle<Checked>, SourceError>| {
             started?.await.map_err(|_| SourceError::from("checking its blocks has panicked"))
         };
         let batches = self.records.read(PARTS, heights).await?;
-        Ok(batches.and_then(start).map(finish).buffered(BATCHES_AT_ONCE))
+        Ok(stretches(batches).and_then(start).map(finish).buffered(STRETCHES_AT_ONCE))
     }
 
     /// The id of the block below `height`, if the source has it and it is the chain's.
@@ -192,14 +187,16 @@ impl Rebuilder {
 }
 
 impl ChainRules {
-    async fn check_batch(&self, batch: RecordBatch, origin: Origin) -> Checked {
-        let (mut blocks, mut stored) = (Vec::new(), batch.blocks.into_iter().peekable());
-        for height in batch.heights.from..=batch.heights.to {
-            let values = stored.next_if(|(at, _)| *at == height).unwrap_or_default().1;
-            match self.check(height, &values, origin) {
+    async fn check_all(&self, stretch: Stretch, origin: Origin) -> Checked {
+        let mut blocks = Vec::new();
+        for stored in stretch.into_blocks() {
+            match self.check(&stored, origin) {
                 Ok(block) => blocks.push(Block { chain_id: self.chain_id, origin, ..block }),
                 Err(why) => {
-                    return (blocks, Some(SourceError::at(HeightRange::single(height), why)));
+                    return (
+                        blocks,
+                        Some(SourceError::at(HeightRange::single(stored.height), why)),
+                    );
                 }
             }
             tokio::task::yield_now().await;
@@ -208,8 +205,8 @@ impl ChainRules {
     }
 
     /// `BLOCK_CHECKS` does not count here: without the checks, nothing would vouch for a rebuilt block.
-    fn check(&self, height: Height, values: &Values, origin: Origin) -> Result<Block, Failure> {
-        let block = block(height, values).map_err(Failure::of)?;
+    fn check(&self, stored: &StoredBlock, origin: Origin) -> Result<Block, Failure> {
+        let (height, block) = (stored.height, block(stored).map_err(Failure::of)?);
         let reasons = block.transactions.iter().filter_map(|tx| tx.reason.as_ref());
         let longest = reasons.chain([&block.version, &block.header.version]).map(String::len).max();
         if origin == Origin::History && longest > Some(MAX_UNHASHED_TEXT_BYTES) {
@@ -229,15 +226,12 @@ async fn headers(
     records: &dyn Records,
     heights: HeightRange,
 ) -> Result<impl Stream<Item = Result<records::Block, SourceError>> + use<>, SourceError> {
-    let of_batch = |RecordBatch { heights, blocks }| {
-        let mut stored = blocks.into_iter().peekable();
-        futures::stream::iter(heights.from..=heights.to).map(move |height| {
-            let values = stored.next_if(|(at, _)| *at == height).unwrap_or_default().1;
-            let header = block::header_record(height, &values);
-            header.map_err(|it| SourceError::at(HeightRange::single(height), Failure::of(it)))
-        })
+    let header = |stored: StoredBlock| {
+        let header = block::header_record(&stored);
+        header.map_err(|it| SourceError::at(HeightRange::single(stored.height), Failure::of(it)))
     };
-    Ok(records.read(HEADERS, heights).await?.map_ok(of_batch).try_flatten())
+    let of_stretch = move |it: Stretch| futures::stream::iter(it.into_blocks()).map(header);
+    Ok(stretches(records.read(HEADERS, heights).await?).map_ok(of_stretch).try_flatten())
 }
 
 async fn said_id(records: &dyn Records, height: Height) -> Result<Id, SourceError> {
@@ -275,10 +269,10 @@ impl BlockSource for Rebuilder {
         deliveries: &mpsc::Sender<Delivery>,
     ) -> Result<(), SourceError> {
         self.tie.reach(heights.to, deliveries).await?;
-        let (mut parent_id, batches) =
+        let (mut parent_id, checked) =
             tokio::try_join!(self.parent_id(heights.from), self.checked(heights))?;
-        let mut batches = std::pin::pin!(batches);
-        while let Some((mut blocks, mut error)) = batches.try_next().await? {
+        let mut checked = std::pin::pin!(checked);
+        while let Some((mut blocks, mut error)) = checked.try_next().await? {
             if let Some(from) = blocks.first().map(|block| block.height) {
                 let ids: Vec<Id> = blocks.iter().map(|block| block.id).collect();
                 let tied = self.tie.count_tied(from, &ids).await?;

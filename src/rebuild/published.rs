@@ -55,7 +55,11 @@ impl PublishedRecords {
         &self,
         streams: &'static [StreamDef],
     ) -> Result<Sources, batches::Error> {
-        Sources::new((self.open)(streams).await?)
+        let mut sources = (self.open)(streams).await?;
+        for (source, stream) in sources.iter_mut().zip(streams) {
+            source.packed_revision = Some(stream.revision);
+        }
+        Sources::new(sources)
     }
 }
 
@@ -104,7 +108,7 @@ impl Reading {
             }
             blocks.push((height, values));
         }
-        Ok(Some(RecordBatch { heights: batch.heights, blocks }))
+        Ok(Some(RecordBatch { heights: batch.heights, blocks, is_of_newer_view: disturbances > 0 }))
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::*;
+use crate::archive::FileBuilder;
 use crate::chain::node::check;
 use crate::chain::{BlockSources, ChainInfo, Feed, Lack, LackCause, Need, Page};
 use crate::layout::Signer;
@@ -101,6 +102,8 @@ struct Stranger {
     /// The lowest height that it offers.
     start: Height,
     lie: Lie,
+    /// It sends row groups of three blocks, and not records.
+    packs: bool,
     pause_per_block: Duration,
     pause_per_id: Duration,
     reads: Arc<AtomicU32>,
@@ -113,6 +116,7 @@ impl Stranger {
             chain: chain.clone(),
             start: chain.start,
             lie,
+            packs: false,
             pause_per_block: Duration::ZERO,
             pause_per_id: Duration::ZERO,
             reads,
@@ -124,6 +128,28 @@ impl Stranger {
         lie: impl Fn(Height, u32, &mut Values) + Send + Sync + 'static,
     ) -> Self {
         Self { lie: Arc::new(lie), ..Self::honest(chain) }
+    }
+
+    fn values(&self, streams: &[StreamDef], height: Height, reads: u32) -> Values {
+        let mut values = values_of(&self.chain.block(height), streams);
+        (self.lie)(height, reads, &mut values);
+        values
+    }
+
+    fn row_groups(&self, streams: &[StreamDef], heights: HeightRange, reads: u32) -> Values {
+        let mut files: Vec<_> =
+            streams.iter().map(|it| FileBuilder::new(it, heights.from).unwrap()).collect();
+        for height in heights.from..=heights.to {
+            let mut values = self.values(streams, height, reads);
+            for (file, stream) in files.iter_mut().zip(streams) {
+                let keys = (stream.encode)(&self.chain.block(height)).unwrap().into_iter();
+                let keys = keys.map(|it| it.into_whole().0).chain([format!("{height}.added")]);
+                let records: Vec<_> = keys.zip(values.remove(stream.name).unwrap()).collect();
+                file.add_block(None, &records, true).unwrap();
+            }
+        }
+        let packed = files.into_iter().map(|file| Vec::from_iter(file.into_packed()));
+        streams.iter().map(|stream| stream.name).zip(packed).collect()
     }
 }
 
@@ -150,15 +176,20 @@ impl Records for Stranger {
             return Err(SourceError::at(HeightRange::new(0, self.start - 1), "it starts later"));
         }
         let (source, reads) = (self.clone(), self.reads.fetch_add(1, Relaxed));
-        let batch = move |height| {
-            let mut values = values_of(&source.chain.block(height), streams);
-            (source.lie)(height, reads, &mut values);
+        let batch = move |height: Height| {
+            let group = HeightRange::new(height, heights.to.min(height + 2));
+            let values = match (source.packs, (height - heights.from) % 3) {
+                (false, _) => source.values(streams, height, reads),
+                (true, 0) => source.row_groups(streams, group, reads),
+                (true, _) => Values::new(),
+            };
             async move {
                 let is_whole = streams.len() > 1;
                 sleep(if is_whole { source.pause_per_block } else { source.pause_per_id }).await;
                 Ok(RecordBatch {
                     heights: HeightRange::single(height),
                     blocks: vec![(height, values)],
+                    is_of_newer_view: false,
                 })
             }
         };
@@ -205,14 +236,17 @@ async fn assert_passed_over(
     first_lacking: Height,
     words: &str,
 ) {
-    let lack = read_all(&feed_over(chain, &[liar()]).await, chain, 0).await.unwrap_err();
-    assert_eq!(lack.heights.from, first_lacking, "{lack}");
-    assert!(
-        lack.to_string().contains("the source number 0") && lack.to_string().contains(words),
-        "{lack}"
-    );
-    let feed = feed_over(chain, &[liar(), Stranger::honest(chain)]).await;
-    read_all(&feed, chain, 0).await.unwrap();
+    for packs in [false, true] {
+        let liar = || Stranger { packs, ..liar() };
+        let lack = read_all(&feed_over(chain, &[liar()]).await, chain, 0).await.unwrap_err();
+        assert_eq!(lack.heights.from, first_lacking, "{lack}");
+        assert!(
+            lack.to_string().contains("the source number 0") && lack.to_string().contains(words),
+            "{lack}"
+        );
+        let feed = feed_over(chain, &[liar(), Stranger { packs, ..Stranger::honest(chain) }]).await;
+        read_all(&feed, chain, 0).await.unwrap();
+    }
 }
 
 fn edit(value: &mut Bytes, change: impl FnOnce(&mut Value)) {
@@ -240,9 +274,11 @@ async fn the_blocks_of_every_real_executor_give_the_same_bytes_in_all_streams() 
                 recorded["blocks"].as_array().unwrap().iter().map(Value::to_string).collect(),
             ),
         };
-        let feed = feed_over(&chain, &[Stranger::honest(&chain)]).await;
-        read_all(&feed, &chain, chain.start).await.unwrap();
-        assert_eq!(feed.source_problems(), [""; 0]);
+        for packs in [false, true] {
+            let feed = feed_over(&chain, &[Stranger { packs, ..Stranger::honest(&chain) }]).await;
+            read_all(&feed, &chain, chain.start).await.unwrap();
+            assert_eq!(feed.source_problems(), [""; 0]);
+        }
         count += chain.blocks.len();
     }
     assert!(count > 60, "{count}");
@@ -416,4 +452,24 @@ async fn blocks_below_a_new_tree_are_tied_only_if_its_genesis_vouches_for_them()
         assert_eq!(below, if vouches { Ok(()) } else { Err(refused) });
         read_all(&feed, &chain, 11).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn values_count_before_a_row_group_and_a_newer_view_ends_it() {
+    let source = Stranger::honest(&Chain::of(&simulated(1, 8)));
+    let batch = |height, values, is_of_newer_view| {
+        let (heights, blocks) = (HeightRange::single(height), vec![(height, values)]);
+        Ok(RecordBatch { heights, blocks, is_of_newer_view })
+    };
+    let batches = [
+        batch(1, source.row_groups(PARTS, HeightRange::new(1, 4), 0), false),
+        batch(2, source.values(PARTS, 2, 0), false),
+        batch(3, Values::new(), false),
+        batch(4, Values::new(), true),
+    ];
+    let all = stretches(stream::iter(batches)).collect::<Vec<_>>().await.into_iter();
+    let stored: Vec<_> = all.flat_map(|stretch| stretch.unwrap().into_blocks()).collect();
+    let headers = stored.iter().map(|it| it.records::<records::Block>().count());
+    assert_eq!(Vec::from_iter(headers), [1, 1, 1, 0]);
+    assert!(stored[..3].iter().all(|it| block(it).is_ok()));
 }

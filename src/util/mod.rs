@@ -24,6 +24,11 @@ pub fn unique_name() -> String {
     format!("{:016x}", RandomState::new().hash_one(std::time::SystemTime::now()))
 }
 
+/// Checking all of it for UTF-8 at once is quicker than the parser's check of each string.
+pub fn parse_json<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    serde_json::from_str(str::from_utf8(json).map_err(serde::de::Error::custom)?)
+}
+
 /// Seeded, so that a failure comes back on the next run.
 #[cfg(test)]
 pub fn property_config() -> proptest::test_runner::Config {

@@ -120,6 +120,12 @@ impl DecodedColumn {
         !self.values.is_empty()
     }
 
+    /// What the values of all rows take together.
+    pub fn bytes_of_rows(&self) -> usize {
+        let spans = self.places.iter().filter_map(|place| self.values.get(*place as usize));
+        spans.map(|span| (span.end - span.start) as usize).sum()
+    }
+
     #[inline]
     pub fn cell(&self, row: usize) -> ParquetCell<'_> {
         self.places.get(row).and_then(|place| self.value(*place)).unwrap_or_default()

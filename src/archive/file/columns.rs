@@ -28,7 +28,7 @@ pub(super) struct FileColumns {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct FileField {
-    name: String,
+    pub name: String,
     pub kind: FieldKind,
     /// A record spells out its null. Other fields are left out when they have no value.
     is_required: bool,

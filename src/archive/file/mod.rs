@@ -6,6 +6,7 @@
 
 mod chunk;
 mod columns;
+mod packed;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,7 @@ mod write;
 use serde::{Deserialize, Serialize};
 
 use self::columns::FileColumns;
+pub use self::packed::PackedGroup;
 pub use self::write::{FileBuilder, NewFile};
 use crate::layout::{Catalog, DataFile, Extent};
 use crate::values::HeightRange;

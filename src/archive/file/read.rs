@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::chunk::DecodedColumn;
 use super::columns::{FileColumns, ParquetCell};
-use super::{Directory, RowGroup};
+use super::{Directory, PackedGroup, RowGroup};
 use crate::archive::{Archive, Error, Result, cache, joined};
 use crate::layout::{DataFile, Pattern, ShortId, height_of};
 use crate::reader::{ArchivePage, ArchiveQuery};
@@ -27,7 +27,7 @@ const MAX_GROUP_BYTES: usize = 1 << 30;
 const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 /// A row group's columns, each decoded when it is first needed.
-struct GroupColumns<'a> {
+pub(super) struct GroupColumns<'a> {
     schema: SchemaDescriptor,
     group: &'a RowGroup,
     bytes: &'a Bytes,
@@ -36,7 +36,23 @@ struct GroupColumns<'a> {
     room: RefCell<usize>,
 }
 
-impl GroupColumns<'_> {
+impl<'a> GroupColumns<'a> {
+    pub fn new(
+        columns: &FileColumns,
+        group: &'a RowGroup,
+        bytes: &'a Bytes,
+        room: usize,
+    ) -> ParquetResult<Self> {
+        let schema = SchemaDescriptor::new(columns.parquet_schema()?);
+        let decoded = (0..columns.count()).map(|_| OnceCell::new()).collect();
+        Ok(Self { schema, group, bytes, decoded, room: room.into() })
+    }
+
+    pub fn into_decoded(self) -> ParquetResult<Vec<DecodedColumn>> {
+        (0..self.decoded.len()).try_for_each(|at| self.get(at).map(drop))?;
+        Ok(self.decoded.into_iter().filter_map(OnceCell::into_inner).collect())
+    }
+
     fn get(&self, at: usize) -> ParquetResult<&DecodedColumn> {
         let (chunks, missing) = (&self.group.chunks, || ParquetError::EOF("a column".into()));
         let (kept, description) =
@@ -110,9 +126,7 @@ fn write_records(
     if group.rows.saturating_mul(columns.count()) > MAX_GROUP_CELLS {
         return Err(too_large());
     }
-    let schema = SchemaDescriptor::new(columns.parquet_schema()?);
-    let decoded = (0..columns.count()).map(|_| OnceCell::new()).collect();
-    let all = GroupColumns { schema, group, bytes, decoded, room: MAX_GROUP_BYTES.into() };
+    let all = GroupColumns::new(columns, group, bytes, MAX_GROUP_BYTES)?;
     let rows = narrow(columns, &all, query)?;
     if rows.is_empty() {
         return Ok(0);
@@ -203,6 +217,15 @@ impl Archive {
         let is_kept = !group.is_large() || group.extent.length <= READ_AHEAD_BYTES;
         let (stored, key) = (self.caches.row_groups.clone().filter(|_| is_kept), place.clone());
         let read = async move { cache::through(stored.as_ref(), key, read).await };
+        if query.takes_packed(group.heights, &file.schema_revisions)
+            && PackedGroup::can_hold(&directory.columns, group)
+        {
+            let (bytes, mut page) = (read.await?, Vec::new());
+            ArchivePage::push(&mut page, group.heights.from.to_string().as_bytes(), |out| {
+                PackedGroup::write(&directory.columns, group, &bytes, out)
+            });
+            return Ok((page.into(), group.rows));
+        }
         let large_groups = self.caches.large_groups.as_ref().filter(|_| group.is_large());
         let asked = match large_groups {
             Some(_) => ArchiveQuery::new(group.heights, Pattern::default()),

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use proptest::prelude::*;
 
-use super::FileBuilder;
+use super::{FileBuilder, PackedGroup};
 use crate::archive::files::StoredFiles;
 use crate::archive::{Archive, next_merge};
 use crate::layout::{ArchiveState, Catalog, Pattern};
 use crate::reader::{ArchiveQuery, NoPage};
 use crate::simulator::{CHAIN_ID, SimChain, Traffic};
-use crate::streams::{self, Encoded, StreamDef};
+use crate::streams::{self, Encoded, StreamDef, records};
 use crate::values::{HeightRange, Order};
 
 type KeyValues = Vec<(String, Bytes)>;
@@ -277,4 +277,65 @@ fn no_changed_byte_and_no_cut_gives_a_wrong_record() {
         }
     }
     assert!(refused > length / 7);
+}
+
+#[test]
+fn a_row_group_comes_packed_only_if_all_of_it_is_wanted_in_its_own_revision() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    chain.grow(8, Traffic::EveryKind);
+    let blocks = blocks_of(&outputs(), &chain);
+    let (case, revision) = (TestArchive::of(outputs(), &blocks, 3), outputs().revision);
+    let search = |filter: &str, revision| {
+        let query = ArchiveQuery::new(HeightRange::new(2, 6), filter.into());
+        case.search(&ArchiveQuery { packed_revision: Some(revision), ..query }).unwrap().0
+    };
+    let mut found = search("*", revision);
+    let group = PackedGroup::in_value(&found.remove(blocks[2].len()).1).unwrap();
+    assert_eq!(found, [&blocks[2][..], &blocks[6]].concat());
+    for height in 3..=5 {
+        let rows =
+            group.records::<records::Output>(height).map(|it| serde_json::to_vec(&it).unwrap());
+        assert!(rows.eq(blocks[height as usize].iter().map(|(_, value)| value.to_vec())));
+    }
+    assert_eq!(search("*", revision + 1), blocks[2..=6].concat());
+    assert!(search("*.*.*.*.coin.*.*", revision).iter().all(|(key, _)| key.contains(".coin.")));
+}
+
+fn packed(records: &[(String, Bytes)]) -> Bytes {
+    let mut file = FileBuilder::new(&outputs(), 1).unwrap();
+    file.add_block(None, records, true).unwrap();
+    file.into_packed().unwrap()
+}
+
+#[test]
+fn a_packed_group_that_is_larger_than_it_claims_has_no_records() {
+    // One value is stored, and each row names it.
+    let records = vec![("1.a".to_owned(), Bytes::from(format!("\"{}\"", "x".repeat(19_995)))); 100];
+    let honest = packed(&records);
+    let count = |value| PackedGroup::in_value(&value).map(|it| it.records::<String>(1).count());
+    let claiming = |bytes: &str| {
+        let at = memchr::memmem::find(&honest, b"2000000").unwrap();
+        Bytes::from([&honest[..at], bytes.as_bytes(), &honest[at + 7..]].concat())
+    };
+    assert_eq!(count(honest.clone()), Some(100));
+    assert_eq!(["100000", "6399", "9000000"].map(claiming).map(count), [Some(0), None, None]);
+}
+
+#[test]
+fn no_changed_byte_and_no_cut_of_a_packed_group_panics_or_adds_a_record() {
+    let mut chain = SimChain::new(CHAIN_ID, 1);
+    chain.grow(1, Traffic::Transfers(2));
+    let records = blocks_of(&outputs(), &chain).remove(1);
+    let (whole, mut refused) = (packed(&records), 0);
+    for at in 0..whole.len() {
+        let changed =
+            |bits: u8| [&whole[..at], &[whole[at] ^ bits], &whole[at + 1..]].concat().into();
+        for value in [changed(1), changed(0xc4), whole.slice(..at)] {
+            let group = PackedGroup::in_value(&value);
+            let count = group.map_or(0, |it| it.records::<records::Output>(1).count());
+            assert!(count <= records.len());
+            refused += usize::from(count == 0);
+        }
+    }
+    assert!(refused > whole.len());
 }

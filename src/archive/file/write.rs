@@ -233,6 +233,20 @@ impl FileBuilder {
         self.take_written().map(|_| directory)
     }
 
+    /// Its first row group, as that travels. `None` if it has no record.
+    #[cfg(test)]
+    pub fn into_packed(mut self) -> Option<Bytes> {
+        self.write_group().ok()?;
+        let mut value = Vec::new();
+        super::PackedGroup::write(
+            &self.columns,
+            self.groups.first()?,
+            &self.written[1],
+            &mut value,
+        );
+        Some(value.into())
+    }
+
     /// It must have a block.
     pub async fn store(self, archive: &Archive) -> Result<NewFile> {
         let path =

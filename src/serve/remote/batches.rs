@@ -93,6 +93,7 @@ impl Batches {
             }
             source.order = streams::named(&asked.stream).map_or(ChainOrder::USUAL, |it| it.order);
             source.follows_others = asked.follows_others;
+            source.packed_revision = asked.packed_revision;
             sources.push(source);
         }
         let is_subscriber = asked.iter().any(|it| it.seen.is_some());

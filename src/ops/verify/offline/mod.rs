@@ -12,7 +12,7 @@ use super::stored::Stored;
 use super::watched::{MAX_TRIES, Watched, parts};
 use super::{Checked, Error, Report, Tally, files};
 use crate::chain::checks::Signers;
-use crate::rebuild::{PARTS, Values, is_part};
+use crate::rebuild::{PARTS, StoredBlock, Values, is_part};
 use crate::streams::records::{Block, Record};
 use crate::values::{Height, HeightRange, NO_HEIGHT, Ranges};
 
@@ -186,7 +186,7 @@ impl Offline {
                     values.insert(stream.name(), stream.whole_values(records).await?);
                 }
             }
-            if let Some(block) = found.proof.add(height, &values, &self.signers) {
+            if let Some(block) = found.proof.add(&StoredBlock::new(height, values), &self.signers) {
                 for ((stream, tally), records) in
                     stored.iter_mut().zip(&mut found.tallies).zip(records)
                 {

@@ -10,7 +10,7 @@ use crate::chain::checks::{Check, Mismatch, Signers, check_block, check_prev_roo
 use crate::chain::{Block, Tx};
 use crate::layout::Peaks;
 use crate::ops::verify::report::places;
-use crate::rebuild::{self, Values};
+use crate::rebuild::{self, StoredBlock};
 use crate::values::{CoarseRanges, Height, HeightRange, Id};
 
 /// More are of no use to a reader, and a stranger could sign each block with another key.
@@ -58,12 +58,13 @@ impl Proof {
         self.failed.values().map(|failed| failed.blocks).sum()
     }
 
-    /// The block that these values make up, if it passes every check. Heights must come in rising order.
-    pub fn add(&mut self, height: Height, values: &Values, signers: &Signers) -> Option<Block> {
+    /// The block that these records make up, if it passes every check. Heights must come in rising order.
+    pub fn add(&mut self, stored: &StoredBlock, signers: &Signers) -> Option<Block> {
+        let height = stored.height;
         let parent = self.last.take().filter(|(last, ..)| last.checked_add(1) == Some(height));
         let (parent_id, tree) = parent.map_or((None, None), |(_, id, tree)| (Some(id), tree));
         let put_together = if self.covers_contents { rebuild::block } else { rebuild::header_only };
-        let checked = put_together(height, values).and_then(|block| {
+        let checked = put_together(stored).and_then(|block| {
             let block = Block { parent_id, ..block };
             check_block(&block, &self.chain_ids, signers)?;
             Ok((check_prev_root(&block, tree)?, block))

@@ -302,10 +302,11 @@ impl PageSearch<'_> {
         // A cursor that was given the same heights knows what has changed of them.
         let mut cursor = match token {
             None => sources.cursor_at(views, 0).await?,
-            Some(Token { given, seen, .. }) => {
+            Some(Token { given, seen, last, .. }) => {
                 let chain_id = views[0].published().chain_id;
                 let cursor = Cursor::new("", "", chain_id, given.from, seen.clone());
-                let mut cursor = Cursor { next: given.to.saturating_add(1), ..cursor };
+                let partial = last.iter().map(|_| order.end(*given).to_string()).collect();
+                let mut cursor = Cursor { next: given.to.saturating_add(1), partial, ..cursor };
                 sources.bring_up_to(views, &mut cursor).await?;
                 cursor
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fuelcast::internals::{BatchReader, BatchSize, NotRead, RawSubscription, Scope};
-use fuelcast::{Cause, Event, HeightRange, Start, Strategy};
+use fuelcast::{Cause, Event, HeightRange, Query, Start, Strategy};
 use futures::StreamExt;
 use tokio::time::sleep;
 
@@ -98,6 +98,8 @@ async fn a_block_that_was_begun_in_the_window_comes_again_from_the_archive_after
     let mut events = RawSubscription::open(sources.clone(), Start::Height(height)).await.unwrap();
     assert!(matches!(events.next().await, Some(Ok(Event::Record(_)))));
     let begun = events.cursor().clone();
+    let query = Query::new().heights(height..=height).limit(1);
+    let next_page = sources.page(&query).await.unwrap().next.unwrap();
 
     world.keeping.disk.as_ref().unwrap().lock().is_full = false;
     world.settle().await.unwrap();
@@ -106,6 +108,8 @@ async fn a_block_that_was_begun_in_the_window_comes_again_from_the_archive_after
     world.start_instance(0, 1);
     world.settle().await.unwrap();
     assert!(world.checkpoint().first_block > height);
+    let corrected = sources.page(&query.page(next_page)).await.unwrap().corrected;
+    assert!(matches!(&corrected[..], [it] if it.from == height), "{corrected:?}");
     let first = RawSubscription::open(sources, begun.into()).await.unwrap().next().await;
     assert!(matches!(&first, Some(Ok(Event::Correction(it))) if it.from == height), "{first:?}");
 }

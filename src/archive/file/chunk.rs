@@ -120,6 +120,11 @@ impl DecodedColumn {
         !self.values.is_empty()
     }
 
+    #[inline]
+    pub fn has_value_at(&self, row: usize) -> bool {
+        self.places.get(row).is_some_and(|place| *place != NULL)
+    }
+
     /// What the values of all rows take together.
     pub fn bytes_of_rows(&self) -> usize {
         let spans = self.places.iter().filter_map(|place| self.values.get(*place as usize));

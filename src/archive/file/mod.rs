@@ -8,6 +8,7 @@ mod chunk;
 mod columns;
 mod packed;
 mod read;
+mod row;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -3,20 +3,17 @@
 //! A reader of whole blocks asks for these. Whoever holds the archive then decodes nothing and compresses nothing.
 //! Such a value is a zero byte, with which no JSON starts, the group's description in JSON, and its columns.
 
-use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use bytes::Bytes;
-use serde::de::value::{MapDeserializer, StrDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
-use serde_json::Error;
+use serde::de::DeserializeOwned;
 
 use super::RowGroup;
 use super::chunk::DecodedColumn;
 use super::columns::{FileColumns, ParquetCell};
 use super::read::GroupColumns;
+use super::row::{self, FieldColumn};
 use crate::layout::height_of;
-use crate::schema::FieldKind;
 use crate::util::parse_json;
 use crate::values::{Height, HeightRange};
 
@@ -38,9 +35,18 @@ pub struct PackedGroup {
 
 struct Rows {
     heights: Vec<Height>,
-    /// The fields that any row has, by their places.
-    fields: Vec<(usize, DecodedColumn)>,
+    /// The fields that any row has.
+    fields: Vec<FieldColumn>,
     raw_values: DecodedColumn,
+}
+
+impl Rows {
+    fn record<R: DeserializeOwned>(&self, row: usize) -> serde_json::Result<R> {
+        match self.raw_values.cell(row) {
+            ParquetCell::Bytes(value) => parse_json(&value),
+            _ => row::read(&self.fields, row),
+        }
+    }
 }
 
 impl PackedGroup {
@@ -82,19 +88,8 @@ impl PackedGroup {
         self.rows.get_or_init(|| self.decode()).iter().flat_map(move |rows| {
             let first = rows.heights.partition_point(|other| *other < height);
             let end = rows.heights.partition_point(|other| *other <= height);
-            (first..end).filter_map(|row| self.record(rows, row).ok())
+            (first..end).filter_map(|row| rows.record(row).ok())
         })
-    }
-
-    fn record<R: DeserializeOwned>(&self, rows: &Rows, row: usize) -> Result<R, Error> {
-        if let ParquetCell::Bytes(value) = rows.raw_values.cell(row) {
-            return parse_json(&value);
-        }
-        let fields = rows.fields.iter().filter_map(|(at, column)| {
-            let field = &self.columns.fields[*at];
-            Some((&*field.name, Field::of(field.kind, column.cell(row))?))
-        });
-        R::deserialize(MapDeserializer::new(fields))
     }
 
     fn decode(&self) -> Option<Rows> {
@@ -115,71 +110,8 @@ impl PackedGroup {
             _ => None,
         };
         let heights = (0..group.rows).map(height).collect::<Option<_>>()?;
-        let fields = all.into_iter().enumerate().filter(|(_, column)| column.has_values());
+        let fields =
+            columns.fields.iter().cloned().zip(all).filter(|(_, column)| column.has_values());
         Some(Rows { heights, fields: fields.collect(), raw_values })
-    }
-}
-
-/// Gives serde a cell as the field's JSON would have it.
-enum Field<'a> {
-    Integer(i64),
-    Decimal(u64),
-    Text(&'a str),
-    Json(&'a str),
-}
-
-impl<'a> Field<'a> {
-    fn of(kind: FieldKind, cell: ParquetCell<'a>) -> Option<Self> {
-        Some(match (kind, cell) {
-            (_, ParquetCell::Integer(number)) => Self::Integer(number),
-            (_, ParquetCell::Decimal(number)) => Self::Decimal(number),
-            (FieldKind::Text, ParquetCell::Bytes(Cow::Borrowed(text))) => {
-                Self::Text(str::from_utf8(text).ok()?)
-            }
-            (_, ParquetCell::Bytes(Cow::Borrowed(json))) => Self::Json(str::from_utf8(json).ok()?),
-            _ => return None,
-        })
-    }
-}
-
-impl<'de> IntoDeserializer<'de, Error> for Field<'de> {
-    type Deserializer = Self;
-
-    fn into_deserializer(self) -> Self {
-        self
-    }
-}
-
-impl<'de> Deserializer<'de> for Field<'de> {
-    type Error = Error;
-
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self {
-            Self::Integer(number) => visitor.visit_i64(number),
-            Self::Decimal(number) => visitor.visit_str(itoa::Buffer::new().format(number)),
-            Self::Text(text) => visitor.visit_str(text),
-            Self::Json(json) => serde_json::Deserializer::from_str(json).deserialize_any(visitor),
-        }
-    }
-
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_some(self)
-    }
-
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        _: &'static str,
-        _: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Error> {
-        match self {
-            Self::Text(name) => visitor.visit_enum(StrDeserializer::new(name)),
-            other => other.deserialize_any(visitor),
-        }
-    }
-
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct
-        newtype_struct seq tuple tuple_struct map struct identifier ignored_any
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::streams;
+use fuelcast::internals::{SimChain, streams};
 
 use crate::chains::{self, Shape};
 use crate::filling::Filling;
@@ -10,11 +10,12 @@ use crate::latency::{at_mainnets_pace, p99};
 use crate::processes::{cpu_seconds, memory_mib};
 use crate::report::{Samples, Target, fact, number, row, runs};
 use crate::stage::Stage;
+use crate::support::api::Served;
 use crate::support::distance::Distance;
 use crate::support::number_in;
 
 const FAR: Duration = Duration::from_millis(50);
-const LATENCY_BLOCKS: u32 = 20;
+const LATENCY_BLOCKS: u32 = 60;
 
 impl Filling {
     /// The seconds that it takes to make all of `utxos` again, and the publisher's CPU seconds meanwhile.
@@ -31,20 +32,35 @@ impl Filling {
     }
 }
 
-pub async fn all() {
-    let records = number_in("BENCH_RECORDS").unwrap_or(10_000_000);
-    let (node, mut chain) = (Stage::new(1).await, chains::opening());
+fn all_streams() -> Vec<&'static str> {
+    streams::ALL.iter().map(|stream| stream.name).collect()
+}
+
+/// Gives the chain dense blocks with this many records, unless `BENCH_RECORDS` says otherwise. Returns their number.
+fn grow(chain: &mut SimChain, records: u64) -> u32 {
+    let records = number_in("BENCH_RECORDS").unwrap_or(records);
     let blocks = records.div_ceil(chains::mainnet_block_records()) as u32;
     chain.grow(blocks, Shape::Mainnet.traffic());
-    let reply_bytes: usize = (0..=chain.tip()).map(|height| chain.block_json(height).len()).sum();
-    let last_tenth = (chain.tip() - blocks / 10).to_string();
+    blocks
+}
+
+/// A node with this chain, and a deployment that has all of it and serves it.
+async fn other_deployment(mut chain: SimChain) -> (Stage, Filling, Served) {
+    let node = Stage::new(1).await;
     node.swap(&mut chain);
-    let all: Vec<_> = streams::ALL.iter().map(|stream| stream.name).collect();
+    let other = Filling::start(&node, &[]).await;
+    other.filled(&all_streams()).await;
+    let service = other.serve().await;
+    (node, other, service)
+}
+
+pub async fn rates() {
+    let (all, mut chain) = (all_streams(), chains::opening());
+    let blocks = grow(&mut chain, 10_000_000);
+    let reply_bytes: usize = (0..=chain.tip()).map(|height| chain.block_json(height).len()).sum();
     let rate = |seconds: f64| f64::from(blocks) / seconds;
 
-    let other = Filling::start(&node, &[]).await;
-    other.filled(&all).await;
-    let service = other.serve().await;
+    let (node, other, service) = other_deployment(chain).await;
     let (near, far) =
         (Distance::to(&service.url, Duration::ZERO).await, Distance::to(&service.url, FAR).await);
     let alone = Filling::start(&node, &[("STREAMS", "utxos")]).await;
@@ -54,7 +70,6 @@ pub async fn all() {
         std::array::from_fn(|_| Samples::default());
     let [mut node_cpu, mut near_cpu, mut service_cpu, mut own_utxos_cpu, mut node_utxos_cpu] =
         std::array::from_fn(|_| Samples::default());
-    let mut peak = None;
     for run in 1..=runs() {
         let filling = Filling::start(&node, &[]).await;
         by_node.add(rate(filling.filled(&all).await));
@@ -68,7 +83,6 @@ pub async fn all() {
         service_cpu.add(cpu_seconds(service.process.id()) - before);
         let named = filling.stage.buckets.checkpoint("logs").await["from_history"][0].take();
         assert!(named["from"] == 0 && named["to"].as_u64() >= Some((blocks - 2).into()), "{named}");
-        peak = Some(filling.peak_mib());
         drop(filling);
 
         by_far.add(rate(
@@ -83,11 +97,7 @@ pub async fn all() {
             cpu.add(cpu_seconds);
         }
     }
-    drop(alone);
     let sent_bytes = near.take_bytes() as f64 / runs() as f64;
-    let tenth =
-        Filling::start(&node, &[("HISTORY_URL", &near.url), ("START_BLOCK", &last_tenth)]).await;
-    tenth.filled(&all).await;
 
     fact("mainnet-shaped blocks", blocks);
     let per_second = |samples: &Samples| samples.shown(" blocks/s");
@@ -129,18 +139,33 @@ pub async fn all() {
         node_utxos_cpu.shown(" s"),
         Target::None,
     );
+}
+
+/// Each stream holds one file in memory, so the tenth must be long enough for those to get full.
+pub async fn memory_and_latency() {
+    let (all, mut chain) = (all_streams(), chains::opening());
+    chain.compress();
+    let blocks = grow(&mut chain, 60_000_000);
+    let last_tenth = (chain.tip() - blocks / 10).to_string();
+    let (node, other, service) = other_deployment(chain).await;
+    let peak_from = async |start: &str| {
+        let env = [("HISTORY_URL", &*service.url), ("START_BLOCK", start)];
+        let filling = Filling::start(&node, &env).await;
+        filling.filled(&all).await;
+        filling.peak_mib()
+    };
+    fact("mainnet-shaped blocks", blocks);
     row(
         "peak memory while filling, beside a tenth of the history",
-        peak.unwrap(),
-        tenth.peak_mib(),
+        peak_from("0").await,
+        peak_from(&last_tenth).await,
         Target::AtMost(1.2),
     );
-    drop(tenth);
 
     // The other deployment would share the cores with each new block too.
     other.publisher.stop().await;
     let env = [
-        ("HISTORY_URL", &*near.url),
+        ("HISTORY_URL", &*service.url),
         ("RETENTION_BLOCKS", "1000000"),
         ("RETENTION_RECORDS", "100000000"),
     ];

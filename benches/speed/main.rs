@@ -58,6 +58,7 @@ const ON_REQUEST: &[&str] = &[
     "wide",
     "standalone",
     "history",
+    "long-history",
     "released",
     "pages",
 ];
@@ -108,7 +109,8 @@ async fn main() {
             "growing" => growing::all().await,
             "wide" => wide::all().await,
             "standalone" => standalone::all().await,
-            "history" => history::all().await,
+            "history" => history::rates().await,
+            "long-history" => history::memory_and_latency().await,
             "released" => released::all().await,
             "pages" => archive::wallet_pages().await,
             "lists" => store::lists().await,

@@ -363,12 +363,12 @@ impl EventTables {
 
     fn row(&self, key: &str, log: &Log) -> (usize, SqlRow) {
         let text = |value: &dyn ToString| SqlValue::Text(Some(value.to_string()));
-        let mut row = vec![
+        let common = [
             key.into(),
             Some(log.height).into(),
             SqlValue::Integer(Some(log.time)),
-            text(&log.tx_id),
-            text(&log.contract_id),
+            log.tx_id.with_text(|id| id.into()),
+            log.contract_id.with_text(|id| id.into()),
             Some(log.tx_index).into(),
             Some(log.index).into(),
             text(&log.status),
@@ -381,7 +381,8 @@ impl EventTables {
         match (self.contracts.decode(log), target()) {
             (Ok(event), Some(Destination { table, fields })) => {
                 let (columns, value) = (&self.tables[*table].columns, event.value());
-                row.extend(columns[COMMON.len()..].iter().map(|column| column.default.clone()));
+                let own = columns[COMMON.len()..].iter().map(|column| column.default.clone());
+                let mut row: SqlRow = common.into_iter().chain(own).collect();
                 for (place, field) in fields {
                     row[*place] = field.value_in(&value, columns[*place].kind);
                 }
@@ -390,8 +391,8 @@ impl EventTables {
             (failed, _) => {
                 let data = log.data.as_ref().map(|data| const_hex::encode_prefixed(&data.0));
                 let error = failed.err().map(|error| error.to_string());
-                row.extend([text(&log.log_id), SqlValue::Text(data), SqlValue::Text(error)]);
-                (0, row)
+                let own = [text(&log.log_id), SqlValue::Text(data), SqlValue::Text(error)];
+                (0, common.into_iter().chain(own).collect())
             }
         }
     }

@@ -336,7 +336,9 @@ async fn gather(
         };
         bytes = bytes.saturating_add(sources.weight(&records));
         (items, end) = (items + (size.count_items)(&records), Some(height));
-        let is_due = size.deadline.map_or(records.is_empty(), |due| due <= Instant::now());
+        // Every packed row group ends with a height that has no record, which is no sign of a long search.
+        let is_searching = records.is_empty() && (blocks.is_empty() || !sources.takes_packed());
+        let is_due = size.deadline.map_or(is_searching, |due| due <= Instant::now());
         blocks.extend((!records.is_empty()).then_some((height, records)));
         if is_due || bytes >= size.max_bytes || size.items.is_some_and(|most| items >= most) {
             break;

@@ -120,6 +120,10 @@ impl Sources {
         each.fold(records.len() * added, usize::saturating_add)
     }
 
+    pub fn takes_packed(&self) -> bool {
+        self.iter().any(|it| it.packed_revision.is_some())
+    }
+
     /// Adds the transactions that the blocks' records belong to, if those are wanted.
     pub(super) async fn add_transactions(
         &self,

@@ -229,10 +229,7 @@ impl ArchivedBlocks {
                     !records.is_empty()
                 });
             }
-            // A height with no record ends a batch. After a packed row group that would be so for every page.
-            let is_told =
-                |(height, _): &(Height, _)| *height == page.to || query.packed_revision.is_some();
-            if !self.blocks.back().is_some_and(is_told) {
+            if self.blocks.back().is_none_or(|(height, _)| *height != page.to) {
                 self.blocks.push_back((page.to, Vec::new()));
             }
             self.rest = order.after(query.heights, page.to).map(|rest| query.over(rest));

@@ -133,3 +133,36 @@ async fn gather(
     }
     Ok((batch, joined))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rebuild::HEADERS;
+
+    /// It has one packed row group, of the heights 0 to 9, and then a damaged file.
+    struct DamagedFromTen;
+
+    #[async_trait]
+    impl ArchiveReader for DamagedFromTen {
+        async fn page(&self, query: ArchiveQuery) -> Result<ArchivePage, NoPage> {
+            if query.heights.from > 0 {
+                return Err(NoPage::Damaged { path: "file".into(), heights: query.heights });
+            }
+            let mut records = Vec::new();
+            ArchivePage::push(&mut records, b"0", |value| value.push(0));
+            Ok(ArchivePage { to: 9, records: records.into() })
+        }
+    }
+
+    #[tokio::test]
+    async fn all_of_a_row_group_is_given_before_the_damage_after_it() {
+        let all = ArchiveQuery::new(HeightRange::new(0, 19), Pattern::default());
+        let query = ArchiveQuery { packed_revision: Some(1), ..all };
+        let read = ArchivedBlocks::new(Arc::new(DamagedFromTen), query).into_stream().err_into();
+        let joined = JoinedBlocks::new(Order::OldestFirst, [(0, read.boxed())].into_iter());
+        let (batch, joined) = gather(HEADERS, joined, all.heights).await.ok().unwrap();
+        assert_eq!(batch.heights, HeightRange::new(0, 9));
+        let rest = HeightRange::new(10, 19);
+        assert_eq!(gather(HEADERS, joined, rest).await.err().unwrap().heights, Some(rest));
+    }
+}

@@ -1,4 +1,4 @@
-//! Sorts what a source sends by height, in stretches of a bounded size. No IO.
+//! Sorts what a source sends by height, in stretches of a bounded size.
 //!
 //! An archive's records mostly come as whole row groups. Each of those comes with its first height, and is kept for
 //! the others.
@@ -110,9 +110,16 @@ impl OpenGroups {
     }
 }
 
+/// It yields before each, since a stranger's batch can take minutes to decode, and its reader must stay abortable.
 pub(super) fn stretches(
     batches: impl Stream<Item = Result<RecordBatch, SourceError>>,
 ) -> impl Stream<Item = Result<Stretch, SourceError>> {
     let mut groups = OpenGroups::default();
-    batches.map_ok(move |batch| stream::iter(groups.split(batch)).map(Ok)).try_flatten()
+    let after_yielding = async |stretch| {
+        tokio::task::yield_now().await;
+        Ok(stretch)
+    };
+    batches
+        .map_ok(move |batch| stream::iter(groups.split(batch)).then(after_yielding))
+        .try_flatten()
 }

@@ -55,6 +55,8 @@ impl PackedGroup {
         !group.is_large()
             && group.rows <= group.record_bytes / MIN_RECORD_BYTES
             && columns.count() <= MAX_COLUMNS
+            && columns.count() == group.chunks.len()
+            && columns.count() >= columns.key.len()
     }
 
     pub(super) fn write(columns: &FileColumns, group: &RowGroup, bytes: &[u8], out: &mut Vec<u8>) {

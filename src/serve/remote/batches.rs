@@ -192,7 +192,10 @@ impl Batches {
             let (items, order) = (self.request.enough, self.request.order);
             let deadline = items.map(|_| Instant::now() + MAX_SEARCH_TIME);
             let reader = self.reader.as_mut().ok_or(Stop::Disturbed)?;
-            let read = reader.read(left, BatchSize { items, deadline, ..BatchSize::USUAL });
+            let usual = BatchSize::USUAL;
+            // Packed row groups get no smaller on the wire, and a slow link must bring each frame in time.
+            let max_bytes = if self.sources.takes_packed() { usual.bytes } else { usual.max_bytes };
+            let read = reader.read(left, BatchSize { items, deadline, max_bytes, ..usual });
             let batch = timeout(SILENT_TURN, read).await.map_err(|_| too_slow())??;
 
             let end = order.end(batch.heights);

@@ -7,6 +7,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use fuelcast::internals::frame::{self, Frame, SentRecord};
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct Gateway {
@@ -58,4 +59,16 @@ async fn pass_on(State(script): State<Arc<Mutex<Script>>>, request: Request) -> 
         Ok(answer) => axum::http::Response::<reqwest::Body>::from(answer).map(Body::new),
         Err(_) => StatusCode::BAD_GATEWAY.into_response(),
     }
+}
+
+/// The records of a service's answer to the Rust client.
+pub fn records_in_frames(mut answer: &[u8]) -> Vec<SentRecord> {
+    let mut records = Vec::new();
+    while let Some((prefix, rest)) = answer.split_first_chunk() {
+        let (length, is_last) = frame::length_in(u32::from_be_bytes(*prefix));
+        records
+            .extend(Frame::decode(&rest[..length], is_last).into_iter().flat_map(|it| it.records));
+        answer = &rest[length..];
+    }
+    records
 }

@@ -17,7 +17,7 @@ use super::{truth, up_to};
 use crate::servers::archive::Archived;
 use crate::servers::serve::serve;
 use crate::support::distance::Distance;
-use crate::support::gateway::Gateway;
+use crate::support::gateway::{Gateway, records_in_frames};
 use crate::support::rig::Rig;
 use crate::support::sql::Sql;
 use crate::support::until_true;
@@ -171,14 +171,8 @@ async fn history_takes_a_sixth_of_its_json_and_a_reader_that_stalls_gives_up_its
     served.process.metric_reaches("serve_catching_up", &[], 0.0).await;
     assert_eq!(served.process.metric("serve_subscriptions", &[]).await, Some(1.0));
     socket.read_to_end(&mut answer).await.unwrap();
-    let (mut unread, mut records) =
-        (&answer[memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4..], 0);
-    while let Some((prefix, rest)) = unread.split_first_chunk() {
-        let (length, is_last) = frame::length_in(u32::from_be_bytes(*prefix));
-        records += frame::Frame::decode(&rest[..length], is_last).map_or(0, |it| it.records.len());
-        unread = &rest[length..];
-    }
-    assert_eq!(records, stored.len());
+    let body = &answer[memchr::memmem::find(&answer, b"\r\n\r\n").unwrap() + 4..];
+    assert_eq!(records_in_frames(body).len(), stored.len());
 }
 
 fn frames(frames: &[(Value, &[&str])]) -> Response {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Archived, PARTS};
 use crate::support::api::Served;
-use crate::support::gateway::Gateway;
+use crate::support::gateway::{Gateway, records_in_frames};
 use crate::support::process::Process;
 use crate::support::rig::all_streams;
 
@@ -54,6 +54,25 @@ async fn a_new_deployment_on_a_pruned_node_gets_all_of_history_from_a_service_or
         assert!(!publisher.stop().await.contains("passed over"));
         assert_eq!(rig.verify(&["--offline"]).await.code, 0);
     }
+}
+
+#[tokio::test]
+async fn a_service_sends_a_filling_deployment_its_row_groups_as_they_are_stored() {
+    let other = Other::of(Archived::new(60, &PARTS).await).await;
+    let gateway = Gateway::before(other.service.address()).await;
+    let mut rig = other.rig.beside(&["utxos"]).await;
+    rig.env.push(("HISTORY_URL", gateway.url.clone()));
+    let _publisher = rig.archiving().await;
+    rig.assert_served().await;
+
+    let asked = std::mem::take(&mut gateway.script().requests).into_iter().map(|(_, body)| body);
+    let is_fill = |body: &String| body.contains("receipts") && body.contains(r#""from":0"#);
+    let fill = asked.filter(is_fill).min().unwrap();
+    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let answer = http.post(format!("{}/v0.1/batches", gateway.url)).body(fill).send().await;
+    let sent = records_in_frames(&answer.unwrap().bytes().await.unwrap());
+    let packed = sent.iter().filter(|record| record.value[0] == 0).map(|record| record.place);
+    assert_eq!(std::collections::BTreeSet::from_iter(packed).len(), PARTS.len());
 }
 
 #[tokio::test]

@@ -27,7 +27,9 @@ pub(super) struct Inputs {
     made_for: Situation,
     /// The consecutive heights that the proof has read.
     proved: Option<HeightRange>,
-    /// The height that it reads next.
+    /// The new blocks that have been read meanwhile. They need no proof, or it would have to catch up with the chain.
+    read_beside: Option<HeightRange>,
+    /// The height that the proof reads next.
     proof_next: Height,
     turns: Turns,
 }
@@ -60,7 +62,13 @@ impl Inputs {
             .map(|input| or_never(async { input.as_mut()?.pieces.next().await }));
         let piece = self.turns.next([pin!(new_blocks), pin!(job), pin!(proof)]).await?;
         match &piece {
-            Piece::NewBlock(block) => self.made_for.next_block = block.link.height + 1,
+            Piece::NewBlock(block) => {
+                let height = block.link.height;
+                self.made_for.next_block = height + 1;
+                let from = self.read_beside.filter(|read| read.to + 1 == height).map(|it| it.from);
+                self.read_beside =
+                    self.proof.as_ref().map(|_| HeightRange::new(from.unwrap_or(height), height));
+            }
             // It has read all that it was asked for, and new blocks have extended what is left.
             Piece::JobBlocks(batch) if batch.is_empty() => self.job = None,
             Piece::Proved(height) => {
@@ -75,7 +83,9 @@ impl Inputs {
 
     /// What was proved before the fork was found, or moved, may be of another history.
     pub fn proved(&self, fork: Option<Fork>) -> Option<HeightRange> {
-        self.proved.filter(|_| self.made_for.fork == fork.map(|fork| fork.height))
+        let proved = self.proved.filter(|_| self.made_for.fork == fork.map(|fork| fork.height))?;
+        let beside = self.read_beside.filter(|beside| beside.from <= proved.to + 1);
+        Some(HeightRange::new(proved.from, beside.map_or(proved.to, |it| it.to.max(proved.to))))
     }
 
     /// The fork has become a job, for which what was proved still holds.
@@ -107,7 +117,7 @@ impl Inputs {
         let published = writer.published();
         let situation = Situation::of(published, fork);
         if situation.fork != self.made_for.fork {
-            (self.proof, self.proved) = (None, None);
+            (self.proof, self.proved, self.read_beside) = (None, None, None);
         }
         if std::mem::replace(&mut self.made_for, situation) != situation {
             (self.new_blocks, self.job) = (None, None);
@@ -141,7 +151,10 @@ impl Inputs {
         match action {
             Action::Prove(wanted) => self.prove(*wanted, fork, writer),
             // A proof holds only for the withdrawal that it was made for.
-            _ => (self.proof, self.proved) = (None, self.proved.filter(|_| is_withdrawing)),
+            _ => {
+                self.proved = self.proved(fork).filter(|_| is_withdrawing);
+                (self.proof, self.read_beside) = (None, None);
+            }
         }
         Ok(())
     }

@@ -134,7 +134,6 @@ async fn a_delete_moves_while_a_slow_node_keeps_making_blocks() {
     while world.checkpoint().counters.stream == 0 {
         sleep(Duration::from_millis(500)).await;
         let job = world.checkpoint().republish;
-        // The job's range is proved first, and grows with each block that is published until then.
         if job.is_some_and(|job| job.phase == Phase::Publishing) {
             world.node.change(|chain| chain.grow(1));
             blocks_during_refill += 1;
@@ -142,6 +141,25 @@ async fn a_delete_moves_while_a_slow_node_keeps_making_blocks() {
         assert!(blocks_during_refill < 100, "the refill does not move: {:?}", world.checkpoint());
     }
     assert!(blocks_during_refill > 10, "the job ended before the node had reported twice");
+    world.node.change(|chain| chain.answer_time = Duration::ZERO);
+    world.assert_all_is_right().await;
+}
+
+/// The archive waits while a `delete` reads its range, and that range grows with each new block.
+#[tokio::test(start_paused = true)]
+async fn a_delete_begins_while_new_blocks_come_as_fast_as_the_node_gives_old_ones() {
+    let mut world = World::new(fastrand::Rng::with_seed(1), Hazards::default());
+    world.node.change(|chain| chain.grow(60));
+    world.settle().await.unwrap();
+    let raised_at = world.node.chain.lock().tip();
+    world.node.change(|chain| chain.answer_time = Duration::from_millis(1_200));
+    world.node.change(|chain| chain.grow(400));
+    world.raise("TEST", Scope { strategy: Some(Strategy::Delete), ..Scope::default() });
+    while world.checkpoint().republish.is_none() {
+        sleep(Duration::from_millis(500)).await;
+    }
+    let read_meanwhile = world.checkpoint().block_number.unwrap() - raised_at;
+    assert!((10..200).contains(&read_meanwhile), "{read_meanwhile}");
     world.node.change(|chain| chain.answer_time = Duration::ZERO);
     world.assert_all_is_right().await;
 }

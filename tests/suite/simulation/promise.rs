@@ -43,7 +43,8 @@ pub struct Promise {
     is_loss_unnoticed: bool,
     /// The heights that were written to, with the number of the newest entry at the time.
     touched: BTreeSet<(u64, u32)>,
-    ever_vouched: BTreeSet<u32>,
+    /// The heights that a checkpoint has kept, unless a fork has taken them back and they were written again since.
+    vouched: BTreeSet<u32>,
     ever_in_gap: BTreeSet<u32>,
     last_state: bytes::Bytes,
     /// The generations that lost records. Their checkpoints may be false.
@@ -87,7 +88,7 @@ impl Promise {
             lost_to: None,
             is_loss_unnoticed: false,
             touched: BTreeSet::new(),
-            ever_vouched: BTreeSet::new(),
+            vouched: BTreeSet::new(),
             ever_in_gap: BTreeSet::new(),
             last_state: bytes::Bytes::new(),
             damaged: BTreeSet::new(),
@@ -146,6 +147,10 @@ impl Promise {
                 self.touched.extend(
                     self.entries.keys().last().map(|number| (*number, height_of(&write.name))),
                 );
+                let (height, at) = (height_of(&write.name), self.checkpoint.as_ref());
+                if at.is_some_and(|at| height >= at.next_block()) {
+                    self.vouched.remove(&height);
+                }
                 self.record(buckets, write)
             }
             Bucket::Data if write.name.starts_with(REMOVAL) => {
@@ -197,8 +202,7 @@ impl Promise {
         let is_unarchived =
             self.disk.as_ref().is_some_and(|disk| !disk.lock().ever_archived.contains(&height));
         // A window that skips a gap drops what a crash has left there, perhaps only after the gap has been filled.
-        let is_left_over =
-            self.ever_in_gap.contains(&height) && !self.ever_vouched.contains(&height);
+        let is_left_over = self.ever_in_gap.contains(&height) && !self.vouched.contains(&height);
         if is_unarchived && !is_left_over && !self.has_lost && !self.tampered.contains(&height) {
             return Err("it leaves NATS before it is in the archive");
         }
@@ -267,7 +271,7 @@ impl Promise {
     ) -> Result<(), &'static str> {
         let new: LastPublished = serde_json::from_slice(&write.value).unwrap();
         let old = self.checkpoint.replace(new.clone());
-        self.ever_vouched.extend(new.kept().into_iter().flat_map(|kept| kept.from..=kept.to));
+        self.vouched.extend(new.kept().into_iter().flat_map(|kept| kept.from..=kept.to));
         self.ever_in_gap
             .extend(new.archive_gaps().as_slice().iter().flat_map(|it| it.from..=it.to));
         if self.lease_owner.as_deref() == Some(writer) {

@@ -8,6 +8,7 @@ use super::{Attempt, Part, Request, SessionLink, TUNING};
 use crate::archive::{FileBuilder, NewFile};
 use crate::chain::{Block, Feed, Origin, Reader};
 use crate::layout::{DataFile, ShortId};
+use crate::reader::{PublishedIds, StreamReader};
 use crate::republisher::Error;
 use crate::state::Rewritten;
 use crate::values::{Height, HeightRange, Ranges};
@@ -16,13 +17,28 @@ use crate::values::{Height, HeightRange, Ranges};
 pub(super) struct DutyFeed {
     pub session: SessionLink,
     pub feed: Feed,
+    pub window: Arc<dyn StreamReader>,
     /// Whose problem it is if no block comes.
     pub part: Part,
 }
 
 impl DutyFeed {
     pub fn up_to(&self, last: Height) -> LinkedBlocks<'_> {
-        LinkedBlocks { source: self, last, reading: None, origins: Origins::default() }
+        LinkedBlocks {
+            source: self,
+            last,
+            reading: None,
+            origins: Origins::default(),
+            is_own: false,
+        }
+    }
+
+    async fn id_in_window(&self, height: Height) -> Attempt<Option<ShortId>> {
+        let state = self.session.state();
+        if !state.published().kept().is_some_and(|kept| kept.contains(height)) {
+            return Ok(None);
+        }
+        Ok(PublishedIds::new(self.window.clone(), state.ids().clone()).get(height).await?)
     }
 
     /// Meanwhile the status says what keeps the block from coming. Cancel safe.
@@ -55,6 +71,8 @@ pub(super) struct LinkedBlocks<'a> {
     /// With the height that it gives next, and the id of the block before.
     reading: Option<(Reader, Height, Option<ShortId>)>,
     origins: Origins,
+    /// The last block came from the deployment's own records.
+    is_own: bool,
 }
 
 /// Where the blocks came from that the state has not been told of.
@@ -83,7 +101,7 @@ impl LinkedBlocks<'_> {
         if before.zip(block.parent_id).is_some_and(|(before, parent)| before != parent.into()) {
             return Err(Error::Diverged(height - 1).into());
         }
-        *next = height + 1;
+        (*next, self.is_own) = (height + 1, block.origin == Origin::Own);
         session.status.count_archive_block(self.source.part, height);
         match block.origin {
             Origin::History => self.origins.history.add(HeightRange::single(height)),
@@ -115,10 +133,17 @@ impl LinkedBlocks<'_> {
     }
 
     /// Fails unless the archived block above `height`, which was given last, follows it.
+    ///
+    /// The deployment's own records may be on a fork that the node has left and pruned. So those are also held to a
+    /// block that is still in the window, since the node may have pruned that too by the time that it is archived.
     pub async fn check_followed(&self, height: Height) -> Attempt {
         let own = self.reading.as_ref().and_then(|(.., id)| *id);
         let above = height + 1;
-        let Some(stored) = self.source.session.linked_id(Some(above)).await? else { return Ok(()) };
+        let stored = match self.source.session.linked_id(Some(above)).await? {
+            None if self.is_own => self.source.id_in_window(above).await?,
+            archived => archived,
+        };
+        let Some(stored) = stored else { return Ok(()) };
         let block = self.source.next_of(&mut self.source.feed.read(above, above), above).await?;
         check_link(own, &block, Some(stored))
     }

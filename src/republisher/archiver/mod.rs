@@ -192,7 +192,12 @@ fn start_duties(task: &Republisher, grace: Duration, link: &SessionLink) -> Join
     let (committer, commits) = Committer::new(link.clone(), task.store.clone());
     let Background { jobs, backfill, reader, .. } = task.background.clone();
     let (session, committer, policy) = (|| link.clone(), || committer.clone(), task.policy.clone());
-    let source = |feed: &Feed, part| DutyFeed { session: session(), feed: feed.clone(), part };
+    let source = |feed: &Feed, part| DutyFeed {
+        session: session(),
+        feed: feed.clone(),
+        window: reader.clone(),
+        part,
+    };
     let (comparer, window) = (Comparer::new(task.stream, task.store.clone()), policy.window);
     let mut duties = vec![
         commits.boxed(),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use fuelcast::internals::{Origin, Purpose, Scope, Window};
+use fuelcast::records::Id;
 use fuelcast::{Error, HeightRange, Strategy};
 use tokio::time::sleep;
 
@@ -209,4 +210,34 @@ async fn a_window_that_starts_anew_before_its_checkpoint_says_so_has_lost_nothin
     let view = world.question.source(0).published_view().await;
     assert!(state_is_ahead(&world));
     assert!(matches!(view, Err(Error::NotPublished { .. })), "{:?}", view.err());
+}
+
+/// The node has pruned the window's first block by the time that is archived, so no link can be checked then.
+#[tokio::test(start_paused = true)]
+async fn a_backfill_from_a_fork_that_has_lost_is_not_put_below_the_window() {
+    let window = Window { blocks: Some(10), records: None };
+    let hazards = Hazards { window, archive: Some(ArchiveHazard::None), ..Hazards::default() };
+    let mut world = World::new(fastrand::Rng::with_seed(1), hazards);
+    world.node.change(|chain| chain.grow(TIP - chain.tip()));
+    world.set_health(Origin::Own, SourceHealth::Stops);
+    world.instances.clear();
+    world.start_instance(0, 1);
+    sleep(Duration::from_secs(10)).await;
+    world.node.change(|chain| chain.grow(1));
+    sleep(Duration::from_secs(10)).await;
+    let (at, mut dead) = (world.checkpoint(), world.node.chain.lock().ids());
+    let last = at.archive_gaps().hull().unwrap().to;
+    assert_eq!(at.first_block, last + 1);
+
+    dead.truncate((last - FIRST) as usize);
+    dead.push(Id([7; 32]));
+    world.node.change(|chain| chain.prune_below(last + 2));
+    world.set_health(Origin::Own, SourceHealth::Frozen(dead));
+    world.instances.clear();
+    world.start_instance(0, 1);
+    sleep(Duration::from_secs(30)).await;
+    assert!(world.sent_by(Origin::Own).contains(&last));
+    assert!(world.checkpoint().archive_gaps().contains(last));
+    world.mend_sources();
+    world.assert_all_is_right().await;
 }

@@ -168,9 +168,9 @@ impl Groups {
         let is_followed = self.groups.values().any(|other| other.end() < end);
         let group = self.groups.get_mut(&id)?;
         let start = group.start;
-        let members = || {
-            self.members.values().filter(|member| member.group == Some(id) && member.next >= start)
-        };
+        let wants_more = |member: &&Member| (start..=member.last).contains(&member.next);
+        let members =
+            || self.members.values().filter(|member| member.group == Some(id)).filter(wants_more);
         let slowest = members().map(|member| member.next).min().unwrap_or(end);
         group.drop_oldest_while(|group, fetched_at| {
             let is_stale = !is_followed && fetched_at.elapsed() > KEEP_PASSED_FOR;
@@ -181,7 +181,7 @@ impl Groups {
             share_bytes,
             bytes: group.bytes,
             freed_bytes: group.freed_bytes,
-            someone_waits: members().any(|member| member.next == end && member.next <= member.last),
+            someone_waits: members().any(|member| member.next == end),
             pace: self.patience.pace(share_bytes),
         })
     }

@@ -10,6 +10,8 @@ use crate::chain::{Block, Tx};
 use crate::streams::records::{self, Input, Output, Receipt, Transaction};
 use crate::values::Height;
 
+const MAX_RESERVED_RECORDS: usize = 16_384;
+
 /// The block that these records make up. Its payloads match its header, and no other check is made yet.
 pub fn block(stored: &StoredBlock) -> Result<Block, Mismatch> {
     let fails = |check, why: &str| Mismatch { height: stored.height, check, why: why.into() };
@@ -52,7 +54,20 @@ pub(super) fn header(record: &records::Block) -> Result<wire::Block, Mismatch> {
 }
 
 fn by_transaction(stored: &StoredBlock) -> BTreeMap<u32, Parts> {
-    let with_parts = |it: Transaction| (it.tx_index, Parts { transaction: it, ..Parts::default() });
+    // Growing the lists would copy large records again and again. A stranger's counts may be anything.
+    let mut room = MAX_RESERVED_RECORDS;
+    let with_parts = |transaction: Transaction| {
+        let Transaction { tx_index, inputs_count, outputs_count, receipts_count, .. } = transaction;
+        let [inputs, outputs, receipts] =
+            [inputs_count, outputs_count, receipts_count].map(|count| {
+                let reserved = room.min(count as usize);
+                room -= reserved;
+                reserved
+            });
+        let (inputs, outputs, receipts) =
+            (Vec::with_capacity(inputs), Vec::with_capacity(outputs), Vec::with_capacity(receipts));
+        (tx_index, Parts { transaction, inputs, outputs, receipts })
+    };
     let mut all: BTreeMap<u32, Parts> = stored.records().map(with_parts).collect();
     macro_rules! add {
         ($($field:ident: $record:ty),*) => {$(

@@ -18,7 +18,6 @@ use crate::streams::records::{
 use crate::values::{Hex, Id, ReceiptKind, Status, U64};
 
 /// A transaction's records.
-#[derive(Default)]
 pub struct Parts {
     pub transaction: Transaction,
     pub inputs: Vec<Input>,

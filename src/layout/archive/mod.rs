@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::catalog::{Catalog, DataFile, Extent, Head, IndexPart, Ownership, Segment};
 pub use self::sublists::Sublist;
 use super::{Cause, Job, Strategy, UnknownFields};
-use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, Ranges};
+use crate::values::{CoarseRanges, Height, HeightRange, LAST_HEIGHT, NO_HEIGHT, Ranges};
 
 /// All of them are in every state message. Beyond this many, the oldest are joined.
 const MAX_CHANGES: usize = 12;
@@ -46,7 +46,7 @@ pub struct ArchiveState {
     /// The changelog in short, oldest first. It is stored with the files too, so it outlives NATS.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) changes: Vec<Change>,
-    /// The first serial of each of the last few terms, and the stream's `first_block` then.
+    /// The first serial of each of the last few terms, and the lowest height that was in the window or withdrawn then.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) term_starts: Vec<(u64, Height)>,
     #[serde(flatten)]
@@ -139,6 +139,15 @@ impl ArchiveState {
     pub(crate) fn note_seam_below(&mut self, first_block: Height) {
         self.seams.extend(first_block.checked_sub(1).filter(|seam| !self.seams.contains(seam)));
         self.seams.drain(..self.seams.len().saturating_sub(MAX_SEAMS));
+    }
+
+    /// A loss has ended this generation. It may also have taken the commits by which withdrawn heights were refilled
+    /// and served, and the next refill can be of another fork.
+    pub(crate) fn note_loss(&mut self, generation: &str, window_from: Height) {
+        let window = HeightRange::new(window_from, NO_HEIGHT);
+        for heights in Vec::from_iter(self.withdrawn().chain([window])) {
+            self.note_change(generation, None, heights);
+        }
     }
 
     pub(crate) fn note_change(

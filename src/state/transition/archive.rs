@@ -277,13 +277,13 @@ impl StreamState {
         let above = archive.top().map_or(0, |top| top.saturating_add(1));
         let lost_from = archive.unlike_window.take().map_or(above, |from| from.min(above));
         if published.serial == 0 {
-            archive.note_change(&head.generation, None, HeightRange::new(lost_from, NO_HEIGHT));
+            archive.note_loss(&head.generation, lost_from);
         } else {
             let unknown = archive.changes.iter().filter(|change| !own.changes.contains(change));
             let from =
                 unknown.map(|change| change.heights.from).fold(published.first_block, Height::min);
             archive.changes = own.changes;
-            archive.note_change(&published.generation, None, HeightRange::new(from, NO_HEIGHT));
+            archive.note_loss(&published.generation, from);
         }
         if archive.owner == own.owner {
             published.counters = published.counters.highest(head.counters);
@@ -338,7 +338,7 @@ impl StreamState {
         rest
     }
 
-    /// The lowest height that was in the window when the term after `term` began. If all buckets were
+    /// The lowest height that was in the window, or withdrawn, when the term after `term` began. If all buckets were
     /// restored together, that is as far down as the restore can have changed anything.
     pub fn first_block_after_term(&self, term: Option<&String>) -> Height {
         let at = self.terms.iter().position(|(_, name)| Some(name) == term).map_or(0, |at| at + 1);

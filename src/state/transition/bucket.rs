@@ -94,7 +94,7 @@ impl StreamState {
     pub(super) fn note_loss(&mut self, generation: String, from: Height, oldest_sequence: u64) {
         let LastPublished { archive, generation: ended, first_block, .. } = &mut self.published;
         if let Some(archive) = archive {
-            archive.note_change(ended, None, HeightRange::new(*first_block, NO_HEIGHT));
+            archive.note_loss(ended, *first_block);
             archive.note_seam_below(*first_block);
         }
         *ended = generation;
@@ -131,10 +131,12 @@ impl StreamState {
         if let Some(name) = new_term {
             self.terms.drain(..self.terms.len().saturating_sub(MAX_TERMS - 1));
             self.terms.push((published.serial, name));
-            if let Some(starts) = published.archive.as_mut().map(|archive| &mut archive.term_starts)
-            {
+            if let Some(archive) = &mut published.archive {
+                let withdrawn = archive.withdrawn().map(|heights| heights.from);
+                let lowest = withdrawn.fold(published.first_block, Height::min);
+                let starts = &mut archive.term_starts;
                 starts.drain(..starts.len().saturating_sub(MAX_TERMS - 1));
-                starts.push((published.serial, published.first_block));
+                starts.push((published.serial, lowest));
             }
         }
     }

@@ -113,3 +113,33 @@ async fn a_block_that_was_begun_in_the_window_comes_again_from_the_archive_after
     let first = RawSubscription::open(sources, begun.into()).await.unwrap().next().await;
     assert!(matches!(&first, Some(Ok(Event::Correction(it))) if it.from == height), "{first:?}");
 }
+
+/// The archive's newest head then has the job still to do, and the second refill may be of another fork.
+#[tokio::test(start_paused = true)]
+async fn a_refill_that_only_the_lost_nats_knew_of_is_corrected() {
+    let mut world = World::archived().await;
+    let (disk, height) = (world.keeping.disk.clone().unwrap(), FIRST + 5);
+    let (start_block, end_block, strategy) = (Some(height), Some(height), Some(Strategy::Delete));
+    world.node.change(|chain| chain.withholds_below = FIRST + 20);
+    world.raise("TEST", Scope { start_block, end_block, strategy, ..Scope::default() });
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(world.checkpoint().archive_jobs().len(), 1);
+    world.node.change(|chain| chain.withholds_below = 0);
+    let is_refilled =
+        |world: &World| world.promise.lock().state().unwrap().archive_jobs().is_empty();
+    world.wait_until("the refill is committed", is_refilled).await;
+    disk.lock().is_full = true;
+    sleep(Duration::from_secs(1)).await;
+    let sources = world.question.sources();
+    let mut events = RawSubscription::open(sources.clone(), Start::Height(height)).await.unwrap();
+    while !matches!(events.next().await, Some(Ok(Event::Progress(_)))) {}
+
+    world.instances.clear();
+    world.lose_nats();
+    disk.lock().is_full = false;
+    world.start_instance(0, 1);
+    world.settle().await.unwrap();
+    let cursor = events.cursor().clone();
+    let first = RawSubscription::open(sources, cursor.into()).await.unwrap().next().await;
+    assert!(matches!(&first, Some(Ok(Event::Correction(it))) if it.from == height), "{first:?}");
+}

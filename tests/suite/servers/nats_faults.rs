@@ -264,10 +264,13 @@ async fn a_cluster_loses_its_leader_in_mid_write() {
     rig.caught_up().await;
 
     rig.servers[leader].resume().await;
-    until_true("the replica to catch up", async || {
-        cluster(&rig).await.is_some_and(|cluster| cluster.replicas.iter().all(|peer| peer.current))
+    // NATS does not always call a replica current again, and fuelcast must be right while one lags.
+    until_true("the old leader to rejoin", async || {
+        cluster(&rig).await.is_some_and(|cluster| cluster.replicas.iter().all(|peer| !peer.offline))
     })
     .await;
+    rig.node.grow(5);
+    rig.caught_up().await;
     let verified = rig.verify(&[]).await;
     assert_eq!(verified.code, 0, "{}{}", verified.stdout, verified.stderr);
     assert!(publisher.is_running());

@@ -15,7 +15,7 @@ use crate::support::distance::Distance;
 use crate::support::number_in;
 
 const FAR: Duration = Duration::from_millis(50);
-const LATENCY_BLOCKS: u32 = 60;
+const LATENCY_BLOCKS: u32 = 30;
 
 impl Filling {
     /// The seconds that it takes to make all of `utxos` again, and the publisher's CPU seconds meanwhile.
@@ -170,7 +170,7 @@ pub async fn memory_and_latency() {
         ("RETENTION_RECORDS", "100000000"),
     ];
     let filling = Filling::start(&node, &env).await;
-    filling.publisher.logs("is live").await;
+    filling.publisher.logs("filling the archive").await;
     let meanwhile = at_mainnets_pace(&filling.stage, LATENCY_BLOCKS).await;
     let has_ended =
         tokio::time::timeout(Duration::from_millis(500), filling.filled(&all)).await.is_ok();

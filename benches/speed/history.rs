@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::{SimChain, streams};
+use fuelcast::internals::SimChain;
 
 use crate::chains::{self, Shape};
 use crate::filling::Filling;
@@ -13,6 +13,7 @@ use crate::stage::Stage;
 use crate::support::api::Served;
 use crate::support::distance::Distance;
 use crate::support::number_in;
+use crate::support::rig::all_streams;
 
 const FAR: Duration = Duration::from_millis(50);
 const LATENCY_BLOCKS: u32 = 30;
@@ -30,10 +31,6 @@ impl Filling {
         let mib = memory_mib(self.publisher.id(), "VmHWM").unwrap();
         (mib, format!("{mib:.0} MiB"))
     }
-}
-
-fn all_streams() -> Vec<&'static str> {
-    streams::ALL.iter().map(|stream| stream.name).collect()
 }
 
 /// Gives the chain dense blocks with this many records, unless `BENCH_RECORDS` says otherwise. Returns their number.

@@ -9,6 +9,11 @@ begin_steps() {
   trap end_steps EXIT
 }
 
+# The file to which a step may add the output of Rust's tests. The report then repeats why any has failed.
+steps_test_output() {
+  echo "$steps_folder/tests"
+}
+
 # Runs a command or a function as the step of the given name.
 step() {
   local name=$1 began=$SECONDS status result=ok
@@ -48,6 +53,7 @@ end_steps() {
   for file in "$steps_folder"/*.pid; do
     [ ! -e "$file" ] || kill -- "-$(cat "$file")" 2>/dev/null || true
   done
+  grep -s -A 3 "^thread '.* panicked at " "$(steps_test_output)" | cut -c 1-300 | head -n 40 || true
   echo "== How long each step took. Some ran beside others"
   cat "$steps_folder/times"
   printf '%6d s  in all\n' "$SECONDS"

@@ -19,6 +19,11 @@ const CHUNK_BYTES: usize = 96 << 10;
 /// Proxies close a connection that is silent for long.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 
+/// A busy service may itself be why bytes have not left. So a slow client gets this many short waits before it loses
+/// its connection. However long each takes, the connection has a turn at writing in it.
+const LAST_CHANCES: usize = 10;
+const LAST_CHANCE: Duration = Duration::from_millis(10);
+
 /// What makes such an answer.
 pub trait Parts: Send + 'static {
     /// Bytes that mean nothing between two parts.
@@ -108,14 +113,67 @@ impl Sender {
             written.await.err().map(drop)
         });
         loop {
-            match timeout(SLOW, writing.as_mut()).await {
-                Ok(written) => return written,
-                Err(_) if room.is_some_and(|room| self.allowance.is_used_up(room.resource)) => {
-                    self.closing.cancel();
-                    return None;
-                }
-                Err(_) => parts.rest(),
+            if let Ok(written) = timeout(SLOW, writing.as_mut()).await {
+                return written;
             }
+            if !room.is_some_and(|room| self.allowance.is_used_up(room.resource)) {
+                parts.rest();
+                continue;
+            }
+            for _ in 0..LAST_CHANCES {
+                if let Ok(written) = timeout(LAST_CHANCE, writing.as_mut()).await {
+                    return written;
+                }
+            }
+            self.closing.cancel();
+            return None;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::StreamExt;
+    use tokio::time::{advance, sleep};
+
+    use super::*;
+    use crate::serve::limits::{Limits, Resource};
+
+    /// One part, which takes all the room that there is.
+    struct Greedy(Option<Held>);
+
+    impl Parts for Greedy {
+        const KEEP_ALIVE: &[u8] = b"";
+
+        async fn next(&mut self) -> Option<(Vec<u8>, Option<Held>)> {
+            self.0.take().map(|room| (vec![0], Some(room)))
+        }
+
+        fn rest(&mut self) {}
+    }
+
+    /// Whether the connection is closed if its chunk is written only after `delay`.
+    async fn is_closed_after(delay: impl Future<Output = ()>) -> bool {
+        let allowance = Limits::new(1, None).of_anyone();
+        let parts = Greedy(allowance.try_take(Resource::Leaving, usize::MAX).ok());
+        let closing = CancellationToken::new();
+        let mut chunks = body(parts, None, allowance, closing.clone()).into_data_stream();
+        let chunk = chunks.next().await;
+        delay.await;
+        drop(chunk);
+        assert!(chunks.next().await.is_none());
+        closing.is_cancelled()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_loses_its_connection_for_its_own_delay_and_not_for_the_services() {
+        assert!(is_closed_after(sleep(2 * SLOW)).await);
+        let busy_service = async {
+            for _ in 0..3 {
+                advance(5 * SLOW).await;
+                tokio::task::yield_now().await;
+            }
+        };
+        assert!(!is_closed_after(busy_service).await);
     }
 }

@@ -95,14 +95,20 @@ impl EventSource {
 
     /// The records and corrections up to the next progress at `height`.
     pub async fn up_to(&mut self, height: u32) -> Vec<Value> {
+        let events = self.up_to_or_end(height).await;
+        events.unwrap_or_else(|events| panic!("it has ended after {:?}", events.last()))
+    }
+
+    /// The same. If the response ends first, the error has the events that came.
+    pub async fn up_to_or_end(&mut self, height: u32) -> Result<Vec<Value>, Vec<Value>> {
         let mut events = Vec::new();
         loop {
             let text =
                 tokio::time::timeout(PATIENCE, self.next_text()).await.expect("no event came");
-            let text = text.unwrap_or_else(|| panic!("it has ended after {:?}", events.last()));
+            let Some(text) = text else { return Err(events) };
             let event: Value = serde_json::from_str(&text).unwrap();
             match event["event"].as_str().unwrap() {
-                "progress" if event["height"] == height => return events,
+                "progress" if event["height"] == height => return Ok(events),
                 "progress" => {}
                 _ => events.push(event),
             }

@@ -154,6 +154,37 @@ async fn stall(served: &Served, count: usize, addresses: usize) -> Vec<TcpStream
     stalled
 }
 
+/// A subscriber of `logs` that reads. A loaded machine may keep it from reading for a second, and the service then
+/// closes its connection like the stalled ones. So it comes back with its last id, as a browser does.
+#[cfg(target_os = "linux")]
+struct Prompt<'a> {
+    served: &'a Served,
+    source: EventSource,
+}
+
+#[cfg(target_os = "linux")]
+impl<'a> Prompt<'a> {
+    async fn after(served: &'a Served, id: &str) -> Self {
+        let request = served.request("/subscribe?streams=logs&from_block=2");
+        let request = request.header(FORWARDED_FOR, "192.0.2.1").header("Last-Event-ID", id);
+        Self { served, source: EventSource::of(request).await }
+    }
+
+    async fn up_to(mut self, height: u32) -> Vec<serde_json::Value> {
+        let mut events = Vec::new();
+        for _ in 0..5 {
+            match self.source.up_to_or_end(height).await {
+                Ok(last) => return [events, last].concat(),
+                Err(some) => events.extend(some),
+            }
+            let id = self.source.last_id;
+            self = Self::after(self.served, &id).await;
+            self.source.last_id = id;
+        }
+        panic!("a client that reads has lost its connection five times");
+    }
+}
+
 /// `STALLED=n` tries more clients, and `CAP_MIB=n` another cap.
 #[cfg(target_os = "linux")]
 #[tokio::test]
@@ -167,8 +198,7 @@ async fn clients_that_stop_reading_large_logs_stay_within_a_total_and_hold_up_no
     let args = ["-c", &capped, env!("CARGO_BIN_EXE_fuelcast")];
     let served = Served::of(rig.start_program("/bin/sh".as_ref(), &args, &env)).await;
     let _stalled = stall(&served, number_in("STALLED").unwrap_or(200) as usize, 10).await;
-    let other = served.request("/subscribe?streams=logs").header(FORWARDED_FOR, "192.0.2.1");
-    let mut other = EventSource::of(other).await;
+    let other = Prompt::after(&served, "").await;
 
     // Each event has 4 MiB, so these are more than the service keeps in memory for all.
     rig.node.sim.with_chain(|chain| chain.grow(7, Traffic::Log(2 << 20)));

@@ -9,7 +9,7 @@ use crate::reader::Message;
 use crate::values::{Height, Order};
 
 /// A height's records as they are stored, each with the place of its stream in the query.
-pub(super) type StoredBlock = (Height, Vec<(usize, Message)>);
+pub(super) type JoinedBlock = (Height, Vec<(usize, Message)>);
 
 pub struct JoinedBlocks {
     order: Order,
@@ -40,7 +40,7 @@ impl JoinedBlocks {
     }
 
     /// The next height that any stream gives. Cancel safe.
-    pub async fn next(&mut self) -> Result<Option<StoredBlock>, Error> {
+    pub async fn next(&mut self) -> Result<Option<JoinedBlock>, Error> {
         try_join_all(self.streams.iter_mut().map(OneStream::look_ahead)).await?;
         let heights = self.streams.iter().filter_map(|stream| Some(stream.ahead.as_ref()?.0));
         let Some(height) = heights.reduce(|one, other| self.order.earlier(one, other)) else {

@@ -4,7 +4,7 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::joined::{JoinedBlocks, StoredBlock};
+use super::joined::{JoinedBlock, JoinedBlocks};
 use super::remote::{Answer, Reply, Service, Stop};
 use super::{Error, Found, Needs, NotRead, RawRecord, Sources, View, held_by_all, readable_in_all};
 use crate::reader::Message;
@@ -316,7 +316,7 @@ async fn gather(
     sources: &Sources,
     reading: &mut Option<JoinedBlocks>,
     size: BatchSize,
-) -> Result<(Vec<StoredBlock>, Option<Height>), Error> {
+) -> Result<(Vec<JoinedBlock>, Option<Height>), Error> {
     let (mut blocks, mut bytes, mut items, mut end) = (Vec::new(), 0_usize, 0, None);
     while let Some(open) = reading {
         let next = match bytes < size.bytes || end.is_none() {
@@ -351,7 +351,7 @@ async fn gather(
 async fn complete(
     sources: &Sources,
     views: &[View],
-    stored: Vec<StoredBlock>,
+    stored: Vec<JoinedBlock>,
 ) -> Result<Vec<(Height, Vec<Found>)>, Error> {
     let mut blocks = Vec::with_capacity(stored.len());
     for (height, messages) in stored {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use futures::future::try_join_all;
 
-use super::joined::StoredBlock;
+use super::joined::JoinedBlock;
 use super::{Error, Source, View, in_chain_order};
 use crate::layout::{Cursor, Pattern};
 use crate::reader::{ArchiveQuery, Message};
@@ -128,7 +128,7 @@ impl Sources {
     pub(super) async fn add_transactions(
         &self,
         views: &[View],
-        blocks: &mut [StoredBlock],
+        blocks: &mut [JoinedBlock],
     ) -> Result<(), Error> {
         let Some(place) = self.iter().position(|it| it.follows_others) else { return Ok(()) };
         let (source, view) = (&self[place], &views[place]);

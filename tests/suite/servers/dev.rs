@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use crate::support::buckets::Buckets;
 use crate::support::node::{self, Fault, TestNode};
 use crate::support::process::Process;
-use crate::support::{nats, until};
+use crate::support::{http_client, nats, until};
 
 fn start(env: &[(&str, &str)]) -> Process {
     start_command(&["dev", "--websocket-port", "0"], env)
@@ -49,8 +49,7 @@ async fn it_publishes_republishes_and_cleans_up() {
         .await;
 
     let api = line(&dev, "API: ").await.replace("API: ", "");
-    let page =
-        reqwest::Client::builder().no_proxy().build().unwrap().get(api).send().await.unwrap();
+    let page = http_client().get(api).send().await.unwrap();
     assert!(
         page.json::<serde_json::Value>().await.unwrap()["records"][0]["value"]["height"].as_u64()
             > Some(201)
@@ -122,7 +121,7 @@ async fn has_all_logs(standalone: &Process, node: &TestNode) {
         (0..=node.tip()).map(|height| node.sim.with_chain(|chain| chain.block(height).unwrap()));
     let keys: Vec<String> =
         blocks.flat_map(|block| encode(&block).unwrap()).map(|it| it.key).collect();
-    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let http = http_client();
     until("all logs", async || {
         let page: serde_json::Value = http.get(&api).send().await.ok()?.json().await.ok()?;
         page["records"].as_array()?.iter().map(|it| &it["key"]).eq(&keys).then_some(())

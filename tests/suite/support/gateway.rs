@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::http_client;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
@@ -54,7 +55,7 @@ async fn pass_on(State(script): State<Arc<Mutex<Script>>>, request: Request) -> 
         }
         format!("http://{}{}", script.upstream, head.uri.path())
     };
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let http = http_client();
     match http.request(head.method, url).body(body).send().await {
         Ok(answer) => axum::http::Response::<reqwest::Body>::from(answer).map(Body::new),
         Err(_) => StatusCode::BAD_GATEWAY.into_response(),

@@ -28,6 +28,11 @@ thread_local! {
     pub static GAVE_UP: std::cell::RefCell<String> = const { std::cell::RefCell::new(String::new()) };
 }
 
+/// For plain HTTP on this machine.
+pub fn http_client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
 /// Waits until `probe` has an answer.
 pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;

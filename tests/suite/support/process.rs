@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::{until, until_true};
+use super::{http_client, until, until_true};
 
 pub type Env<'a> = &'a [(&'a str, &'a str)];
 
@@ -92,8 +92,7 @@ impl Process {
             Some(after?.1.split_once("/\n")?.0.to_owned())
         };
         let url = until("the HTTP address", async || address()).await + path;
-        let response =
-            reqwest::Client::builder().no_proxy().build().unwrap().get(url).send().await.unwrap();
+        let response = http_client().get(url).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
     }
 

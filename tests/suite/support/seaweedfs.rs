@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::nats::free_port;
-use super::until_true;
+use super::{http_client, until_true};
 
 const KEY: &str = "fuelcast";
 const SECRET: &str = "s3-secret";
@@ -76,7 +76,7 @@ impl SeaweedFs {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         self.server = Some(command.spawn().unwrap());
-        let http = reqwest::Client::builder().no_proxy().build().unwrap();
+        let http = http_client();
         until_true("SeaweedFS to start", async || {
             // A folder there is a bucket.
             let bucket = http

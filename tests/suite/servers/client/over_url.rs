@@ -20,7 +20,7 @@ use crate::support::distance::Distance;
 use crate::support::gateway::{Gateway, records_in_frames};
 use crate::support::rig::Rig;
 use crate::support::sql::Sql;
-use crate::support::until_true;
+use crate::support::{http_client, until_true};
 
 #[tokio::test]
 async fn a_cursor_changes_its_way_after_any_event_and_misses_no_correction() {
@@ -283,7 +283,7 @@ async fn pages_and_events_are_compressed_and_no_event_is_held_back() {
     let rig = Rig::new(20, &["outputs"]).await;
     let (_publisher, served) = (rig.running(&[]).await, serve(&rig, &[]).await);
     let link = Distance::to(&served.url, Duration::ZERO).await;
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let http = http_client();
     let page =
         http.get(format!("{}/outputs", link.url)).send().await.unwrap().text().await.unwrap();
     assert!(3 * link.take_bytes() < page.len() as u64);

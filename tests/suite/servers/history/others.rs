@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{Archived, PARTS};
 use crate::support::api::Served;
 use crate::support::gateway::{Gateway, records_in_frames};
+use crate::support::http_client;
 use crate::support::process::Process;
 use crate::support::rig::all_streams;
 
@@ -68,7 +69,7 @@ async fn a_service_sends_a_filling_deployment_its_row_groups_as_they_are_stored(
     let asked = std::mem::take(&mut gateway.script().requests).into_iter().map(|(_, body)| body);
     let is_fill = |body: &String| body.contains("receipts") && body.contains(r#""from":0"#);
     let fill = asked.filter(is_fill).min().unwrap();
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let http = http_client();
     let answer = http.post(format!("{}/v0.1/batches", gateway.url)).body(fill).send().await;
     let sent = records_in_frames(&answer.unwrap().bytes().await.unwrap());
     let packed = sent.iter().filter(|record| record.value[0] == 0).map(|record| record.place);

@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
+use crate::support::http_client;
 use serde_json::{Value, json};
 
 pub struct RealNode {
@@ -33,7 +34,7 @@ impl RealNode {
             url: words.next().unwrap().into(),
             producer: words.next().unwrap().into(),
             parameters: serde_json::from_str(words.next().unwrap()).unwrap(),
-            http: reqwest::Client::builder().no_proxy().build().unwrap(),
+            http: http_client(),
             process,
         }
     }

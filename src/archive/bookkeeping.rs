@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::manifest::EMPTY_FILE;
-use super::{Archive, Error, MANIFEST, Result};
+use super::{Archive, Error, Listed, MANIFEST, Result};
 use crate::layout::{self, ArchiveState, Head, Ownership, Unreadable};
 use crate::util::Failure;
 
@@ -69,8 +69,8 @@ impl Archive {
                 return Err(self.has(OWNER).await.err().filter(Error::is_refusal).unwrap_or(error));
             }
         };
-        let mut damaged = None;
-        for file in heads.into_iter().rev().filter(|file| file.path.contains(".json")) {
+        let (is_whole, mut damaged) = (|file: &Listed| file.path.contains(".json"), None);
+        for file in heads.into_iter().rev().filter(is_whole) {
             let bytes = self
                 .get(&file.path)
                 .await?
@@ -80,9 +80,16 @@ impl Archive {
                 head => return head.map(Some),
             }
         }
-        // A manifest is stored only after its head.
-        let is_listed = self.has_listed_blocks().await?;
-        damaged.or(is_listed.then(|| Error::damaged(HEADS))).map_or(Ok(None), Err)
+        if let Some(error) = damaged {
+            return Err(error);
+        } else if !self.has_listed_blocks().await? {
+            return Ok(None);
+        }
+        // A manifest is stored only after its head, but a writer may have stored both since the listing.
+        match self.list(HEADS).await?.iter().any(is_whole) {
+            true => Err(Failure::from("the first head has just been stored").into()),
+            false => Err(Error::damaged(HEADS)),
+        }
     }
 
     pub fn is_head(path: &str) -> bool {

@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::World;
 use crate::simulation::chain::FIRST;
+use crate::simulation::disk::{Disk, MemoryFiles};
 use crate::simulation::instance::GRACE;
 use crate::simulation::promise::STRANGER;
 use crate::simulation::store::Bucket;
@@ -184,4 +185,25 @@ async fn a_delete_leaves_no_part_of_the_old_index() {
     world.assert_all_is_right().await;
     let new = world.paths("index/");
     assert!(!old.is_empty() && new.is_disjoint(&old) && new.len() <= files, "{old:?} {new:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_archive_that_gets_its_first_head_during_a_look_is_not_taken_for_damaged() {
+    let world = World::archived().await;
+    let written = world.keeping.disk.as_ref().unwrap().lock().files.clone();
+    let disk = Disk::new(fastrand::Rng::with_seed(0));
+    let archive = MemoryFiles::never_frozen(&disk);
+    let mut came_in_between = 0;
+    for delay_ms in (0..10).cycle().take(100) {
+        disk.lock().files.clear();
+        let write = async {
+            sleep(Duration::from_millis(delay_ms)).await;
+            disk.lock().files.clone_from(&written);
+        };
+        if let (Err(error), ()) = tokio::join!(archive.newest_head(), write) {
+            assert!(error.to_string().contains("has just been stored"), "{error}");
+            came_in_between += 1;
+        }
+    }
+    assert!(came_in_between > 0);
 }

@@ -403,6 +403,7 @@ impl World {
         }
         // Those that were frozen wake up, and what was delayed arrives.
         sleep(LEASE * 3).await;
+        self.unbroken()?;
         self.instances.clear();
         self.start_instance(self.settings.len() - 1, 2);
         if self.node_hazard == Some(NodeHazard::Slow) {

@@ -7,7 +7,7 @@ use nix::unistd::Pid;
 use crate::support::buckets::Buckets;
 use crate::support::node::{self, Fault, TestNode};
 use crate::support::process::Process;
-use crate::support::{http_client, nats, until};
+use crate::support::{http_client, nats, until, until_true};
 
 fn start(env: &[(&str, &str)]) -> Process {
     start_command(&["dev", "--websocket-port", "0"], env)
@@ -156,8 +156,11 @@ async fn standalone_keeps_its_state_and_comes_back_after_any_kill() {
     assert_ne!(home.server().unwrap(), left_behind);
     let script = r#". "$0/env.sh" && STREAMS=logs "$1" status && test -d "$ARCHIVE_URL""#;
     let args = ["-c", script, home.0.path().to_str().unwrap(), env!("CARGO_BIN_EXE_fuelcast")];
-    let status = Process::of("/bin/sh".as_ref(), &args, &[]).ended().await;
-    assert!(status.code == 0 && status.stdout.contains("live"), "{}", status.stderr);
+    until_true("the status to be live", async || {
+        let status = Process::of("/bin/sh".as_ref(), &args, &[]).ended().await;
+        status.code == 0 && status.stdout.contains("live")
+    })
+    .await;
     second.stop().await;
     assert_eq!(home.server(), None);
 

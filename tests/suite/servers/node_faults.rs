@@ -6,7 +6,7 @@ use fuelcast::internals::MAX_BLOCK_REPLY_BYTES;
 use serde_json::{Value, json};
 
 use crate::support::node::{self, Fault, TestNode};
-use crate::support::rig::{Rig, all_streams};
+use crate::support::rig::{LONG_LEASE, Rig, all_streams};
 
 fn blocks(reply: &mut Value) -> &mut Vec<Value> {
     reply["data"]["blocks"]["nodes"].as_array_mut().unwrap()
@@ -108,7 +108,7 @@ async fn heavy_blocks_after_light_ones_are_not_all_fetched_at_once() {
             .filter(|(from, _)| heavy(*from) && is_first.insert(*from))
             .map(|_| Fault::Length(30 << 20))
     });
-    let publisher = rig.run(&[]);
+    let publisher = rig.run(&[LONG_LEASE]);
     rig.assert_exact().await;
     // Had it begun to read one of those replies, it would have found it cut short.
     let log = publisher.stop().await;

@@ -9,12 +9,12 @@ use sha2::{Digest, Sha256};
 use crate::support::buckets::Buckets;
 use crate::support::nats::Nats;
 use crate::support::node;
-use crate::support::rig::{Rig, all_streams, assert_same};
+use crate::support::rig::{LONG_LEASE, Rig, all_streams, assert_same};
 
 #[tokio::test]
 async fn all_streams_catch_up_then_follow_the_tip_in_chain_order() {
     let rig = Rig::new(120, &all_streams()).await;
-    let publisher = rig.running(&[]).await;
+    let publisher = rig.running(&[LONG_LEASE]).await;
     for _ in 0..3 {
         rig.node.grow(1);
         rig.caught_up().await;

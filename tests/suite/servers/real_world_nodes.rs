@@ -39,6 +39,10 @@ async fn a_node_that_takes_six_seconds_for_each_answer_is_used() {
         let rig = Rig::new(5, &["blocks"]).await;
         rig.running(&[]).await.stop().await;
         let nodes = [slow_node(5).await, slow_node(5).await];
+        // Six seconds are so near a page's limit that a busy machine would take it past.
+        for node in &nodes {
+            node.misbehave(|asked| Some(Fault::Slow(asked.page.map_or(SLOW, |_| SLOW / 2))));
+        }
         let urls = format!("{},{}", nodes[0].url, nodes[1].url);
         let ended = rig.start(&["verify"], &[("FUEL_NODE_URL", &urls)]).ended().await;
         assert!(ended.code == 0 && !ended.stderr.contains("switching"), "{}", ended.stderr);

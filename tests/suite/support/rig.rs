@@ -11,6 +11,9 @@ use super::node::{self, TestNode};
 use super::process::{Ended, Env, Process};
 use super::services::{Services, is_over_url};
 
+/// For a publisher that must keep its streams through any stall of a busy machine. A clean stop still frees them.
+pub const LONG_LEASE: (&str, &str) = ("LEASE_SECONDS", "60");
+
 pub struct Rig {
     pub servers: Vec<Nats>,
     pub node: TestNode,

@@ -112,7 +112,7 @@ async fn retiring_keeps_an_archive_with_heights_that_no_live_version_has() {
 #[tokio::test]
 async fn an_archive_changes_hands_only_when_it_is_adopted_and_its_writer_is_silent() {
     let production = Archived::new(30, &["blocks"]).await;
-    let publisher = production.archiving().await;
+    let publisher = production.archiving_with(&[("LEASE_SECONDS", "5")]).await;
     let mut staging = Rig::with(vec![Nats::start().await], node::chain(1, 30), &["blocks"]).await;
     staging.env.clone_from(&production.env);
     let adopt = ["archive", "adopt", "--yes"];

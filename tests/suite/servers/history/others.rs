@@ -135,7 +135,7 @@ async fn a_wrong_record_of_the_five_is_mended_from_a_source_and_never_from_itsel
     assert_eq!((found.code, &found.json()["streams"][0]["wrong"]["examples"]), (1, &json!([key])));
     let plan =
         rig.start(&["plan", "outputs"], &[("OUTPUTS_REPUBLISH_COUNT", "1")]).ended().await.stdout;
-    let from_other = format!("blocks 0 to 24 come from http://{}, ", other.service.address());
+    let from_other = format!("blocks 0 to 24 come from http://{}", other.service.address());
     assert!(
         plan.contains(&from_other) && plan.contains("blocks 25 to 29 come from the node"),
         "{plan}"

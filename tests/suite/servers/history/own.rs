@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Archived, PARTS};
 use crate::support::rig::{Rig, all_streams};
+use crate::support::until_true;
 
 #[tokio::test]
 async fn a_wrong_derived_record_is_found_and_repaired_although_the_node_has_pruned_its_block() {
@@ -29,12 +30,13 @@ async fn a_raise_of_a_derived_stream_reads_nothing_old_from_the_node() {
     let (rig, _) = Archived::with_wrong_record("utxos").await;
     rig.prune_below(0);
     let _publisher = rig.archiving().await;
-    let plan =
-        rig.start(&["plan", "utxos"], &[("UTXOS_REPUBLISH_COUNT", "1")]).ended().await.stdout;
-    assert!(
-        plan.contains("blocks 0 to 29 come from this deployment, ") && plan.contains(" left"),
-        "{plan}"
-    );
+    // A plan gives no estimate if its sample takes too long.
+    until_true("a plan with an estimate", async || {
+        let plan = rig.start(&["plan", "utxos"], &[("UTXOS_REPUBLISH_COUNT", "1")]).ended().await;
+        plan.stdout.contains("blocks 0 to 29 come from this deployment, ")
+            && plan.stdout.contains(" left")
+    })
+    .await;
 
     let asked = rig.node.asked().len();
     let strategies = "UTXOS_REPUBLISH_STRATEGY=put\nIDENTIFIERS_REPUBLISH_STRATEGY=delete";

@@ -77,7 +77,7 @@ pub async fn after_kills_republishes_and_a_reorg_it_equals_a_fresh_mirror(engine
     let sql = engine.database("followed").await;
     let mut heights = Vec::new();
     while heights.len() < 3 && heights.last() != Some(&Some(61)) {
-        let (killed, before) = (mirror(&rig, &sql), sql.complete_height("utxos").await);
+        let (killed, before) = (mirror(&rig, &sql), heights.last().copied().flatten());
         until_true("a commit", async || sql.complete_height("utxos").await > before).await;
         killed.kill();
         // One statement, since PostgreSQL may still be finishing the last commit.

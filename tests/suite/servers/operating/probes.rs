@@ -2,7 +2,7 @@
 
 use crate::support::nats::free_port;
 use crate::support::process::Process;
-use crate::support::rig::Rig;
+use crate::support::rig::{LONG_LEASE, Rig};
 use crate::support::until_true;
 
 async fn readiness_says(publisher: &Process, code: u16, words: &str) {
@@ -35,7 +35,7 @@ async fn it_is_alive_without_nats_or_the_node_and_ready_only_with_both() {
 #[tokio::test]
 async fn a_standby_is_ready_and_leaves_the_streams_gauges_to_the_owner() {
     let rig = Rig::new(5, &["blocks"]).await;
-    let old = rig.running(&[]).await;
+    let old = rig.running(&[LONG_LEASE]).await;
     let new = rig.run(&[("STUCK_SECONDS", "1")]);
     readiness_says(&new, 200, "ready").await;
     let gauges = async |of: &Process| {

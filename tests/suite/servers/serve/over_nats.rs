@@ -6,8 +6,14 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 
 use super::{apply, rows, serve};
-use crate::support::PATIENCE;
 use crate::support::rig::Rig;
+use crate::support::{PATIENCE, until_true};
+
+/// Waits until a publisher answers, which it may begin only after it has reached the tip.
+pub async fn until_answered(client: &Client) {
+    let is_answered = async || client.request("fuelcast.query.fuel_0_1", "/".into()).await.is_ok();
+    until_true("an answer", is_answered).await;
+}
 
 /// The status, the number of parts, and the answer.
 pub async fn ask(client: &Client, request: &str) -> (u16, usize, Value) {
@@ -92,6 +98,7 @@ async fn a_subscription_is_a_request_for_each_batch_which_any_copy_answers() {
 async fn a_request_that_skips_expired_heights_is_told_so_once() {
     let rig = Rig::new(20, &["blocks"]).await;
     let _publisher = rig.running(&[("RETENTION_BLOCKS", "5")]).await;
+    until_answered(&rig.buckets.client).await;
     let request = "/subscribe?streams=blocks&from_block=0&skip_expired=true";
     let (_, _, first) = ask(&rig.buckets.client, request).await;
     let warning = &first["events"][0];

@@ -5,7 +5,7 @@ use fuelcast::internals::Traffic;
 use futures::StreamExt;
 use serde_json::Value;
 
-use super::over_nats::ask;
+use super::over_nats::{ask, until_answered};
 use super::{apply, rows};
 use crate::support::PATIENCE;
 use crate::support::nats::Nats;
@@ -73,6 +73,7 @@ async fn large_logs() -> Rig {
 async fn each_returned_ticket_moves_the_push_to_a_newer_reply_subject() {
     let rig = large_logs().await;
     let _publisher = rig.running(&[]).await;
+    until_answered(&rig.buckets.client).await;
     let mut pushed = Pushed::open(&rig.buckets.client, "streams=logs&to_block=31").await;
     let (mut held, mut proven) = (Vec::new(), Vec::new());
     loop {
@@ -99,6 +100,7 @@ async fn each_returned_ticket_moves_the_push_to_a_newer_reply_subject() {
 async fn a_subject_that_the_subscriber_does_not_hear_gets_one_ticket_and_the_push_ends() {
     let rig = large_logs().await;
     let _publisher = rig.running(&[]).await;
+    until_answered(&rig.buckets.client).await;
     let client = &rig.buckets.client;
     let mut guessing = Pushed::open(client, "streams=logs&from_block=0").await;
     guessing.next().await;
@@ -141,6 +143,7 @@ async fn run_follows_nothing_until_it_is_asked_and_can_be_told_not_to_answer() {
     while let std::task::Poll::Ready(request) = futures::poll!(requests.next()) {
         assert!(!is_presence(&request.unwrap()));
     }
+    until_answered(client).await;
     assert_eq!(ask(client, "/blocks/5").await.2["height"], 5);
     let mut pushed = Pushed::open(client, "streams=blocks").await;
     pushed.next().await;

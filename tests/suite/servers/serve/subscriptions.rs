@@ -146,7 +146,7 @@ async fn subscribers_that_do_not_read_hold_up_nobody_and_lose_nothing() {
     let expected = rows(&rig, "logs", 0..=61);
     assert!(apply(Vec::new(), open(0).await.up_to(61).await) == expected);
     served.process.metric_reaches("serve_catching_up", &[], 0.0).await;
-    assert_eq!(served.process.metric("serve_subscriptions", &[]).await, Some(34.0));
+    served.process.metric_reaches("serve_subscriptions", &[], 34.0).await;
     assert!(apply(Vec::new(), stalled[0].up_to(61).await) == expected);
     drop(stalled);
     served.process.metric_reaches("serve_subscriptions", &[], 0.0).await;

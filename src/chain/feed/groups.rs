@@ -171,17 +171,22 @@ impl Groups {
         let wants_more = |member: &&Member| (start..=member.last).contains(&member.next);
         let members =
             || self.members.values().filter(|member| member.group == Some(id)).filter(wants_more);
+        let someone_waits = members().any(|member| member.next == end);
         let slowest = members().map(|member| member.next).min().unwrap_or(end);
+        // A member whose last block is buffered shares no further fetch, so nobody waits for its sake.
+        let sharing = members().filter(|member| !someone_waits || member.last >= end);
+        let slowest_sharing = sharing.map(|member| member.next).min().unwrap_or(end);
         group.drop_oldest_while(|group, fetched_at| {
             let is_stale = !is_followed && fetched_at.elapsed() > KEEP_PASSED_FOR;
-            group.start < slowest && (group.bytes >= share_bytes || is_stale)
+            (group.start < slowest && is_stale)
+                || (group.start < slowest_sharing && group.bytes >= share_bytes)
         });
         Some(Demand {
             last: members().map(|member| member.last).max().unwrap_or(0),
             share_bytes,
             bytes: group.bytes,
             freed_bytes: group.freed_bytes,
-            someone_waits: members().any(|member| member.next == end),
+            someone_waits,
             pace: self.patience.pace(share_bytes),
         })
     }

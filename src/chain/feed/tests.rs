@@ -343,12 +343,17 @@ async fn a_reader_that_crawls_or_stops_costs_the_others_little_on_a_slow_node() 
 
 /// An archive's job keeps its reader until it may commit, which is after the window's job.
 #[tokio::test(start_paused = true)]
-async fn a_reader_that_has_all_its_blocks_holds_up_nobody() {
+async fn a_reader_that_needs_no_further_fetch_holds_up_nobody() {
     let (feed, _) = slow_feed(99, 1 << 20, public_node).await;
     let alone = read_from(&feed, 1, |_| 0.0).await;
-    let (feed, _) = slow_feed(99, 1 << 20, public_node).await;
-    let mut finished = feed.read(0, 0);
-    finished.next().await.unwrap();
-    let beside = read_from(&feed, 1, |_| 0.0).await;
-    assert!(beside < alone + Duration::from_secs(5), "{beside:?} {alone:?}");
+    for last in [0, 5] {
+        let (feed, _) = slow_feed(99, 1 << 20, public_node).await;
+        let mut idle = feed.read(0, last);
+        idle.next().await.unwrap();
+        let beside = read_from(&feed, 1, |_| 0.0).await;
+        assert!(beside < alone + Duration::from_secs(5), "{last}: {beside:?} {alone:?}");
+        for height in 1..=last {
+            assert_eq!(idle.next().await.unwrap().height, height);
+        }
+    }
 }

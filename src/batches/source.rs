@@ -12,7 +12,7 @@ use super::{Broadcast, Error, Found, Needs, PublishedVersion, RawRecord, View};
 use crate::layout::{Overflow, Pattern, Runs, ShortId};
 use crate::reader::{
     ArchiveQuery, ArchiveReader, ArchivedBlocks, ByHeight, Detail, Kind, Message, Migrator,
-    PublishedIds, Pushed, Snapshot, StoreError, StreamReader, stored,
+    PublishedIds, Pushed, Snapshot, StoreError, StreamReader, stored, unless_gone,
 };
 use crate::state::StreamState;
 use crate::streams::ChainOrder;
@@ -145,21 +145,26 @@ impl Source {
             Some(deployment) => deployment.absence(self.bucket.clone()).await,
             None => Error::not_published(self.bucket.clone()),
         };
-        let has_lost_blocks = async {
-            let checkpoint = stored::checkpoint(&*self.reader).await.ok()??;
-            checkpoint.kept()?;
-            // A window that starts anew at a later height is empty for a moment, before its checkpoint says so.
-            let state = self.intact_state().await.ok().flatten();
-            state.is_none_or(|state| state.published().serial < checkpoint.serial).then_some(())
-        };
         match absence {
-            Error::NotPublished { bucket, .. }
-                if has_lost_blocks.await.is_some() && matches!(self.view().await, Ok(None)) =>
-            {
-                Error::DataLost { bucket }
-            }
+            Error::NotPublished { ref bucket, .. } => match self.has_lost_blocks().await {
+                Ok(true) => Error::DataLost { bucket: bucket.clone() },
+                Ok(false) => absence,
+                Err(error) => error.into(),
+            },
             absence => absence,
         }
+    }
+
+    /// Whether the checkpoint names blocks of which the bucket has no view.
+    async fn has_lost_blocks(&self) -> Result<bool, StoreError> {
+        let checkpoint = stored::checkpoint(&*self.reader).await.ok().flatten();
+        let Some(checkpoint) = checkpoint.filter(|it| it.kept().is_some()) else {
+            return Ok(false);
+        };
+        // A window that starts anew at a later height is empty for a moment, before its checkpoint says so.
+        let state = unless_gone(self.intact_state().await)?.flatten();
+        let is_behind = state.is_none_or(|state| state.published().serial < checkpoint.serial);
+        Ok(is_behind && self.view().await?.is_none())
     }
 
     /// The stream's state now, unless the bucket has lost messages that the state vouches for.

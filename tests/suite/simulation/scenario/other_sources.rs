@@ -11,6 +11,7 @@ use super::archive::ArchiveHazard;
 use super::{Hazards, World};
 use crate::simulation::chain::FIRST;
 use crate::simulation::sources::SourceHealth;
+use crate::simulation::store::Bucket;
 
 const TIP: u32 = FIRST + 60;
 
@@ -240,4 +241,24 @@ async fn a_backfill_from_a_fork_that_has_lost_is_not_put_below_the_window() {
     assert!(world.checkpoint().archive_gaps().contains(last));
     world.mend_sources();
     world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_fails_while_the_window_starts_anew_is_no_sign_of_a_loss() {
+    let mut world = World::published_to_tip(true).await;
+    let checkpoints = world.server.lock().buckets[&Bucket::Checkpoints].clone();
+    world.miss_twenty_blocks();
+    world.wait_until("the window is empty", |world| world.checkpoint().kept().is_none()).await;
+    // The publisher has died before its checkpoint could say so.
+    world.instances.clear();
+    sleep(Duration::from_secs(1)).await;
+    world.server.lock().buckets.insert(Bucket::Checkpoints, checkpoints);
+    let source = world.question.source(0);
+    assert!(matches!(source.held().await, Err(Error::NotPublished { .. })));
+
+    world.server.lock().fault_rate = 0.2;
+    for _ in 0..100 {
+        let error = source.held().await.unwrap_err();
+        assert!(matches!(error, Error::NotPublished { .. } | Error::Unavailable { .. }), "{error}");
+    }
 }

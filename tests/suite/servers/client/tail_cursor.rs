@@ -100,4 +100,7 @@ async fn first_and_latest_are_the_streams_ends_when_it_starts() {
     rig.node.grow(2);
     rig.caught_up().await;
     assert_eq!(heights().await, [10, 11]);
+
+    let above_the_tip = ["tail", "blocks", "--from", "12", "--to", "latest"];
+    rig.command(&above_the_tip).await.assert_refused(&["12", "11"]);
 }

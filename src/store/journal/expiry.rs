@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Journal;
+use super::{Journal, Removal};
 use crate::layout::{FAR_BLOCKS, IdPage, Run, Runs, control, height_of};
 use crate::reader::{Detail, Kind, Message, Result, first_sequence};
 use crate::values::{Height, HeightRange};
@@ -56,6 +56,7 @@ impl Journal {
             self.positions.retain(|(height, _)| *height > first_block);
             self.positions.push((first_block, kept_from));
         }
+        let (others, old_anchor) = (leftovers.len() as u64, self.state.anchor());
         self.state.expire_below(first_block, kept_from)?;
         if self.state.needs_spare_anchor() {
             let name = control::spare_anchor(self.next_sequence());
@@ -63,8 +64,8 @@ impl Journal {
             self.state.note_spare_anchor(sequence);
             self.state.note_added();
         }
-        let counts =
-            self.commit_before_removing(kept_from, leftovers.len() as u64, oldest_kept).await?;
+        let removal = Removal { below: kept_from, others, oldest_kept, old_anchor };
+        let counts = self.commit_before_removing(removal).await?;
 
         // Removals are not fenced, so they are made under a lease that was just seen to hold.
         self.lease.check()?;

@@ -57,6 +57,17 @@ pub struct Opened {
     pub lost_from: Option<Height>,
 }
 
+/// What retention removes once its commit has landed.
+#[derive(Default)]
+struct Removal {
+    /// All messages below this sequence go, and `others` above it.
+    below: u64,
+    others: u64,
+    oldest_kept: Option<u64>,
+    /// The last commit's anchor, or 0. The new state may have given it up.
+    old_anchor: u64,
+}
+
 impl Journal {
     /// `remembered` is the last checkpoint that this process wrote, in case every bucket went back.
     pub async fn open(
@@ -217,17 +228,13 @@ impl Journal {
     }
 
     pub async fn commit(&mut self) -> Result<()> {
-        self.commit_before_removing(0, 0, None).await.map(drop)
+        self.commit_before_removing(Removal::default()).await.map(drop)
     }
 
-    /// Commits a state that stays true when all below a sequence goes, and `others` messages above it.
+    /// Commits a state that stays true after the removal.
     /// Returns how many messages the bucket has until then, and how many of them are live.
-    async fn commit_before_removing(
-        &mut self,
-        below: u64,
-        others: u64,
-        oldest_kept: Option<u64>,
-    ) -> Result<(u64, u64)> {
+    async fn commit_before_removing(&mut self, removal: Removal) -> Result<(u64, u64)> {
+        let Removal { below, others, oldest_kept, old_anchor } = removal;
         self.lease.check()?;
         // Before the look at the bucket below, which should be the last thing ahead of the state.
         self.writer.fence().await?;
@@ -238,7 +245,8 @@ impl Journal {
         // Not pipelined: if a rival took the slot of a record, the state could still land in its own.
         self.writer.flush().await?;
         let span = self.store.span().await?;
-        if span.shows_purge(&self.state) {
+        // Retention looks for its cut in the bucket, so it would take a stranger's purge just before for its own.
+        if span.shows_purge(&self.state) || (1..span.first).contains(&old_anchor) {
             return Err(StoreError::Conflict("the stream's bucket was purged".into()));
         }
         let messages = span.messages.saturating_sub(below.saturating_sub(span.first) + others);

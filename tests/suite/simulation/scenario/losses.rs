@@ -6,7 +6,7 @@ use fuelcast::internals::{Kind, RawSubscription, height_of};
 use fuelcast::{Event, Start};
 use futures::StreamExt;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::World;
 use crate::simulation::chain::{FIRST, key, records};
@@ -69,6 +69,61 @@ async fn a_purge_between_retentions_commit_and_its_count_is_noticed() {
     sleep(Duration::from_secs(3)).await;
     assert_ne!(world.checkpoint().generation, before.generation);
     world.assert_all_is_right().await;
+}
+
+impl World {
+    fn stored_state(&self) -> Value {
+        let server = self.server.lock();
+        serde_json::from_slice(&server.buckets[&Bucket::Data].control("state").unwrap().value)
+            .unwrap()
+    }
+
+    fn purge_through_anchor(&self) {
+        let anchor = self.stored_state()["anchor"].as_u64().unwrap();
+        self.damage(Bucket::Data, |log| log.purge(|message| message.sequence <= anchor));
+    }
+
+    /// Archived blocks are due to leave a window that has just been repaired. A stranger's key below the window
+    /// keeps the state from counting its messages again, so only the anchor can show another loss.
+    async fn due_to_expire_with_no_count() -> Self {
+        let world = Self::archived().await;
+        let generation = world.checkpoint().generation;
+        world.node.change(|chain| chain.grow(12));
+        let is_due = |world: &Self| {
+            let at = world.checkpoint();
+            at.archive.as_ref().unwrap().contents.held.contains(at.first_block)
+        };
+        world.wait_until("the window's first block is archived", is_due).await;
+        world.purge_through_anchor();
+        let below_window = key(FIRST, 0, 0);
+        let (bucket, kind) = (Bucket::Data, Kind::Record);
+        world.server.lock().write(STRANGER, bucket, kind, &below_window, "".into()).unwrap();
+        let is_repaired = |world: &Self| {
+            world.checkpoint().generation != generation && world.checkpoint().has_no_job()
+        };
+        world.wait_until("the loss is repaired", is_repaired).await;
+        assert!(is_due(&world) && world.stored_state()["live"]["messages"].as_u64() < Some(10));
+        world
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_purge_while_retention_looks_for_its_cut_is_noticed() {
+    let until_retention = {
+        let world = World::due_to_expire_with_no_count().await;
+        let (first_block, began) = (world.checkpoint().first_block, Instant::now());
+        world.wait_until("retention commits", |it| it.checkpoint().first_block > first_block).await;
+        began.elapsed()
+    };
+    for lead_ms in (8..40).step_by(2) {
+        let mut world = World::due_to_expire_with_no_count().await;
+        sleep(until_retention.saturating_sub(Duration::from_millis(lead_ms))).await;
+        let generation = world.checkpoint().generation;
+        world.purge_through_anchor();
+        sleep(Duration::from_secs(3)).await;
+        assert_ne!(world.checkpoint().generation, generation, "{lead_ms}");
+        world.assert_all_is_right().await;
+    }
 }
 
 /// The sequences that retention gives up have holes, so its commit allows for more removals than there will be.

@@ -71,7 +71,8 @@ async fn a_start_far_behind_is_live_first_and_its_backfill_survives_a_kill() {
     let writes = rig.buckets.record_writes("blocks").await;
     let publisher = rig.running(&[]).await;
     until_true("the first files", async || {
-        rig.manifest("blocks").last().is_some_and(|last| last["to"].as_u64() >= Some(99))
+        let top = |stream| rig.manifest(stream).last()?["to"].as_u64();
+        top("blocks").min(top("logs")) >= Some(99)
     })
     .await;
     let status = rig.command(&["status"]).await.stdout;

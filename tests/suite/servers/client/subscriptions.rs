@@ -313,10 +313,13 @@ async fn a_slow_consumer_is_sent_only_a_bounded_part() {
         connect(&rig).await.subscribe(Filter::<Log>::all(), Start::First).await.unwrap();
     events.next().await.unwrap().unwrap();
 
-    let stream = rig.buckets.kv("logs").await.stream;
-    let consumer =
-        until("its consumer", async || stream.consumers().try_next().await.unwrap()).await;
-    assert!(consumer.delivered.consumer_sequence < 15, "{consumer:?}");
+    // Over a URL the consumer is the service's, which reads ahead by as much as the sockets hold.
+    if !is_over_url() {
+        let stream = rig.buckets.kv("logs").await.stream;
+        let consumer =
+            until("its consumer", async || stream.consumers().try_next().await.unwrap()).await;
+        assert!(consumer.delivered.consumer_sequence < 15, "{consumer:?}");
+    }
     assert_eq!(up_to(&mut events, 60).await.0.len(), 59);
 }
 

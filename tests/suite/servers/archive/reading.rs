@@ -7,6 +7,7 @@ use futures::StreamExt;
 
 use super::Archived;
 use crate::servers::client::{connect, truth, up_to};
+use crate::support::api::Served;
 use crate::support::rig::all_streams;
 
 const ONLY_NATS: [(&str, &str); 2] = [("ARCHIVE_URL", ""), ("FUEL_NODE_URL", "")];
@@ -86,8 +87,9 @@ async fn stateless_processes_take_the_service_over() {
 
     let servers = [(); 2].map(|()| rig.start(&["serve"], &ONLY_NATS[1..]));
     assert_eq!(subscriber.ended().await.stdout.matches(r#""event":"record""#).count(), 41);
-    let [first, _second] = servers;
-    first.stop().await;
+    let [first, second] = servers;
+    let (first, _second) = (Served::of(first).await, Served::of(second).await);
+    first.process.stop().await;
     rig.assert_served().await;
 }
 

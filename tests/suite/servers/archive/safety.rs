@@ -109,8 +109,8 @@ async fn a_kill_at_any_moment_leaves_nothing_unarchived() {
     );
     for delay_ms in [0, 5, 15, 30, 60] {
         let publisher = rig.running(&[]).await;
-        rig.node.grow(40);
         let first_block = rig.buckets.checkpoint("outputs").await["first_block"].take();
+        rig.node.grow(40);
         rig.buckets
             .checkpoint_where("outputs", "moving", |at| at["first_block"] != first_block)
             .await;

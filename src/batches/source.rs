@@ -157,7 +157,7 @@ impl Source {
 
     /// Whether the checkpoint names blocks of which the bucket has no view.
     async fn has_lost_blocks(&self) -> Result<bool, StoreError> {
-        let checkpoint = stored::checkpoint(&*self.reader).await.ok().flatten();
+        let checkpoint = stored::checkpoint(&*self.reader).await?;
         let Some(checkpoint) = checkpoint.filter(|it| it.kept().is_some()) else {
             return Ok(false);
         };

@@ -48,6 +48,11 @@ impl Log {
         self.find(true, name)
     }
 
+    /// The JSON of the last commit's state.
+    pub fn state(&self) -> Option<serde_json::Value> {
+        Some(serde_json::from_slice(&self.control("state")?.value).unwrap())
+    }
+
     /// A key's record or marker.
     pub fn key(&self, key: &str) -> Option<&Message> {
         self.find(false, key)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fuelcast::internals::{Kind, RawSubscription, height_of};
-use fuelcast::{Event, Start};
+use fuelcast::{Error, Event, Start};
 use futures::StreamExt;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout};
@@ -73,9 +73,7 @@ async fn a_purge_between_retentions_commit_and_its_count_is_noticed() {
 
 impl World {
     fn stored_state(&self) -> Value {
-        let server = self.server.lock();
-        serde_json::from_slice(&server.buckets[&Bucket::Data].control("state").unwrap().value)
-            .unwrap()
+        self.server.lock().buckets[&Bucket::Data].state().unwrap()
     }
 
     fn purge_through_anchor(&self) {
@@ -173,7 +171,7 @@ async fn a_stranger_that_replaces_the_oldest_record_after_a_crash_in_retention_i
     let oldest = |world: &World| {
         let server = world.server.lock();
         let log = &server.buckets[&Bucket::Data];
-        let state = serde_json::from_slice::<Value>(&log.control("state")?.value).unwrap();
+        let state = log.state()?;
         let (sequence, oldest) = log.messages.first_key_value()?;
         (state["live"]["oldest_kept"]["sequence"] == *sequence).then(|| oldest.name.clone())
     };
@@ -260,4 +258,20 @@ async fn a_restored_nats_adopts_its_archive_with_a_gap_once_the_node_has_those_b
     assert_eq!(world.checkpoint().first_block, gap);
     world.node.change(|chain| chain.first = FIRST);
     world.assert_all_is_right().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_fails_after_a_loss_is_no_sign_that_nothing_was_published() {
+    let mut world = World::settled(None).await;
+    world.instances.clear();
+    sleep(Duration::from_secs(1)).await;
+    world.damage(Bucket::Data, |log| log.purge(|_| true));
+    let source = world.question.source(0);
+    assert!(matches!(source.held().await, Err(Error::DataLost { .. })));
+
+    world.server.lock().fault_rate = 0.2;
+    for _ in 0..100 {
+        let error = source.held().await.unwrap_err();
+        assert!(matches!(error, Error::DataLost { .. } | Error::Unavailable { .. }), "{error}");
+    }
 }

@@ -369,11 +369,8 @@ impl World {
             (4, _) => drop(server.buckets.remove(&bucket)),
             // As `nats stream purge --seq` does. The state is spared, so only it can tell.
             (5, _) if state.is_some() => {
-                let state = state.unwrap();
-                let anchor =
-                    serde_json::from_slice::<serde_json::Value>(&state.value).unwrap()["anchor"]
-                        .as_u64();
-                let kept_from = self.rng.u64(anchor.unwrap() + 1..=state.sequence);
+                let anchor = log.state().unwrap()["anchor"].as_u64().unwrap();
+                let kept_from = self.rng.u64(anchor + 1..=state.unwrap().sequence);
                 log.purge(|message| message.sequence < kept_from);
             }
             _ => return self.backup = Some(log.clone()),

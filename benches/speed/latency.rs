@@ -14,6 +14,7 @@ use crate::chains::{self, OPENING, Records, Shape};
 use crate::report::{Samples, Target, number, row, runs};
 use crate::stage::Stage;
 use crate::support::buckets::Buckets;
+use crate::support::http_client;
 
 /// Between a block's last record and the next block, so that each finds the publisher at rest.
 const PAUSE: Duration = Duration::from_millis(20);
@@ -106,10 +107,7 @@ pub fn p99(samples: &Samples) -> (f64, String) {
 
 /// Asks for each block as the publisher does, leaves the reply unparsed, and writes what it has ready.
 async fn poll_and_write(stage: &Stage, first: u32, ready: Vec<Messages>) -> AbortOnDropHandle<()> {
-    let (http, url) = (
-        reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(),
-        stage.node_url.clone(),
-    );
+    let (http, url) = (http_client(), stage.node_url.clone());
     let client = async_nats::connect(stage.servers[0].url()).await.unwrap();
     AbortOnDropHandle::new(tokio::spawn(async move {
         for (height, messages) in (first..).zip(ready) {

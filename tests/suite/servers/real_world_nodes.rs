@@ -20,9 +20,10 @@ use crate::support::until;
 
 const SLOW: Duration = Duration::from_secs(6);
 
+/// Six seconds are so near a page's limit that a busy machine would take it past, so pages take half as long.
 async fn slow_node(blocks: u32) -> TestNode {
     let node = TestNode::serve(node::chain(1, blocks)).await;
-    node.misbehave(|_| Some(Fault::Slow(SLOW)));
+    node.misbehave(|asked| Some(Fault::Slow(asked.page.map_or(SLOW, |_| SLOW / 2))));
     node
 }
 
@@ -39,10 +40,6 @@ async fn a_node_that_takes_six_seconds_for_each_answer_is_used() {
         let rig = Rig::new(5, &["blocks"]).await;
         rig.running(&[]).await.stop().await;
         let nodes = [slow_node(5).await, slow_node(5).await];
-        // Six seconds are so near a page's limit that a busy machine would take it past.
-        for node in &nodes {
-            node.misbehave(|asked| Some(Fault::Slow(asked.page.map_or(SLOW, |_| SLOW / 2))));
-        }
         let urls = format!("{},{}", nodes[0].url, nodes[1].url);
         let ended = rig.start(&["verify"], &[("FUEL_NODE_URL", &urls)]).ended().await;
         assert!(ended.code == 0 && !ended.stderr.contains("switching"), "{}", ended.stderr);

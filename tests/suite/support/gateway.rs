@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use super::http_client;
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use fuelcast::internals::frame::{self, Frame, SentRecord};
 use tokio_util::task::AbortOnDropHandle;
+
+use super::http_client;
 
 pub struct Gateway {
     /// With no version.

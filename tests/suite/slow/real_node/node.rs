@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
-use crate::support::http_client;
 use serde_json::{Value, json};
+
+use crate::support::http_client;
 
 pub struct RealNode {
     pub url: String,

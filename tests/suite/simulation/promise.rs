@@ -270,7 +270,14 @@ impl Promise {
         write: &Message,
     ) -> Result<(), &'static str> {
         let new: LastPublished = serde_json::from_slice(&write.value).unwrap();
-        let old = self.checkpoint.replace(new.clone());
+        // A new owner writes the checkpoint again as it finds it, even a restored one, and so promises nothing new.
+        let is_unchanged = buckets[&Bucket::Checkpoints]
+            .record(&write.name)
+            .is_some_and(|stored| stored.value == write.value);
+        let old = self.checkpoint.clone();
+        if !is_unchanged {
+            self.checkpoint = Some(new.clone());
+        }
         self.vouched.extend(new.kept().into_iter().flat_map(|kept| kept.from..=kept.to));
         self.ever_in_gap
             .extend(new.archive_gaps().as_slice().iter().flat_map(|it| it.from..=it.to));
@@ -289,10 +296,6 @@ impl Promise {
             self.jobs.check_change(old, &new, &self.entries)?;
         }
         self.jobs.check_range(&new, &self.chain.lock())?;
-        // A new owner writes the checkpoint again as it finds it, even a restored one.
-        let is_unchanged = buckets[&Bucket::Checkpoints]
-            .record(&write.name)
-            .is_some_and(|stored| stored.value == write.value);
         if self.is_damaged(&new) || is_unchanged {
             return Ok(());
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fuelcast::internals::{Kind, RawSubscription, height_of};
+use fuelcast::internals::{Kind, Message, RawSubscription, height_of};
 use fuelcast::{Error, Event, Start};
 use futures::StreamExt;
 use serde_json::Value;
@@ -274,4 +274,30 @@ async fn a_request_that_fails_after_a_loss_is_no_sign_that_nothing_was_published
         let error = source.held().await.unwrap_err();
         assert!(matches!(error, Error::DataLost { .. } | Error::Unavailable { .. }), "{error}");
     }
+}
+
+/// The restored checkpoint names heights that a fork has taken back since, and the owner is writing those again.
+#[tokio::test(start_paused = true)]
+async fn a_checkpoint_that_is_restored_while_the_owner_writes_is_put_right() {
+    let mut world = World::settled(None).await;
+    let old_tip = world.checkpoint().block_number.unwrap();
+    let backup = world.server.lock().buckets[&Bucket::Checkpoints].clone();
+    world.node.change(|chain| chain.fork(6, 1));
+    world.assert_all_is_right().await;
+
+    let last = |world: &World| world.server.lock().buckets[&Bucket::Data].last;
+    let before = last(&world);
+    world.node.change(|chain| chain.fork_with_other_records(0, 5));
+    world.wait_until("the owner writes", |world| last(world) > before).await;
+    let restored = backup.record("last_published.test").unwrap().clone();
+    world.damage(Bucket::Checkpoints, |log| log.restore(backup));
+    // A standby that finds the restored lease begins by writing the checkpoint again as it is.
+    let (bucket, Message { kind, name, value, .. }) = (Bucket::Checkpoints, restored);
+    world.server.lock().write("standby", bucket, kind, &name, value).unwrap();
+    let rewritten_at = last(&world);
+
+    world.assert_all_is_right().await;
+    let is_vouched_for =
+        |it: &Message| it.sequence > rewritten_at && height_of(&it.name) <= old_tip;
+    assert!(world.server.lock().buckets[&Bucket::Data].records_starting("").any(is_vouched_for));
 }

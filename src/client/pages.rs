@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::reads::patiently;
 use super::{Error, Query, RawRecord};
-use crate::batches::{BatchReader, BatchSize, Found, NotRead, Sources};
-use crate::layout::{Correction, Cursor, Seen};
+use crate::batches::{BatchReader, BatchSize, Found, NotRead, Sources, View};
+use crate::layout::{Correction, Cursor, Seen, Strategy};
 use crate::reader::Message;
 use crate::util::packed;
 use crate::values::{Height, HeightRange, Hex, Id, Order};
@@ -20,6 +20,8 @@ use crate::values::{Height, HeightRange, Hex, Id, Order};
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(3);
 /// A page ends with the record that takes it past this.
 const MAX_PAGE_BYTES: usize = 8 << 20;
+
+const SHORTER: &str = "the stream has become shorter since the last page";
 
 /// A part of a query's answer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -225,8 +227,14 @@ fn above_the_tip(reader: &BatchReader, query: &Query, token: &Token) -> Option<C
     let between =
         HeightRange::new(reader.held().to.checked_add(1)?, token.given.from.checked_sub(1)?);
     let HeightRange { from, to } = query.heights.within(between.non_empty()?)?;
-    let reason = "the stream has become shorter since the last page";
-    (query.order == Order::NewestFirst).then(|| Correction::new(from, to, reason))
+    (query.order == Order::NewestFirst).then(|| Correction::new(from, to, SHORTER))
+}
+
+/// The heights that a fork has taken from the stream, and that its `put` has yet to settle. A subscription waits for
+/// their correction. A page cannot, since it may be the last.
+fn unsettled_above_the_tip(view: &View) -> Option<HeightRange> {
+    let job = view.published().running_job().filter(|job| job.work.strategy == Strategy::Put)?;
+    HeightRange::new(view.kept.to.checked_add(1)?, job.work.to).non_empty()
 }
 
 impl PageSearch<'_> {
@@ -308,6 +316,9 @@ impl PageSearch<'_> {
                 let partial = last.iter().map(|_| order.end(*given).to_string()).collect();
                 let mut cursor = Cursor { next: given.to.saturating_add(1), partial, ..cursor };
                 sources.bring_up_to(views, &mut cursor).await?;
+                for taken in views.iter().filter_map(unsettled_above_the_tip) {
+                    cursor.correct(taken, SHORTER);
+                }
                 cursor
             }
         };

@@ -100,17 +100,39 @@ async fn pages_from_the_newest_block_down_name_the_heights_that_a_shorter_chain_
     assert_eq!(page.searched.unwrap().to, tip - 4);
 }
 
-/// A job that mends a loss takes in a fork as a `put`, which settles the lost heights only after the tip has fallen.
+impl World {
+    /// The newest block has several records, and one of them is oversized.
+    async fn with_an_object_at_the_tip() -> Self {
+        let mut world = Self::settled(None).await;
+        world.node.change(|chain| {
+            chain.grow(1);
+            while let block = records(chain.tip(), chain.id(chain.tip()))
+                && (block.len() < 2 || block.iter().all(|it| it.object.is_none()))
+            {
+                chain.fork(1, 1);
+            }
+        });
+        world.settle().await.unwrap();
+        world
+    }
+
+    /// A job that mends a loss takes in a fork as a `put`, which settles the lost heights only after the tip has
+    /// fallen. The node holds the job up in between.
+    async fn fork_during_a_repair(&mut self) {
+        let tip = self.checkpoint().block_number;
+        self.node.change(|chain| chain.withholds_below = u32::MAX);
+        self.damage(Bucket::Objects, |log| log.purge(|_| true));
+        self.wait_until("the repair begins", |world| world.checkpoint().republish.is_some()).await;
+        self.node.change(|chain| chain.fork(3, 1));
+        self.wait_until("the tip falls", |world| world.checkpoint().block_number < tip).await;
+        sleep(Duration::from_secs(2)).await;
+        assert!(self.checkpoint().republish.is_some());
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_subscriber_of_the_service_is_corrected_for_heights_that_a_fork_takes_during_a_repair() {
-    let mut world = World::settled(None).await;
-    world.node.change(|chain| {
-        chain.grow(1);
-        while records(chain.tip(), chain.id(chain.tip())).iter().all(|it| it.object.is_none()) {
-            chain.fork(1, 1);
-        }
-    });
-    world.settle().await.unwrap();
+    let mut world = World::with_an_object_at_the_tip().await;
     let (served, tip) =
         (world.question.served(&mut world.followers), world.node.chain.lock().tip());
     let mut events = RawSubscription::open(served.sources(), Start::Height(tip)).await.unwrap();
@@ -121,13 +143,21 @@ async fn a_subscriber_of_the_service_is_corrected_for_heights_that_a_fork_takes_
     });
     sleep(Duration::from_secs(2)).await;
 
-    world.node.change(|chain| chain.withholds_below = u32::MAX);
-    world.damage(Bucket::Objects, |log| log.purge(|_| true));
-    world.wait_until("the repair begins", |world| world.checkpoint().republish.is_some()).await;
-    world.node.change(|chain| chain.fork(3, 1));
-    world.wait_until("the tip falls", |world| world.checkpoint().block_number < Some(tip)).await;
-    sleep(Duration::from_secs(2)).await;
-    assert!(world.checkpoint().republish.is_some() && !reader.is_finished());
+    world.fork_during_a_repair().await;
+    assert!(!reader.is_finished());
     world.node.change(|chain| chain.withholds_below = 0);
     timeout(Duration::from_secs(30), reader).await.expect("no correction comes").unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_last_page_corrects_a_begun_block_that_a_fork_takes_during_a_repair() {
+    let mut world = World::with_an_object_at_the_tip().await;
+    let (sources, tip) = (world.question.sources(), world.node.chain.lock().tip());
+    let query = Query::new().heights(tip..).limit(1);
+    let next = sources.page(&query).await.unwrap().next.unwrap();
+    world.fork_during_a_repair().await;
+
+    let page = sources.page(&query.page(&next)).await.unwrap();
+    let corrected = Vec::from_iter(page.corrected.iter().map(|it| (it.from, it.to)));
+    assert_eq!((corrected, page.next), (vec![(tip, tip)], None));
 }

@@ -140,8 +140,13 @@ impl Walk {
             Some(searched) => searched.to,
             None => self.question.chain.lock().tip(),
         };
-        let mut heights = (self.heights.from.max(self.question.lowest_block())
-            ..=self.heights.to.min(to))
+        // Likewise from the lowest block up, if a loss has made the stream begin anew at an older one.
+        let has_lost = self.question.any_promise(|promise| promise.has_lost);
+        let from = match self.searched.filter(|_| had_begun && self.order == Order::OldestFirst) {
+            Some(searched) if self.heights.from == 0 && has_lost => searched.from,
+            _ => self.heights.from,
+        };
+        let mut heights = (from.max(self.question.lowest_block())..=self.heights.to.min(to))
             .filter(|height| !self.corrected.contains(height));
         match heights.find(|height| !self.question.is_right(*height, self.digest(*height))) {
             Some(height) => Err(format!("the pages have {height} wrong, and do not correct it")),

@@ -132,7 +132,7 @@ impl Question {
         }))
     }
 
-    fn any_promise(&self, holds: impl Fn(&Promise) -> bool) -> bool {
+    pub fn any_promise(&self, holds: impl Fn(&Promise) -> bool) -> bool {
         self.streams.iter().any(|stream| holds(&stream.promise.lock()))
     }
 

@@ -161,3 +161,29 @@ async fn a_last_page_corrects_a_begun_block_that_a_fork_takes_during_a_repair() 
     let corrected = Vec::from_iter(page.corrected.iter().map(|it| (it.from, it.to)));
     assert_eq!((corrected, page.next), (vec![(tip, tip)], None));
 }
+
+#[tokio::test(start_paused = true)]
+async fn pages_keep_their_start_when_a_lost_stream_begins_anew_at_an_older_block() {
+    let mut world = World::new(fastrand::Rng::with_seed(1), Hazards::default());
+    world.node.change(|chain| {
+        chain.grow(30);
+        chain.prune_below(FIRST + 6);
+    });
+    world.settle().await.unwrap();
+    let (sources, query) = (world.question.sources(), Query::new().limit(5));
+    let first = sources.page(&query).await.unwrap();
+    let given = first.searched.unwrap();
+    assert_eq!(given.from, FIRST + 6);
+    world.instances.clear();
+    sleep(Duration::from_secs(1)).await;
+    world.lose_nats();
+    world.node.change(|chain| chain.first = FIRST);
+    world.start_instance(0, 1);
+    world.settle().await.unwrap();
+
+    assert_eq!(sources.page(&query).await.unwrap().searched.unwrap().from, FIRST);
+    let second = sources.page(&query.page(&first.next.unwrap())).await.unwrap();
+    let corrected = Vec::from_iter(second.corrected.iter().map(|it| (it.from, it.to)));
+    assert_eq!(corrected, [(given.from, given.to)]);
+    assert!(second.searched.unwrap().from >= given.to);
+}

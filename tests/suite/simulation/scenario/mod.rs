@@ -354,8 +354,9 @@ impl World {
             return;
         };
         let (how, state) = (self.rng.u32(..7), log.control("state").cloned());
-        // The owner expects the end of its own writes, after which a stranger may have written.
-        let ends = state.as_ref().map_or(log.last, |state| state.sequence)..=log.last;
+        // The owner expects the end of its own writes, after which a stranger may have written. Before its first commit,
+        // it expects whichever end it saw when it opened the bucket.
+        let ends = state.as_ref().map_or(0, |state| state.sequence)..=log.last;
         // A backup of an earlier history that ends at the very same sequence passes the fence, which is a stated limit.
         let is_noticed =
             |backup: &Log| backup.last != log.last || backup.control("state") == state.as_ref();

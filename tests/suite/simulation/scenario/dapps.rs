@@ -182,7 +182,7 @@ async fn pages_keep_their_start_when_a_lost_stream_begins_anew_at_an_older_block
     world.settle().await.unwrap();
 
     assert_eq!(sources.page(&query).await.unwrap().searched.unwrap().from, FIRST);
-    let second = sources.page(&query.page(&first.next.unwrap())).await.unwrap();
+    let second = sources.page(&query.page(first.next.unwrap())).await.unwrap();
     let corrected = Vec::from_iter(second.corrected.iter().map(|it| (it.from, it.to)));
     assert_eq!(corrected, [(given.from, given.to)]);
     assert!(second.searched.unwrap().from >= given.to);
